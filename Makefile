@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PINS := pyproject.toml constraints.txt
+
+.PHONY: serve test lint bench pins
+
+serve: .venv/.installed
+	@exec $(BIN)/attendant serve $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+# mypy finds a package by its folder's name, so it is shown the three folders as `attendant`.
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/attendant
+	for part in models export service; do ln -sfn ../../../$$part build/typing/attendant/$$part; done
+	MYPYPATH=build/typing $(BIN)/mypy -p attendant -p loadtests
+
+bench: .venv/.installed-dev
+	$(BIN)/python -m loadtests.translation.compare $(ARGS)
+
+# Pins what is installed now. A local label such as torch's "+cpu" is dropped, so any build fits.
+pins:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: $(PINS) | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.installed-dev: $(PINS) | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/.installed

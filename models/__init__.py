@@ -1,0 +1,1 @@
+"""Model definitions in PyTorch, and the reading of checkpoints into them."""

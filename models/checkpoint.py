@@ -1,0 +1,101 @@
+"""Read a checkpoint folder, laid out as transformers saves one, into the Transformer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel, ValidationError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from attendant.models.errors import CheckpointError, first_line
+from attendant.models.families import FAMILIES
+from attendant.models.families.blueprint import Blueprint
+from attendant.models.transformer.model import Transformer
+
+WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+"""In order of preference. Each pattern also matches the shards of a large checkpoint."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    family: str
+    blueprint: Blueprint
+    model: Transformer
+
+
+class _Header(BaseModel):
+    model_type: str
+
+
+def read_family(config_file: Path) -> str:
+    """Name the family of a `config.json`, or refuse it."""
+    try:
+        family = _Header.model_validate_json(config_file.read_bytes()).model_type
+    except FileNotFoundError:
+        raise CheckpointError(
+            f"{config_file.parent} is not a checkpoint: it has no config.json"
+        ) from None
+    except ValidationError as error:
+        raise _bad_config(config_file, error) from None
+    if family not in FAMILIES:
+        raise CheckpointError(
+            f"the architecture {family!r} is not supported; supported: {', '.join(FAMILIES)}"
+        )
+    return family
+
+
+def load_checkpoint(folder: Path) -> Checkpoint:
+    config_file = folder / "config.json"
+    family = read_family(config_file)
+    stored = _read_weights(folder)
+    try:
+        blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored.keys())
+    except ValidationError as error:
+        raise _bad_config(config_file, error) from None
+    return Checkpoint(family, blueprint, _assemble(blueprint, stored, folder))
+
+
+def _bad_config(config_file: Path, error: ValidationError) -> CheckpointError:
+    fault = error.errors()[0]
+    return CheckpointError(": ".join(map(str, [config_file, *fault["loc"], fault["msg"]])))
+
+
+def _read_weights(folder: Path) -> dict[str, Tensor]:
+    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), None)
+    if files is None:
+        raise CheckpointError(f"{folder} has no model.safetensors or pytorch_model.bin")
+    stored: dict[str, Tensor] = {}
+    for file in files:
+        try:
+            if file.suffix == ".safetensors":
+                stored |= load_file(file)
+            else:
+                stored |= torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # Neither reader has a base class for a damaged file.
+            raise CheckpointError(f"{file} is not a file of weights: {first_line(error)}") from None
+    return stored
+
+
+def _assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) -> Transformer:
+    with torch.device("meta"):
+        model = Transformer(blueprint.config)
+    expected = model.state_dict()
+    state = {}
+    for ours, theirs in blueprint.weights.items():
+        rows, *columns = expected[ours].shape
+        shape = [rows // len(theirs), *columns]
+        for name in theirs:
+            if name not in stored:
+                raise CheckpointError(f"{folder} lacks the weight {name}")
+            if list(stored[name].shape) != shape:
+                raise CheckpointError(
+                    f"{folder}: {name} has the shape {list(stored[name].shape)}, "
+                    f"but config.json calls for {shape}"
+                )
+        state[ours] = torch.nn.Parameter(torch.cat([stored[name] for name in theirs]).float())
+    if blueprint.config.tied_generator:
+        state["generator.weight"] = state["embedding.weight"]
+    model.load_state_dict(state, assign=True)
+    return model.eval()

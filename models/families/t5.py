@@ -1,0 +1,128 @@
+"""T5, and its gated variants T5 v1.1 and Flan-T5."""
+
+import re
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt
+
+from attendant.models.families.blueprint import Blueprint
+from attendant.models.transformer.config import Activation, TransformerConfig
+
+ACTIVATIONS: dict[str, Activation] = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gated-relu": "relu",
+    "gated-gelu": "gelu_tanh",
+    "gated-silu": "silu",
+}
+
+
+class Task(BaseModel):
+    prefix: str = ""
+
+
+class T5Settings(BaseModel):
+    """The keys of `config.json` that matter, with the defaults that transformers gives them."""
+
+    vocab_size: PositiveInt = 32128
+    d_model: PositiveInt = 512
+    d_kv: PositiveInt = 64
+    d_ff: PositiveInt = 2048
+    num_heads: PositiveInt = 8
+    num_layers: PositiveInt = 6
+    num_decoder_layers: PositiveInt | None = None
+    n_positions: PositiveInt = 512
+    relative_attention_num_buckets: PositiveInt = 32
+    relative_attention_max_distance: PositiveInt = 128
+    layer_norm_epsilon: float = 1e-6
+    dropout_rate: float = 0.1
+    feed_forward_proj: Literal["relu", "gelu", "gated-relu", "gated-gelu", "gated-silu"] = "relu"
+    tie_word_embeddings: bool = True
+    scale_decoder_outputs: bool | None = None
+    decoder_start_token_id: int = 0
+    eos_token_id: int = 1
+    task_specific_params: dict[str, Task] | None = None
+
+
+def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
+    settings = T5Settings.model_validate_json(config_json)
+    # transformers 5 saves every T5 as tied, and keeps the scaling in a key of its own.
+    scale_output = settings.scale_decoder_outputs
+    config = TransformerConfig(
+        vocabulary=settings.vocab_size,
+        width=settings.d_model,
+        heads=settings.num_heads,
+        head_size=settings.d_kv,
+        feed_forward=settings.d_ff,
+        encoder_layers=settings.num_layers,
+        decoder_layers=settings.num_decoder_layers or settings.num_layers,
+        max_positions=settings.n_positions,
+        norm="rms",
+        norm_first=True,
+        norm_epsilon=settings.layer_norm_epsilon,
+        activation=ACTIVATIONS[settings.feed_forward_proj],
+        gated=settings.feed_forward_proj.startswith("gated-"),
+        bias=False,
+        dropout=settings.dropout_rate,
+        positions="relative",
+        relative_buckets=settings.relative_attention_num_buckets,
+        relative_max_distance=settings.relative_attention_max_distance,
+        tied_generator="lm_head.weight" not in stored,
+        scale_embeddings=False,
+        scale_attention=False,
+        scale_output=settings.tie_word_embeddings if scale_output is None else scale_output,
+    )
+    return Blueprint(
+        config=config,
+        weights=_weights(config),
+        start_tokens=(settings.decoder_start_token_id,),
+        end_token=settings.eos_token_id,
+        prompts={
+            f"{pair[1]}-{pair[2]}": task.prefix
+            for name, task in (settings.task_specific_params or {}).items()
+            if (pair := re.fullmatch(r"translation_([a-z]{2,3})_to_([a-z]{2,3})", name))
+        },
+    )
+
+
+def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
+    names = {"embedding": ["shared"]}
+    if not config.tied_generator:
+        names["generator"] = ["lm_head"]
+    for stack, depth in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
+        names[f"{stack}.final_norm"] = [f"{stack}.final_layer_norm"]
+        names[f"{stack}.relative_bias.table"] = [
+            f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        ]
+        for index in range(depth):
+            for ours, theirs in _layer(config, is_decoder=stack == "decoder").items():
+                names[f"{stack}.layers.{index}.{ours}"] = [
+                    f"{stack}.block.{index}.layer.{part}" for part in theirs
+                ]
+    return {
+        f"{ours}.weight": tuple(f"{part}.weight" for part in theirs)
+        for ours, theirs in names.items()
+    }
+
+
+def _layer(config: TransformerConfig, *, is_decoder: bool) -> dict[str, list[str]]:
+    last = 2 if is_decoder else 1
+    names = {
+        "self_attention.norm": ["0.layer_norm"],
+        "self_attention.query_key_value": [f"0.SelfAttention.{part}" for part in "qkv"],
+        "self_attention.output": ["0.SelfAttention.o"],
+        "feed_forward.norm": [f"{last}.layer_norm"],
+        "feed_forward.hidden": [f"{last}.DenseReluDense.{'wi_0' if config.gated else 'wi'}"],
+        "feed_forward.output": [f"{last}.DenseReluDense.wo"],
+    }
+    if config.gated:
+        names["feed_forward.gated"] = [f"{last}.DenseReluDense.wi_1"]
+    if is_decoder:
+        names |= {
+            "cross_attention.norm": ["1.layer_norm"],
+            "cross_attention.query": ["1.EncDecAttention.q"],
+            "cross_attention.key_value": [f"1.EncDecAttention.{part}" for part in "kv"],
+            "cross_attention.output": ["1.EncDecAttention.o"],
+        }
+    return names

@@ -1,0 +1,92 @@
+"""The whole model: embeddings, an encoder, a decoder and a generator."""
+
+import torch
+from torch import Tensor, nn
+
+from attendant.models.transformer.attention import Attention, PaddedAttention, hide
+from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.layers import CrossAttention, Layer, make_norm
+from attendant.models.transformer.positions import RelativeBias, absolute_positions
+
+
+class Stack(nn.Module):
+    """The encoder or the decoder: positions, then layers."""
+
+    def __init__(self, config: TransformerConfig, depth: int, *, is_decoder: bool) -> None:
+        super().__init__()
+        self.positions = absolute_positions(config)
+        self.relative_bias = (
+            RelativeBias(config, causal=is_decoder) if config.positions == "relative" else None
+        )
+        self.dropout = nn.Dropout(config.dropout)
+        self.layers = nn.ModuleList(
+            Layer(config, index, reads_source=is_decoder) for index in range(depth)
+        )
+        self.final_norm = make_norm(config) if config.norm_first else nn.Identity()
+
+    def forward(self, x: Tensor, positions: Tensor, attention: Attention) -> Tensor:
+        if self.positions is not None:
+            x = x + self.positions(positions)
+        x = self.dropout(x)
+        for layer in self.layers:
+            x = layer(x, attention)
+        output: Tensor = self.final_norm(x)
+        return output
+
+    def self_bias(self, positions: Tensor, visible: Tensor) -> Tensor:
+        """The bias on self-attention, broadcast against [batch, heads, queries, keys]."""
+        bias = hide(visible)
+        if self.relative_bias is not None:
+            bias = bias + self.relative_bias(positions - positions[:, None]).permute(2, 0, 1)
+        return bias
+
+
+class Transformer(nn.Module):
+    """`encode`, `remember` and `decode` serve any `Attention`; `forward` joins them in PyTorch."""
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embedding = nn.Embedding(config.vocabulary, config.width)
+        self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
+        self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
+        self.generator = nn.Linear(config.width, config.vocabulary, bias=False)
+        if config.tied_generator:
+            self.generator.weight = self.embedding.weight
+
+    def encode(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
+        memory: Tensor = self.encoder(self._embed(tokens), positions, attention)
+        return memory
+
+    def remember(self, memory: Tensor) -> list[Tensor]:
+        """Each decoder layer's keys and values for the source, [..., 2 * attention_width]."""
+        return [
+            module.key_value(memory)
+            for module in self.decoder.modules()
+            if isinstance(module, CrossAttention)
+        ]
+
+    def decode(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
+        """The generator's input for each target token."""
+        hidden: Tensor = self.decoder(self._embed(tokens), positions, attention)
+        return hidden * self.config.width**-0.5 if self.config.scale_output else hidden
+
+    def forward(self, source: Tensor, source_mask: Tensor, target: Tensor) -> Tensor:
+        """Logits [batch, length, vocabulary] for the token after each one of `target`.
+
+        Both sides are padded on the right, and `source_mask` is true at real tokens.
+        """
+        in_source = source_mask[:, None, None, :]
+        positions = torch.arange(source.shape[1], device=source.device)
+        attention = PaddedAttention(self.config, self.encoder.self_bias(positions, in_source))
+        memory = self.encode(source, positions, attention)
+
+        positions = torch.arange(target.shape[1], device=target.device)
+        causal = self.decoder.self_bias(positions, positions <= positions[:, None])
+        attention = PaddedAttention(self.config, causal, hide(in_source), self.remember(memory))
+        logits: Tensor = self.generator(self.decode(target, positions, attention))
+        return logits
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        x: Tensor = self.embedding(tokens)
+        return x * self.config.width**0.5 if self.config.scale_embeddings else x
