@@ -1,0 +1,110 @@
+"""The bundle format: a folder of ONNX graphs, their weights, a tokeniser and a manifest."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+
+from attendant.export.errors import BundleError
+
+FORMAT_VERSION: Final = 1
+"""Covers the manifest, and the names and meanings of the graphs' inputs and outputs."""
+
+MANIFEST = "manifest.json"
+ENCODER = "encoder.onnx"
+DECODER = "decoder.onnx"
+CACHE_COPY = "cache_copy.onnx"
+WEIGHTS = "weights.bin"
+TOKENIZER = "tokenizer.json"
+FILES = (ENCODER, DECODER, CACHE_COPY, WEIGHTS, TOKENIZER)
+
+Precision = Literal["fp32", "int8"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Shape(_Record):
+    """The sizes that a cache and a request have to respect."""
+
+    layers: PositiveInt
+    heads: PositiveInt
+    head_size: PositiveInt
+    vocabulary: PositiveInt
+    max_source_tokens: PositiveInt
+    max_target_tokens: PositiveInt
+
+
+class Manifest(_Record):
+    format_version: Literal[1] = FORMAT_VERSION
+    kind: Literal["encoder-decoder"] = "encoder-decoder"
+    family: str
+    source: str
+    revision: str | None
+    precision: Precision
+    device: Literal["cpu"] = "cpu"
+    created: int
+    """In seconds since 1970."""
+    shape: Shape
+    start_tokens: tuple[int, ...]
+    end_token: int
+    unknown_token: int | None
+    prompts: dict[str, str]
+    """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
+    sha256: dict[str, str]
+
+
+class _Versioned(BaseModel):
+    format_version: int
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+
+def is_bundle(folder: Path) -> bool:
+    """Whether the folder is meant to be a bundle, be it whole or not."""
+    return sum((folder / name).is_file() for name in (MANIFEST, CACHE_COPY, WEIGHTS)) >= 2
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def open_bundle(folder: Path) -> Bundle:
+    """Read the manifest, and check every file against it."""
+    manifest = _read_manifest(folder)
+    for name in FILES:
+        if not (folder / name).is_file():
+            raise _damaged(folder, f"{name} is missing")
+        if checksum(folder / name) != manifest.sha256.get(name):
+            raise _damaged(folder, f"{name} does not match its checksum")
+    return Bundle(folder, manifest)
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        text = (folder / MANIFEST).read_bytes()
+        version = _Versioned.model_validate_json(text).format_version
+        if version > FORMAT_VERSION:
+            raise BundleError(
+                f"the bundle {folder} has format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade Attendant"
+            )
+        return Manifest.model_validate_json(text)
+    except FileNotFoundError:
+        raise _damaged(folder, f"{MANIFEST} is missing") from None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"])) or "its text"
+        raise _damaged(folder, f"{MANIFEST} is invalid at {where}") from None
+
+
+def _damaged(folder: Path, fault: str) -> BundleError:
+    return BundleError(f"the bundle {folder} is damaged: {fault}; delete it and export it again")

@@ -1,0 +1,11 @@
+"""What can go wrong in making or opening a bundle."""
+
+from attendant.models.errors import AttendantError
+
+
+class ExportError(AttendantError):
+    """A bundle could not be made."""
+
+
+class BundleError(AttendantError):
+    """A bundle is damaged, or of a format that this release cannot read."""

@@ -1,0 +1,63 @@
+"""Find a checkpoint: in a folder, or on the Hugging Face hub."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from attendant.models.checkpoint import WEIGHT_FILES, read_family
+from attendant.models.errors import CheckpointError, first_line
+
+SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]
+
+
+@dataclass(frozen=True)
+class Located:
+    folder: Path
+    revision: str | None
+
+
+def locate(source: str, revision: str | None) -> Located:
+    if Path(source).is_dir():
+        if revision is not None:
+            raise CheckpointError(f"{source} is a folder, which has no revision; leave that out")
+        return Located(Path(source), None)
+    if Path(source).exists():
+        raise CheckpointError(f"{source} is a file; give the folder that holds the checkpoint")
+    try:
+        return _download(source, revision)
+    except errors.HFValidationError:
+        raise CheckpointError(f"{source} is neither a folder nor a Hugging Face id") from None
+    except errors.RevisionNotFoundError:
+        raise CheckpointError(f"{source} has no revision {revision!r}") from None
+    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError):
+        raise CheckpointError(
+            f"{source} is neither a folder nor a model that the Hugging Face hub lets you read; "
+            "check the name, or set HF_TOKEN for a private model"
+        ) from None
+    except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
+        if isinstance(error, CheckpointError) or (isinstance(error, OSError) and error.errno):
+            raise
+        raise CheckpointError(
+            f"cannot download {source} from the Hugging Face hub "
+            f"({first_line(error.__cause__ or error)}); check the name and the network, "
+            "or give a checkpoint folder"
+        ) from None
+
+
+def _download(source: str, revision: str | None) -> Located:
+    config_file = Path(huggingface_hub.hf_hub_download(source, "config.json", revision=revision))
+    read_family(config_file)  # Refuse an architecture before its weights are downloaded.
+    folder = config_file.parent
+    for weights in WEIGHT_FILES:
+        huggingface_hub.snapshot_download(
+            source,
+            revision=revision,
+            allow_patterns=[*SMALL_FILES, weights],
+            ignore_patterns=["*/*"],
+        )
+        if any(folder.glob(weights)):
+            break
+    # The hub's cache names a snapshot after its commit.
+    return Located(folder, folder.name)

@@ -1,0 +1,1 @@
+"""Write the Transformer as ONNX graphs with fused attention over a cache."""

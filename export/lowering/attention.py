@@ -1,0 +1,63 @@
+"""What the encoder's and the decoder's attention share: the fused operator and its bias."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
+from attendant.export.lowering.tracing import floats
+from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.model import Stack
+
+
+class FusedAttention:
+    """`GroupQueryAttention` nodes over rows that have `lengths` keys each."""
+
+    def __init__(self, graph: Graph, config: TransformerConfig, lengths: str) -> None:
+        self._graph = graph
+        self._config = config
+        self._last_keys = graph.op("Sub", lengths, np.array(1, np.int32))
+        self._longest = graph.op("ReduceMax", lengths, keepdims=0)
+
+    def key_positions(self) -> str:
+        """0, 1, ... up to the longest row."""
+        return self._graph.op("Range", np.array(0, np.int32), self._longest, np.array(1, np.int32))
+
+    def attend(
+        self,
+        query: str,
+        *,
+        new_keys: Operand = None,
+        cache: tuple[str, str] | tuple[None, None] = (None, None),
+        bias: str | None = None,
+        **attributes: Any,
+    ) -> list[str]:
+        """The result [rows, queries, width], the cache after it, and the weights if asked for.
+
+        Without `new_keys`, `query` holds the queries, keys and values side by side.
+        """
+        return self._graph.multi_op(
+            "GroupQueryAttention",
+            4 if "qk_output" in attributes else 3,
+            *(query, new_keys, new_keys, *cache, self._last_keys, self._longest),
+            *(None, None, None, bias),
+            domain=MICROSOFT,
+            num_heads=self._config.heads,
+            kv_num_heads=self._config.heads,
+            scale=self._config.attention_scale,
+            **attributes,
+        )
+
+
+def relative_bias(
+    graph: Graph, config: TransformerConfig, stack: Stack, queries: str, keys: str
+) -> str | None:
+    """The bias [rows, heads, queries, keys], from positions [rows, queries] and [keys]."""
+    if stack.relative_bias is None:
+        return None
+    reach = config.max_positions - 1
+    by_offset = floats(stack.relative_bias(torch.arange(-reach, reach + 1)))
+    shifted = graph.op("Add", keys, np.array(reach, np.int32))
+    offsets = graph.op("Sub", shifted, graph.op("Unsqueeze", queries, ints(-1)))
+    return graph.op("Transpose", graph.op("Gather", by_offset, offsets), perm=[0, 3, 1, 2])

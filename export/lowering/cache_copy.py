@@ -1,0 +1,23 @@
+"""The graph that copies within a cache, so that rows move on whichever device holds them.
+
+It sees a cache as a flat list of slots, each one head's key or value for one token. With `cache`
+and `new_cache` bound to the same memory, `ScatterND` writes in place.
+"""
+
+import numpy as np
+
+from attendant.export.lowering.graph import Graph, ints
+
+
+def cache_input(graph: Graph, head_size: int) -> str:
+    return graph.input("cache", np.float32, ["slots", head_size])
+
+
+def slots_input(graph: Graph) -> str:
+    return graph.op("Unsqueeze", graph.input("to_slots", np.int64, ["written"]), ints(-1))
+
+
+def write_cache_copy(graph: Graph, head_size: int) -> None:
+    cache = cache_input(graph, head_size)
+    vectors = graph.op("Gather", cache, graph.input("from_slots", np.int64, ["written"]))
+    graph.output("new_cache", np.float32, graph.op("ScatterND", cache, slots_input(graph), vectors))

@@ -1,0 +1,84 @@
+"""The decoder's graph: append tokens to rows of the cache, and say what may come next."""
+
+import numpy as np
+from torch import Tensor
+
+from attendant.export.lowering.attention import FusedAttention, relative_bias
+from attendant.export.lowering.graph import ints
+from attendant.export.lowering.selection import write_selection
+from attendant.export.lowering.tracing import Tracer, floats, name_of
+from attendant.models.transformer.model import Transformer
+
+WEIGHTS_AFTER_SOFTMAX = 2
+
+
+class CachedAttention:
+    """Each cache is an input and an output; bound to the same memory, it is updated in place."""
+
+    def __init__(self, tracer: Tracer, model: Transformer, positions: str) -> None:
+        graph, config = tracer.graph, model.config
+        self._tracer = tracer
+        self._config = config
+        self._target = FusedAttention(graph, config, graph.input("lengths", np.int32, ["rows"]))
+        self._source = FusedAttention(
+            graph, config, graph.input("source_lengths", np.int32, ["rows"])
+        )
+        keys = self._target.key_positions()
+        self._bias = relative_bias(graph, config, model.decoder, positions, keys)
+        self._by_row = graph.op("Concat", graph.op("Shape", positions), ints(-1), axis=0)
+        rows = graph.op("Shape", positions, end=1)
+        empty = graph.op("Concat", rows, ints(0, config.attention_width), axis=0)
+        self._no_keys = graph.op("ConstantOfShape", empty)
+
+    def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
+        cache = self._cache("target", layer)
+        mixed, *after = self._target.attend(
+            self._split_rows(query_key_value), cache=cache, bias=self._bias
+        )
+        return self._finish(mixed, cache, after)
+
+    def over_source(self, layer: int, query: Tensor) -> Tensor:
+        cache = self._cache("source", layer)
+        mixed, *after, weights = self._source.attend(
+            self._split_rows(query),
+            new_keys=self._no_keys,
+            cache=cache,
+            causal=0,
+            qk_output=WEIGHTS_AFTER_SOFTMAX,
+        )
+        self._tracer.graph.output(f"attention_{layer}", np.float32, weights)
+        return self._finish(mixed, cache, after)
+
+    def _cache(self, side: str, layer: int) -> tuple[str, str]:
+        shape: list[int | str] = ["rows", self._config.heads, f"{side}s", self._config.head_size]
+        keys, values = (
+            self._tracer.graph.input(f"{side}_{part}_{layer}", np.float32, shape)
+            for part in ("keys", "values")
+        )
+        return keys, values
+
+    def _split_rows(self, x: Tensor) -> str:
+        return self._tracer.graph.op("Reshape", name_of(x), self._by_row)
+
+    def _finish(self, mixed: str, cache: tuple[str, str], after: list[str]) -> Tensor:
+        graph = self._tracer.graph
+        for name, value in zip(cache, after, strict=True):
+            graph.output(f"new_{name}", np.float32, value)
+        flat = graph.op("Reshape", mixed, ints(-1, self._config.attention_width))
+        return self._tracer.tensor(flat)
+
+
+def write_decoder(tracer: Tracer, model: Transformer) -> None:
+    graph = tracer.graph
+    tokens = graph.input("tokens", np.int32, ["rows", "queries"])
+    positions = graph.input("positions", np.int32, ["rows", "queries"])
+    hidden = model.decode(
+        tracer.tensor(graph.op("Reshape", tokens, ints(-1))),
+        tracer.tensor(graph.op("Reshape", positions, ints(-1))),
+        CachedAttention(tracer, model, positions),
+    )
+    # The generator is the largest product, and most tokens of a prompt need none of it.
+    scored = graph.op("Gather", name_of(hidden), graph.input("scored", np.int32, ["scored"]))
+    logits = name_of(model.generator(tracer.tensor(scored)))
+    write_selection(graph, scored, logits, floats(model.generator.weight))
+    graph.output("logits", np.float32, logits)

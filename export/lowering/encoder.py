@@ -1,0 +1,48 @@
+"""The encoder's graph: read a batch of sources, and write their keys and values to the cache."""
+
+import numpy as np
+from torch import Tensor
+
+from attendant.export.lowering.attention import FusedAttention, relative_bias
+from attendant.export.lowering.cache_copy import cache_input, slots_input
+from attendant.export.lowering.graph import ints
+from attendant.export.lowering.tracing import Tracer, name_of
+from attendant.models.transformer.model import Transformer
+
+
+class PackedAttention:
+    """The sources' tokens lie end to end, and are padded only for the attention itself."""
+
+    def __init__(self, tracer: Tracer, model: Transformer) -> None:
+        graph = tracer.graph
+        self._tracer = tracer
+        self._width = model.config.attention_width
+        self._to_padded = graph.input("to_padded", np.int32, ["rows", "longest"])
+        self._to_packed = graph.input("to_packed", np.int32, ["tokens"])
+        lengths = graph.input("lengths", np.int32, ["rows"])
+        self._fused = FusedAttention(graph, model.config, lengths)
+        keys = self._fused.key_positions()
+        queries = graph.op("Unsqueeze", keys, ints(0))
+        self._bias = relative_bias(graph, model.config, model.encoder, queries, keys)
+
+    def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
+        op = self._tracer.graph.op
+        padded = op("Gather", name_of(query_key_value), self._to_padded)
+        mixed, *_ = self._fused.attend(padded, bias=self._bias, causal=0)
+        flat = op("Reshape", mixed, ints(-1, self._width))
+        return self._tracer.tensor(op("Gather", flat, self._to_packed))
+
+    def over_source(self, layer: int, query: Tensor) -> Tensor:
+        raise TypeError("an encoder has no cross-attention")
+
+
+def write_encoder(tracer: Tracer, model: Transformer) -> None:
+    graph, head_size = tracer.graph, model.config.head_size
+    tokens = tracer.tensor(graph.input("tokens", np.int32, ["tokens"]))
+    positions = tracer.tensor(graph.input("positions", np.int32, ["tokens"]))
+    memory = model.encode(tokens, positions, PackedAttention(tracer, model))
+
+    key_values = graph.op("Concat", *map(name_of, model.remember(memory)), axis=1)
+    vectors = graph.op("Reshape", key_values, ints(-1, head_size))
+    filled = graph.op("ScatterND", cache_input(graph, head_size), slots_input(graph), vectors)
+    graph.output("new_cache", np.float32, filled)

@@ -1,0 +1,117 @@
+"""A small builder of ONNX graphs, whose large constants share one file."""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike, NDArray
+from onnx import helper, numpy_helper
+
+MICROSOFT = "com.microsoft"
+OPSETS = {"": 23, MICROSOFT: 1}
+IR_VERSION = 11
+
+# ONNX Runtime maps a tensor at such an offset instead of reading it, so the rows of an embedding
+# table that no request uses cost no memory.
+ALIGNMENT = 65536
+INLINE_BYTES = 4096
+
+Operand = str | NDArray[Any] | None
+"""The name of a value in the graph, a constant, or an optional input that is left out."""
+
+
+def ints(*values: int) -> NDArray[np.int64]:
+    return np.array(values, dtype=np.int64)
+
+
+class WeightFile:
+    """The weights of all graphs of a bundle. Equal arrays are stored once."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._offsets: dict[bytes, int] = {}
+
+    def store(self, name: str, array: NDArray[Any]) -> onnx.TensorProto:
+        data = array.tobytes()
+        digest = hashlib.sha256(data).digest()
+        if digest not in self._offsets:
+            self._stream.write(bytes(-self._stream.tell() % ALIGNMENT))
+            self._offsets[digest] = self._stream.tell()
+            self._stream.write(data)
+        tensor = onnx.TensorProto(
+            name=name,
+            dims=array.shape,
+            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
+            data_location=onnx.TensorProto.EXTERNAL,
+        )
+        place = {
+            "location": Path(self._stream.name).name,
+            "offset": self._offsets[digest],
+            "length": len(data),
+        }
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
+        return tensor
+
+
+class Graph:
+    def __init__(self, weights: WeightFile) -> None:
+        self._weights = weights
+        self._proto = onnx.GraphProto()
+        self._numbers = itertools.count()
+
+    def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
+        self._proto.input.append(_value_info(name, dtype, shape))
+        return name
+
+    def output(self, name: str, dtype: DTypeLike, value: str) -> None:
+        """Make `value` an output, by renaming it: an `Identity` node would copy a cache."""
+        for node in self._proto.node:
+            for names in (node.input, node.output):
+                names[:] = [name if used == value else used for used in names]
+        self._proto.output.append(_value_info(name, dtype, None))
+
+    def constant(self, array: NDArray[Any]) -> str:
+        name = f"constant_{next(self._numbers)}"
+        if array.nbytes <= INLINE_BYTES:
+            self._proto.initializer.append(numpy_helper.from_array(array, name))
+        else:
+            self._proto.initializer.append(self._weights.store(name, array))
+        return name
+
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+        """Add a node with one output."""
+        return self.multi_op(kind, 1, *operands, **attributes)[0]
+
+    def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
+        inputs = [
+            self.constant(operand) if isinstance(operand, np.ndarray) else operand or ""
+            for operand in operands
+        ]
+        while not inputs[-1]:  # Some of ONNX Runtime's fusions crash on an empty last input.
+            inputs.pop()
+        name = f"{kind}_{next(self._numbers)}"
+        outputs = [f"{name}:{index}" for index in range(count)]
+        self._proto.node.append(helper.make_node(kind, inputs, outputs, name, **attributes))
+        return outputs
+
+    def save(self, file: Path) -> None:
+        self._proto.name = file.stem
+        model = helper.make_model(
+            self._proto,
+            producer_name="attendant",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        )
+        file.write_bytes(model.SerializeToString())
+
+
+def _value_info(
+    name: str, dtype: DTypeLike, shape: Sequence[int | str] | None
+) -> onnx.ValueInfoProto:
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, shape)

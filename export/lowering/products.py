@@ -1,0 +1,59 @@
+"""The matrix product of a linear layer, in each precision."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attendant.export.lowering.graph import MICROSOFT, Graph, ints
+
+Floats = NDArray[np.float32]
+
+# Without VNNI, x86 adds pairs of u8 * s8 products in 16 bits. 2 * 255 * 64 just fits.
+WEIGHT_LEVELS = 64
+
+
+class Products(Protocol):
+    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
+        """x W^T + b, for x of [tokens, in] and W of [out, in]. Unless `signed`, x >= 0."""
+        ...
+
+
+class Fp32Products:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
+        return self._graph.op("Gemm", x, weight, bias, transB=1)
+
+
+class Int8Products:
+    """Weights have a scale for each output channel, and activations one for each token.
+
+    `DynamicQuantizeMatMul` would share one scale over the batch, and so let a request change
+    another's result.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._quantised: dict[str, tuple[str, str]] = {}
+
+    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
+        levels, zero = (127, np.array(128, np.uint8)) if signed else (255, np.array(0, np.uint8))
+        op = self._graph.op
+        if x not in self._quantised:
+            peak = op("ReduceMax", op("Abs", x) if signed else x, ints(-1))
+            # A row of zeros divides to NaN. That becomes some byte, which its scale of 0 erases.
+            unit = op("Div", x, peak)
+            step = np.array(1 / levels, np.float32)
+            self._quantised[x] = op("QuantizeLinear", unit, step, zero), peak
+        activations, peak = self._quantised[x]
+
+        steps = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_LEVELS, np.finfo(np.float32).tiny)
+        rounded = np.rint(weight / steps[:, None]).astype(np.int8)
+        scales = (steps / levels).astype(np.float32)
+        product = op(
+            "MatMulIntegerToFloat", activations, rounded.T, peak, scales, zero, domain=MICROSOFT
+        )
+        # The operator's own bias would be multiplied by the token's scale.
+        return product if bias is None else op("Add", product, bias)

@@ -1,0 +1,98 @@
+"""Run the PyTorch modules on symbols instead of tensors, so that they write their own graph.
+
+PyTorch hands any call with a `Symbol` among its arguments to `Symbol.__torch_function__`, which
+adds the matching ONNX node. The forward pass thus exists once, in `attendant.models`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from torch import Tensor
+
+from attendant.export.bundle import Precision
+from attendant.export.errors import ExportError
+from attendant.export.lowering.graph import Graph, Operand
+from attendant.export.lowering.products import Floats, Fp32Products, Int8Products, Products
+
+
+def floats(tensor: Tensor) -> Floats:
+    return tensor.detach().numpy()
+
+
+def name_of(tensor: Tensor) -> str:
+    """The graph's name for what a traced module returned."""
+    return cast(Symbol, tensor).name
+
+
+class Tracer:
+    """Has a method for each function of `torch.nn.functional` that the model calls."""
+
+    def __init__(self, graph: Graph, precision: Precision) -> None:
+        self.graph = graph
+        self._products: Products = (Int8Products if precision == "int8" else Fp32Products)(graph)
+
+    def tensor(self, name: str) -> Tensor:
+        """A stand-in for the graph's value `name`, to be given to a module."""
+        return cast(Tensor, Symbol(self, name))
+
+    def emit(self, kind: str, *operands: Operand, **attributes: Any) -> "Symbol":
+        return Symbol(self, self.graph.op(kind, *operands, **attributes))
+
+    def embedding(self, ids: "Symbol", table: Tensor, **_training: object) -> "Symbol":
+        return self.emit("Gather", floats(table), ids.name)
+
+    def linear(self, x: "Symbol", weight: Tensor, bias: Tensor | None) -> "Symbol":
+        offset = None if bias is None else floats(bias)
+        return Symbol(self, self._products.linear(x.name, floats(weight), offset, signed=x.signed))
+
+    def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
+        return self.emit("RMSNormalization", x.name, floats(weight), epsilon=eps)
+
+    def layer_norm(
+        self, x: "Symbol", _shape: object, weight: Tensor, bias: Tensor | None, eps: float
+    ) -> "Symbol":
+        offset = None if bias is None else floats(bias)
+        return self.emit("LayerNormalization", x.name, floats(weight), offset, epsilon=eps)
+
+    def relu(self, x: "Symbol", inplace: bool) -> "Symbol":
+        return Symbol(self, self.graph.op("Relu", x.name), signed=False)
+
+    def gelu(self, x: "Symbol", approximate: str = "none") -> "Symbol":
+        return self.emit("Gelu", x.name, approximate=approximate)
+
+    def silu(self, x: "Symbol", inplace: bool) -> "Symbol":
+        return x * self.emit("Sigmoid", x.name)
+
+    def dropout(self, x: "Symbol", **_training: object) -> "Symbol":
+        return x
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A value in the graph, of shape [tokens, ...]."""
+
+    tracer: Tracer
+    name: str
+    signed: bool = True
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., Tensor],
+        types: object,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> "Symbol":
+        lower: Callable[..., Symbol] | None = getattr(args[0].tracer, function.__name__, None)
+        if lower is None:
+            raise ExportError(f"the function {function.__name__} has no ONNX form")
+        return lower(*args, **(kwargs or {}))
+
+    def __add__(self, other: "Symbol") -> "Symbol":
+        return self.tracer.emit("Add", self.name, other.name)
+
+    def __mul__(self, other: "Symbol | float") -> "Symbol":
+        factor = other.name if isinstance(other, Symbol) else np.array(other, np.float32)
+        return self.tracer.emit("Mul", self.name, factor)

@@ -1,0 +1,95 @@
+"""The export, from a source's name to a verified bundle."""
+
+import errno
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from attendant.export.bundle import (
+    FILES,
+    MANIFEST,
+    TOKENIZER,
+    Bundle,
+    Manifest,
+    Precision,
+    Shape,
+    checksum,
+    open_bundle,
+)
+from attendant.export.errors import ExportError
+from attendant.export.hub import locate
+from attendant.export.lowering.write import write_graphs
+from attendant.export.original import Original
+from attendant.export.staging import check_destination, staged
+from attendant.export.verify import verify
+from attendant.models.checkpoint import Checkpoint, load_checkpoint
+
+STAGES = ("Fetching the checkpoint", "Loading it", "Writing ONNX", "Verifying")
+
+
+@dataclass(frozen=True)
+class Exported:
+    bundle: Bundle
+    error: float
+    """As `verify` measured it."""
+
+
+def export_bundle(
+    source: str,
+    out: Path,
+    *,
+    precision: Precision = "int8",
+    revision: str | None = None,
+    on_stage: Callable[[str], object] = lambda stage: None,
+) -> Exported:
+    """Export a hub id or a checkpoint folder. `out` ends up whole and verified, or untouched."""
+    fetching, loading, writing, verifying = STAGES
+    try:
+        check_destination(out)
+        on_stage(fetching)
+        located = locate(source, revision)
+        on_stage(loading)
+        checkpoint = load_checkpoint(located.folder)
+        original = Original(located.folder)
+        with staged(out) as folder:
+            on_stage(writing)
+            write_graphs(checkpoint.model, precision, folder)
+            (folder / TOKENIZER).write_text(original.tokenizer_json(), encoding="utf-8")
+            manifest = Manifest(
+                family=checkpoint.family,
+                source=source,
+                revision=located.revision,
+                precision=precision,
+                created=int(time.time()),
+                shape=_shape(checkpoint),
+                start_tokens=checkpoint.blueprint.start_tokens,
+                end_token=checkpoint.blueprint.end_token,
+                unknown_token=original.unknown_token,
+                prompts=dict(checkpoint.blueprint.prompts),
+                sha256={name: checksum(folder / name) for name in FILES},
+            )
+            (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+            on_stage(verifying)
+            error = verify(open_bundle(folder), original, torch.get_num_threads())
+    except OSError as failure:
+        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise ExportError(
+                f"the disk is full: no room to export {source} to {out}; free some space"
+            ) from None
+        raise ExportError(f"cannot export {source} to {out}: {failure}") from None
+    return Exported(Bundle(out, manifest), error)
+
+
+def _shape(checkpoint: Checkpoint) -> Shape:
+    config = checkpoint.model.config
+    return Shape(
+        layers=config.decoder_layers,
+        heads=config.heads,
+        head_size=config.head_size,
+        vocabulary=config.vocabulary,
+        max_source_tokens=config.max_positions,
+        max_target_tokens=config.max_positions,
+    )

@@ -1,0 +1,65 @@
+"""Export in a process of its own, with progress on the terminal. The caller never loads torch."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from attendant.export.bundle import Precision
+from attendant.export.errors import ExportError
+from attendant.models.errors import AttendantError
+
+REFUSED = 3
+"""The child's exit status when the last line of its output is a message for the user."""
+
+
+def export_in_subprocess(
+    source: str, out: Path, precision: Precision, revision: str | None
+) -> None:
+    _say(f"Exporting {source} in {precision}")
+    command = [sys.executable, "-P", "-m", __name__, source, str(out), precision, revision or ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            output, _ = child.communicate()
+        except BaseException:
+            child.terminate()
+            child.wait()  # For it to remove its half of a bundle.
+            raise
+    if child.returncode == REFUSED:
+        raise ExportError(output.splitlines()[-1])
+    if child.returncode < 0:
+        raise ExportError(f"the export of {source} was killed; the machine may be out of memory")
+    if child.returncode:
+        raise ExportError(f"the export of {source} failed with the error above")
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _child(source: str, out: str, precision: Precision, revision: str) -> None:
+    # Ctrl-C reaches the parent too, which answers with one SIGTERM.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    started = time.monotonic()
+    from attendant.export.pipeline import STAGES, export_bundle
+
+    def show(stage: str) -> None:
+        _say(f"  [{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}")
+
+    try:
+        exported = export_bundle(
+            source, Path(out), precision=precision, revision=revision or None, on_stage=show
+        )
+    except AttendantError as error:
+        print(" ".join(str(error).splitlines()))
+        sys.exit(REFUSED)
+    _say(
+        f"  Done in {time.monotonic() - started:.0f} s. Its logits are within "
+        f"{exported.error:.2g} of the original's spread."
+    )
+
+
+if __name__ == "__main__":
+    _child(*sys.argv[1:])  # type: ignore[arg-type]

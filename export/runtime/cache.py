@@ -1,0 +1,141 @@
+"""The key-value cache: allocated once, with a row for each hypothesis being decoded."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attendant.export.bundle import CACHE_COPY, Bundle, Shape
+from attendant.export.runtime.pages import HostPages
+from attendant.export.runtime.session import Session, View
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True, slots=True)
+class RowCopy:
+    """Make `to_row` equal to `from_row`. In one batch of copies, no row is read and written."""
+
+    from_row: int
+    to_row: int
+    shared: int | None = None
+    """Where the rows have one source: how many target tokens they already have in common."""
+
+
+def spans(starts: Indices, stops: Indices) -> tuple[Indices, Indices]:
+    """For the ranges start..stop laid end to end: which range each item is of, and its value."""
+    sizes = stops - starts
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return owners, np.arange(len(owners)) + (stops - sizes.cumsum())[owners]
+
+
+class KeyValues:
+    """One side of the cache, as [layers, keys and values, rows, heads, capacity, head_size].
+
+    Every row has room for the longest text, but only the pages that were written take memory.
+    """
+
+    def __init__(self, side: str, shape: Shape, rows: int, tokens: int, copier: Session) -> None:
+        self._names = [
+            f"{side}_{part}_{layer}" for layer in range(shape.layers) for part in ("keys", "values")
+        ]
+        self._slot_bytes = shape.head_size * np.float32().itemsize
+        self._page_tokens = HostPages.page_size // math.gcd(HostPages.page_size, self._slot_bytes)
+        capacity = int(self._whole_pages(tokens))
+        self._row_shape = (shape.heads, capacity, shape.head_size)
+        starts = np.arange(len(self._names) * rows * shape.heads).reshape(-1, rows, shape.heads)
+        self._starts = (starts * capacity).transpose(1, 0, 2).reshape(rows, -1)
+        """The first slot of each head, as [rows, layers * 2 * heads]."""
+        self._token_bytes: int = self._starts.shape[1] * self._slot_bytes
+
+        slots = self._starts.size * capacity
+        self._pages = HostPages(slots * self._slot_bytes)
+        self.flat = View(self._pages.device, self._pages.address, (slots, shape.head_size))
+        self._copier = copier.bind({"cache": self.flat})
+        self.lengths = np.zeros(rows, np.int64)
+        self._written = np.zeros(rows, np.int64)
+
+    def views(self, rows: range) -> dict[str, View]:
+        """Each layer's keys and values for these rows, under the decoder's names for them."""
+        firsts = self._starts[rows.start, :: self._row_shape[0]].tolist()
+        return {
+            name: View(
+                self._pages.device,
+                self._pages.address + first * self._slot_bytes,
+                (len(rows), *self._row_shape),
+            )
+            for name, first in zip(self._names, firsts, strict=True)
+        }
+
+    def slots(self, rows: Indices, positions: Indices) -> Indices:
+        """Where these tokens lie in `flat`: for each token, all its layers and heads."""
+        slots: Indices = self._starts[rows] + positions[:, None]
+        return slots.ravel()
+
+    def set_lengths(self, rows: Indices, lengths: Indices) -> None:
+        self.lengths[rows] = lengths
+        np.maximum(self._written, self.lengths, out=self._written)
+
+    def copy(self, copies: Sequence[RowCopy]) -> None:
+        if not copies:
+            return
+        from_rows, to_rows, starts = np.array(
+            [(copy.from_row, copy.to_row, copy.shared or 0) for copy in copies]
+        ).T
+        owners, positions = spans(starts, self.lengths[from_rows])
+        self._copier.run(
+            {
+                "from_slots": self.slots(from_rows[owners], positions),
+                "to_slots": self.slots(to_rows[owners], positions),
+            }
+        )
+        self.set_lengths(to_rows, self.lengths[from_rows])
+
+    def row_bytes(self, tokens: int) -> int:
+        return int(self._whole_pages(tokens)) * self._token_bytes
+
+    def stale_bytes(self) -> int:
+        stale = self._whole_pages(self._written) - self._whole_pages(self.lengths)
+        return int(stale.sum()) * self._token_bytes
+
+    def trim(self) -> None:
+        kept, held = self._whole_pages(self.lengths), self._whole_pages(self._written)
+        for row in np.flatnonzero(held > kept):
+            size = int(held[row] - kept[row]) * self._slot_bytes
+            for slot in (self._starts[row] + kept[row]).tolist():
+                self._pages.release(slot * self._slot_bytes, size)
+        self._written[:] = self.lengths
+
+    def _whole_pages(self, tokens: int | Indices) -> Indices:
+        return np.asarray(-(-tokens // self._page_tokens) * self._page_tokens)
+
+
+class Cache:
+    def __init__(self, bundle: Bundle, rows: int) -> None:
+        shape, copier = bundle.manifest.shape, Session(bundle.folder / CACHE_COPY, threads=1)
+        self.rows = rows
+        self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier)
+        self.target = KeyValues("target", shape, rows, shape.max_target_tokens, copier)
+
+    def copy(self, copies: Sequence[RowCopy]) -> None:
+        self.source.copy([copy for copy in copies if copy.shared is None])
+        self.target.copy(copies)
+
+    def clear(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            self.source.lengths[row] = self.target.lengths[row] = 0
+
+    def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
+        """The memory that a row of these lengths takes."""
+        return self.source.row_bytes(source_tokens) + self.target.row_bytes(target_tokens)
+
+    def stale_bytes(self) -> int:
+        """The memory still held past the ends of the rows, by what they held before."""
+        return self.source.stale_bytes() + self.target.stale_bytes()
+
+    def trim(self) -> None:
+        """Hand the stale memory back to the system."""
+        self.source.trim()
+        self.target.trim()

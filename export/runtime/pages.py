@@ -1,0 +1,26 @@
+"""Host memory that costs nothing until it is written, and can be handed back page by page."""
+
+import mmap
+import sys
+from contextlib import suppress
+
+import numpy as np
+
+# Python names this flag only from 3.13. Without it, Linux refuses a range larger than its memory.
+MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+class HostPages:
+    device = "cpu"
+    page_size = mmap.PAGESIZE
+
+    def __init__(self, size: int) -> None:
+        self._map = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANON | MAP_NORESERVE)
+        if sys.platform == "linux":
+            # One token in a huge page would commit all 2 MB of it.
+            with suppress(OSError):
+                self._map.madvise(mmap.MADV_NOHUGEPAGE)
+        self.address: int = np.frombuffer(self._map, np.uint8).ctypes.data
+
+    def release(self, offset: int, size: int) -> None:
+        self._map.madvise(mmap.MADV_DONTNEED, offset, size)

@@ -1,0 +1,146 @@
+"""Run an encoder-decoder bundle over its cache."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+
+import numpy as np
+
+from attendant.export.bundle import DECODER, ENCODER, Bundle
+from attendant.export.runtime.cache import Cache, spans
+from attendant.export.runtime.session import BoundSession, Session
+from attendant.export.runtime.step import Prediction, Query
+
+
+class Graphs:
+    """A bundle's weights, loaded. Several runners may use them at once."""
+
+    def __init__(self, bundle: Bundle, threads: int) -> None:
+        self.shape = bundle.manifest.shape
+        self.threads = threads
+        self.encoder = Session(bundle.folder / ENCODER, threads)
+        self.decoder = Session(bundle.folder / DECODER, threads)
+
+
+class Runner:
+    """For one thread at a time. A call that raises leaves the rows' contents as they were."""
+
+    def __init__(self, graphs: Graphs, cache: Cache) -> None:
+        self.cache = cache
+        self.threads = graphs.threads
+        self._shape = graphs.shape
+        self._encoder = graphs.encoder.bind({"cache": cache.source.flat})
+        self._decoder = graphs.decoder
+        self._decoder_for = lru_cache(maxsize=2 * cache.rows)(self._bind_decoder)
+
+    def encode(self, sources: Mapping[int, Sequence[int]]) -> None:
+        """Begin each of the given rows anew, with its source."""
+        rows = np.array(list(sources))
+        lengths = np.array([len(source) for source in sources.values()])
+        owners, positions = spans(np.zeros_like(lengths), lengths)
+        to_padded = np.zeros((len(rows), lengths.max()), np.int32)
+        to_padded[owners, positions] = np.arange(len(owners))
+        self._encoder.run(
+            {
+                "tokens": np.fromiter(chain.from_iterable(sources.values()), np.int32),
+                "positions": positions.astype(np.int32),
+                "lengths": lengths.astype(np.int32),
+                "to_padded": to_padded,
+                "to_packed": (owners * lengths.max() + positions).astype(np.int32),
+                "to_slots": self.cache.source.slots(rows[owners], positions),
+            }
+        )
+        self.cache.source.set_lengths(rows, lengths)
+        self.cache.target.set_lengths(rows, np.zeros_like(rows))
+
+    def step(self, queries: Sequence[Query]) -> list[Prediction]:
+        """Append each query's tokens to its row. Fastest with the rows in order, without gaps."""
+        predictions = []
+        for batch in _batches(queries):
+            is_prompt = len(batch[0].tokens) > 1
+            predictions += [self._read_prompt(batch[0])] if is_prompt else self._decode(batch)
+        rows = np.array([query.row for query in queries])
+        added = [len(query.tokens) for query in queries]
+        self.cache.target.set_lengths(rows, self.cache.target.lengths[rows] + added)
+        return predictions
+
+    def _read_prompt(self, query: Query) -> Prediction:
+        """In chunks no longer than the row's source, which is all that cross-attention takes."""
+        size = self.cache.source.lengths[query.row]
+        chunks = [
+            self._decode([replace(query, tokens=query.tokens[done : done + size])], done)[0]
+            for done in range(0, len(query.tokens), size)
+        ]
+        logits = [chunk.logits for chunk in chunks if chunk.logits is not None]
+        attention = [chunk.attention for chunk in chunks if chunk.attention is not None]
+        return replace(
+            chunks[-1],
+            logits=np.concatenate(logits) if logits else None,
+            attention=np.concatenate(attention, axis=2) if attention else None,
+        )
+
+    def _decode(self, batch: Sequence[Query], done: int = 0) -> list[Prediction]:
+        """Run the graph once. `done` tokens of this step are in the rows already."""
+        rows = range(batch[0].row, batch[-1].row + 1)
+        tokens = np.array([query.tokens for query in batch], np.int32)
+        length = tokens.shape[1]
+        cached = self.cache.target.lengths[rows.start : rows.stop].astype(np.int32) + done
+        if cached.max() + length > self._shape.max_target_tokens:
+            raise ValueError("a row of the cache is full")
+        source_lengths = self.cache.source.lengths[rows.start : rows.stop].astype(np.int32)
+
+        want_logits = any(query.want_logits for query in batch)
+        want_attention = any(query.want_attention for query in batch)
+        scored = length if want_logits else 1  # Tokens a row, counted from its last.
+        outputs = ["candidates", "log_probs"] + ["logits"] * want_logits
+        if want_attention:
+            outputs += [f"attention_{layer}" for layer in range(self._shape.layers)]
+        candidates, log_probs, *extras = self._decoder_for(rows).run(
+            {
+                "tokens": tokens,
+                "positions": cached[:, None] + np.arange(length, dtype=np.int32),
+                "lengths": cached + length,
+                "source_lengths": source_lengths,
+                "scored": np.arange(length - scored, tokens.size, dtype=np.int32),
+                "candidate_counts": np.repeat([query.candidates for query in batch], scored),
+            },
+            outputs,
+        )
+
+        best = candidates[scored - 1 :].tolist()
+        scores = log_probs[scored - 1 :].tolist()
+        logits = extras.pop(0).reshape(len(batch), length, -1) if want_logits else None
+        attention = np.stack(extras, axis=1) if want_attention else None
+        return [
+            Prediction(
+                best[index][: query.candidates],
+                scores[index][: query.candidates],
+                logits[index] if logits is not None and query.want_logits else None,
+                attention[index, ..., : source_lengths[index]]
+                if attention is not None and query.want_attention
+                else None,
+            )
+            for index, query in enumerate(batch)
+        ]
+
+    def _bind_decoder(self, rows: range) -> BoundSession:
+        return self._decoder.bind(self.cache.source.views(rows) | self.cache.target.views(rows))
+
+
+def _batches(queries: Sequence[Query]) -> Iterator[Sequence[Query]]:
+    """Cut queries into what the graph takes: neighbouring rows of one token, or one longer row.
+
+    Padding rows to one length would waste work, and would change the attention kernel under the
+    short ones, whose results would then depend on their company.
+    """
+    start = 0
+    for end, last in enumerate(queries, start=1):
+        joins = (
+            end < len(queries)
+            and queries[end].row == last.row + 1
+            and len(queries[end].tokens) == len(last.tokens) == 1
+        )
+        if not joins:
+            yield queries[start:end]
+            start = end

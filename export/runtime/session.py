@@ -1,0 +1,65 @@
+"""An ONNX Runtime session whose caches are bound by address, and so are updated in place."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+FATAL_ONLY = 4
+
+
+@dataclass(frozen=True)
+class View:
+    """Contiguous fp32 values in memory that something else keeps alive."""
+
+    device: str
+    address: int
+    shape: tuple[int, ...]
+
+
+class Session:
+    def __init__(self, graph: Path, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.
+        # Threads may spin between the operators of a run, but not while the session is idle.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # A memory plan is kept for each new combination of input shapes, and ours hardly repeat.
+        options.enable_mem_pattern = False
+        self._session = onnxruntime.InferenceSession(
+            graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+
+    def bind(self, caches: Mapping[str, View]) -> "BoundSession":
+        return BoundSession(self._session, caches)
+
+
+class BoundSession:
+    """Each cache is both the input `name` and the output `new_name`. Binding is slow: keep it."""
+
+    def __init__(self, session: onnxruntime.InferenceSession, caches: Mapping[str, View]) -> None:
+        self._session = session
+        self._binding = session.io_binding()
+        self._outputs = [f"new_{name}" for name in caches]
+        self._cache_count = len(caches)
+        for name, view in caches.items():
+            place = (view.device, 0, np.float32, view.shape, view.address)
+            self._binding.bind_input(name, *place)
+            self._binding.bind_output(f"new_{name}", *place)
+
+    def run(
+        self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()
+    ) -> list[NDArray[Any]]:
+        for name, array in inputs.items():
+            self._binding.bind_cpu_input(name, array)
+        self._outputs += [name for name in outputs if name not in self._outputs]
+        # An output stays bound to the last run's result, whose shape may differ, until bound anew.
+        for name in self._outputs[self._cache_count :]:
+            self._binding.bind_output(name)
+        self._session.run_with_iobinding(self._binding)
+        results = self._binding.get_outputs_as_ortvaluevector()
+        return [results[self._outputs.index(name)].numpy().copy() for name in outputs]

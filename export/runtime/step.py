@@ -1,0 +1,28 @@
+"""What one decoding step is asked, and what it answers, for one row of the cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    row: int
+    tokens: Sequence[int]
+    """To be appended to the row: one while decoding, any number for a prompt."""
+    candidates: int = 2
+    want_logits: bool = False
+    want_attention: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    tokens: Sequence[int]
+    """The likeliest tokens to follow the query's last one, best first."""
+    log_probs: Sequence[float]
+    logits: NDArray[np.float32] | None = None
+    """[query tokens, vocabulary]"""
+    attention: NDArray[np.float32] | None = None
+    """Cross-attention weights, [layers, heads, query tokens, source tokens]."""

@@ -1,0 +1,72 @@
+"""A bundle's tokeniser, which reads all of a user's text as text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import tokenizers
+
+from attendant.export.bundle import TOKENIZER, Bundle
+
+
+@dataclass(frozen=True, slots=True)
+class Tokenized:
+    ids: list[int]
+    unknown: str
+    """The characters that the vocabulary lacks."""
+
+
+class Tokenizer:
+    def __init__(self, bundle: Bundle) -> None:
+        self._tokenizer = tokenizers.Tokenizer.from_file(str(bundle.folder / TOKENIZER))
+        self._tokenizer.encode_special_tokens = True
+        self.unknown_token = bundle.manifest.unknown_token
+        # A Unigram vocabulary lists "</s>" as an ordinary piece too, and so finds it in a text even
+        # with the setting above. Cut in two, it is spelled from other pieces.
+        self._spellings = {
+            token: [
+                piece.id
+                for part in (added.content[:1], added.content[1:])
+                for piece in self._tokenizer.model.tokenize(part)
+            ]
+            for token, added in self._tokenizer.get_added_tokens_decoder().items()
+            if added.special
+        }
+
+    def encode(self, text: str) -> Tokenized:
+        """The model's input for a text, with the marks that the model expects around it."""
+        encoding = self._encode(text)
+        ids: list[int] = []
+        unknown: list[str] = []
+        for token, is_mark, (start, stop) in zip(
+            encoding.ids, encoding.special_tokens_mask, encoding.offsets, strict=True
+        ):
+            if is_mark or token not in self._spellings:
+                ids.append(token)
+            elif token == self.unknown_token and text[start:stop] != self._piece(token):
+                ids.append(token)
+                unknown.append(text[start:stop])
+            else:
+                ids += self._spellings[token]
+                unknown += filter(self._lacks, text[start:stop])
+        return Tokenized(ids, "".join(unknown))
+
+    def starts(self, text: str) -> list[int]:
+        """Where in the text each of its tokens begins."""
+        encoding = self._encode(text)
+        marks = encoding.special_tokens_mask
+        return [start for (start, _), mark in zip(encoding.offsets, marks, strict=True) if not mark]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text: str = self._tokenizer.decode(list(ids), skip_special_tokens=True)
+        return text
+
+    def _encode(self, text: str) -> tokenizers.Encoding:
+        # Unlike `encode`, this lets other threads run meanwhile.
+        return self._tokenizer.encode_batch([text])[0]
+
+    def _piece(self, token: int) -> str | None:
+        piece: str | None = self._tokenizer.id_to_token(token)
+        return piece
+
+    def _lacks(self, character: str) -> bool:
+        return self._tokenizer.token_to_id(character) is None

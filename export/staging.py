@@ -1,0 +1,56 @@
+"""Build a bundle out of sight, and put it in place only when it is whole."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from glob import escape
+from pathlib import Path
+
+import psutil
+
+from attendant.export.bundle import FILES, MANIFEST, is_bundle
+from attendant.export.errors import ExportError
+
+
+def check_destination(out: Path) -> None:
+    """Refuse a place that holds anything but a bundle, since an export replaces what is there."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise ExportError(f"{out} is a file; give a new or an empty folder")
+    held = {file.name for file in out.iterdir()}
+    if held and not (is_bundle(out) and held <= {MANIFEST, *FILES}):
+        raise ExportError(
+            f"{out} holds files that are not a bundle's; give a new or an empty folder"
+        )
+
+
+@contextmanager
+def staged(out: Path) -> Iterator[Path]:
+    """Yield an empty folder that becomes `out` if the block succeeds, and vanishes if not."""
+    out = out.resolve()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(out)
+    workshop = out.with_name(f".{out.name}.partial-{os.getpid()}")
+    new, old = workshop / "new", workshop / "old"
+    try:
+        new.mkdir(parents=True)
+        yield new
+        for file in new.iterdir():
+            with file.open("rb") as stream:
+                os.fsync(stream.fileno())
+        check_destination(out)
+        if out.exists():
+            out.rename(old)
+        new.rename(out)
+    finally:
+        shutil.rmtree(workshop, ignore_errors=True)
+
+
+def _sweep(out: Path) -> None:
+    """Remove what killed exports left behind."""
+    for workshop in out.parent.glob(f".{escape(out.name)}.partial-*"):
+        owner = workshop.name.rpartition("-")[2]
+        if owner.isdigit() and (int(owner) == os.getpid() or not psutil.pid_exists(int(owner))):
+            shutil.rmtree(workshop, ignore_errors=True)
