@@ -1,0 +1,1 @@
+"""The `attendant` command. Each subcommand loads its libraries only when it runs."""

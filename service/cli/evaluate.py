@@ -1,0 +1,63 @@
+"""Score a running server's translations against references, by BLEU and chrF."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from attendant.service.errors import InvalidRequestError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    tasks = parser.add_subparsers(title="tasks", metavar="TASK", required=True)
+    task = tasks.add_parser("translation", help=__doc__, description=__doc__)
+    task.add_argument("sources", type=Path, metavar="SOURCES", help="a file of one sentence a line")
+    task.add_argument("references", type=Path, metavar="REFERENCES", help="their translations")
+    task.add_argument("--target", required=True, help="the language of the references")
+    task.add_argument("--source", default="auto", help="the language of the sources")
+    task.add_argument("--model", help="default: the first that serves the pair")
+    task.add_argument("--beam-size", type=int, help="default: the server's, 4")
+    task.add_argument("--limit", type=_positive, metavar="N", help="score only the first N lines")
+    task.add_argument("--url", default="http://127.0.0.1:8000", help="default: %(default)s")
+    task.add_argument("--output", type=Path, metavar="FILE", help="also save the translations")
+    task.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    from attendant.service.evaluation.parallel_text import read_parallel_text
+    from attendant.service.evaluation.translation import score, translate_all
+
+    sources, references = read_parallel_text(args.sources, args.references)
+    if args.output:
+        _check_output(args.output, [args.sources, args.references])
+    translated = translate_all(
+        args.url,
+        sources[: args.limit],
+        target=args.target,
+        source=args.source,
+        model=args.model,
+        beam_size=args.beam_size,
+    )
+    if args.output:
+        args.output.write_text("".join(f"{text}\n" for text in translated), encoding="utf-8")
+    scores = score(translated, references[: args.limit], args.target)
+    if args.json:
+        print(json.dumps(asdict(scores)))
+    else:
+        print(f"{scores.sentences} sentences")
+        print(f"BLEU {scores.bleu:5.2f}  {scores.bleu_signature}")
+        print(f"chrF {scores.chrf:5.2f}  {scores.chrf_signature}")
+
+
+def _check_output(output: Path, inputs: Sequence[Path]) -> None:
+    """Fail before the minutes of translating, not after."""
+    if output.exists() and any(map(output.samefile, inputs)):
+        raise InvalidRequestError(f"--output would overwrite {output}; name another file")
+    output.touch()
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("should be a whole number above 0")
+    return int(text)

@@ -1,0 +1,36 @@
+"""The entry point."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from attendant.models.errors import AttendantError
+from attendant.service.cli import evaluate, export, serve
+
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="attendant", description="Export Transformers to ONNX, and serve them over HTTP."
+    )
+    parser.add_argument("--version", action="version", version=f"attendant {version('attendant')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in (("serve", serve), ("export", export), ("eval", evaluate)):
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(arguments)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        args.run(args)
+    except (AttendantError, OSError) as error:
+        print(f"attendant: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0

@@ -1,0 +1,77 @@
+"""Export what is missing, and serve it."""
+
+import argparse
+import json
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import get_args
+
+from attendant.export.bundle import Precision
+from attendant.service.bundles import ensure_bundles
+from attendant.service.config_sources import load_config
+from attendant.service.network import listening_address
+from attendant.service.translation.prompts import prompts_for
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of settings")
+    parser.add_argument(
+        "--model",
+        action="append",
+        default=[],
+        metavar="[NAME=]SOURCE",
+        help="a Hugging Face id, a checkpoint folder or a bundle; repeat it to serve several",
+    )
+    parser.add_argument("--precision", choices=get_args(Precision), help="default: int8")
+    parser.add_argument("--host", help="default: 127.0.0.1")
+    parser.add_argument("--port", type=int, help="default: 8000")
+    parser.add_argument(
+        "--allow-unauthenticated",
+        action="store_true",
+        default=None,
+        help="listen beyond loopback, open to anyone who can reach the port",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from attendant.service.launch import serving
+
+    config = load_config(
+        args.config,
+        models=args.model,
+        precision=args.precision,
+        host=args.host,
+        port=args.port,
+        allow_unauthenticated=args.allow_unauthenticated,
+    )
+    host = listening_address(config)
+    bundles = ensure_bundles(config)
+    name, model = next(iter(config.models.items()))
+    pair = next(iter(prompts_for(name, model, bundles[name].manifest)))
+    example = json.dumps({"text": "The house is wonderful.", "target": pair.target})
+
+    print("Starting Ray Serve", file=sys.stderr)
+    with serving(config, bundles, host) as url:
+        stop = _catch_first_signal()
+        print(
+            f"Serving {', '.join(config.models)} at {url} (reference: {url}/docs). Try:\n\n"
+            f"  curl {url}/v1/translate -d '{example}'\n",
+            flush=True,
+        )
+        stop.wait()
+        print("Stopping once running requests finish; Ctrl-C again to stop now", file=sys.stderr)
+
+
+def _catch_first_signal() -> threading.Event:
+    stop = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, on_signal)
+    return stop

@@ -1,0 +1,85 @@
+"""The server's one config. Flags override the environment, which overrides the YAML file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from attendant.export.bundle import Precision
+from attendant.service.translation.languages import parse_pair
+
+DEFAULT_SOURCES = ("google-t5/t5-small",)
+
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[\w][\w.+-]{0,127}", name):
+        raise ValueError("a model's name is letters, digits, '.', '+', '_' and '-'")
+    return name
+
+
+def default_name(source: str) -> str:
+    """The last part of a hub id or of a path, in lower case."""
+    return re.sub(r"[^\w.+-]+", "-", Path(source).resolve().name.lower()).strip(".+-")
+
+
+ModelName = Annotated[str, AfterValidator(_checked_name)]
+PairText = Annotated[str, AfterValidator(lambda text: str(parse_pair(text)))]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Limits(_Section):
+    deadline_s: PositiveFloat = 300
+    queue_requests: Annotated[int, Field(ge=1, le=2000)] = 256
+    """Requests that one model holds at once, waiting or running. HAProxy takes 4,096 in all."""
+    body_bytes: PositiveInt = 32 * 2**20
+    json_depth: Annotated[int, Field(ge=2, le=500)] = 64
+    texts: PositiveInt = 2048
+    characters: PositiveInt = 1_000_000
+    beam_size: PositiveInt = 16
+
+
+class ModelConfig(_Section):
+    source: Annotated[str, Field(min_length=1)]
+    revision: str | None = None
+    precision: Precision | None = None
+    """Unset, a bundle keeps its own and a checkpoint is exported in int8."""
+    threads: Annotated[int, Field(ge=1, le=256)] | None = None
+    cache_mb: PositiveInt = 1024
+    max_rows: Annotated[int, Field(ge=1, le=4096)] = 128
+    languages: Annotated[list[PairText], Field(min_length=1)] | None = None
+    prompt: str | None = None
+
+    @model_validator(mode="after")
+    def _prompt_has_its_pair(self) -> Self:
+        if self.prompt is not None and len(self.languages or ()) != 1:
+            raise ValueError(
+                "a prompt asks for one language pair: name it in languages, as [en-de]"
+            )
+        return self
+
+
+def _default_models() -> dict[str, ModelConfig]:
+    return {default_name(source): ModelConfig(source=source) for source in DEFAULT_SOURCES}
+
+
+class Config(_Section):
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Field(ge=1, le=65535)] = 8000
+    allow_unauthenticated: bool = False
+    """Needed to listen beyond loopback."""
+    limits: Limits = Limits()
+    models: dict[ModelName, ModelConfig] = Field(default_factory=_default_models, min_length=1)

@@ -1,0 +1,1 @@
+"""Continuously batched decoding: each step is schedule, run, advance."""

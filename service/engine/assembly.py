@@ -1,0 +1,31 @@
+"""Load a bundle into lanes that share one scheduler."""
+
+from attendant.export.bundle import WEIGHTS, Bundle
+from attendant.export.runtime.cache import Cache
+from attendant.export.runtime.runner import Graphs, Runner
+from attendant.service.engine.gate import Gate
+from attendant.service.engine.lane import Lane, Runners
+from attendant.service.engine.scheduler import Scheduler, Share
+from attendant.service.metrics import EngineMetrics
+
+MAX_LANED_BYTES = 512 * 2**20
+"""Lanes cost a second copy of the weights, as a session's threads are fixed. Past this: one."""
+
+
+def make_lanes(
+    bundle: Bundle, threads: int, budget: Share, gate: Gate, metrics: EngineMetrics
+) -> list[Lane]:
+    count = threads if (bundle.folder / WEIGHTS).stat().st_size <= MAX_LANED_BYTES else 1
+    wide = Graphs(bundle, threads)
+    narrow = Graphs(bundle, threads=1) if count > 1 else wide
+    caches = [Cache(bundle, budget.rows) for _ in range(count)]
+    scheduler = Scheduler(budget, count, caches[0].row_bytes, bundle.manifest.end_token)
+    lanes = [
+        Lane(number, Runners(Runner(wide, cache), Runner(narrow, cache)), scheduler, gate, metrics)
+        for number, cache in enumerate(caches)
+    ]
+    metrics.cache_budget.set(budget.cache_bytes)
+    metrics.cache_reserved.set_function(lambda: scheduler.reserved.cache_bytes)
+    metrics.waiting.set_function(scheduler.waiting)
+    metrics.running.set_function(lambda: sum(len(lane.batch.owners) for lane in lanes))
+    return lanes

@@ -1,0 +1,111 @@
+"""The engine: a thread for each lane, and a door for the event loop."""
+
+import asyncio
+import logging
+import math
+import threading
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from attendant.models.errors import AttendantError
+from attendant.service.engine.lane import Lane
+from attendant.service.engine.request import Decoded, Hypothesis, Prompt, Request, SearchOptions
+from attendant.service.errors import InvalidRequestError, QueueFullError
+
+logger = logging.getLogger(__name__)
+
+IDLE_S = 5.0
+"""After this long without work, a lane's cache memory goes back to the system."""
+
+
+class Engine:
+    def __init__(self, lanes: Sequence[Lane], max_requests: int) -> None:
+        self._scheduler = lanes[0].scheduler
+        self._max_requests = max_requests
+        self._places = threading.BoundedSemaphore(max_requests)
+        self._threads = [
+            threading.Thread(target=self._serve, args=[lane], name="lane", daemon=True)
+            for lane in lanes
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def running(self) -> bool:
+        return self._scheduler.running
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Hold one of the queue's places. Take it before tokenising, so that a refusal is cheap."""
+        if not self._places.acquire(blocking=False):
+            raise QueueFullError(
+                f"the model's queue is full ({self._max_requests} requests); try again shortly",
+                code="queue_full",
+            )
+        try:
+            yield
+        finally:
+            self._places.release()
+
+    async def decode(
+        self, prompts: Sequence[Prompt], options: SearchOptions, deadline: float = math.inf
+    ) -> AsyncGenerator[Sequence[Hypothesis]]:
+        """Yield each prompt's hypotheses, in order. Closing the generator cancels the rest."""
+        if not prompts:
+            return
+        self._check(prompts, options)
+        loop = asyncio.get_running_loop()
+        outcomes: asyncio.Queue[Decoded | AttendantError] = asyncio.Queue()
+
+        def deliver(outcome: Decoded | AttendantError) -> None:
+            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                loop.call_soon_threadsafe(outcomes.put_nowait, outcome)
+
+        request = Request(prompts, options, deadline, deliver)
+        self._scheduler.add(request)
+        early: dict[int, Sequence[Hypothesis]] = {}
+        try:
+            for index in range(len(prompts)):
+                while index not in early:
+                    outcome = await outcomes.get()
+                    if isinstance(outcome, AttendantError):
+                        raise outcome
+                    early[outcome.index] = outcome.hypotheses
+                yield early.pop(index)
+        finally:
+            request.closed = True
+
+    def close(self) -> None:
+        self._scheduler.stop()
+        for thread in self._threads:
+            thread.join()
+
+    def _check(self, prompts: Sequence[Prompt], options: SearchOptions) -> None:
+        """Refuse what could never be admitted, and so would block the queue."""
+        budget, beam_size = self._scheduler.budget, options.beam_size
+        if beam_size > budget.rows:
+            raise InvalidRequestError(
+                f"beam_size {beam_size} is more than the model's {budget.rows} rows; "
+                "lower it, or raise the model's max_rows",
+                param="beam_size",
+            )
+        shapes = {(len(p.source), len(p.start) + p.max_tokens): p for p in prompts}
+        needed = max(self._scheduler.cache_bytes(prompt, beam_size) for prompt in shapes.values())
+        if needed > budget.cache_bytes:
+            raise InvalidRequestError(
+                f"a sentence needs {math.ceil(needed / 2**20)} MB of cache at beam_size "
+                f"{beam_size}, and the model has {budget.cache_bytes // 2**20} MB; "
+                "lower beam_size, or raise the model's cache_mb",
+                param="beam_size",
+                code="cache_budget_exceeded",
+            )
+
+    def _serve(self, lane: Lane) -> None:
+        try:
+            while self.running:
+                if not lane.step(IDLE_S):
+                    lane.cache.trim()
+        except Exception:
+            logger.exception("the engine stopped")
+        finally:
+            self._scheduler.stop()

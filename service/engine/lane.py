@@ -1,0 +1,140 @@
+"""A lane decodes its own batch over its own cache. Each step is schedule, run, advance.
+
+Under load every core has a lane, and no thread waits for another. A lane that is alone runs each
+operator on all the cores instead.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from attendant.export.runtime.runner import Runner
+from attendant.export.runtime.step import Prediction
+from attendant.service.engine.batch import Batch, Decoding
+from attendant.service.engine.gate import Gate
+from attendant.service.engine.request import Decoded, Request
+from attendant.service.engine.scheduler import Scheduler
+from attendant.service.errors import EngineError
+from attendant.service.metrics import EngineMetrics
+
+logger = logging.getLogger(__name__)
+
+STALE_BYTES = 32 * 2**20
+"""Pages that a lane's rows no longer use are kept up to this, to save faulting them in again."""
+
+
+@dataclass(frozen=True)
+class Runners:
+    """Two ways to run over one cache."""
+
+    alone: Runner
+    beside_others: Runner
+
+
+class Lane:
+    def __init__(
+        self,
+        number: int,
+        runners: Runners,
+        scheduler: Scheduler,
+        gate: Gate,
+        metrics: EngineMetrics,
+    ) -> None:
+        self.runners = runners
+        self.scheduler = scheduler
+        self.cache = runners.alone.cache
+        self.batch = Batch()
+        self._number = number
+        self._gate = gate
+        self._metrics = metrics
+
+    def step(self, patience_s: float = 0) -> bool:
+        """Decode a token for every row. With no rows, wait so long for some, or return false."""
+        self._retire()
+        joining = self._schedule(0 if self.batch.owners else patience_s)
+        if not self.batch.owners:
+            return False
+        is_alone = self.scheduler.lane_rows[self._number] == self.scheduler.reserved.rows
+        runner = self.runners.alone if is_alone else self.runners.beside_others
+        with self._gate.turn(runner.threads), self._metrics.step_seconds.time():
+            self._encode(runner, joining)
+            self._retire()
+            self._advance(self._run(runner))
+            self._retire()
+        return True
+
+    def _schedule(self, patience_s: float) -> list[Decoding]:
+        scheduler = self.scheduler
+        joining = scheduler.admit(self._number, patience_s)
+        for decoding in joining:
+            self.batch.add(decoding)
+            self._metrics.prompt_tokens.inc(len(decoding.prompt.source))
+            if decoding.index == 0:
+                self._metrics.queue_seconds.observe(time.monotonic() - decoding.request.submitted)
+        spare = scheduler.budget.cache_bytes - scheduler.reserved.cache_bytes
+        if self.cache.stale_bytes() > min(spare / len(scheduler.lane_rows), STALE_BYTES):
+            self.cache.trim()
+        return joining
+
+    def _encode(self, runner: Runner, joining: Sequence[Decoding]) -> None:
+        if not joining:
+            return
+        try:
+            runner.encode({decoding.rows[0]: decoding.prompt.source for decoding in joining})
+        except Exception:
+            if len(joining) == 1:
+                _blame(joining[0].request)
+            else:
+                for decoding in joining:
+                    self._encode(runner, [decoding])
+
+    def _run(self, runner: Runner) -> dict[int, Prediction]:
+        """Predictions by row. If the batch fails, each row runs alone to find whose fault it is."""
+        queries = self.batch.queries()
+        if not queries:
+            return {}
+        self._metrics.batch_rows.observe(len(queries))
+        try:
+            return dict(enumerate(runner.step(queries)))
+        except Exception:
+            predictions = {}
+            for query in queries:
+                try:
+                    predictions[query.row] = runner.step([query])[0]
+                except Exception:
+                    _blame(self.batch.owners[query.row].request)
+            return predictions
+
+    def _advance(self, predictions: dict[int, Prediction]) -> None:
+        forks = []
+        for decoding in self.batch.decodings:
+            request = decoding.request
+            if request.closed:
+                continue
+            own = [predictions[row] for row in decoding.rows]
+            if not all(math.isfinite(prediction.log_probs[0]) for prediction in own):
+                request.fail(EngineError("the model's scores for this request are not finite"))
+                continue
+            forks += self.batch.advance(decoding, own)
+            if not decoding.search.beams:
+                hypotheses = decoding.search.hypotheses()
+                self._metrics.completion_tokens.inc(len(hypotheses[0].tokens))
+                request.deliver(Decoded(decoding.index, hypotheses))
+        self.cache.copy(forks)
+
+    def _retire(self) -> None:
+        """Free the rows of what has ended, failed or been cancelled."""
+        leaving = {d for d in self.batch.decodings if d.request.closed or not d.search.beams}
+        moves, emptied = self.batch.compact(leaving)
+        self.cache.copy(moves)
+        self.cache.clear(emptied)
+        for decoding in leaving:
+            self.scheduler.release(self._number, decoding)
+
+
+def _blame(request: Request) -> None:
+    if not request.closed:
+        logger.exception("the model failed on a request")
+        request.fail(EngineError("the model failed on this request; the server's log says why"))

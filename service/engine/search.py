@@ -1,0 +1,58 @@
+"""Beam search over one prompt. Greedy decoding is a beam of one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attendant.export.runtime.step import Prediction
+from attendant.service.engine.request import Hypothesis, Prompt, SearchOptions
+
+
+class Beam(NamedTuple):
+    tokens: tuple[int, ...]
+    log_prob: float
+    parent: int
+    """The index of the beam that this one grew from, among those of the step before."""
+
+
+class BeamSearch:
+    """Ends once `beam_size` hypotheses have, like transformers with `early_stopping=True`."""
+
+    def __init__(self, prompt: Prompt, options: SearchOptions, end_token: int) -> None:
+        self._prompt = prompt
+        self._options = options
+        self._end_token = end_token
+        self._finished: list[Hypothesis] = []
+        self.beams = [Beam((), 0.0, 0)]
+        """Empty once the search is over."""
+        self.candidates = 2 * options.beam_size
+        """Enough that a full set of beams goes on, even if each of them could end here."""
+
+    def unread(self, beam: Beam) -> tuple[int, ...]:
+        """The tokens of a beam that the model has yet to read."""
+        return beam.tokens[-1:] or self._prompt.start
+
+    def advance(self, predictions: Sequence[Prediction]) -> None:
+        """Replace `beams`, given one prediction for each."""
+        width = self._options.beam_size
+        ranked = sorted(
+            (-(beam.log_prob + log_prob), parent, token)
+            for parent, (beam, prediction) in enumerate(zip(self.beams, predictions, strict=True))
+            for token, log_prob in zip(prediction.tokens, prediction.log_probs, strict=True)
+        )
+        length = len(self.beams[0].tokens) + 1
+        beams: list[Beam] = []
+        for rank, (cost, parent, token) in enumerate(ranked[: self.candidates]):
+            tokens = (*self.beams[parent].tokens, token)
+            ended = token == self._end_token
+            if not ended and length < self._prompt.max_tokens:
+                beams.append(Beam(tokens, -cost, parent))
+                if len(beams) == width:
+                    break
+            elif rank < width:
+                score = -cost / length**self._options.length_penalty
+                self._finished.append(Hypothesis(tokens, score, ended))
+        self.beams = beams if len(self._finished) < width else []
+
+    def hypotheses(self) -> list[Hypothesis]:
+        ranked = sorted(self._finished, key=lambda hypothesis: -hypothesis.score)
+        return ranked[: self._options.beam_size]

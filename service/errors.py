@@ -1,0 +1,50 @@
+"""The ways in which a request or a start fails. `http/errors.py` gives each its status."""
+
+from attendant.models.errors import AttendantError
+
+
+class InvalidRequestError(AttendantError):
+    """The request is wrong, and will be as wrong the next time."""
+
+
+class NotFoundError(AttendantError):
+    """The request names something that does not exist."""
+
+
+class MethodNotAllowedError(AttendantError):
+    """The route exists, but not with this HTTP method."""
+
+
+class TooLargeError(AttendantError):
+    """The request is past a size limit."""
+
+
+class QueueFullError(AttendantError):
+    """The model already holds as many requests as it may."""
+
+
+class UnavailableError(AttendantError):
+    """The model is not running."""
+
+
+class EngineStoppedError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("a model's engine has stopped; try again shortly", code="engine_stopped")
+
+
+class DeadlineError(AttendantError):
+    """The request took longer than it may."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the request passed its deadline; send less at once, or raise limits.deadline_s",
+            code="deadline_exceeded",
+        )
+
+
+class EngineError(AttendantError):
+    """The model failed on this request."""
+
+
+class StartupError(AttendantError):
+    """The server cannot start as it is configured."""

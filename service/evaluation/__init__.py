@@ -1,0 +1,1 @@
+"""Score a running server on a labelled set."""

@@ -1,0 +1,56 @@
+"""Read two files whose lines are translations of each other."""
+
+import codecs
+import gzip
+import re
+import zlib
+from pathlib import Path
+
+from attendant.service.errors import InvalidRequestError
+
+MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]:
+    """The lines of both, without those that are empty in both."""
+    left, right = _read_lines(first), _read_lines(second)
+    if len(left) != len(right):
+        raise InvalidRequestError(
+            f"{first} has {len(left):,} lines and {second} has {len(right):,}; "
+            "each line needs its translation on the same line of the other file"
+        )
+    pairs = [pair for pair in zip(left, right, strict=True) if any(pair)]
+    return [one for one, _ in pairs], [other for _, other in pairs]
+
+
+def _read_lines(file: Path) -> list[str]:
+    try:
+        data = file.read_bytes()
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidRequestError(f"cannot read {file}: {cause}") from None
+    text = _decode(data, file).rstrip()
+    if not text:
+        raise InvalidRequestError(f"{file} is empty")
+    # Not `splitlines`, and a lone CR only in a file without LF: corpora hold U+2028 and stray CRs
+    # inside sentences, and splitting there would shift every line after.
+    return [line.strip() for line in re.split("\n" if "\n" in text else "\r", text)]
+
+
+def _decode(data: bytes, file: Path) -> str:
+    encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        # Which legacy encoding it is cannot be told, and a wrong guess would only lower the score.
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidRequestError(f"{file}, line {line}: not UTF-8; save it as UTF-8") from None
+    if "\0" in text:
+        raise InvalidRequestError(f"{file} holds NUL bytes; save it as UTF-8 text")
+    return text

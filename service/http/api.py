@@ -1,0 +1,34 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from starlette.exceptions import HTTPException
+
+from attendant.service.http import models, operation, translate
+from attendant.service.http.envelope import Envelope
+from attendant.service.http.errors import answer_invalid_body, answer_unrouted
+from attendant.service.http.state import Services
+
+
+def make_api(services: Services) -> FastAPI:
+    api = FastAPI(
+        title="Attendant",
+        summary="Transformers, exported to ONNX and served by Ray Serve.",
+        version=version("attendant"),
+        redoc_url=None,
+    )
+    api.state.services = services
+    for module in (translate, models, operation):
+        api.include_router(module.router)
+    api.add_api_route("/", _to_docs, include_in_schema=False)
+    api.add_exception_handler(RequestValidationError, answer_invalid_body)
+    api.add_exception_handler(HTTPException, answer_unrouted)
+    api.add_middleware(Envelope, services=services)
+    return api
+
+
+async def _to_docs() -> RedirectResponse:
+    return RedirectResponse("docs")

@@ -1,0 +1,92 @@
+"""The one place where an exception becomes an HTTP answer."""
+
+import logging
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from attendant.models.errors import AttendantError
+from attendant.service import errors
+from attendant.service.validation import explain, field_path, shorten
+
+logger = logging.getLogger(__name__)
+
+KINDS: dict[type[AttendantError], tuple[int, str]] = {
+    errors.InvalidRequestError: (400, "invalid_request_error"),
+    errors.NotFoundError: (404, "not_found_error"),
+    errors.MethodNotAllowedError: (405, "invalid_request_error"),
+    errors.TooLargeError: (413, "request_too_large"),
+    errors.QueueFullError: (429, "overloaded_error"),
+    errors.UnavailableError: (503, "unavailable_error"),
+    errors.DeadlineError: (504, "timeout_error"),
+}
+UNFORESEEN = (500, "server_error")
+RETRY_AFTER_S = {429: "1", 503: "5"}
+
+
+class ErrorDetail(BaseModel):
+    message: str = Field(
+        description="The cause, and the way out.",
+        examples=["no served model translates into ja; served pairs: en-de, en-fr, en-ro"],
+    )
+    type: str = Field(description="The kind of error.", examples=["invalid_request_error"])
+    param: str | None = Field(description="The field at fault, if one is.", examples=["target"])
+    code: str | None = Field(
+        description="A stable name for the cause, if it has one.", examples=["unsupported_language"]
+    )
+
+
+class ErrorResponse(BaseModel):
+    error: ErrorDetail
+
+
+def documented(*kinds: type[AttendantError]) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`. The one for 4XX keeps FastAPI from listing a 422 that never comes."""
+    listed: dict[int | str, str | None] = {KINDS[kind][0]: kind.__doc__ for kind in kinds}
+    listed["4XX"] = "Another fault of the request."
+    return {key: {"model": ErrorResponse, "description": text} for key, text in listed.items()}
+
+
+def describe(failure: Exception) -> tuple[int, ErrorResponse]:
+    if not isinstance(failure, AttendantError):
+        logger.error("a request failed", exc_info=failure)
+        failure = AttendantError("the server failed on this request; its log has the cause")
+    status, kind = next((KINDS[base] for base in KINDS if isinstance(failure, base)), UNFORESEEN)
+    # A quoted field name may hold half of a surrogate pair, which UTF-8 cannot carry.
+    message, param = (
+        text.encode(errors="backslashreplace").decode()
+        for text in (str(failure), failure.param or "")
+    )
+    detail = ErrorDetail(message=message, type=kind, param=param or None, code=failure.code)
+    return status, ErrorResponse(error=detail)
+
+
+def error_response(failure: Exception) -> Response:
+    status, body = describe(failure)
+    headers = {"Retry-After": RETRY_AFTER_S[status]} if status in RETRY_AFTER_S else None
+    return Response(body.model_dump_json(), status, headers, "application/json")
+
+
+async def answer_invalid_body(request: Request, failure: Exception) -> Response:
+    assert isinstance(failure, RequestValidationError)
+    # A misspelt field is also a missing one; its spelling is the more useful of the two.
+    fault = min(failure.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    fault["loc"] = fault["loc"][1:]
+    body_field = request.scope["route"].body_field
+    known = body_field.field_info.annotation.model_fields if body_field else ()
+    message = explain(fault, known) if fault["loc"] else "the body should be a JSON object"
+    return error_response(errors.InvalidRequestError(message, param=field_path(fault["loc"])))
+
+
+async def answer_unrouted(request: Request, failure: Exception) -> Response:
+    assert isinstance(failure, HTTPException)
+    path = shorten(request.scope["path"])
+    if failure.headers and "Allow" in failure.headers:
+        allowed = failure.headers["Allow"]
+        response = error_response(errors.MethodNotAllowedError(f"{path} takes only {allowed}"))
+        response.headers["Allow"] = allowed
+        return response
+    return error_response(errors.NotFoundError(f"there is no route {path}; /docs lists the routes"))

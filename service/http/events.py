@@ -1,0 +1,48 @@
+"""Server-sent events."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from pydantic import BaseModel
+from starlette.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from attendant.service.http.errors import describe
+
+
+class EventStream(StreamingResponse):
+    """Ends with `[DONE]`, or with an error event. However it ends, it closes `events`.
+
+    The status waits for the first event, so a request that is refused still gets its 4xx.
+    """
+
+    media_type = "text/event-stream"
+
+    def __init__(self, events: AsyncGenerator[BaseModel]) -> None:
+        self._events = events
+        self._first: BaseModel | None = None
+        super().__init__(self._lines(), headers={"Cache-Control": "no-cache"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._events):
+            self._first = await anext(self._events)
+            await super().__call__(scope, receive, send)
+
+    async def _lines(self) -> AsyncGenerator[str]:
+        event = self._first
+        try:
+            while event is not None:
+                yield _line(event)
+                event = await anext(self._events, None)
+        except Exception as failure:
+            yield _line(describe(failure)[1])
+        else:
+            yield "data: [DONE]\n\n"
+
+
+def _line(event: BaseModel) -> str:
+    # Some clients split lines at these too, and JSON leaves them unescaped.
+    data = event.model_dump_json()
+    for character in "\x85\u2028\u2029":
+        data = data.replace(character, f"\\u{ord(character):04x}")
+    return f"data: {data}\n\n"

@@ -1,0 +1,128 @@
+"""Read a JSON body within the limits, each checked before the memory is spent."""
+
+import asyncio
+import json
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn
+
+import numpy as np
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+
+from attendant.service.config import Limits
+from attendant.service.errors import InvalidRequestError, TooLargeError
+from attendant.service.http.state import services_of
+from attendant.service.validation import shorten
+
+INLINE_BYTES = 65536
+VALUES_BESIDE_TEXTS = 10_000
+"""A small value costs 30 times its bytes once parsed, so their number has a limit as well."""
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+
+
+class JsonRoute(APIRoute):
+    """A route whose body is JSON whatever its content type says: `curl -d` calls it a form."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def read_then_handle(request: Request) -> Response:
+            limits = services_of(request).limits
+            body = await _read(request, limits.body_bytes)
+            if len(body) <= INLINE_BYTES:
+                parsed = parse_json(body, limits)
+            else:
+                parsed = await asyncio.to_thread(parse_json, body, limits)
+            del body  # The request may now wait for minutes.
+            return await handle(_ParsedRequest(request, parsed))
+
+        return read_then_handle if self.body_field else handle
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, parsed: object) -> None:
+        headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
+        super().__init__({**request.scope, "headers": headers}, request.receive)
+        self._parsed = parsed
+
+    async def body(self) -> bytes:
+        return b"parsed"  # FastAPI only asks whether there is one.
+
+    async def json(self) -> object:
+        return self._parsed
+
+
+async def _read(request: Request, most: int) -> bytearray:
+    too_large = TooLargeError(
+        f"the body is larger than the limit of {most:,} bytes", code="body_too_large"
+    )
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > most:
+        raise too_large
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise InvalidRequestError("the body has a Content-Encoding; send it uncompressed")
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            if len(body) + len(chunk) > most:
+                raise too_large
+            body += chunk
+    except ClientDisconnect:
+        raise InvalidRequestError("the connection closed before the body's end") from None
+    return body
+
+
+def parse_json(body: bytes | bytearray, limits: Limits) -> object:
+    try:
+        text = body.decode(json.detect_encoding(body))
+        _check_structure(text.encode(), limits)
+        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constants)
+    except UnicodeDecodeError as error:
+        raise _invalid(f"byte {error.start} is not {error.encoding}; send UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise _invalid(str(error) if body.strip() else "it is empty") from None
+    except ValueError:
+        raise _invalid("a number has too many digits") from None
+
+
+def _check_structure(data: bytes, limits: Limits) -> None:
+    """Measure the depth and count the values without parsing: drop all but the structure."""
+    most_values = limits.texts + VALUES_BESIDE_TEXTS
+    if len(data) <= most_values and data.count(b"[") + data.count(b"{") <= limits.json_depth:
+        return
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    marks = marks[~(np.logical_xor.accumulate(quotes) | quotes)]
+
+    # Each value accounts for at most three marks, so this prefix decides one limit or the other.
+    head = marks[: 3 * most_values + limits.json_depth + 1]
+    opens, closes = np.isin(head, list(b"[{")), np.isin(head, list(b"]}"))
+    if np.max(opens.cumsum() - closes.cumsum(), initial=0) > limits.json_depth:
+        raise InvalidRequestError(
+            f"the body is nested more than {limits.json_depth} levels deep", code="json_too_deep"
+        )
+    if len(marks) > len(head) or np.count_nonzero(head == ord(",")) > most_values:
+        raise TooLargeError(
+            f"the body holds more than {most_values:,} values; "
+            f"a request takes at most {limits.texts:,} texts",
+            code="too_many_texts",
+        )
+
+
+def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise _invalid(f"the key {shorten(key)!r} is repeated")
+        fields[key] = value
+    return fields
+
+
+def _no_constants(name: str) -> NoReturn:
+    raise _invalid(f"{name} is not a number in JSON")
+
+
+def _invalid(fault: str) -> InvalidRequestError:
+    return InvalidRequestError(f"the body is not valid JSON: {fault}", code="invalid_json")

@@ -1,0 +1,55 @@
+"""The Prometheus metrics of one replica."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 100, 300)
+ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.requests = self._counter("requests", "HTTP requests answered", "route", "status")
+        self.request_seconds = self._histogram(
+            "request_seconds", "Time from a request's arrival to its last byte", SECONDS, "route"
+        )
+        self.tokens = self._counter("tokens", "Tokens read and written", "model", "kind")
+        self.queue_seconds = self._histogram(
+            "queue_seconds", "Time that a request waited for its first row", SECONDS, "model"
+        )
+        self.step_seconds = self._histogram(
+            "step_seconds", "Time of a step, with the encoding of what joined it", SECONDS, "model"
+        )
+        self.batch_rows = self._histogram("batch_rows", "Rows in a decoding step", ROWS, "model")
+        self.waiting = self._gauge("waiting_sequences", "Sentences that wait for a row")
+        self.running = self._gauge("running_rows", "Rows of the cache in use")
+        self.cache_reserved = self._gauge("cache_reserved_bytes", "Cache promised to running rows")
+        self.cache_budget = self._gauge("cache_budget_bytes", "The most that the cache may take")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(name, meaning, labels, "attendant", registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(name, meaning, ["model"], "attendant", registry=self.registry)
+
+    def _histogram(
+        self, name: str, meaning: str, buckets: tuple[float, ...], label: str
+    ) -> Histogram:
+        return Histogram(
+            name, meaning, [label], "attendant", registry=self.registry, buckets=buckets
+        )
+
+
+class EngineMetrics:
+    """The series of one model, looked up once."""
+
+    def __init__(self, metrics: Metrics, model: str) -> None:
+        self.prompt_tokens = metrics.tokens.labels(model, "prompt")
+        self.completion_tokens = metrics.tokens.labels(model, "completion")
+        self.queue_seconds = metrics.queue_seconds.labels(model)
+        self.step_seconds = metrics.step_seconds.labels(model)
+        self.batch_rows = metrics.batch_rows.labels(model)
+        self.waiting = metrics.waiting.labels(model)
+        self.running = metrics.running.labels(model)
+        self.cache_reserved = metrics.cache_reserved.labels(model)
+        self.cache_budget = metrics.cache_budget.labels(model)

@@ -1,0 +1,44 @@
+"""Ports and addresses on this machine."""
+
+import errno
+import ipaddress
+import socket
+from contextlib import ExitStack
+
+from attendant.service.config import Config
+from attendant.service.errors import StartupError
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+def listening_address(config: Config) -> str:
+    """The IP address for `config.host`, if the server may and can listen there."""
+    try:
+        found = socket.getaddrinfo(config.host, config.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise StartupError(f"the host {config.host!r} is not an address; try 127.0.0.1") from None
+    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    host = str(address[0])
+    if not ipaddress.ip_address(host).is_loopback and not config.allow_unauthenticated:
+        raise StartupError(
+            f"on {config.host}, anyone who can reach this machine could use the server; "
+            "add --allow-unauthenticated if that is meant"
+        )
+    try:
+        socket.create_server((host, config.port), family=family).close()
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(
+                f"port {config.port} is in use on {config.host}; choose another with --port"
+            ) from None
+        raise StartupError(f"cannot listen on {config.host}: {error.strerror}") from None
+    return host
+
+
+def url_of(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

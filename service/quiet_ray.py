@@ -1,0 +1,98 @@
+"""The one way in which this project starts Ray.
+
+Left to its defaults, Ray probes cloud metadata addresses, even with usage statistics off, and
+listens on every interface.
+"""
+
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from attendant.service.bundles import attendant_home
+from attendant.service.children import end_children
+from attendant.service.network import free_ports
+
+CHATTER = r"Throughput optimized|^  • |^$|RayDeprecationWarning|get_actor_id|actor_id\.is_nil"
+"""What Serve's controller prints at every start, whatever its log level."""
+
+
+def quiet_environment(folder: Path) -> dict[str, str]:
+    """The variables that Ray's processes need. Makes their home directory in `folder`."""
+    home = folder / "home"
+    home.mkdir()
+    # Ray takes this file for a cluster's config, and then asks no cloud where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return {
+        "HOME": str(home),
+        # What would otherwise move with HOME.
+        "ATTENDANT_HOME": str(attendant_home()),
+        "HF_HOME": str(Path(os.environ.get("HF_HOME") or user_cache / "huggingface").expanduser()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, on Linux too.
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+def serve_environment(folder: Path) -> dict[str, str]:
+    """Ray Serve's cheap request path, on ports and files that no other server here uses."""
+    variables = {
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "attendant.service.http.headers.middlewares",
+        "RAY_DEDUP_LOGS_SKIP_REGEX": CHATTER,
+        "TOKENIZERS_PARALLELISM": "false",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    if sys.platform != "linux":
+        return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
+    fallback_http, fallback_grpc = map(str, free_ports(2))
+    return variables | {
+        "RAY_SERVE_ENABLE_HA_PROXY": "1",
+        "RAY_SERVE_HAPROXY_NBTHREAD": "1",
+        "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
+        "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
+        "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": fallback_http,
+        "RAY_SERVE_FALLBACK_PROXY_GRPC_PORT": fallback_grpc,
+        "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": str(folder / "haproxy.cfg"),
+        "RAY_SERVE_HAPROXY_SOCKET_PATH": str(folder / "admin"),
+        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(folder / "export"),
+        "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(folder),
+        "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
+    }
+
+
+@contextmanager
+def quiet_ray() -> Iterator[None]:
+    """Run a private Ray on loopback for the length of the block, and leave nothing behind."""
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray reads its settings on import: import it only inside quiet_ray()")
+    before = dict(os.environ)
+    # Not in TMPDIR: Ray's sockets lie up to 70 characters below, and their paths end at 107.
+    with tempfile.TemporaryDirectory(prefix="attendant-", dir="/tmp") as folder:
+        os.environ.update(quiet_environment(Path(folder)) | serve_environment(Path(folder)))
+        import ray
+
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                num_gpus=0,
+                object_store_memory=100 * 2**20,
+                logging_level=logging.ERROR,
+                _temp_dir=folder,
+            )
+            yield
+        finally:
+            with end_children():
+                ray.shutdown()
+            os.environ.clear()
+            os.environ.update(before)

@@ -1,0 +1,1 @@
+"""Translation: from a text to sentences for the engine, and back."""

@@ -1,0 +1,54 @@
+"""Join the pieces of a job into whole texts, with their warnings and token counts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from attendant.service.translation.notices import Notice
+from attendant.service.translation.translator import Piece
+
+NOTICES_PER_CODE = 20
+"""For one text. Past this, they are only counted."""
+
+
+class CollectedText:
+    def __init__(self) -> None:
+        self._pieces: list[Sequence[str]] = []
+        self._notices: dict[Notice, None] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, piece: Piece) -> None:
+        self._pieces.append(piece.versions)
+        for notice in piece.notices:
+            if notice not in self._notices:
+                self._counts[notice.code] += 1
+                if self._counts[notice.code] <= NOTICES_PER_CODE:
+                    self._notices[notice] = None
+
+    def versions(self) -> list[str]:
+        """The n-th version is made of each sentence's n-th best. Repeats are left out."""
+        joined = (
+            "".join(versions[min(rank, len(versions) - 1)] for versions in self._pieces)
+            for rank in range(max(map(len, self._pieces)))
+        )
+        return list(dict.fromkeys(joined))
+
+    def notices(self) -> list[Notice]:
+        return [*self._notices] + [
+            Notice(code, f"the same holds for {count - NOTICES_PER_CODE} more sentences")
+            for code, count in self._counts.items()
+            if count > NOTICES_PER_CODE
+        ]
+
+
+class Collector:
+    def __init__(self) -> None:
+        self.texts: list[CollectedText] = []
+        self.prompt_tokens = 0
+        self.completion_tokens = 0
+
+    def add(self, piece: Piece) -> None:
+        if piece.index == len(self.texts):
+            self.texts.append(CollectedText())
+        self.texts[piece.index].add(piece)
+        self.prompt_tokens += piece.prompt_tokens
+        self.completion_tokens += piece.completion_tokens

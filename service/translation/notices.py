@@ -1,0 +1,42 @@
+"""Warnings: what a user should know about a translation that still came back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from attendant.service.engine.request import Hypothesis
+from attendant.service.translation.plan import Sentence
+from attendant.service.validation import shorten
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    code: str
+    message: str
+
+
+def notices(
+    sentence: Sentence, source: str, best: Hypothesis, translated: str, unknown_token: int | None
+) -> Iterator[Notice]:
+    quoted = repr(shorten(source))
+    if sentence.is_fragment:
+        yield Notice(
+            "long_sentence_split", "a very long sentence was cut up, and its parts translated apart"
+        )
+    if not translated:
+        yield Notice("not_translated", f"the model gave nothing for {quoted}, so it is left as is")
+    elif sentence.unknown:
+        lacking = shorten(" ".join(dict.fromkeys(sentence.unknown)))
+        yield Notice(
+            "unknown_characters",
+            f"the model cannot read {lacking} in {quoted}, so the translation lacks them",
+        )
+    elif unknown_token in best.tokens:
+        yield Notice(
+            "unknown_characters",
+            f"the translation of {quoted} lacks a character that the model cannot write",
+        )
+    if not best.ended:
+        yield Notice(
+            "length_limit",
+            f"the translation of {quoted} was stopped at {len(best.tokens)} tokens, unfinished",
+        )

@@ -1,0 +1,89 @@
+"""Turn texts into the engine's prompts, and remember what stood between them."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from attendant.export.bundle import Manifest
+from attendant.export.runtime.tokenizer import Tokenized, Tokenizer
+from attendant.service.engine.request import Prompt
+from attendant.service.errors import InvalidRequestError
+from attendant.service.translation.segments import Span, cut_to_length, sentences, trimmed
+
+LONG_SENTENCE_TOKENS = 128
+"""Models trained on sentences begin to drop clauses from inputs much longer than this."""
+GROWTH = 3
+"""A translation may have this many times the tokens of its source, plus a few. More is a loop."""
+SPARE_TOKENS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    span: Span
+    prompt: Prompt
+    unknown: str
+    """Its characters that the model cannot read."""
+    is_fragment: bool
+
+
+@dataclass(frozen=True)
+class Planner:
+    tokenizer: Tokenizer
+    manifest: Manifest
+    language: str
+    prefix: str
+
+    def whole(self, text: str, param: str) -> Iterator[Sentence]:
+        """The text as one input, however many sentences it holds."""
+        span = trimmed(text, (0, len(text)))
+        if not _has_words(text):
+            return
+        tokenized, most = self._tokenize(text, span), self.manifest.shape.max_source_tokens
+        if len(tokenized.ids) > most:
+            raise InvalidRequestError(
+                f"{param} is {len(tokenized.ids)} tokens long, and the model reads {most} at once; "
+                "let split_sentences be true, or send shorter texts",
+                param=param,
+                code="context_length_exceeded",
+            )
+        yield self._sentence(span, tokenized, is_fragment=False)
+
+    def split(self, text: str) -> Iterator[Sentence]:
+        for span in sentences(text, self.language):
+            yield from self._fit(text, span, is_fragment=False)
+
+    def _fit(self, text: str, span: Span, *, is_fragment: bool) -> Iterator[Sentence]:
+        start, stop = span = trimmed(text, span)
+        sentence = text[start:stop]
+        if not _has_words(sentence):
+            return
+        tokenized = self._tokenize(text, span)
+        room = self.manifest.shape.max_source_tokens
+        if len(tokenized.ids) > min(LONG_SENTENCE_TOKENS, room):
+            starts = self.tokenizer.starts(sentence)
+            most = min(LONG_SENTENCE_TOKENS, (room - len(tokenized.ids) + len(starts)) * 3 // 4)
+            parts = list(cut_to_length(sentence, starts, max(most, 1)))
+            if len(parts) > 1 and parts[0][1] < len(sentence):
+                for first, last in parts:
+                    yield from self._fit(text, (start + first, start + last), is_fragment=True)
+                return
+            if len(tokenized.ids) > room:
+                raise InvalidRequestError(
+                    f"the model's prompt leaves no room for text within its {room} tokens",
+                    code="context_length_exceeded",
+                )
+        yield self._sentence(span, tokenized, is_fragment=is_fragment)
+
+    def _tokenize(self, text: str, span: Span) -> Tokenized:
+        return self.tokenizer.encode(self.prefix + text[slice(*span)])
+
+    def _sentence(self, span: Span, tokenized: Tokenized, *, is_fragment: bool) -> Sentence:
+        start = self.manifest.start_tokens
+        room = self.manifest.shape.max_target_tokens - len(start) + 1
+        max_tokens = min(GROWTH * len(tokenized.ids) + SPARE_TOKENS, room)
+        prompt = Prompt(array("i", tokenized.ids), start, max_tokens)
+        return Sentence(span, prompt, tokenized.unknown, is_fragment)
+
+
+def _has_words(text: str) -> bool:
+    return any(map(str.isalpha, text))

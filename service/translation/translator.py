@@ -1,0 +1,98 @@
+"""The translation task: plan the sentences, have the engine decode them, put the texts together."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from attendant.export.bundle import Manifest
+from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.service.engine.engine import Engine
+from attendant.service.engine.request import Hypothesis, SearchOptions
+from attendant.service.translation.languages import Pair
+from attendant.service.translation.notices import Notice, notices
+from attendant.service.translation.plan import Planner, Sentence
+
+INLINE_CHARACTERS = 1000
+"""Up to here, planning takes about as long as handing it to a thread would."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    texts: Sequence[str]
+    pair: Pair
+    search: SearchOptions
+    alternatives: int
+    split_sentences: bool
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A sentence with what stands around it. A text's pieces join to its whole translation."""
+
+    index: int
+    versions: Sequence[str]
+    """The best translation, then the alternatives."""
+    notices: Sequence[Notice] = ()
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Translator:
+    def __init__(
+        self, engine: Engine, tokenizer: Tokenizer, manifest: Manifest, prompts: Mapping[Pair, str]
+    ) -> None:
+        self._engine = engine
+        self._tokenizer = tokenizer
+        self._unknown_token = manifest.unknown_token
+        self._planners = {
+            pair: Planner(tokenizer, manifest, pair.source, prefix)
+            for pair, prefix in prompts.items()
+        }
+        self.pairs = list(prompts)
+
+    async def translate(self, job: Job) -> AsyncGenerator[Piece]:
+        """At least one piece for each text, in order. Closing the generator cancels the rest."""
+        with self._engine.place():
+            if sum(map(len, job.texts)) <= INLINE_CHARACTERS:
+                plans = self._plan(job)
+            else:
+                plans = await asyncio.to_thread(self._plan, job)
+            prompts = [sentence.prompt for plan in plans for sentence in plan]
+            async with aclosing(self._engine.decode(prompts, job.search, job.deadline)) as decoded:
+                for index, (text, plan) in enumerate(zip(job.texts, plans, strict=True)):
+                    if not plan:
+                        yield Piece(index, [text])
+                    done = 0
+                    for sentence in plan:
+                        until = len(text) if sentence is plan[-1] else sentence.span[1]
+                        hypotheses = (await anext(decoded))[: 1 + job.alternatives]
+                        yield self._piece(index, text, (done, until), sentence, hypotheses)
+                        done = until
+
+    def _plan(self, job: Job) -> list[list[Sentence]]:
+        planner = self._planners[job.pair]
+        return [
+            list(planner.split(text) if job.split_sentences else planner.whole(text, f"text[{i}]"))
+            for i, text in enumerate(job.texts)
+        ]
+
+    def _piece(
+        self,
+        index: int,
+        text: str,
+        extent: tuple[int, int],
+        sentence: Sentence,
+        hypotheses: Sequence[Hypothesis],
+    ) -> Piece:
+        start, stop = sentence.span
+        before, source, after = text[extent[0] : start], text[start:stop], text[stop : extent[1]]
+        versions = [self._tokenizer.decode(hypothesis.tokens).strip() for hypothesis in hypotheses]
+        return Piece(
+            index,
+            [before + (version or source) + after for version in versions],
+            list(notices(sentence, source, hypotheses[0], versions[0], self._unknown_token)),
+            len(sentence.prompt.source),
+            len(hypotheses[0].tokens),
+        )

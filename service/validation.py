@@ -1,0 +1,33 @@
+"""Put one of pydantic's complaints into a line that names the field and the way out."""
+
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+
+from pydantic_core import ErrorDetails
+
+QUOTED_CHARACTERS = 80
+
+
+def shorten(text: str) -> str:
+    """A user's text, cut to a length that a message can quote."""
+    return text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "..."
+
+
+def field_path(location: Sequence[int | str]) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{shorten(part)}" for part in location)
+    return "".join(parts).removeprefix(".").removesuffix(".[key]")
+
+
+def explain(fault: ErrorDetails, known_fields: Collection[str]) -> str:
+    path = field_path(fault["loc"])
+    if fault["type"] == "extra_forbidden":
+        unknown = shorten(str(fault["loc"][-1]))
+        close = get_close_matches(unknown.lower(), known_fields, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"known: {', '.join(known_fields)}"
+        return f"unknown field {path!r}; {hint}"
+    if fault["type"] == "missing":
+        return f"{path} is required"
+    if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
+        return f"{path or 'the body'} should be an object with named fields"
+    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{path}: {message}" if path else message
