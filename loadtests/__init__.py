@@ -1,0 +1,1 @@
+"""Locust scenarios, and side-by-side benchmarks with their peer servers."""

@@ -1,0 +1,51 @@
+"""A fixed number of clients, each of which sends its next request when the last is answered."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import aiohttp
+import numpy as np
+
+TIMEOUT_S = 300
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    latencies: Sequence[float]
+    answers: Sequence[bytes]
+    """In the order of the requests."""
+
+    @property
+    def throughput(self) -> float:
+        return len(self.answers) / self.seconds
+
+    def latency_ms(self, percentile: float) -> float:
+        return float(np.percentile(self.latencies, percentile)) * 1000
+
+
+def drive(url: str, bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
+    """Post each body once. Any failed request fails the run."""
+    return asyncio.run(_drive(url, bodies, clients))
+
+
+async def _drive(url: str, bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
+    pending = iter(enumerate(bodies))
+    latencies: list[float] = []
+    answers = [b""] * len(bodies)
+
+    async def client(session: aiohttp.ClientSession) -> None:
+        for index, body in pending:
+            sent = time.perf_counter()
+            async with session.post(url, json=body, raise_for_status=True) as response:
+                answers[index] = await response.read()
+            latencies.append(time.perf_counter() - sent)
+
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(TIMEOUT_S)
+    ) as session:
+        started = time.perf_counter()
+        await asyncio.gather(*(client(session) for _ in range(clients)))
+        return Run(time.perf_counter() - started, latencies, answers)

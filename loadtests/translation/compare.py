@@ -1,0 +1,107 @@
+"""Attendant beside CTranslate2: t5-small in int8, English to German, one sentence a request.
+
+Only one server is up at a time, and the two alternate.
+"""
+
+import argparse
+import json
+import os
+import random
+import statistics
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from attendant.models.errors import AttendantError
+from attendant.service.evaluation.parallel_text import read_parallel_text
+from attendant.service.evaluation.translation import score
+from loadtests.closed_loop import drive
+from loadtests.server import Server
+from loadtests.translation.contenders import attendant, best_peer
+
+Pairs = Sequence[tuple[str, str]]
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Workload:
+    clients: int
+    beam_size: int
+    sentences: int
+
+
+WORKLOADS = {
+    "greedy": Workload(clients=32, beam_size=1, sentences=800),
+    "beam": Workload(clients=32, beam_size=4, sentences=400),
+    "single": Workload(clients=1, beam_size=1, sentences=80),
+    "single-beam": Workload(clients=1, beam_size=4, sentences=60),
+}
+
+
+def measure(server: AbstractContextManager[Server], work: Workload, pairs: Pairs) -> Figures:
+    options = {"target": "de", "beam_size": work.beam_size, "split_sentences": False}
+    bodies = [{"text": source, **options} for source, _ in pairs]
+    with server as running:
+        url = f"{running.url}/v1/translate"
+        drive(url, bodies[-work.clients - 4 :], work.clients)  # Warm up.
+        run = drive(url, bodies, work.clients)
+        memory = running.memory_mb()
+    texts = [json.loads(answer)["translations"][0]["text"] for answer in run.answers]
+    return {
+        "requests/s": run.throughput,
+        **{f"p{percentile} ms": run.latency_ms(percentile) for percentile in (50, 95, 99)},
+        "memory MB": memory,
+        "BLEU": score(texts, [reference for _, reference in pairs], "de").bleu,
+    }
+
+
+def table(ours: Sequence[Figures], theirs: Sequence[Figures]) -> str:
+    """Medians over the rounds. A ratio is taken within each round, where the noise is shared."""
+    names = list(ours[0])
+    ratios = [
+        [our[name] / their[name] for our, their in zip(ours, theirs, strict=True)] for name in names
+    ]
+    rows = [["", *names], ["---"] * (len(names) + 1)]
+    for server, runs in (("Attendant", ours), ("CTranslate2", theirs)):
+        medians = (statistics.median(run[name] for run in runs) for name in names)
+        rows.append([server, *(f"{value:.{2 if value < 100 else 0}f}" for value in medians)])
+    rows.append(["Ratio", *(f"{statistics.median(each):.2f}" for each in ratios)])
+    rows.append(["Its range", *(f"{min(each):.2f}-{max(each):.2f}" for each in ratios)])
+    return "\n".join(f"| {' | '.join(f'{cell:11}' for cell in row)} |" for row in rows)
+
+
+def compare(work: Workload, corpus: Pairs, rounds: int) -> str:
+    pairs = corpus[: work.sentences]
+    trial = pairs[: work.sentences * 2 // 5]
+    peer = best_peer(work.clients, lambda peer: measure(peer.start(), work, trial)["requests/s"])
+    ours, theirs = [], []
+    for _ in range(rounds):
+        ours.append(measure(attendant(), work, pairs))
+        theirs.append(measure(peer.start(), work, pairs))
+    return (
+        f"Clients: {work.clients}; beam: {work.beam_size}; sentences: {len(pairs)}; "
+        f"rounds: {rounds}. The peer: {peer}.\n\n{table(ours, theirs)}\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    data = Path(os.environ.get("ATTENDANT_DATA", "data")) / "wmt14"
+    parser.add_argument("--sources", type=Path, default=data / "newstest2014.en-de.en")
+    parser.add_argument("--references", type=Path, default=data / "newstest2014.en-de.de")
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    try:
+        corpus = list(zip(*read_parallel_text(args.sources, args.references), strict=True))
+    except AttendantError as error:
+        sys.exit(f"{error}; give --sources and --references")
+    random.Random(0).shuffle(corpus)
+    for name in args.workload or WORKLOADS:
+        print(compare(WORKLOADS[name], corpus, args.rounds), flush=True)
+
+
+if __name__ == "__main__":
+    main()
