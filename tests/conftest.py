@@ -1,0 +1,63 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from attendant.export.pipeline import export_bundle
+from attendant.service.evaluation.parallel_text import read_parallel_text
+from attendant.service.network import free_ports
+from loadtests.server import ATTENDANT, running
+from tests import tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("ATTENDANT_")]:
+            if name != "ATTENDANT_DATA":
+                patch.delenv(name)
+        patch.setenv("ATTENDANT_HOME", str(folder))
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def newstest():
+    if not os.environ.get("ATTENDANT_DATA"):
+        pytest.skip("ATTENDANT_DATA is not set")
+    stem = Path(os.environ["ATTENDANT_DATA"]) / "wmt14" / "newstest2014.en-de"
+    return read_parallel_text(Path(f"{stem}.en"), Path(f"{stem}.de"))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints") / "Tiny"
+    return tiny.save_checkpoint(folder, feed_forward_proj="gated-gelu", tie_word_embeddings=False)
+
+
+@pytest.fixture(scope="session")
+def reference(checkpoint):
+    return tiny.load_reference(checkpoint)
+
+
+@pytest.fixture(scope="session")
+def fp32(checkpoint, tmp_path_factory):
+    return export_bundle(str(checkpoint), tmp_path_factory.mktemp("fp32"), precision="fp32").bundle
+
+
+@pytest.fixture(scope="session")
+def int8(checkpoint, tmp_path_factory):
+    return export_bundle(str(checkpoint), tmp_path_factory.mktemp("int8"), precision="int8").bundle
+
+
+@pytest.fixture(scope="session")
+def server(home):
+    """`attendant serve` with its default model, exported on the way, and a short queue."""
+    (port,) = free_ports(1)
+    with running([ATTENDANT, "serve"], port, {"ATTENDANT_LIMITS_QUEUE_REQUESTS": "48"}) as started:
+        yield started

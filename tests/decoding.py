@@ -1,0 +1,71 @@
+"""Drive the engine's lanes by hand, one step at a time."""
+
+import math
+
+from attendant.export.runtime.cache import Cache
+from attendant.export.runtime.runner import Graphs, Runner
+from attendant.service.engine.assembly import make_lanes
+from attendant.service.engine.gate import Gate
+from attendant.service.engine.request import Decoded, Prompt, Request, SearchOptions
+from attendant.service.engine.scheduler import Share
+from attendant.service.metrics import EngineMetrics, Metrics
+
+
+def make_runner(bundle, rows, threads):
+    return Runner(Graphs(bundle, threads), Cache(bundle, rows))
+
+
+class Lanes:
+    """An engine without its threads."""
+
+    def __init__(self, bundle, rows=32, cache_bytes=2**30, threads=2):
+        budget, metrics = Share(rows, cache_bytes), EngineMetrics(Metrics(), "test")
+        self.each = make_lanes(bundle, threads, budget, Gate(threads), metrics)
+        self.scheduler = self.each[0].scheduler
+
+    @property
+    def rows(self):
+        return sum(len(lane.batch.owners) for lane in self.each)
+
+    def step(self):
+        return sum(lane.step() for lane in self.each)
+
+    def finish(self):
+        assert not all(self.step() for _ in range(100_000)), "the lanes never come to rest"
+
+
+class Submitted:
+    def __init__(
+        self, lanes, sources, beam_size=1, length_penalty=1.0, max_tokens=24, deadline=math.inf
+    ):
+        self.results = {}
+        self.error = None
+        prompts = [Prompt(source, (0,), max_tokens) for source in sources]
+        options = SearchOptions(beam_size, length_penalty)
+        self.request = Request(prompts, options, deadline, self._receive)
+        lanes.scheduler.add(self.request)
+
+    def _receive(self, outcome):
+        if isinstance(outcome, Decoded):
+            assert outcome.index not in self.results
+            self.results[outcome.index] = outcome.hypotheses
+        else:
+            self.error = outcome
+
+    @property
+    def done(self):
+        return len(self.results) == len(self.request.prompts)
+
+
+def decode(lanes, sources, **options):
+    """Each source's hypotheses."""
+    submitted = Submitted(lanes, sources, **options)
+    lanes.finish()
+    assert submitted.error is None
+    return [submitted.results[index] for index in range(len(sources))]
+
+
+def without_padding(generated):
+    """A row of transformers' output as we give it: no start token, nothing after the end."""
+    tokens = generated.tolist()[1:]
+    return tuple(tokens[: tokens.index(1) + 1] if 1 in tokens else tokens)

@@ -1,0 +1,54 @@
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from attendant.export.runtime.cache import RowCopy
+from attendant.export.runtime.step import Query
+from tests.decoding import make_runner
+
+
+def resident_bytes(cache):
+    """What the kernel says that the cache holds."""
+    pages = 0
+    for side in (cache.source, cache.target):
+        size = 4 * side.flat.shape[0] * side.flat.shape[1]
+        flags = np.zeros(size // mmap.PAGESIZE, np.uint8)
+        arguments = map(ctypes.c_void_p, (side.flat.address, size, flags.ctypes.data))
+        assert ctypes.CDLL(None).mincore(*arguments) == 0
+        pages += np.count_nonzero(flags & 1)
+    return pages * mmap.PAGESIZE
+
+
+def test_a_copy_continues_like_its_original(int8):
+    runner = make_runner(int8, rows=4, threads=2)
+    runner.encode({0: [5, 6, 7, 1], 1: [9] * 30})
+    runner.step([Query(0, [0, 10]), Query(1, [0, 20, 21, 22, 23, 24, 25])])
+    runner.cache.copy([RowCopy(0, 1), RowCopy(0, 3)])
+    runner.step([Query(0, [11, 12]), Query(1, [11, 12]), Query(3, [30, 31])])
+    runner.cache.copy([RowCopy(0, 3, shared=2)])
+
+    original, moved, forked = runner.step([Query(row, [13]) for row in (0, 1, 3)])
+    assert original == moved == forked
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes pages back at once")
+def test_memory_follows_the_tokens_and_is_given_back(int8):
+    runner = make_runner(int8, rows=64, threads=2)
+    cache = runner.cache
+    assert resident_bytes(cache) == 0
+
+    runner.encode({0: [5] * 300, 1: [6] * 10, 2: [6] * 10})
+    runner.step([Query(0, [0] * 200), Query(1, [0]), Query(2, [0])])
+    long, short = cache.row_bytes(300, 200), cache.row_bytes(10, 1)
+    assert resident_bytes(cache) == long + 2 * short
+
+    cache.copy([RowCopy(2, 0)])
+    cache.clear([2])
+    assert cache.stale_bytes() == long
+    cache.trim()
+    assert (resident_bytes(cache), cache.stale_bytes()) == (2 * short, 0)
+    moved, untouched = runner.step([Query(0, [7]), Query(1, [7])])
+    assert moved == untouched

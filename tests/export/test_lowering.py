@@ -1,0 +1,50 @@
+"""The exporter takes every form of the Transformer, not only T5's."""
+
+import numpy as np
+import pytest
+import torch
+
+from attendant.export.bundle import Bundle, Shape
+from attendant.export.lowering.write import write_graphs
+from attendant.export.runtime.step import Query
+from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.model import Transformer
+from tests.decoding import make_runner
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.05)])
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"vocabulary": 131},  # A prime, so that selection has no blocks.
+        {"vocabulary": 2560, "norm_first": True, "positions": "learned", "activation": "gelu"},
+        {"vocabulary": 6, "gated": True, "activation": "silu", "bias": False},
+    ],
+)
+def test_graphs_match_the_module(fp32, tmp_path, form, precision, tolerance):
+    torch.manual_seed(0)
+    config = TransformerConfig(
+        width=32, heads=2, head_size=16, feed_forward=40, encoder_layers=1, decoder_layers=2, **form
+    )
+    model = Transformer(config).eval()
+    write_graphs(model, precision, tmp_path)
+    shape = Shape(
+        layers=2,
+        heads=2,
+        head_size=16,
+        vocabulary=config.vocabulary,
+        max_source_tokens=512,
+        max_target_tokens=512,
+    )
+    bundle = Bundle(tmp_path, fp32.manifest.model_copy(update={"shape": shape}))
+    runner = make_runner(bundle, rows=1, threads=1)
+    source, target = torch.randint(6, (1, 9)), torch.randint(6, (1, 5))
+
+    runner.encode({0: source[0].tolist()})
+    (prediction,) = runner.step([Query(0, target[0].tolist(), candidates=12, want_logits=True)])
+
+    expected = model(source, torch.ones(1, 9, dtype=torch.bool), target)[0].detach()
+    np.testing.assert_allclose(prediction.logits, expected, atol=tolerance * expected.std() * 3)
+    best = expected[-1].log_softmax(-1).topk(min(12, config.vocabulary))
+    assert prediction.tokens[0] == best.indices[0]
+    np.testing.assert_allclose(prediction.log_probs, best.values, atol=tolerance * 10)

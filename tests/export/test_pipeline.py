@@ -1,0 +1,92 @@
+import errno
+import shutil
+
+import onnx
+import pytest
+import torch
+
+from attendant.export import pipeline
+from attendant.export.bundle import DECODER, ENCODER, open_bundle
+from attendant.export.errors import ExportError
+from attendant.export.lowering.graph import WeightFile
+from attendant.export.original import Original
+from attendant.export.pipeline import STAGES, export_bundle
+from attendant.models.errors import CheckpointError
+from tests import tiny
+
+
+def test_a_bundle_records_where_it_came_from(checkpoint, tmp_path):
+    stages = []
+    export_bundle(str(checkpoint), tmp_path / "out", on_stage=stages.append)
+    manifest = open_bundle(tmp_path / "out").manifest
+    assert (manifest.format_version, manifest.precision) == (1, "int8")
+    assert manifest.source == str(checkpoint)
+    assert manifest.prompts == {"en-de": tiny.PROMPTS["de"], "en-fr": tiny.PROMPTS["fr"]}
+    assert stages == list(STAGES)
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+def test_attention_is_fused_and_every_product_is_int8(int8):
+    for name, attentions in ((ENCODER, 4), (DECODER, 6)):
+        graph = onnx.load(int8.folder / name, load_external_data=False).graph
+        kinds = [node.op_type for node in graph.node]
+        assert kinds.count("GroupQueryAttention") == attentions
+        assert "MatMulIntegerToFloat" in kinds
+        assert "Gemm" not in kinds
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("damage", [torch.Tensor.neg_, lambda weight: weight.fill_(torch.nan)])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_bundle_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch, precision, damage):
+    write_graphs = pipeline.write_graphs
+
+    def write_wrong_graphs(model, *rest):
+        damage(model.decoder.layers[1].cross_attention.output.weight.data)
+        write_graphs(model, *rest)
+
+    monkeypatch.setattr(pipeline, "write_graphs", write_wrong_graphs)
+    with pytest.raises(ExportError, match="disagrees"):
+        export_bundle(str(checkpoint), tmp_path / "out", precision=precision)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_tokeniser_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch):
+    encode = Original.encode
+    monkeypatch.setattr(Original, "encode", lambda self, text: encode(self, text.lower()))
+    with pytest.raises(ExportError, match="tokeniser disagrees"):
+        export_bundle(str(checkpoint), tmp_path / "out")
+
+
+def test_a_full_disk_leaves_the_old_bundle_whole(checkpoint, fp32, tmp_path, monkeypatch):
+    def no_space(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    out = shutil.copytree(fp32.folder, tmp_path / "out")
+    monkeypatch.setattr(WeightFile, "store", no_space)
+    with pytest.raises(ExportError, match="the disk is full"):
+        export_bundle(str(checkpoint), out)
+    assert open_bundle(out).manifest == fp32.manifest
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_an_export_replaces_a_bundle_and_sweeps_up_after_a_killed_one(checkpoint, fp32, tmp_path):
+    out = shutil.copytree(fp32.folder, tmp_path / "out")
+    (tmp_path / ".out.partial-99999999").mkdir()
+    export_bundle(str(checkpoint), out, precision="int8")
+    assert open_bundle(out).manifest.precision == "int8"
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_other_files_are_never_replaced(checkpoint, fp32, tmp_path):
+    out = shutil.copytree(fp32.folder, tmp_path / "out")
+    (out / "notes.txt").write_text("mine")
+    with pytest.raises(ExportError, match="not a bundle's"):
+        export_bundle(str(checkpoint), out)
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_checkpoint_without_a_tokeniser_is_refused(checkpoint, tmp_path):
+    bare = shutil.copytree(checkpoint, tmp_path / "bare", ignore=shutil.ignore_patterns("token*"))
+    with pytest.raises(CheckpointError, match="no tokeniser"):
+        export_bundle(str(bare), tmp_path / "out")

@@ -1,0 +1,65 @@
+import os
+import signal
+import socket
+import time
+
+import httpx
+import psutil
+import pytest
+
+from attendant.service.cli.main import main
+from attendant.service.network import free_ports
+from loadtests.server import ATTENDANT, running
+
+
+def test_a_port_in_use_is_one_line(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert main(["serve", "--port", str(port)]) == 1
+    assert capsys.readouterr().err == (
+        f"attendant: port {port} is in use on 127.0.0.1; choose another with --port\n"
+    )
+
+
+def test_listening_beyond_loopback_needs_the_flag(capsys):
+    assert main(["serve", "--host", "0.0.0.0"]) == 1
+    assert "--allow-unauthenticated" in capsys.readouterr().err
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def ctrl_c(server):
+    os.killpg(server.process.pid, signal.SIGINT)  # A terminal signals the whole group.
+
+
+def terminate(server):
+    server.process.terminate()
+
+
+@pytest.mark.parametrize("stop", [ctrl_c, terminate])
+def test_a_signal_drains_and_leaves_no_process(int8, stop):
+    command = [ATTENDANT, "serve", "--model", str(int8.folder)]
+    body = {"text": "Take one of them. " * 400, "target": "de", "stream": True}
+    with running(command, free_ports(1)[0]) as server:
+        while "curl" not in server.log.read_text():
+            assert server.process.poll() is None
+            time.sleep(0.1)
+        processes = server.processes()
+        with httpx.stream("POST", f"{server.url}/v1/translate", json=body, timeout=60) as stream:
+            stop(server)
+            while (refused := httpx.get(f"{server.url}/health/ready")).status_code == 200:
+                time.sleep(0.02)
+            events = stream.read()
+        assert server.process.wait(60) == 0
+        assert "Traceback" not in server.log.read_text()
+
+    assert (refused.status_code, refused.json()["error"]["code"]) == (503, "draining")
+    assert events.count(b'"delta"') == 400
+    assert events.endswith(b"data: [DONE]\n\n")
+    assert len(processes) > 5
+    assert not list(filter(is_alive, processes))

@@ -1,0 +1,36 @@
+from contextlib import ExitStack
+
+import pytest
+from fastapi.testclient import TestClient
+
+from attendant.service.bundles import ensure_bundles
+from attendant.service.catalog import Catalog
+from attendant.service.config_sources import validate_config
+from attendant.service.http.api import make_api
+from attendant.service.http.state import Services
+from attendant.service.metrics import Metrics
+
+
+@pytest.fixture(scope="module")
+def make_client(int8, fp32):
+    """The API over two tiny models, without Ray."""
+    models = {
+        "tiny": {"source": str(int8.folder)},
+        "dutch": {"source": str(fp32.folder), "languages": ["nl-de"], "prompt": "Dutch: "},
+    }
+    with ExitStack() as stack:
+
+        def make(**limits):
+            config = validate_config({"models": models, "limits": limits})
+            metrics = Metrics()
+            catalog = Catalog(config, ensure_bundles(config), metrics)
+            stack.callback(catalog.close)
+            api = make_api(Services(catalog, config.limits, metrics))
+            return stack.enter_context(TestClient(api))
+
+        yield make
+
+
+@pytest.fixture(scope="module")
+def client(make_client):
+    return make_client()

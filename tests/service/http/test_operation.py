@@ -1,0 +1,66 @@
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from attendant.service.translation.translator import Translator
+
+BODY = {"text": "Hi.", "target": "de"}
+
+
+def test_models_are_listed(client):
+    listed = client.get("/v1/models").json()
+    cards = [(card["id"], card["precision"], card["status"]) for card in listed["data"]]
+    assert cards == [("tiny", "int8", "ready"), ("dutch", "fp32", "ready")]
+    assert client.get("/v1/models/dutch").json() == listed["data"][1]
+    assert client.get("/v1/models/none").status_code == 404
+
+
+def test_a_stopped_engine_is_live_but_not_ready(make_client):
+    client = make_client()
+    assert client.get("/health/ready").status_code == 200
+    client.app.state.services.catalog.models["tiny"].engine.close()
+    assert client.get("/health/live").status_code == 200
+    for response in (client.get("/health/ready"), client.post("/v1/translate", json=BODY)):
+        assert (response.status_code, response.headers["retry-after"]) == (503, "5")
+
+
+def test_metrics_count_requests_and_tokens(make_client):
+    client = make_client()
+    usage = client.post("/v1/translate", json=BODY).json()["usage"]
+    client.post("/v1/translate", json={})
+    client.get("/private-words")
+    text = client.get("/metrics").text
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert all(name.startswith("attendant_") for name, *_ in samples)
+    assert samples["attendant_requests_total", "/v1/translate", "200"] == 1
+    assert samples["attendant_requests_total", "/v1/translate", "400"] == 1
+    assert samples["attendant_tokens_total", "prompt", "tiny"] == usage["prompt_tokens"]
+    assert samples["attendant_tokens_total", "completion", "tiny"] == usage["completion_tokens"]
+    assert "private-words" not in text
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "said"), [("/v1/nothing", 404, "/docs"), ("/v1/translate", 405, "POST")]
+)
+def test_routing_errors_have_the_error_shape(client, path, status, said):
+    response = client.get(path)
+    assert response.status_code == status
+    assert said in response.json()["error"]["message"]
+
+
+def test_a_bug_has_the_error_shape_and_gives_nothing_away(client, monkeypatch):
+    monkeypatch.setattr(Translator, "_plan", lambda self, job: {}["secret"])
+    response = client.post("/v1/translate", json=BODY)
+    assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
+    assert "secret" not in response.text
+
+
+def test_the_schemas_example_works_and_every_field_is_described(client):
+    schema = client.get("/openapi.json").json()
+    request = schema["components"]["schemas"]["TranslateRequest"]
+    assert all(field["description"] for field in request["properties"].values())
+    assert client.post("/v1/translate", json=request["examples"][0]).status_code == 200
+    assert "422" not in schema["paths"]["/v1/translate"]["post"]["responses"]

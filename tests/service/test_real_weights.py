@@ -1,0 +1,58 @@
+"""t5-small on newstest2014, against transformers."""
+
+import pytest
+import transformers
+
+from attendant.export.pipeline import export_bundle
+from attendant.export.runtime.tokenizer import Tokenizer
+from tests.decoding import Lanes, decode, without_padding
+
+SOURCE = "google-t5/t5-small"
+MAX_TOKENS = 200
+
+
+@pytest.fixture(scope="module")
+def prompts(newstest):
+    sources, _ = newstest
+    return sorted((f"translate English to German: {line}" for line in sources[::15][:200]), key=len)
+
+
+@pytest.fixture(scope="module")
+def bundles(tmp_path_factory, newstest):
+    return {
+        name: export_bundle(SOURCE, tmp_path_factory.mktemp(name), precision=name).bundle
+        for name in ("fp32", "int8")
+    }
+
+
+@pytest.mark.parametrize("beam_size", [1, 4])
+def test_fp32_gives_the_tokens_of_transformers(bundles, prompts, beam_size):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SOURCE)
+    model = transformers.T5ForConditionalGeneration.from_pretrained(SOURCE)
+    search = {"length_penalty": 1.0, "early_stopping": True} if beam_size > 1 else {}
+    expected = []
+    for first in range(0, len(prompts), 20):
+        batch = tokenizer(prompts[first : first + 20], padding=True, return_tensors="pt")
+        rows = model.generate(**batch, num_beams=beam_size, max_new_tokens=MAX_TOKENS, **search)
+        expected += map(without_padding, rows)
+
+    ours = Tokenizer(bundles["fp32"])
+    decoded = decode(
+        Lanes(bundles["fp32"], rows=128),
+        [ours.encode(prompt).ids for prompt in prompts],
+        beam_size=beam_size,
+        max_tokens=MAX_TOKENS,
+    )
+
+    same = sum(best.tokens == tokens for (best, *_), tokens in zip(decoded, expected, strict=True))
+    print(f"beam {beam_size}: {same} of {len(prompts)} are the same")
+    assert same >= 198
+
+
+@pytest.mark.parametrize("beam_size", [1, 4])
+def test_int8_gives_the_same_alone_as_in_a_batch(bundles, prompts, beam_size):
+    lanes, tokenizer = Lanes(bundles["int8"], rows=128), Tokenizer(bundles["int8"])
+    sources = [tokenizer.encode(prompt).ids for prompt in prompts[::8]]
+    options = {"beam_size": beam_size, "max_tokens": MAX_TOKENS}
+    alone = [decode(lanes, [source], **options)[0] for source in sources]
+    assert decode(lanes, sources, **options) == alone

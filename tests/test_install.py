@@ -1,0 +1,43 @@
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import httpx
+
+from attendant.service.network import free_ports
+from loadtests.server import running
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_wheel_serves_outside_the_checkout(tmp_path, monkeypatch, int8):
+    source = tmp_path / "source"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
+    subprocess.run([*build, source], check=True, capture_output=True)
+    shutil.rmtree(source)
+    (wheel,) = tmp_path.glob("*.whl")
+    tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
+    assert {top for top in tops if not top.endswith(".dist-info")} == {"attendant"}
+
+    # The new environment borrows the dependencies, but not the hook that finds the checkout.
+    environment = tmp_path / "environment"
+    venv.create(environment)
+    python = environment / "bin" / "python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", wheel]
+    subprocess.run(install, check=True, capture_output=True)
+    (packages,) = environment.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    monkeypatch.chdir(tmp_path)
+    where = [python, "-c", "import attendant.service as s; print(s.__file__)"]
+    assert subprocess.check_output(where, text=True).startswith(str(packages))
+
+    command = [environment / "bin" / "attendant", "serve", "--model", f"tiny={int8.folder}"]
+    with running(command, free_ports(1)[0]) as server:
+        answer = httpx.post(f"{server.url}/v1/translate", json={"text": "Hi.", "target": "de"})
+    assert answer.json()["model"] == "tiny"
+    assert answer.json()["usage"]["completion_tokens"] > 0
