@@ -10,6 +10,7 @@ from attendant.models.checkpoint import WEIGHT_FILES, read_family
 from attendant.models.errors import CheckpointError, first_line
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]
+PROBE_TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ def locate(source: str, revision: str | None) -> Located:
         raise CheckpointError(f"{source} is a file; give the folder that holds the checkpoint")
     try:
         return _download(source, revision)
+    except CheckpointError:
+        raise
     except errors.HFValidationError:
         raise CheckpointError(f"{source} is neither a folder nor a Hugging Face id") from None
     except errors.RevisionNotFoundError:
@@ -37,8 +40,8 @@ def locate(source: str, revision: str | None) -> Located:
             "check the name, or set HF_TOKEN for a private model"
         ) from None
     except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
-        if isinstance(error, CheckpointError) or (isinstance(error, OSError) and error.errno):
-            raise
+        if isinstance(error, OSError) and error.errno:
+            raise  # Of this machine, such as a full disk.
         raise CheckpointError(
             f"cannot download {source} from the Hugging Face hub "
             f"({first_line(error.__cause__ or error)}); check the name and the network, "
@@ -47,15 +50,29 @@ def locate(source: str, revision: str | None) -> Located:
 
 
 def _download(source: str, revision: str | None) -> Located:
-    config_file = Path(huggingface_hub.hf_hub_download(source, "config.json", revision=revision))
-    read_family(config_file)  # Refuse an architecture before its weights are downloaded.
-    folder = config_file.parent
+    config_url = huggingface_hub.hf_hub_url(source, "config.json", revision=revision)
+    try:
+        # A download would spend half a minute on retries before it said that there is no network.
+        huggingface_hub.get_hf_file_metadata(config_url, timeout=PROBE_TIMEOUT_S)
+        offline = False
+    except Exception:
+        cached = huggingface_hub.try_to_load_from_cache(source, "config.json", revision=revision)
+        if not isinstance(cached, str):
+            raise
+        offline = True
+
+    config_file = huggingface_hub.hf_hub_download(
+        source, "config.json", revision=revision, local_files_only=offline
+    )
+    read_family(Path(config_file))  # Refuse an architecture before its weights are downloaded.
+    folder = Path(config_file).parent
     for weights in WEIGHT_FILES:
         huggingface_hub.snapshot_download(
             source,
             revision=revision,
             allow_patterns=[*SMALL_FILES, weights],
             ignore_patterns=["*/*"],
+            local_files_only=offline,
         )
         if any(folder.glob(weights)):
             break

@@ -1,9 +1,12 @@
 """Run the server on this machine."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+
+from typing import TYPE_CHECKING
 
 import httpx
 
@@ -13,7 +16,11 @@ from attendant.service.errors import StartupError
 from attendant.service.network import url_of
 from attendant.service.quiet_ray import quiet_ray
 
+if TYPE_CHECKING:
+    from ray.serve.handle import DeploymentHandle
+
 ROUTING_TIMEOUT_S = 60
+SPARE_S = 2
 FLUSH_S = 0.5
 """For the proxy to pass the last answers on."""
 
@@ -37,11 +44,17 @@ def serving(config: Config, bundles: Mapping[str, Bundle], host: str) -> Iterato
         url = url_of(host, config.port)
         _await_ready(url)
         yield url
-        # A signal to the whole process group may have ended Ray already.
-        with suppress(Exception):
-            if _is_ready(url):
-                replica.drain.remote().result(timeout_s=config.limits.deadline_s + FLUSH_S)
-                time.sleep(FLUSH_S)
+        if _is_ready(url):  # A signal to the whole process group may have ended Ray already.
+            asyncio.run(_drain(replica, config.limits.deadline_s))
+
+
+async def _drain(replica: "DeploymentHandle[object]", deadline_s: float) -> None:
+    from ray.exceptions import RayError
+
+    with suppress(RayError, TimeoutError):
+        async with asyncio.timeout(deadline_s + SPARE_S):
+            await replica.drain.remote()
+    await asyncio.sleep(FLUSH_S)
 
 
 def _is_ready(url: str) -> bool:

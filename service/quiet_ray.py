@@ -58,6 +58,9 @@ def serve_environment(folder: Path) -> dict[str, str]:
     return variables | {
         "RAY_SERVE_ENABLE_HA_PROXY": "1",
         "RAY_SERVE_HAPROXY_NBTHREAD": "1",
+        # After splicing a request's body, HAProxy may miss that its client has left, and the work
+        # would go on. Serve has no setting for splicing, so the line follows Serve's own default.
+        "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure\n    no option splice-request",
         "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
         "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": fallback_http,

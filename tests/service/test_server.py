@@ -119,9 +119,13 @@ def test_half_of_forty_streaming_clients_disconnect(server, client):
     assert translate(client, "Hello.").status_code == 200
 
 
-def test_a_client_that_gives_up_frees_its_rows(client):
+# Around the size of the proxy's buffer, past which it passes a body on in another way.
+@pytest.mark.parametrize("size", [15_000, 16_400, 20_000, 160_000])
+def test_a_client_that_gives_up_frees_its_rows(client, size):
+    body = {"text": DOCUMENT[:size], "target": "de", "beam_size": 16}
+    assert_soon_idle(client)
     with pytest.raises(httpx.ReadTimeout):
-        client.post("/v1/translate", json={"text": DOCUMENT, "target": "de"}, timeout=2)
+        client.post("/v1/translate", json=body, timeout=1)
     assert_soon_idle(client)
 
 
