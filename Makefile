@@ -23,7 +23,7 @@ bench: .venv/.installed-dev
 
 # Pins what is installed now. A local label such as torch's "+cpu" is dropped, so any build fits.
 pins:
-	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt
+	$(BIN)/pip freeze --all --exclude pip --exclude-editable | sed 's/+.*//' > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

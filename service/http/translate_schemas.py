@@ -76,6 +76,12 @@ class TranslateRequest(BaseModel):
             return body
         return {k: v for k, v in body.items() if v is not None or k not in cls.model_fields}
 
+    @field_validator("beam_size", "alternatives", mode="before")
+    @classmethod
+    def _whole_number(cls, number: object) -> object:
+        """JSON does not tell 4.0 from 4."""
+        return int(number) if isinstance(number, float) and number.is_integer() else number
+
     @field_validator("text", mode="before")
     @classmethod
     def _is_text(cls, text: object) -> object:

@@ -33,7 +33,7 @@ class Planner:
     language: str
     prefix: str
 
-    def whole(self, text: str, param: str) -> Iterator[Sentence]:
+    def whole(self, text: str, index: int) -> Iterator[Sentence]:
         """The text as one input, however many sentences it holds."""
         span = trimmed(text, (0, len(text)))
         if not _has_words(text):
@@ -41,9 +41,9 @@ class Planner:
         tokenized, most = self._tokenize(text, span), self.manifest.shape.max_source_tokens
         if len(tokenized.ids) > most:
             raise InvalidRequestError(
-                f"{param} is {len(tokenized.ids)} tokens long, and the model reads {most} at once; "
+                f"text[{index}] is {len(tokenized.ids)} tokens long, and the model reads {most} at once; "
                 "let split_sentences be true, or send shorter texts",
-                param=param,
+                param=f"text[{index}]",
                 code="context_length_exceeded",
             )
         yield self._sentence(span, tokenized, is_fragment=False)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import islice
 
 from attendant.export.bundle import Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
@@ -15,6 +16,7 @@ from attendant.service.translation.plan import Planner, Sentence
 
 INLINE_CHARACTERS = 1000
 """Up to here, planning takes about as long as handing it to a thread would."""
+SLICE_SENTENCES = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +57,7 @@ class Translator:
     async def translate(self, job: Job) -> AsyncGenerator[Piece]:
         """At least one piece for each text, in order. Closing the generator cancels the rest."""
         with self._engine.place():
-            if sum(map(len, job.texts)) <= INLINE_CHARACTERS:
-                plans = self._plan(job)
-            else:
-                plans = await asyncio.to_thread(self._plan, job)
+            plans = await self._plan(job)
             prompts = [sentence.prompt for plan in plans for sentence in plan]
             async with aclosing(self._engine.decode(prompts, job.search, job.deadline)) as decoded:
                 for index, (text, plan) in enumerate(zip(job.texts, plans, strict=True)):
@@ -71,12 +70,26 @@ class Translator:
                         yield self._piece(index, text, (done, until), sentence, hypotheses)
                         done = until
 
-    def _plan(self, job: Job) -> list[list[Sentence]]:
+    async def _plan(self, job: Job) -> list[list[Sentence]]:
+        """Each text's sentences. A long job goes in slices, so others get turns and it can stop."""
         planner = self._planners[job.pair]
-        return [
-            list(planner.split(text) if job.split_sentences else planner.whole(text, f"text[{i}]"))
-            for i, text in enumerate(job.texts)
-        ]
+        planned = (
+            (index, sentence)
+            for index, text in enumerate(job.texts)
+            for sentence in (
+                planner.split(text) if job.split_sentences else planner.whole(text, index)
+            )
+        )
+
+        def next_slice() -> list[tuple[int, Sentence]]:
+            return list(islice(planned, SLICE_SENTENCES))
+
+        is_short = sum(map(len, job.texts)) <= INLINE_CHARACTERS
+        plans: list[list[Sentence]] = [[] for _ in job.texts]
+        while found := next_slice() if is_short else await asyncio.to_thread(next_slice):
+            for index, sentence in found:
+                plans[index].append(sentence)
+        return plans
 
     def _piece(
         self,

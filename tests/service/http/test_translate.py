@@ -55,6 +55,11 @@ def test_null_means_the_default(client):
     assert translate(client, **nulls).json() == translate(client).json()
 
 
+def test_a_whole_number_may_have_a_point(client):
+    assert translate(client, beam_size=2.0).json() == translate(client, beam_size=2).json()
+    assert translate(client, beam_size=2.5).status_code == 400
+
+
 def test_the_pair_chooses_the_model(client):
     assert translate(client).json()["model"] == "tiny"
     dutch = translate(client, source="nl").json()

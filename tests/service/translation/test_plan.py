@@ -70,4 +70,4 @@ def test_every_letter_is_in_one_sentence_of_bounded_length(planner, fragments):
 
 def test_unsplit_text_that_is_too_long_is_refused_with_both_numbers(planner):
     with pytest.raises(InvalidRequestError, match=r"text\[3\] is 6\d\d tokens long.*reads 512"):
-        list(planner.whole("x" * 600, "text[3]"))
+        list(planner.whole("x" * 600, 3))
