@@ -54,6 +54,9 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored.keys())
     except ValidationError as error:
         raise _bad_config(config_file, error) from None
+    for token in (*blueprint.start_tokens, blueprint.end_token):
+        if token not in range(blueprint.config.vocabulary):
+            raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
     return Checkpoint(family, blueprint, _assemble(blueprint, stored, folder))
 
 

@@ -1,22 +1,39 @@
-"""See to it that no process that this one started outlives it."""
+"""The processes that this one has started, so that none of them outlives it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import psutil
 
 
-@contextmanager
-def end_children() -> Iterator[None]:
-    """Kill those descendants that the block, which is meant to stop them all, leaves running.
+class Children:
+    """Remembers descendants: one whose parent has died can no longer be found as one."""
 
-    They are listed first: one whose parent ends is no longer found as a descendant.
-    """
-    children = psutil.Process().children(recursive=True)
-    try:
-        yield
-    finally:
-        for child in children:
+    def __init__(self) -> None:
+        self._earlier = set(psutil.Process().children(recursive=True))
+        self._known: set[psutil.Process] = set()
+
+    def alive(self) -> list[psutil.Process]:
+        found = set(psutil.Process().children(recursive=True)) - self._earlier
+        self._known = set(filter(_is_alive, self._known | found))
+        return list(self._known)
+
+    def names(self) -> set[str]:
+        names = set()
+        for child in self.alive():
             with suppress(psutil.NoSuchProcess):
-                child.kill()
-        psutil.wait_procs(children, timeout=5)
+                names.add(child.name())
+        return names
+
+    def kill(self) -> None:
+        while children := self.alive():
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            psutil.wait_procs(children, timeout=0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -53,7 +53,7 @@ class Limits(_Section):
 
 
 class ModelConfig(_Section):
-    source: Annotated[str, Field(min_length=1)]
+    source: Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
     revision: str | None = None
     precision: Precision | None = None
     """Unset, a bundle keeps its own and a checkpoint is exported in int8."""

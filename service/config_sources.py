@@ -61,6 +61,8 @@ def _from_model_flags(flags: Sequence[str]) -> dict[str, dict[str, str]]:
         name, equals, source = flag.partition("=")
         if not equals or Path(flag).exists():
             name, source = default_name(flag), flag
+        if not name:
+            raise StartupError(f"--model {flag} gives no name; write it as NAME=SOURCE")
         if name in models:
             raise StartupError(f"two models are named {name!r}; name one with --model NAME=SOURCE")
         models[name] = {"source": source}

@@ -1,17 +1,20 @@
-"""Run the server on this machine."""
+"""Run the server on this machine, until a signal says to stop."""
 
 import asyncio
 import logging
+import signal
+import sys
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import httpx
 
 from attendant.export.bundle import Bundle
 from attendant.service.config import Config
-from attendant.service.errors import StartupError
+from attendant.service.errors import StartupError, UnavailableError
 from attendant.service.network import url_of
 from attendant.service.quiet_ray import quiet_ray
 
@@ -19,53 +22,77 @@ if TYPE_CHECKING:
     from ray.serve.handle import DeploymentHandle
 
 ROUTING_TIMEOUT_S = 60
-SPARE_S = 2
+WATCH_S = 2
 FLUSH_S = 0.5
 """For the proxy to pass the last answers on."""
 
 
-@contextmanager
-def serving(config: Config, bundles: Mapping[str, Bundle], host: str) -> Iterator[str]:
-    """Yield the URL of a server that answers. Leaving the block lets running requests finish."""
-    with quiet_ray():
-        from ray import serve
-
-        from attendant.service.app import bind
-
-        quiet = {"log_level": "WARNING", "enable_access_log": False}
-        logging.getLogger("ray.serve").disabled = True  # Its failures arrive as exceptions too.
-        serve.start(http_options={"host": host, "port": config.port}, logging_config=quiet)
-        try:
-            replica = serve.run(bind(config, bundles), name="attendant")
-        except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise StartupError(f"the models did not load: {cause}") from None
+def launch(
+    config: Config, bundles: Mapping[str, Bundle], host: str, on_ready: Callable[[str], object]
+) -> None:
+    """`on_ready` is given the server's URL once that answers."""
+    with quiet_ray() as ray_runs:
+        replica = _deploy(config, bundles, host)
         url = url_of(host, config.port)
         _await_ready(url)
-        yield url
-        if _is_ready(url):  # A signal to the whole process group may have ended Ray already.
-            asyncio.run(_drain(replica, config.limits.deadline_s))
+        stop = _catch_first_signal()
+        on_ready(url)
+        while ray_runs() and not stop.wait(WATCH_S):
+            pass
+        if not ray_runs():
+            raise UnavailableError("one of Ray's processes has died, so the server has stopped")
+        with suppress(OSError):  # After SIGHUP, the terminal is gone.
+            print(
+                "Stopping once running requests finish; Ctrl-C again to stop now", file=sys.stderr
+            )
+        asyncio.run(_drain(replica, config.limits.deadline_s + WATCH_S))
 
 
-async def _drain(replica: "DeploymentHandle[object]", deadline_s: float) -> None:
-    from ray.exceptions import RayError
+def _deploy(config: Config, bundles: Mapping[str, Bundle], host: str) -> "DeploymentHandle[object]":
+    from ray import serve
 
-    with suppress(RayError, TimeoutError):
-        async with asyncio.timeout(deadline_s + SPARE_S):
-            await replica.drain.remote()
-    await asyncio.sleep(FLUSH_S)
+    from attendant.service.app import bind
 
-
-def _is_ready(url: str) -> bool:
+    logging.getLogger("ray.serve").disabled = True  # Its failures arrive as exceptions too.
+    quiet = {"log_level": "WARNING", "enable_access_log": False}
+    serve.start(http_options={"host": host, "port": config.port}, logging_config=quiet)
     try:
-        return httpx.get(f"{url}/health/ready", trust_env=False).is_success
-    except httpx.TransportError:
-        return False
+        return serve.run(bind(config, bundles), name="attendant")
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise StartupError(f"the models did not load: {cause}") from None
 
 
 def _await_ready(url: str) -> None:
     give_up = time.monotonic() + ROUTING_TIMEOUT_S
-    while not _is_ready(url):
-        if time.monotonic() > give_up:
-            raise StartupError(f"the models loaded, but {url} does not answer")
-        time.sleep(0.1)
+    with httpx.Client(trust_env=False) as client:
+        while time.monotonic() < give_up:
+            with suppress(httpx.TransportError):
+                if client.get(f"{url}/health/ready").is_success:
+                    return
+            time.sleep(0.1)
+    raise StartupError(f"the models loaded, but {url} does not answer")
+
+
+def _catch_first_signal() -> threading.Event:
+    stop = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    signal.signal(signal.SIGINT, on_signal)
+    signal.signal(signal.SIGTERM, on_signal)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, on_signal)
+    return stop
+
+
+async def _drain(replica: "DeploymentHandle[object]", timeout_s: float) -> None:
+    from ray.exceptions import RayError
+
+    with suppress(RayError, TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await replica.drain.remote()
+    await asyncio.sleep(FLUSH_S)

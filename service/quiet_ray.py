@@ -7,17 +7,19 @@ listens on every interface.
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from attendant.service.bundles import attendant_home
-from attendant.service.children import end_children
+from attendant.service.children import Children
 from attendant.service.network import free_ports
 
+VITAL_PROCESSES = {"gcs_server", "raylet"}
 CHATTER = r"Throughput optimized|^  • |^$|RayDeprecationWarning|get_actor_id|actor_id\.is_nil"
 """What Serve's controller prints at every start, whatever its log level."""
 
@@ -74,28 +76,45 @@ def serve_environment(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def quiet_ray() -> Iterator[None]:
-    """Run a private Ray on loopback for the length of the block, and leave nothing behind."""
+def quiet_ray() -> Iterator[Callable[[], bool]]:
+    """Run a private Ray on loopback for the length of the block, and leave nothing behind.
+
+    Yields a function that tells whether Ray still runs.
+    """
     if "ray" in sys.modules:
         raise RuntimeError("Ray reads its settings on import: import it only inside quiet_ray()")
-    before = dict(os.environ)
+    before, children = dict(os.environ), Children()
     # Not in TMPDIR: Ray's sockets lie up to 70 characters below, and their paths end at 107.
     with tempfile.TemporaryDirectory(prefix="attendant-", dir="/tmp") as folder:
         os.environ.update(quiet_environment(Path(folder)) | serve_environment(Path(folder)))
         import ray
 
         try:
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                num_gpus=0,
-                object_store_memory=100 * 2**20,
-                logging_level=logging.ERROR,
-                _temp_dir=folder,
-            )
-            yield
+            with _stop_signals_blocked():
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    num_gpus=0,
+                    object_store_memory=100 * 2**20,
+                    logging_level=logging.ERROR,
+                    _temp_dir=folder,
+                )
+            yield lambda: children.names() >= VITAL_PROCESSES
         finally:
-            with end_children():
-                ray.shutdown()
-            os.environ.clear()
-            os.environ.update(before)
+            try:
+                if children.names() >= VITAL_PROCESSES:  # Or else it would wait for them.
+                    ray.shutdown()
+            finally:
+                children.kill()
+                os.environ.clear()
+                os.environ.update(before)
+
+
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """Processes started meanwhile keep the mask, and so outlast a signal to our whole group."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

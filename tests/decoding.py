@@ -1,6 +1,10 @@
 """Drive the engine's lanes by hand, one step at a time."""
 
+import ctypes
 import math
+import mmap
+
+import numpy as np
 
 from attendant.export.runtime.cache import Cache
 from attendant.export.runtime.runner import Graphs, Runner
@@ -13,6 +17,18 @@ from attendant.service.metrics import EngineMetrics, Metrics
 
 def make_runner(bundle, rows, threads):
     return Runner(Graphs(bundle, threads), Cache(bundle, rows))
+
+
+def resident_bytes(cache):
+    """What the kernel says that the cache holds."""
+    pages = 0
+    for side in (cache.source, cache.target):
+        size = 4 * side.flat.shape[0] * side.flat.shape[1]
+        flags = np.zeros(size // mmap.PAGESIZE, np.uint8)
+        arguments = map(ctypes.c_void_p, (side.flat.address, size, flags.ctypes.data))
+        assert ctypes.CDLL(None).mincore(*arguments) == 0
+        pages += np.count_nonzero(flags & 1)
+    return pages * mmap.PAGESIZE
 
 
 class Lanes:

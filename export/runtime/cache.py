@@ -1,7 +1,7 @@
 """The key-value cache: allocated once, with a row for each hypothesis being decoded."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,8 +113,11 @@ class KeyValues:
 
 
 class Cache:
-    def __init__(self, bundle: Bundle, rows: int) -> None:
+    """Keeps up to `spare_bytes` that no row uses any more, to save faulting them in again."""
+
+    def __init__(self, bundle: Bundle, rows: int, spare_bytes: int = 0) -> None:
         shape, copier = bundle.manifest.shape, Session(bundle.folder / CACHE_COPY, threads=1)
+        self._spare_bytes = spare_bytes
         self.rows = rows
         self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier)
         self.target = KeyValues("target", shape, rows, shape.max_target_tokens, copier)
@@ -123,9 +126,11 @@ class Cache:
         self.source.copy([copy for copy in copies if copy.shared is None])
         self.target.copy(copies)
 
-    def clear(self, rows: Iterable[int]) -> None:
+    def clear(self, rows: Collection[int]) -> None:
         for row in rows:
             self.source.lengths[row] = self.target.lengths[row] = 0
+        if rows and self.stale_bytes() > self._spare_bytes:
+            self.trim()
 
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         """The memory that a row of these lengths takes."""

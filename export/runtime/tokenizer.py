@@ -1,5 +1,6 @@
 """A bundle's tokeniser, which reads all of a user's text as text."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ class Tokenized:
     ids: list[int]
     unknown: str
     """The characters that the vocabulary lacks."""
+    altered: str
+    """The characters whose meaning normalisation changes: 10⁶ is read as 106."""
 
 
 class Tokenizer:
@@ -48,7 +51,8 @@ class Tokenizer:
             else:
                 ids += self._spellings[token]
                 unknown += filter(self._lacks, text[start:stop])
-        return Tokenized(ids, "".join(unknown))
+        altered = "" if text.isascii() else "".join(filter(self._alters, dict.fromkeys(text)))
+        return Tokenized(ids, "".join(unknown), altered)
 
     def starts(self, text: str) -> list[int]:
         """Where in the text each of its tokens begins."""
@@ -70,3 +74,11 @@ class Tokenizer:
 
     def _lacks(self, character: str) -> bool:
         return self._tokenizer.token_to_id(character) is None
+
+    def _alters(self, character: str) -> bool:
+        """True of a raised digit or a fraction that changes, and of a sign that vanishes."""
+        category, normalizer = unicodedata.category(character), self._tokenizer.normalizer
+        if normalizer is None or category[0] not in "NPS":
+            return False
+        normal: str = normalizer.normalize_str(character)
+        return normal != character if category == "No" else not normal.strip()

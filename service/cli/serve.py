@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import signal
 import sys
-import threading
 from pathlib import Path
 from typing import get_args
 
@@ -36,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from attendant.service.launch import serving
+    from attendant.service.launch import launch
 
     config = load_config(
         args.config,
@@ -52,26 +50,12 @@ def run(args: argparse.Namespace) -> None:
     pair = next(iter(prompts_for(name, model, bundles[name].manifest)))
     example = json.dumps({"text": "The house is wonderful.", "target": pair.target})
 
-    print("Starting Ray Serve", file=sys.stderr)
-    with serving(config, bundles, host) as url:
-        stop = _catch_first_signal()
+    def announce(url: str) -> None:
         print(
             f"Serving {', '.join(config.models)} at {url} (reference: {url}/docs). Try:\n\n"
             f"  curl {url}/v1/translate -d '{example}'\n",
             flush=True,
         )
-        stop.wait()
-        print("Stopping once running requests finish; Ctrl-C again to stop now", file=sys.stderr)
 
-
-def _catch_first_signal() -> threading.Event:
-    stop = threading.Event()
-
-    def on_signal(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, on_signal)
-    return stop
+    print("Starting Ray Serve", file=sys.stderr)
+    launch(config, bundles, host, announce)

@@ -10,6 +10,8 @@ from attendant.service.metrics import EngineMetrics
 
 MAX_LANED_BYTES = 512 * 2**20
 """Lanes cost a second copy of the weights, as a session's threads are fixed. Past this: one."""
+SPARE_SHARE = 1 / 16
+"""Of the budget: for pages that the caches keep after a row has left them."""
 
 
 def make_lanes(
@@ -18,8 +20,10 @@ def make_lanes(
     count = threads if (bundle.folder / WEIGHTS).stat().st_size <= MAX_LANED_BYTES else 1
     wide = Graphs(bundle, threads)
     narrow = Graphs(bundle, threads=1) if count > 1 else wide
-    caches = [Cache(bundle, budget.rows) for _ in range(count)]
-    scheduler = Scheduler(budget, count, caches[0].row_bytes, bundle.manifest.end_token)
+    spare_bytes = int(budget.cache_bytes * SPARE_SHARE / count)
+    caches = [Cache(bundle, budget.rows, spare_bytes) for _ in range(count)]
+    reservable = Share(budget.rows, budget.cache_bytes - count * spare_bytes)
+    scheduler = Scheduler(reservable, count, caches[0].row_bytes, bundle.manifest.end_token)
     lanes = [
         Lane(number, Runners(Runner(wide, cache), Runner(narrow, cache)), scheduler, gate, metrics)
         for number, cache in enumerate(caches)

@@ -94,7 +94,7 @@ class Engine:
         if needed > budget.cache_bytes:
             raise InvalidRequestError(
                 f"a sentence needs {math.ceil(needed / 2**20)} MB of cache at beam_size "
-                f"{beam_size}, and the model has {budget.cache_bytes // 2**20} MB; "
+                f"{beam_size}, and the model can spare {budget.cache_bytes // 2**20} MB; "
                 "lower beam_size, or raise the model's cache_mb",
                 param="beam_size",
                 code="cache_budget_exceeded",

@@ -21,9 +21,6 @@ from attendant.service.metrics import EngineMetrics
 
 logger = logging.getLogger(__name__)
 
-STALE_BYTES = 32 * 2**20
-"""Pages that a lane's rows no longer use are kept up to this, to save faulting them in again."""
-
 
 @dataclass(frozen=True)
 class Runners:
@@ -66,16 +63,12 @@ class Lane:
         return True
 
     def _schedule(self, patience_s: float) -> list[Decoding]:
-        scheduler = self.scheduler
-        joining = scheduler.admit(self._number, patience_s)
+        joining = self.scheduler.admit(self._number, patience_s)
         for decoding in joining:
             self.batch.add(decoding)
             self._metrics.prompt_tokens.inc(len(decoding.prompt.source))
             if decoding.index == 0:
                 self._metrics.queue_seconds.observe(time.monotonic() - decoding.request.submitted)
-        spare = scheduler.budget.cache_bytes - scheduler.reserved.cache_bytes
-        if self.cache.stale_bytes() > min(spare / len(scheduler.lane_rows), STALE_BYTES):
-            self.cache.trim()
         return joining
 
     def _encode(self, runner: Runner, joining: Sequence[Decoding]) -> None:

@@ -77,7 +77,8 @@ async def answer_invalid_body(request: Request, failure: Exception) -> Response:
     fault["loc"] = fault["loc"][1:]
     body_field = request.scope["route"].body_field
     known = body_field.field_info.annotation.model_fields if body_field else ()
-    message = explain(fault, known) if fault["loc"] else "the body should be a JSON object"
+    is_no_object = not fault["loc"] and fault["type"] != "string_unicode"
+    message = "the body should be a JSON object" if is_no_object else explain(fault, known)
     return error_response(errors.InvalidRequestError(message, param=field_path(fault["loc"])))
 
 

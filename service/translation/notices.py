@@ -35,6 +35,12 @@ def notices(
             "unknown_characters",
             f"the translation of {quoted} lacks a character that the model cannot write",
         )
+    if translated and sentence.altered:
+        yield Notice(
+            "altered_characters",
+            f"the model reads {shorten(' '.join(sentence.altered))} in {quoted} as plain digits "
+            "or as nothing, which may change the meaning",
+        )
     if not best.ended:
         yield Notice(
             "length_limit",

@@ -15,6 +15,8 @@ LONG_SENTENCE_TOKENS = 128
 GROWTH = 3
 """A translation may have this many times the tokens of its source, plus a few. More is a loop."""
 SPARE_TOKENS = 10
+MOST_CHARACTERS_A_TOKEN = 20
+"""A longer text is refused without the cost of tokenising it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,8 @@ class Sentence:
     prompt: Prompt
     unknown: str
     """Its characters that the model cannot read."""
+    altered: str
+    """Its characters that the model reads as something else."""
     is_fragment: bool
 
 
@@ -35,17 +39,15 @@ class Planner:
 
     def whole(self, text: str, index: int) -> Iterator[Sentence]:
         """The text as one input, however many sentences it holds."""
-        span = trimmed(text, (0, len(text)))
+        start, stop = span = trimmed(text, (0, len(text)))
         if not _has_words(text):
             return
-        tokenized, most = self._tokenize(text, span), self.manifest.shape.max_source_tokens
+        most = self.manifest.shape.max_source_tokens
+        if stop - start > most * MOST_CHARACTERS_A_TOKEN:
+            raise _too_long(index, f"{stop - start:,} characters", most)
+        tokenized = self._tokenize(text, span)
         if len(tokenized.ids) > most:
-            raise InvalidRequestError(
-                f"text[{index}] is {len(tokenized.ids)} tokens long, and the model reads {most} at once; "
-                "let split_sentences be true, or send shorter texts",
-                param=f"text[{index}]",
-                code="context_length_exceeded",
-            )
+            raise _too_long(index, f"{len(tokenized.ids):,} tokens", most)
         yield self._sentence(span, tokenized, is_fragment=False)
 
     def split(self, text: str) -> Iterator[Sentence]:
@@ -82,8 +84,17 @@ class Planner:
         room = self.manifest.shape.max_target_tokens - len(start) + 1
         max_tokens = min(GROWTH * len(tokenized.ids) + SPARE_TOKENS, room)
         prompt = Prompt(array("i", tokenized.ids), start, max_tokens)
-        return Sentence(span, prompt, tokenized.unknown, is_fragment)
+        return Sentence(span, prompt, tokenized.unknown, tokenized.altered, is_fragment)
 
 
 def _has_words(text: str) -> bool:
     return any(map(str.isalpha, text))
+
+
+def _too_long(index: int, size: str, most: int) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"text[{index}] is {size} long, and the model reads {most} tokens at once; "
+        "let split_sentences be true, or send shorter texts",
+        param=f"text[{index}]",
+        code="context_length_exceeded",
+    )

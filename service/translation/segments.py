@@ -7,7 +7,12 @@ from itertools import pairwise
 
 import sentencex
 
-_LINE = re.compile(r"[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029]+")
+WINDOW = 2000
+"""Characters shown to the splitter at once. Its time is quadratic, and it holds the GIL."""
+
+_LINE = re.compile(r"[^\t-\r\x1c-\x1e\x85\u2028\u2029]+")
+_QUOTES = '"“”„«»'
+_HIDE_QUOTES = str.maketrans(dict.fromkeys(_QUOTES, " "))
 _BREAKS = tuple(
     re.compile(pattern)
     for pattern in (r"[.!?][\"'”’)]*\s|[。！？]", r"[;:–—]\s", r",\s|[，、]", r"\s")
@@ -18,12 +23,37 @@ Span = tuple[int, int]
 
 
 def sentences(text: str, language: str) -> Iterator[Span]:
-    """Where the sentences are. None runs over the end of a line."""
+    """Where the sentences are. None runs over a tab or the end of a line, or past `WINDOW`."""
     for line in _LINE.finditer(text):
-        found = sentencex.get_sentence_boundaries(language, line[0])
-        cuts = sorted({0, *(boundary["start_index"] for boundary in found), len(line[0])})
-        for start, stop in pairwise(cuts):
-            yield line.start() + start, line.start() + stop
+        start, end = line.span()
+        while start < end:
+            stop = min(start + WINDOW, end)
+            cuts = [start + cut for cut in _sentence_starts(text[start:stop], language)]
+            if stop == end:
+                cuts.append(end)
+            elif not cuts:
+                cuts.append(_best_break(text, start + WINDOW // 2, stop))
+            yield from pairwise([start, *cuts])
+            start = cuts[-1]
+
+
+def _sentence_starts(line: str, language: str) -> Iterator[int]:
+    """After the first. The splitter keeps a quotation whole, so it is not shown the marks."""
+    found = sentencex.get_sentence_boundaries(language, line.translate(_HIDE_QUOTES))
+    for start in sorted({boundary["start_index"] for boundary in found}):
+        while start < len(line) and (line[start].isspace() or line[start] in _QUOTES):
+            start += 1
+        before = line[:start].rstrip(_QUOTES)
+        opening = len(before) if before[-1:].isspace() else start
+        # '"Why?" she asked.' is one sentence.
+        goes_on = line[start : start + 1].islower() and before.rstrip()[-1:] in _QUOTES
+        if before.strip() and start < len(line) and not goes_on:
+            yield opening
+
+
+def _best_break(text: str, earliest: int, latest: int) -> int:
+    found = (list(pattern.finditer(text, earliest, latest)) for pattern in _BREAKS)
+    return next((matches[-1].end() for matches in found if matches), latest)
 
 
 def trimmed(text: str, span: Span) -> Span:
@@ -38,8 +68,7 @@ def cut_to_length(sentence: str, token_starts: Sequence[int], most: int) -> Iter
     start = first = 0
     while len(token_starts) - first > most:
         earliest, latest = token_starts[first + most // 2], token_starts[first + most]
-        found = (list(pattern.finditer(sentence, earliest, latest)) for pattern in _BREAKS)
-        stop = next((matches[-1].end() for matches in found if matches), max(latest, start + 1))
+        stop = max(_best_break(sentence, earliest, latest), start + 1)
         yield start, stop
         start, first = stop, bisect_left(token_starts, stop)
     yield start, len(sentence)

@@ -69,6 +69,7 @@ def test_a_pickle_that_runs_code_is_refused(copy):
     [
         ({"model_type": "mamba"}, "'mamba' is not supported; supported: t5"),
         ({"d_ff": 65}, r"has the shape \[64, 48\], but config.json calls for \[65, 48\]"),
+        ({"decoder_start_token_id": 5000}, "5000 is outside the vocabulary"),
         ({"num_heads": "many"}, "num_heads"),
         ({"feed_forward_proj": "tanh"}, "feed_forward_proj"),
     ],

@@ -78,6 +78,13 @@ def test_no_sentence_is_dropped(client):
     assert re.fullmatch(r"Dr\. Lee .*5.*\. .+\. .*12.*\.", text)
 
 
+def test_a_number_that_the_tokeniser_changes_is_warned_of(client):
+    texts = ["The sample has 10⁶ cells.", "The café’s ﬁrst sample has 106 cells…"]
+    changed, plain = (each["warnings"] for each in translate(client, texts).json()["translations"])
+    assert [warning["code"] for warning in changed] == ["altered_characters"]
+    assert plain == []
+
+
 def test_the_replica_holds_no_torch(server):
     (replica,) = (p for p in server.processes() if "ServeReplica" in "".join(p.cmdline()))
     mapped = " ".join(region.path for region in replica.memory_maps())

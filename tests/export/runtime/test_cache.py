@@ -1,25 +1,10 @@
-import ctypes
-import mmap
 import sys
 
-import numpy as np
 import pytest
 
 from attendant.export.runtime.cache import RowCopy
 from attendant.export.runtime.step import Query
-from tests.decoding import make_runner
-
-
-def resident_bytes(cache):
-    """What the kernel says that the cache holds."""
-    pages = 0
-    for side in (cache.source, cache.target):
-        size = 4 * side.flat.shape[0] * side.flat.shape[1]
-        flags = np.zeros(size // mmap.PAGESIZE, np.uint8)
-        arguments = map(ctypes.c_void_p, (side.flat.address, size, flags.ctypes.data))
-        assert ctypes.CDLL(None).mincore(*arguments) == 0
-        pages += np.count_nonzero(flags & 1)
-    return pages * mmap.PAGESIZE
+from tests.decoding import make_runner, resident_bytes
 
 
 def test_a_copy_continues_like_its_original(int8):
@@ -46,9 +31,8 @@ def test_memory_follows_the_tokens_and_is_given_back(int8):
     assert resident_bytes(cache) == long + 2 * short
 
     cache.copy([RowCopy(2, 0)])
+    assert cache.stale_bytes() == long - short
     cache.clear([2])
-    assert cache.stale_bytes() == long
-    cache.trim()
     assert (resident_bytes(cache), cache.stale_bytes()) == (2 * short, 0)
     moved, untouched = runner.step([Query(0, [7]), Query(1, [7])])
     assert moved == untouched

@@ -38,7 +38,13 @@ def ctrl_c(server):
 
 
 def terminate(server):
-    server.process.terminate()
+    os.killpg(server.process.pid, signal.SIGTERM)  # As `timeout` and `kill %1` do.
+
+
+def await_announcement(server):
+    while "curl" not in server.log.read_text():
+        assert server.process.poll() is None
+        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("stop", [ctrl_c, terminate])
@@ -46,9 +52,7 @@ def test_a_signal_drains_and_leaves_no_process(int8, stop):
     command = [ATTENDANT, "serve", "--model", str(int8.folder)]
     body = {"text": "Take one of them. " * 400, "target": "de", "stream": True}
     with running(command, free_ports(1)[0]) as server:
-        while "curl" not in server.log.read_text():
-            assert server.process.poll() is None
-            time.sleep(0.1)
+        await_announcement(server)
         processes = server.processes()
         with httpx.stream("POST", f"{server.url}/v1/translate", json=body, timeout=60) as stream:
             stop(server)
@@ -62,4 +66,19 @@ def test_a_signal_drains_and_leaves_no_process(int8, stop):
     assert events.count(b'"delta"') == 400
     assert events.endswith(b"data: [DONE]\n\n")
     assert len(processes) > 5
+    assert not list(filter(is_alive, processes))
+
+
+def test_it_outlives_a_hangup_under_nohup_but_not_the_death_of_ray(int8):
+    command = ["nohup", ATTENDANT, "serve", "--model", str(int8.folder)]
+    with running(command, free_ports(1)[0]) as server:
+        await_announcement(server)
+        processes = server.processes()
+        os.killpg(server.process.pid, signal.SIGHUP)
+        time.sleep(2)
+        assert httpx.get(f"{server.url}/health/ready").status_code == 200
+
+        next(process for process in processes if process.name() == "gcs_server").kill()
+        assert server.process.wait(45) == 1
+        assert "Ray's processes has died" in server.log.read_text()
     assert not list(filter(is_alive, processes))

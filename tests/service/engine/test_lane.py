@@ -1,4 +1,5 @@
 import random
+import sys
 import time
 
 import pytest
@@ -8,7 +9,7 @@ from attendant.export.runtime.runner import Runner
 from attendant.export.runtime.step import Prediction
 from attendant.service.engine.scheduler import Share
 from attendant.service.errors import DeadlineError, EngineError
-from tests.decoding import Lanes, Submitted, decode, without_padding
+from tests.decoding import Lanes, Submitted, decode, resident_bytes, without_padding
 from tests.tiny import random_sources
 
 
@@ -74,6 +75,18 @@ def test_joining_leaving_and_cancelling_change_no_result(int8, seed):
         assert submitted.done or submitted.request.closed
         for index, hypotheses in submitted.results.items():
             assert [hypotheses] == decode(alone, [sources[index]], beam_size=beam_size)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes pages back at once")
+def test_the_lanes_together_stay_within_the_budget(int8):
+    budget = 2 * 2**20
+    lanes = Lanes(int8, cache_bytes=budget)
+    peak = 0
+    for lane in lanes.each * 2:
+        Submitted(lanes, [[5] * 100], beam_size=10)
+        while lane.step():
+            peak = max(peak, sum(resident_bytes(each.cache) for each in lanes.each))
+    assert 0.7 * budget < peak <= budget
 
 
 def test_a_request_joins_a_running_batch_at_the_next_step(int8):

@@ -1,10 +1,12 @@
 import pytest
+import sentencex
 from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.service.errors import InvalidRequestError
 from attendant.service.translation.plan import LONG_SENTENCE_TOKENS, Planner
+from attendant.service.translation.segments import WINDOW
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +27,15 @@ def parts(planner, text):
         ),
         ("\ufeffHOME\r\n\r\n  NEWS\n \nCONTACT\rUS", ["HOME", "NEWS", "CONTACT", "US"]),
         ("It is late. 🚆 Call me.", ["It is late.", "🚆 Call me."]),
+        (
+            'He said "Go home. It is late." Then he left. “Why?” she asked. "Stay."',
+            ['He said "Go home.', 'It is late."', "Then he left.", "“Why?” she asked.", '"Stay."'],
+        ),
+        ("Name\tAge", ["Name", "Age"]),
+        ("Dr. Lee is in. " * 500, ["Dr. Lee is in."] * 500),
         ("12:30\n---\n   ", []),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_sentences(planner, text, expected):
     assert parts(planner, text) == expected
@@ -71,3 +80,18 @@ def test_every_letter_is_in_one_sentence_of_bounded_length(planner, fragments):
 def test_unsplit_text_that_is_too_long_is_refused_with_both_numbers(planner):
     with pytest.raises(InvalidRequestError, match=r"text\[3\] is 6\d\d tokens long.*reads 512"):
         list(planner.whole("x" * 600, 3))
+
+
+@pytest.mark.parametrize("unit", ["好。", "“a. ", "x", "Go. " + "on " * 600])
+def test_the_splitter_sees_bounded_windows_and_a_linear_total(planner, monkeypatch, unit):
+    seen, split = [], sentencex.get_sentence_boundaries
+
+    def watched(language, text):
+        seen.append(len(text))
+        return split(language, text)
+
+    monkeypatch.setattr(sentencex, "get_sentence_boundaries", watched)
+    text = unit * (20_000 // len(unit))
+    assert parts(planner, text)
+    assert max(seen) <= WINDOW
+    assert sum(seen) <= 3 * len(text)
