@@ -1,9 +1,10 @@
 """The bundle format: a folder of ONNX graphs, their weights, a tokeniser and a manifest."""
 
 import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
@@ -21,6 +22,7 @@ TOKENIZER = "tokenizer.json"
 FILES = (ENCODER, DECODER, CACHE_COPY, WEIGHTS, TOKENIZER)
 
 Precision = Literal["fp32", "int8"]
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 class _Record(BaseModel):
@@ -57,8 +59,11 @@ class Manifest(_Record):
     sha256: dict[str, str]
 
 
-class _Versioned(BaseModel):
+class Outline(BaseModel):
+    """What the manifests of all kinds and versions have."""
+
     format_version: int
+    kind: str = "encoder-decoder"
 
 
 @dataclass(frozen=True)
@@ -79,25 +84,29 @@ def checksum(file: Path) -> str:
 
 def open_bundle(folder: Path) -> Bundle:
     """Read the manifest, and check every file against it."""
-    manifest = _read_manifest(folder)
-    for name in FILES:
-        if not (folder / name).is_file():
-            raise _damaged(folder, f"{name} is missing")
-        if checksum(folder / name) != manifest.sha256.get(name):
-            raise _damaged(folder, f"{name} does not match its checksum")
+    manifest = read_manifest(folder, Manifest)
+    check_files(folder, FILES, manifest.sha256)
     return Bundle(folder, manifest)
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def check_files(folder: Path, names: Iterable[str], sha256: Mapping[str, str]) -> None:
+    for name in names:
+        if not (folder / name).is_file():
+            raise _damaged(folder, f"{name} is missing")
+        if checksum(folder / name) != sha256.get(name):
+            raise _damaged(folder, f"{name} does not match its checksum")
+
+
+def read_manifest(folder: Path, schema: type[Schema]) -> Schema:
     try:
         text = (folder / MANIFEST).read_bytes()
-        version = _Versioned.model_validate_json(text).format_version
+        version = Outline.model_validate_json(text).format_version
         if version > FORMAT_VERSION:
             raise BundleError(
                 f"the bundle {folder} has format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}; upgrade Attendant"
             )
-        return Manifest.model_validate_json(text)
+        return schema.model_validate_json(text)
     except FileNotFoundError:
         raise _damaged(folder, f"{MANIFEST} is missing") from None
     except ValidationError as error:

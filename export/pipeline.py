@@ -1,6 +1,5 @@
 """The export, from a source's name to a verified bundle."""
 
-import errno
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,11 +18,10 @@ from attendant.export.bundle import (
     checksum,
     open_bundle,
 )
-from attendant.export.errors import ExportError
 from attendant.export.hub import locate
 from attendant.export.lowering.write import write_graphs
 from attendant.export.original import Original
-from attendant.export.staging import check_destination, staged
+from attendant.export.staging import check_destination, disk_faults, staged
 from attendant.export.verify import verify
 from attendant.models.checkpoint import Checkpoint, load_checkpoint
 
@@ -47,7 +45,7 @@ def export_bundle(
 ) -> Exported:
     """Export a hub id or a checkpoint folder. `out` ends up whole and verified, or untouched."""
     fetching, loading, writing, verifying = STAGES
-    try:
+    with disk_faults(source, out):
         check_destination(out)
         on_stage(fetching)
         located = locate(source, revision)
@@ -74,12 +72,6 @@ def export_bundle(
             (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
             on_stage(verifying)
             error = verify(open_bundle(folder), original, torch.get_num_threads())
-    except OSError as failure:
-        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise ExportError(
-                f"the disk is full: no room to export {source} to {out}; free some space"
-            ) from None
-        raise ExportError(f"cannot export {source} to {out}: {failure}") from None
     return Exported(Bundle(out, manifest), error)
 
 

@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from attendant.export.bundle import Precision
@@ -17,8 +19,13 @@ REFUSED = 3
 def export_in_subprocess(
     source: str, out: Path, precision: Precision, revision: str | None
 ) -> None:
-    _say(f"Exporting {source} in {precision}")
-    command = [sys.executable, "-P", "-m", __name__, source, str(out), precision, revision or ""]
+    say(f"Exporting {source} in {precision}")
+    run_exporter(__name__, source, [str(out), precision, revision or ""])
+
+
+def run_exporter(module: str, source: str, arguments: list[str]) -> None:
+    """The module's main code has to run inside `as_exporter`."""
+    command = [sys.executable, "-P", "-m", module, source, *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         try:
             output, _ = child.communicate()
@@ -34,32 +41,38 @@ def export_in_subprocess(
         raise ExportError(f"the export of {source} failed with the error above")
 
 
-def _say(line: str) -> None:
+def say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _child(source: str, out: str, precision: Precision, revision: str) -> None:
+@contextmanager
+def as_exporter() -> Iterator[None]:
     # Ctrl-C reaches the parent too, which answers with one SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        yield
+    except AttendantError as error:
+        print(" ".join(str(error).splitlines()))
+        sys.exit(REFUSED)
+
+
+def _child(source: str, out: str, precision: Precision, revision: str) -> None:
     started = time.monotonic()
     from attendant.export.pipeline import STAGES, export_bundle
 
     def show(stage: str) -> None:
-        _say(f"  [{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}")
+        say(f"  [{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}")
 
-    try:
-        exported = export_bundle(
-            source, Path(out), precision=precision, revision=revision or None, on_stage=show
-        )
-    except AttendantError as error:
-        print(" ".join(str(error).splitlines()))
-        sys.exit(REFUSED)
-    _say(
+    exported = export_bundle(
+        source, Path(out), precision=precision, revision=revision or None, on_stage=show
+    )
+    say(
         f"  Done in {time.monotonic() - started:.0f} s. Its logits are within "
         f"{exported.error:.2g} of the original's spread."
     )
 
 
 if __name__ == "__main__":
-    _child(*sys.argv[1:])  # type: ignore[arg-type]
+    with as_exporter():
+        _child(*sys.argv[1:])  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Build a bundle out of sight, and put it in place only when it is whole."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import psutil
 
 from attendant.export.bundle import FILES, MANIFEST, is_bundle
 from attendant.export.errors import ExportError
+from attendant.export.gcn.bundle import FILE_PATTERN
 
 
 def check_destination(out: Path) -> None:
@@ -20,10 +22,23 @@ def check_destination(out: Path) -> None:
     if not out.is_dir():
         raise ExportError(f"{out} is a file; give a new or an empty folder")
     held = {file.name for file in out.iterdir()}
-    if held and not (is_bundle(out) and held <= {MANIFEST, *FILES}):
+    foreign = [name for name in held - {MANIFEST, *FILES} if not FILE_PATTERN.fullmatch(name)]
+    if held and (foreign or not is_bundle(out)):
         raise ExportError(
             f"{out} holds files that are not a bundle's; give a new or an empty folder"
         )
+
+
+@contextmanager
+def disk_faults(source: str, out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise ExportError(
+                f"the disk is full: no room to export {source} to {out}; free some space"
+            ) from None
+        raise ExportError(f"cannot export {source} to {out}: {failure}") from None
 
 
 @contextmanager

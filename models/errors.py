@@ -1,4 +1,9 @@
-"""The root of the project's one error hierarchy."""
+"""The root of the project's one error hierarchy, and the wording that its messages share."""
+
+from collections.abc import Sequence
+
+QUOTED_CHARACTERS = 80
+LISTED_NAMES = 12
 
 
 class AttendantError(Exception):
@@ -14,6 +19,29 @@ class CheckpointError(AttendantError):
     """A checkpoint cannot be found, read or understood."""
 
 
+class GraphError(AttendantError):
+    """A graph cannot be read, or does not suit what is asked of it."""
+
+
+class GraphTooLargeError(AttendantError):
+    """A graph is past a size limit."""
+
+
 def first_line(error: BaseException) -> str:
     """Shorten a library's exception so that it can be quoted inside a one-line message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def shorten(text: str) -> str:
+    """A user's text, cut to a length that a message can quote."""
+    return text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "..."
+
+
+def quote(value: object) -> str:
+    return repr(shorten(str(value)))
+
+
+def quote_all(values: Sequence[object]) -> str:
+    more = len(values) - LISTED_NAMES
+    listed = ", ".join(map(quote, values[:LISTED_NAMES])) or "none"
+    return f"{listed} and {more:,} more" if more > 0 else listed

@@ -5,14 +5,12 @@ from collections.abc import Mapping
 from fastapi import FastAPI
 from ray import serve
 
-from attendant.export.bundle import Bundle
-from attendant.service.bundles import ensure_bundles
-from attendant.service.catalog import Catalog
+from attendant.service.bundles import Bundles, ensure_bundles
 from attendant.service.config import Config
 from attendant.service.config_sources import validate_config
+from attendant.service.graphs.workers import RayWorkers
 from attendant.service.http.api import make_api
-from attendant.service.http.state import Services
-from attendant.service.metrics import Metrics
+from attendant.service.http.state import make_services
 
 MAX_ONGOING_REQUESTS = 100_000
 """Far above our own queue's bound: behind Ray's, bodies would pile up and health would wait."""
@@ -21,9 +19,8 @@ MAX_ONGOING_REQUESTS = 100_000
 class Replica:
     """Takes HTTP requests and hosts the models, which saves each request a hop between actors."""
 
-    def __init__(self, config: Config, bundles: Mapping[str, Bundle]) -> None:
-        metrics = Metrics()
-        self._services = Services(Catalog(config, bundles, metrics), config.limits, metrics)
+    def __init__(self, config: Config, bundles: Bundles) -> None:
+        self._services = make_services(config, bundles, RayWorkers(config.limits.worker_memory_mb))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return make_api(self._services)
@@ -33,6 +30,7 @@ class Replica:
 
     async def drain(self) -> None:
         await self._services.traffic.drain()
+        await self._services.graphs.jobs.interrupt()
 
 
 def build(args: Mapping[str, object]) -> serve.Application:
@@ -41,7 +39,7 @@ def build(args: Mapping[str, object]) -> serve.Application:
     return bind(config, ensure_bundles(config))
 
 
-def bind(config: Config, bundles: Mapping[str, Bundle]) -> serve.Application:
+def bind(config: Config, bundles: Bundles) -> serve.Application:
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="attendant",

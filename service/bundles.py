@@ -2,19 +2,35 @@
 
 import hashlib
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
-from attendant.export.bundle import Bundle, Precision, is_bundle, open_bundle
+from attendant.export.bundle import (
+    Bundle,
+    Outline,
+    Precision,
+    is_bundle,
+    open_bundle,
+    read_manifest,
+)
+from attendant.export.gcn.bundle import GraphBundle, open_graph_bundle
+from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess
 from attendant.service.config import Config, ModelConfig, default_name
 from attendant.service.errors import StartupError
+from attendant.service.home import attendant_home
 from attendant.service.translation.prompts import prompts_for
 
 
-def attendant_home() -> Path:
-    return Path(os.environ.get("ATTENDANT_HOME") or "~/.attendant").expanduser().resolve()
+@dataclass(frozen=True)
+class Bundles:
+    """By the models' names, in the order of the config."""
+
+    text: dict[str, Bundle]
+    graph: dict[str, GraphBundle]
 
 
 def expand(source: str) -> str:
@@ -35,30 +51,49 @@ def home_folder(source: str, revision: str | None, precision: Precision) -> Path
     return attendant_home() / "bundles" / f"{default_name(source)[:64]}-{precision}-{digest}"
 
 
-def ensure_bundles(config: Config) -> dict[str, Bundle]:
-    bundles = {}
+def open_any_bundle(folder: Path) -> Bundle | GraphBundle:
+    is_graph = read_manifest(folder, Outline).kind == "graph"
+    return open_graph_bundle(folder) if is_graph else open_bundle(folder)
+
+
+def ensure_bundles(config: Config) -> Bundles:
+    bundles = Bundles({}, {})
     for name, model in config.models.items():
-        bundles[name] = _ensure_bundle(model)
-        prompts_for(name, model, bundles[name].manifest)  # Fails here rather than in a replica.
+        if isinstance(bundle := _ensure_bundle(model), GraphBundle):
+            bundles.graph[name] = bundle
+        else:
+            prompts_for(name, model, bundle.manifest)  # Fails here rather than in a replica.
+            bundles.text[name] = bundle
     return bundles
 
 
-def _ensure_bundle(model: ModelConfig) -> Bundle:
+def _ensure_bundle(model: ModelConfig) -> Bundle | GraphBundle:
     source = expand(model.source)
     if is_bundle(Path(source)):
         return _given_bundle(Path(source).resolve(), model)
+    if is_graph_source(source):
+        return _exported(
+            home_folder(source, None, "fp32"), lambda out: export_gcn_in_subprocess(source, out)
+        )
     precision = model.precision or "int8"
-    folder = home_folder(source, model.revision, precision)
+    return _exported(
+        home_folder(source, model.revision, precision),
+        lambda out: export_in_subprocess(source, out, precision, model.revision),
+    )
+
+
+def _exported(folder: Path, export: Callable[[Path], None]) -> Bundle | GraphBundle:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / ".lock"):
             if not folder.exists():
-                export_in_subprocess(source, folder, precision, model.revision)
-    return open_bundle(folder)
+                export(folder)
+    return open_any_bundle(folder)
 
 
-def _given_bundle(folder: Path, model: ModelConfig) -> Bundle:
-    bundle = open_bundle(folder)
+def _given_bundle(folder: Path, model: ModelConfig) -> Bundle | GraphBundle:
+    if isinstance(bundle := open_any_bundle(folder), GraphBundle):
+        return bundle
     for key in ("precision", "revision"):
         wanted, actual = getattr(model, key), getattr(bundle.manifest, key)
         if wanted not in (None, actual):

@@ -1,10 +1,11 @@
-"""The models that a replica serves, and which of them answers a request."""
+"""The text models that a replica serves, and which of them answers a request."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from attendant.export.bundle import Bundle, Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.models.errors import shorten
 from attendant.service.config import Config
 from attendant.service.cores import usable_cores
 from attendant.service.engine.assembly import make_lanes
@@ -16,7 +17,6 @@ from attendant.service.metrics import EngineMetrics, Metrics
 from attendant.service.translation.languages import Pair, listing
 from attendant.service.translation.prompts import prompts_for
 from attendant.service.translation.translator import Translator
-from attendant.service.validation import shorten
 
 MAX_DEFAULT_THREADS = 8
 """A step is hundreds of small operators, and every thread is waited for after each."""
@@ -31,11 +31,12 @@ class ServedModel:
 
 
 class Catalog:
-    def __init__(self, config: Config, bundles: Mapping[str, Bundle], metrics: Metrics) -> None:
-        gate = Gate(usable_cores())
+    def __init__(
+        self, config: Config, bundles: Mapping[str, Bundle], gate: Gate, metrics: Metrics
+    ) -> None:
         self.models: dict[str, ServedModel] = {}
-        for name, model in config.models.items():
-            bundle = bundles[name]
+        for name, bundle in bundles.items():
+            model = config.models[name]
             threads = model.threads or min(usable_cores(), MAX_DEFAULT_THREADS)
             budget = Share(model.max_rows, model.cache_mb * 2**20)
             lanes = make_lanes(bundle, threads, budget, gate, EngineMetrics(metrics, name))
@@ -47,7 +48,8 @@ class Catalog:
     def find(self, name: str) -> ServedModel:
         if name not in self.models:
             raise NotFoundError(
-                f"there is no model {shorten(name)!r}; served: {', '.join(self.models)}",
+                f"there is no model {shorten(name)!r} that translates; "
+                f"served: {', '.join(self.models) or 'none'}",
                 param="model",
                 code="model_not_found",
             )
@@ -66,7 +68,7 @@ class Catalog:
         subject = "no served model translates" if name is None else f"{name} does not translate"
         raise InvalidRequestError(
             f"{subject} {f'from {source} ' if source else ''}into {target}; "
-            f"served pairs: {listing(served)}",
+            f"served pairs: {listing(served) or 'none'}",
             param="source" if any(pair.target == target for pair in served) else "target",
             code="unsupported_language",
         )

@@ -15,9 +15,10 @@ from pydantic import (
 )
 
 from attendant.export.bundle import Precision
+from attendant.export.gcn.process import EXAMPLE
 from attendant.service.translation.languages import parse_pair
 
-DEFAULT_SOURCES = ("google-t5/t5-small",)
+DEFAULT_SOURCES = {"t5-small": "google-t5/t5-small", "citations": EXAMPLE}
 
 
 def _checked_name(name: str) -> str:
@@ -26,9 +27,16 @@ def _checked_name(name: str) -> str:
     return name
 
 
+def _checked_store(place: str) -> str:
+    if "://" in place and not place.startswith(("file://", "s3://", "gs://", "az://")):
+        raise ValueError("should be a folder, or a URL with s3://, gs:// or az://")
+    return place
+
+
 def default_name(source: str) -> str:
     """The last part of a hub id or of a path, in lower case."""
-    return re.sub(r"[^\w.+-]+", "-", Path(source).resolve().name.lower()).strip(".+-")
+    last = Path(source).resolve().name.removeprefix("example:")
+    return re.sub(r"[^\w.+-]+", "-", last.lower()).strip(".+-")
 
 
 ModelName = Annotated[str, AfterValidator(_checked_name)]
@@ -50,13 +58,25 @@ class Limits(_Section):
     texts: PositiveInt = 2048
     characters: PositiveInt = 1_000_000
     beam_size: PositiveInt = 16
+    upload_bytes: PositiveInt = 2 * 2**30
+    graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = 10_000_000
+    graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = 100_000_000
+    """Both directions and the self-loops have to fit an index of 32 bits."""
+    graph_columns: PositiveInt = 100_000
+    graph_json_values: PositiveInt = 8_000_000
+    explained_nodes: PositiveInt = 100
+    store_bytes: PositiveInt = 50 * 2**30
+    queue_jobs: PositiveInt = 32
+    running_jobs: PositiveInt = 2
+    worker_memory_mb: PositiveInt | None = None
+    """By default half of the machine's."""
 
 
 class ModelConfig(_Section):
     source: Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
     revision: str | None = None
     precision: Precision | None = None
-    """Unset, a bundle keeps its own and a checkpoint is exported in int8."""
+    """Unset, a bundle keeps its own and a checkpoint gets int8. Graph models stay fp32."""
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     cache_mb: PositiveInt = 1024
     max_rows: Annotated[int, Field(ge=1, le=4096)] = 128
@@ -73,7 +93,7 @@ class ModelConfig(_Section):
 
 
 def _default_models() -> dict[str, ModelConfig]:
-    return {default_name(source): ModelConfig(source=source) for source in DEFAULT_SOURCES}
+    return {name: ModelConfig(source=source) for name, source in DEFAULT_SOURCES.items()}
 
 
 class Config(_Section):
@@ -81,5 +101,7 @@ class Config(_Section):
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     allow_unauthenticated: bool = False
     """Needed to listen beyond loopback."""
+    store: Annotated[str, AfterValidator(_checked_store)] | None = None
+    """A folder or a bucket's URL. By default `ATTENDANT_HOME`."""
     limits: Limits = Limits()
     models: dict[ModelName, ModelConfig] = Field(default_factory=_default_models, min_length=1)

@@ -1,15 +1,13 @@
 """Gather the config from a YAML file, the environment and flags."""
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from attendant.export.bundle import Precision
-from attendant.models.errors import first_line
+from attendant.models.yaml_file import read_yaml
 from attendant.service.config import Config, Limits, ModelConfig, default_name
 from attendant.service.errors import StartupError
 from attendant.service.validation import explain
@@ -23,7 +21,7 @@ def load_config(
     **flags: object,
 ) -> Config:
     """`models` are `[NAME=]SOURCE`. A flag of `None` was not given."""
-    values = _read_file(file) if file else {}
+    values = read_yaml(file, StartupError) if file else {}
     values |= _from_environment("", Config.model_fields.keys() - {"limits", "models"})
     limits = values.get("limits", {})
     if isinstance(limits, dict):
@@ -67,37 +65,3 @@ def _from_model_flags(flags: Sequence[str]) -> dict[str, dict[str, str]]:
             raise StartupError(f"two models are named {name!r}; name one with --model NAME=SOURCE")
         models[name] = {"source": source}
     return models
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which PyYAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _read_file(file: Path) -> dict[str, object]:
-    try:
-        values = yaml.load(file.read_bytes(), _Loader)
-    except OSError as error:
-        raise StartupError(f"cannot read the config {file}: {error.strerror}") from None
-    except yaml.reader.ReaderError as error:
-        raise StartupError(
-            f"{file} has an unreadable character at position {error.position}; save it as UTF-8"
-        ) from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise StartupError(f"{file}{line}: {error.problem}") from None
-    except ValueError as error:  # A value that looks like a date and is none.
-        raise StartupError(f"{file}: {first_line(error)}; put the value in quotes") from None
-    if not isinstance(values, dict | None):
-        raise StartupError(f"{file} should hold keys such as models and limits")
-    # A section whose lines are all commented out reads as null.
-    return {key: value for key, value in (values or {}).items() if value is not None}

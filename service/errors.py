@@ -15,6 +15,10 @@ class MethodNotAllowedError(AttendantError):
     """The route exists, but not with this HTTP method."""
 
 
+class ConflictError(AttendantError):
+    """The name is taken."""
+
+
 class TooLargeError(AttendantError):
     """The request is past a size limit."""
 
@@ -24,7 +28,7 @@ class QueueFullError(AttendantError):
 
 
 class UnavailableError(AttendantError):
-    """The model is not running."""
+    """The model is not running, or the store cannot be reached."""
 
 
 class EngineStoppedError(UnavailableError):
@@ -32,14 +36,16 @@ class EngineStoppedError(UnavailableError):
         super().__init__("a model's engine has stopped; try again shortly", code="engine_stopped")
 
 
+class StoreError(UnavailableError):
+    def __init__(self, message: str = "the store cannot be reached; try again shortly") -> None:
+        super().__init__(message, code="store_unavailable")
+
+
 class DeadlineError(AttendantError):
     """The request took longer than it may."""
 
-    def __init__(self) -> None:
-        super().__init__(
-            "the request passed its deadline; send less at once, or raise limits.deadline_s",
-            code="deadline_exceeded",
-        )
+    def __init__(self, way_out: str = "send less at once, or raise limits.deadline_s") -> None:
+        super().__init__(f"the request passed its deadline; {way_out}", code="deadline_exceeded")
 
 
 class EngineError(AttendantError):

@@ -6,13 +6,13 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import httpx
 
-from attendant.export.bundle import Bundle
+from attendant.service.bundles import Bundles
 from attendant.service.config import Config
 from attendant.service.errors import StartupError, UnavailableError
 from attendant.service.network import url_of
@@ -27,9 +27,7 @@ FLUSH_S = 0.5
 """For the proxy to pass the last answers on."""
 
 
-def launch(
-    config: Config, bundles: Mapping[str, Bundle], host: str, on_ready: Callable[[str], object]
-) -> None:
+def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str], object]) -> None:
     """`on_ready` is given the server's URL once that answers."""
     with quiet_ray() as ray_runs:
         replica = _deploy(config, bundles, host)
@@ -48,7 +46,7 @@ def launch(
         asyncio.run(_drain(replica, config.limits.deadline_s + WATCH_S))
 
 
-def _deploy(config: Config, bundles: Mapping[str, Bundle], host: str) -> "DeploymentHandle[object]":
+def _deploy(config: Config, bundles: Bundles, host: str) -> "DeploymentHandle[object]":
     from ray import serve
 
     from attendant.service.app import bind

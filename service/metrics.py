@@ -21,6 +21,14 @@ class Metrics:
             "step_seconds", "Time of a step, with the encoding of what joined it", SECONDS, "model"
         )
         self.batch_rows = self._histogram("batch_rows", "Rows in a decoding step", ROWS, "model")
+        self.batch_graphs = Histogram(
+            "batch_graphs",
+            "Small graphs that ran as one",
+            (),
+            "attendant",
+            registry=self.registry,
+            buckets=ROWS,
+        )
         self.waiting = self._gauge("waiting_sequences", "Sentences that wait for a row")
         self.running = self._gauge("running_rows", "Rows of the cache in use")
         self.cache_reserved = self._gauge("cache_reserved_bytes", "Cache promised to running rows")

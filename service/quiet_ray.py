@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from attendant.service.bundles import attendant_home
 from attendant.service.children import Children
+from attendant.service.home import attendant_home
 from attendant.service.network import free_ports
 
 VITAL_PROCESSES = {"gcs_server", "raylet"}
@@ -53,6 +53,10 @@ def serve_environment(folder: Path) -> dict[str, str]:
         "RAY_DEDUP_LOGS_SKIP_REGEX": CHATTER,
         "TOKENIZERS_PARALLELISM": "false",
         "OPENBLAS_NUM_THREADS": "1",
+        # Ray would run the replica at niceness 15, with little room below it for fits.
+        "RAY_worker_niceness": "0",
+        # Arrow's own allocator keeps freed memory, and reserves gigabytes against a worker's cap.
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
     }
     if sys.platform != "linux":
         return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}

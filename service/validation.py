@@ -5,12 +5,7 @@ from difflib import get_close_matches
 
 from pydantic_core import ErrorDetails
 
-QUOTED_CHARACTERS = 80
-
-
-def shorten(text: str) -> str:
-    """A user's text, cut to a length that a message can quote."""
-    return text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "..."
+from attendant.models.errors import shorten
 
 
 def field_path(location: Sequence[int | str]) -> str:

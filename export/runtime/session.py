@@ -34,6 +34,10 @@ class Session:
             graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
 
+    def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        """All outputs. Several threads may run one session at once."""
+        return list(self._session.run(None, inputs))
+
     def bind(self, caches: Mapping[str, View]) -> "BoundSession":
         return BoundSession(self._session, caches)
 

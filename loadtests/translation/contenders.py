@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from attendant.service.bundles import attendant_home
 from attendant.service.cores import usable_cores
+from attendant.service.home import attendant_home
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, Server, running
 

@@ -4,29 +4,54 @@ import argparse
 from pathlib import Path
 from typing import get_args
 
-from attendant.export.bundle import Precision, is_bundle, open_bundle
+from attendant.export.bundle import Precision, is_bundle
 from attendant.export.errors import ExportError
+from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess
-from attendant.service.bundles import expand, home_folder
+from attendant.service.bundles import expand, home_folder, open_any_bundle
+
+WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a Hugging Face id or a checkpoint folder")
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a Hugging Face id, a checkpoint folder, or a GCN's weights",
+    )
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: in ATTENDANT_HOME, where serve looks"
     )
     parser.add_argument(
-        "--precision", choices=get_args(Precision), default="int8", help="default: int8"
+        "--precision", choices=get_args(Precision), help="default: int8; graph models stay fp32"
     )
     parser.add_argument("--device", choices=["cpu"], default="cpu", help="default: cpu")
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
+    parser.add_argument(
+        "--graph-config", type=Path, metavar="YAML", help="describes weights from PyTorch Geometric"
+    )
+    parser.add_argument(
+        "--check",
+        type=Path,
+        metavar="NPZ",
+        help="x, edge_index and the logits that a GCN has to give",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     source = expand(args.source)
     if is_bundle(Path(source)):
-        open_bundle(Path(source))
+        open_any_bundle(Path(source))
         raise ExportError(f"{source} is a bundle already; serve it with --model {source}")
-    out = args.out.expanduser() if args.out else home_folder(source, args.revision, args.precision)
-    export_in_subprocess(source, out, args.precision, args.revision)
+    if args.graph_config or is_graph_source(source):
+        if args.precision == "int8":
+            raise ExportError("graph models stay fp32; leave --precision out")
+        out = args.out.expanduser() if args.out else home_folder(source, None, "fp32")
+        export_gcn_in_subprocess(source, out, args.graph_config, args.check)
+    elif args.check or (source.endswith(WEIGHT_SUFFIXES) and Path(source).is_file()):
+        raise ExportError("describe the weights of a PyTorch Geometric model with --graph-config")
+    else:
+        precision: Precision = args.precision or "int8"
+        out = args.out.expanduser() if args.out else home_folder(source, args.revision, precision)
+        export_in_subprocess(source, out, precision, args.revision)
     print(out)

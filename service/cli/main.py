@@ -7,18 +7,27 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from attendant.models.errors import AttendantError
-from attendant.service.cli import evaluate, export, serve
+from attendant.service.cli import evaluate, example, export, label, serve, train
 
+COMMANDS = {
+    "serve": serve,
+    "export": export,
+    "train": train,
+    "label": label,
+    "example": example,
+    "eval": evaluate,
+}
 INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="attendant", description="Export Transformers to ONNX, and serve them over HTTP."
+        prog="attendant",
+        description="Export Transformers and graph networks to ONNX, and serve them over HTTP.",
     )
     parser.add_argument("--version", action="version", version=f"attendant {version('attendant')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in (("serve", serve), ("export", export), ("eval", evaluate)):
+    for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

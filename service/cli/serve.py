@@ -7,8 +7,11 @@ from pathlib import Path
 from typing import get_args
 
 from attendant.export.bundle import Precision
-from attendant.service.bundles import ensure_bundles
+from attendant.models.errors import first_line
+from attendant.service.bundles import Bundles, ensure_bundles
+from attendant.service.config import Config
 from attendant.service.config_sources import load_config
+from attendant.service.errors import StartupError, StoreError
 from attendant.service.network import listening_address
 from attendant.service.translation.prompts import prompts_for
 
@@ -22,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]SOURCE",
         help="a Hugging Face id, a checkpoint folder or a bundle; repeat it to serve several",
     )
-    parser.add_argument("--precision", choices=get_args(Precision), help="default: int8")
+    parser.add_argument(
+        "--precision", choices=get_args(Precision), help="default: int8; graph models stay fp32"
+    )
     parser.add_argument("--host", help="default: 127.0.0.1")
     parser.add_argument("--port", type=int, help="default: 8000")
     parser.add_argument(
@@ -46,16 +51,35 @@ def run(args: argparse.Namespace) -> None:
     )
     host = listening_address(config)
     bundles = ensure_bundles(config)
-    name, model = next(iter(config.models.items()))
-    pair = next(iter(prompts_for(name, model, bundles[name].manifest)))
-    example = json.dumps({"text": "The house is wonderful.", "target": pair.target})
+    _check_store(config)
+    example = _example(config, bundles)
 
     def announce(url: str) -> None:
         print(
             f"Serving {', '.join(config.models)} at {url} (reference: {url}/docs). Try:\n\n"
-            f"  curl {url}/v1/translate -d '{example}'\n",
+            f"  curl {url}{example}\n",
             flush=True,
         )
 
     print("Starting Ray Serve", file=sys.stderr)
     launch(config, bundles, host, announce)
+
+
+def _check_store(config: Config) -> None:
+    from attendant.service.store.store import open_store
+
+    try:
+        open_store(config).names("models")
+    except StoreError as error:
+        raise StartupError(
+            f"cannot use the store {config.store}: {first_line(error.__cause__ or error)}"
+        ) from None
+
+
+def _example(config: Config, bundles: Bundles) -> str:
+    """The end of a `curl` line."""
+    for name, bundle in bundles.text.items():
+        pair = next(iter(prompts_for(name, config.models[name], bundle.manifest)))
+        body = json.dumps({"text": "The house is wonderful.", "target": pair.target})
+        return f"/v1/translate -d '{body}'"
+    return "/v1/models"

@@ -1,5 +1,6 @@
 """The one place where an exception becomes an HTTP answer."""
 
+import errno
 import logging
 from typing import Any
 
@@ -8,17 +9,21 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
-from attendant.models.errors import AttendantError
+from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
 from attendant.service import errors
-from attendant.service.validation import explain, field_path, shorten
+from attendant.service.store.records import JobFault
+from attendant.service.validation import explain, field_path
 
 logger = logging.getLogger(__name__)
 
 KINDS: dict[type[AttendantError], tuple[int, str]] = {
     errors.InvalidRequestError: (400, "invalid_request_error"),
+    GraphError: (400, "invalid_request_error"),
     errors.NotFoundError: (404, "not_found_error"),
     errors.MethodNotAllowedError: (405, "invalid_request_error"),
+    errors.ConflictError: (409, "conflict_error"),
     errors.TooLargeError: (413, "request_too_large"),
+    GraphTooLargeError: (413, "request_too_large"),
     errors.QueueFullError: (429, "overloaded_error"),
     errors.UnavailableError: (503, "unavailable_error"),
     errors.DeadlineError: (504, "timeout_error"),
@@ -51,6 +56,8 @@ def documented(*kinds: type[AttendantError]) -> dict[int | str, dict[str, Any]]:
 
 
 def describe(failure: Exception) -> tuple[int, ErrorResponse]:
+    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
+        failure = errors.UnavailableError("the server's disk is full", code="disk_full")
     if not isinstance(failure, AttendantError):
         logger.error("a request failed", exc_info=failure)
         failure = AttendantError("the server failed on this request; its log has the cause")
@@ -62,6 +69,10 @@ def describe(failure: Exception) -> tuple[int, ErrorResponse]:
     )
     detail = ErrorDetail(message=message, type=kind, param=param or None, code=failure.code)
     return status, ErrorResponse(error=detail)
+
+
+def job_fault(failure: Exception) -> JobFault:
+    return JobFault.model_validate(describe(failure)[1].error, from_attributes=True)
 
 
 def error_response(failure: Exception) -> Response:

@@ -3,22 +3,31 @@
 import asyncio
 import json
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from starlette.requests import ClientDisconnect
 
+from attendant.models.errors import shorten
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError, TooLargeError
+from attendant.service.http.body import chunks_of
 from attendant.service.http.state import services_of
-from attendant.service.validation import shorten
 
 INLINE_BYTES = 65536
 VALUES_BESIDE_TEXTS = 10_000
-"""A small value costs 30 times its bytes once parsed, so their number has a limit as well."""
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+
+
+@dataclass(frozen=True)
+class ValueLimit:
+    """A small value costs 30 times its bytes once parsed, so their number has a limit as well."""
+
+    most: int
+    way_out: str
+    code: str
 
 
 class JsonRoute(APIRoute):
@@ -28,14 +37,7 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_then_handle(request: Request) -> Response:
-            limits = services_of(request).limits
-            body = await _read(request, limits.body_bytes)
-            if len(body) <= INLINE_BYTES:
-                parsed = parse_json(body, limits)
-            else:
-                parsed = await asyncio.to_thread(parse_json, body, limits)
-            del body  # The request may now wait for minutes.
-            return await handle(_ParsedRequest(request, parsed))
+            return await handle(_ParsedRequest(request, await read_json(request)))
 
         return read_then_handle if self.body_field else handle
 
@@ -53,30 +55,25 @@ class _ParsedRequest(Request):
         return self._parsed
 
 
-async def _read(request: Request, most: int) -> bytearray:
-    too_large = TooLargeError(
-        f"the body is larger than the limit of {most:,} bytes", code="body_too_large"
+async def read_json(request: Request, values: ValueLimit | None = None) -> object:
+    limits, body = services_of(request).limits, bytearray()
+    async for chunk in chunks_of(request, limits.body_bytes, "body_bytes"):
+        body += chunk
+    if len(body) <= INLINE_BYTES:
+        return parse_json(body, limits, values)
+    return await asyncio.to_thread(parse_json, body, limits, values)
+
+
+def parse_json(body: bytes | bytearray, limits: Limits, values: ValueLimit | None = None) -> object:
+    """By default the body may hold as many values as a request of texts needs."""
+    values = values or ValueLimit(
+        limits.texts + VALUES_BESIDE_TEXTS,
+        f"a request takes at most {limits.texts:,} texts",
+        "too_many_texts",
     )
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > most:
-        raise too_large
-    if request.headers.get("content-encoding", "identity").lower() != "identity":
-        raise InvalidRequestError("the body has a Content-Encoding; send it uncompressed")
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            if len(body) + len(chunk) > most:
-                raise too_large
-            body += chunk
-    except ClientDisconnect:
-        raise InvalidRequestError("the connection closed before the body's end") from None
-    return body
-
-
-def parse_json(body: bytes | bytearray, limits: Limits) -> object:
     try:
         text = body.decode(json.detect_encoding(body))
-        _check_structure(text.encode(), limits)
+        _check_structure(text.encode(), limits, values)
         return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constants)
     except UnicodeDecodeError as error:
         raise _invalid(f"byte {error.start} is not {error.encoding}; send UTF-8") from None
@@ -86,9 +83,9 @@ def parse_json(body: bytes | bytearray, limits: Limits) -> object:
         raise _invalid("a number has too many digits") from None
 
 
-def _check_structure(data: bytes, limits: Limits) -> None:
+def _check_structure(data: bytes, limits: Limits, values: ValueLimit) -> None:
     """Measure the depth and count the values without parsing: drop all but the structure."""
-    most_values = limits.texts + VALUES_BESIDE_TEXTS
+    most_values = values.most
     if len(data) <= most_values and data.count(b"[") + data.count(b"{") <= limits.json_depth:
         return
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -99,15 +96,13 @@ def _check_structure(data: bytes, limits: Limits) -> None:
     # Each value accounts for at most three marks, so this prefix decides one limit or the other.
     head = marks[: 3 * most_values + limits.json_depth + 1]
     opens, closes = np.isin(head, list(b"[{")), np.isin(head, list(b"]}"))
-    if np.max(opens.cumsum() - closes.cumsum(), initial=0) > limits.json_depth:
+    if np.max((opens.view(np.int8) - closes).cumsum(dtype=np.int32), initial=0) > limits.json_depth:
         raise InvalidRequestError(
             f"the body is nested more than {limits.json_depth} levels deep", code="json_too_deep"
         )
     if len(marks) > len(head) or np.count_nonzero(head == ord(",")) > most_values:
         raise TooLargeError(
-            f"the body holds more than {most_values:,} values; "
-            f"a request takes at most {limits.texts:,} texts",
-            code="too_many_texts",
+            f"the body holds more than {most_values:,} values; {values.way_out}", code=values.code
         )
 
 

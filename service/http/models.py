@@ -1,14 +1,25 @@
-"""The list of served models, in the shape that OpenAI's clients read."""
+"""The served models, in the shape that OpenAI's clients read."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from attendant.service.catalog import ServedModel
-from attendant.service.errors import NotFoundError
+from attendant.models.errors import quote, quote_all
+from attendant.models.gcn.card import Validation
+from attendant.models.gcn.config import Task
+from attendant.service.errors import InvalidRequestError, NotFoundError
 from attendant.service.http.errors import documented
-from attendant.service.http.state import services_of
+from attendant.service.http.graphs.schemas import Deleted
+from attendant.service.http.state import Services, services_of
+from attendant.service.store.records import ModelRecord
+
+TASKS: dict[Task, str] = {
+    "node": "node-classification",
+    "link": "link-prediction",
+    "graph": "graph-classification",
+}
 
 router = APIRouter(prefix="/v1", tags=["Models"])
 
@@ -18,37 +29,107 @@ class ModelCard(BaseModel):
     object: Literal["model"] = "model"
     created: int = Field(description="When it was exported, in seconds since 1970.")
     owned_by: str = "attendant"
-    status: str = Field(description="`ready`, or `unavailable`.", examples=["ready"])
+    status: str = Field("ready", description="`ready`, or `unavailable`.")
     tasks: list[str] = Field(description="What it can do.", examples=[["translation"]])
     family: str = Field(description="Its architecture.", examples=["t5"])
     precision: str = Field(description="The precision of its weights.", examples=["int8"])
-    revision: str | None = Field(description="The hub's commit that it was exported from.")
+    revision: str | None = Field(
+        description="The hub's commit that it was exported from, or a graph model's version."
+    )
+
+
+class GraphModelCard(ModelCard):
+    family: str = "gcn"
+    precision: str = "fp32"
+    fitted: bool = Field(description="Whether it was fitted through the API, and can be deleted.")
+    classes: list[str]
+    features: list[str] = Field(description="The columns that it needs.")
+    validation: Validation | None
 
 
 class ModelList(BaseModel):
     object: Literal["list"] = "list"
-    data: list[ModelCard]
+    data: list[GraphModelCard | ModelCard]
 
 
 @router.get("/models")
-async def list_models(request: Request) -> ModelList:
-    """Every served model, in the order of the config."""
-    return ModelList(data=[_card(model) for model in services_of(request).catalog.models.values()])
+def list_models(request: Request) -> ModelList:
+    """The models of the config, and then the fitted ones."""
+    return ModelList(data=_cards(services_of(request)))
 
 
 @router.get("/models/{name}", responses=documented(NotFoundError))
-async def get_model(name: str, request: Request) -> ModelCard:
+def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
     """One served model."""
-    return _card(services_of(request).catalog.find(name))
+    services = services_of(request)
+    if card := next((card for card in _configured(services) if card.id == name), None):
+        return card
+    if record := services.graphs.store.model(name):
+        return _fitted(record)
+    raise no_such_model(services, name)
 
 
-def _card(model: ServedModel) -> ModelCard:
-    return ModelCard(
-        id=model.name,
-        created=model.manifest.created,
-        status="ready" if model.engine.running else "unavailable",
-        tasks=["translation"],
-        family=model.manifest.family,
-        precision=model.manifest.precision,
-        revision=model.manifest.revision,
+@router.delete("/models/{name}", responses=documented(InvalidRequestError, NotFoundError))
+def delete_model(name: str, request: Request) -> Deleted:
+    """Delete a fitted model."""
+    services = services_of(request)
+    if record := services.graphs.store.model(name):
+        services.graphs.store.delete_model(record)
+        return Deleted(id=name)
+    if any(card.id == name for card in _configured(services)):
+        raise InvalidRequestError(
+            f"{name} is a model of the config; only fitted models can be deleted", param="model"
+        )
+    raise no_such_model(services, name)
+
+
+def no_such_model(services: Services, name: str) -> NotFoundError:
+    served = quote_all([card.id for card in _cards(services)])
+    return NotFoundError(
+        f"there is no model {quote(name)}; served: {served}", param="model", code="model_not_found"
+    )
+
+
+def _cards(services: Services) -> list[GraphModelCard | ModelCard]:
+    cards = {card.id: card for card in _configured(services)}
+    fitted = [
+        _fitted(record) for record in services.graphs.store.models() if record.name not in cards
+    ]
+    return [*cards.values(), *fitted]
+
+
+def _configured(services: Services) -> Iterator[ModelCard]:
+    for model in services.catalog.models.values():
+        yield ModelCard(
+            id=model.name,
+            created=model.manifest.created,
+            status="ready" if model.engine.running else "unavailable",
+            tasks=["translation"],
+            family=model.manifest.family,
+            precision=model.manifest.precision,
+            revision=model.manifest.revision,
+        )
+    for gcn in services.graphs.shelf.configured.values():
+        yield GraphModelCard(
+            id=gcn.name,
+            created=gcn.manifest.created,
+            tasks=[TASKS[gcn.card.config.task]],
+            revision=gcn.version,
+            fitted=False,
+            classes=list(gcn.card.classes),
+            features=gcn.card.recipe.summary(),
+            validation=gcn.card.validation,
+        )
+
+
+def _fitted(record: ModelRecord) -> GraphModelCard:
+    return GraphModelCard(
+        id=record.name,
+        created=record.created,
+        tasks=[TASKS[record.task]],
+        revision=record.version,
+        fitted=True,
+        classes=record.classes,
+        features=record.features,
+        validation=record.validation,
     )

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from attendant.service.translation.notices import Notice
+from attendant.models.notices import Notice
 from attendant.service.translation.translator import Piece
 
 NOTICES_PER_CODE = 20

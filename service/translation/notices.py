@@ -1,17 +1,11 @@
 """Warnings: what a user should know about a translation that still came back."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from attendant.models.errors import shorten
+from attendant.models.notices import Notice
 from attendant.service.engine.request import Hypothesis
 from attendant.service.translation.plan import Sentence
-from attendant.service.validation import shorten
-
-
-@dataclass(frozen=True, slots=True)
-class Notice:
-    code: str
-    message: str
 
 
 def notices(

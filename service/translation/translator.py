@@ -8,10 +8,11 @@ from itertools import islice
 
 from attendant.export.bundle import Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.models.notices import Notice
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Hypothesis, SearchOptions
 from attendant.service.translation.languages import Pair
-from attendant.service.translation.notices import Notice, notices
+from attendant.service.translation.notices import notices
 from attendant.service.translation.plan import Planner, Sentence
 
 INLINE_CHARACTERS = 1000

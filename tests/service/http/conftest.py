@@ -4,11 +4,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from attendant.service.bundles import ensure_bundles
-from attendant.service.catalog import Catalog
 from attendant.service.config_sources import validate_config
 from attendant.service.http.api import make_api
-from attendant.service.http.state import Services
-from attendant.service.metrics import Metrics
+from attendant.service.http.state import make_services
+from tests.graphs import ThreadWorkers
 
 
 @pytest.fixture(scope="module")
@@ -22,11 +21,9 @@ def make_client(int8, fp32):
 
         def make(**limits):
             config = validate_config({"models": models, "limits": limits})
-            metrics = Metrics()
-            catalog = Catalog(config, ensure_bundles(config), metrics)
-            stack.callback(catalog.close)
-            api = make_api(Services(catalog, config.limits, metrics))
-            return stack.enter_context(TestClient(api))
+            services = make_services(config, ensure_bundles(config), ThreadWorkers())
+            stack.callback(services.catalog.close)
+            return stack.enter_context(TestClient(make_api(services)))
 
         yield make
 

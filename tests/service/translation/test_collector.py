@@ -1,5 +1,5 @@
+from attendant.models.notices import Notice
 from attendant.service.translation.collector import NOTICES_PER_CODE, Collector
-from attendant.service.translation.notices import Notice
 from attendant.service.translation.translator import Piece
 
 

@@ -1,0 +1,1 @@
+"""Export a graph convolutional network. `bundle` and `process` import no torch."""

@@ -1,0 +1,57 @@
+"""The bundle of a graph model: small ONNX graphs that each work on any number of nodes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from attendant.export.bundle import FORMAT_VERSION, WEIGHTS, check_files, read_manifest
+from attendant.models.gcn.card import PLACEMENT, Card
+from attendant.models.graphs.arrays import Floats
+
+SUM = "sum.onnx"
+MAX = "max.onnx"
+HEAD = "head.onnx"
+SEND = "send_{}.onnx"
+RECEIVE = "receive_{}.onnx"
+FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.npy")
+
+
+class GraphManifest(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1] = FORMAT_VERSION
+    kind: Literal["graph"] = "graph"
+    family: Literal["gcn"] = "gcn"
+    source: str
+    revision: None = None
+    precision: Literal["fp32"] = "fp32"
+    created: int
+    card: Card
+    sha256: dict[str, str]
+
+
+@dataclass(frozen=True)
+class GraphBundle:
+    folder: Path
+    manifest: GraphManifest
+
+    def placement(self) -> Floats | None:
+        if self.manifest.card.recipe.placement is None:
+            return None
+        values: Floats = np.load(self.folder / PLACEMENT, mmap_mode="r")
+        return values
+
+
+def files_of(card: Card) -> list[str]:
+    layers = [name.format(layer) for layer in range(card.config.depth) for name in (SEND, RECEIVE)]
+    return [WEIGHTS, SUM, MAX, HEAD, *layers] + [PLACEMENT] * (card.recipe.placement is not None)
+
+
+def open_graph_bundle(folder: Path) -> GraphBundle:
+    manifest = read_manifest(folder, GraphManifest)
+    check_files(folder, files_of(manifest.card), manifest.sha256)
+    return GraphBundle(folder, manifest)

@@ -1,0 +1,72 @@
+"""Export a graph model in a process of its own. The caller never loads torch."""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from attendant.export.process import as_exporter, run_exporter, say
+
+if TYPE_CHECKING:
+    from attendant.models.gcn.checkpoint import GraphCheckpoint
+
+EXAMPLE = "example:citations"
+"""The source of a model that is trained on the example graph."""
+
+
+def is_graph_source(source: str) -> bool:
+    from attendant.models.gcn.card import CHECKPOINT_TYPE
+
+    with suppress(OSError, ValueError, AttributeError):
+        return bool(
+            json.loads(Path(source, "config.json").read_bytes()).get("model_type")
+            == CHECKPOINT_TYPE
+        )
+    return source == EXAMPLE
+
+
+def export_gcn_in_subprocess(
+    source: str, out: Path, described_in: Path | None = None, sample: Path | None = None
+) -> None:
+    say("Training the example graph model" if source == EXAMPLE else f"Exporting {source}")
+    run_exporter(__name__, source, [str(path or "") for path in (out, described_in, sample)])
+
+
+def _load(source: str, described_in: str) -> "GraphCheckpoint":
+    from attendant.models.gcn.checkpoint import load_graph_checkpoint
+    from attendant.models.gcn.pyg import import_pyg
+    from attendant.models.gcn.pyg_config import read_pyg_config
+    from attendant.models.gcn.training.fit import fit
+    from attendant.models.gcn.training.options import FitOptions
+    from attendant.models.graphs.example import write_example
+    from attendant.models.graphs.options import ReadOptions
+    from attendant.models.graphs.readers.local import read_paths
+
+    if described_in:
+        return import_pyg(Path(source), read_pyg_config(Path(described_in)))
+    if source != EXAMPLE:
+        return load_graph_checkpoint(Path(source))
+    with TemporaryDirectory() as folder:
+        example = read_paths(write_example(Path(folder)), ReadOptions())
+    return fit(
+        example.graph, "node", FitOptions(label="field", features=["title"]), example.notices
+    )
+
+
+def _child(source: str, out: str, described_in: str, sample: str) -> None:
+    from attendant.export.gcn.pipeline import export_gcn
+
+    exported = export_gcn(
+        _load(source, described_in), source, Path(out), Path(sample) if sample else None
+    )
+    reference = f"those in {sample}" if sample else "PyTorch's"
+    say(f"  Done. Its logits are within {exported.error:.2g} of {reference}.")
+    if described_in and not sample:
+        say("  Nothing shows that the config describes your model: give --check sample.npz.")
+
+
+if __name__ == "__main__":
+    with as_exporter():
+        _child(*sys.argv[1:])

@@ -1,0 +1,89 @@
+"""Check a graph bundle against PyTorch, and against logits that its owner saved."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+
+from attendant.export.errors import ExportError
+from attendant.export.gcn.bundle import GraphBundle
+from attendant.export.runtime.gcn import GcnRunner, Work
+from attendant.models.gcn.field import pooling, whole_field
+from attendant.models.gcn.model import GCN
+from attendant.models.gcn.sparse import SparseMatrix
+from attendant.models.graphs.arrays import Adjacency, Floats
+from attendant.models.graphs.features.values import vector_matrix
+from attendant.models.graphs.options import ReadOptions
+from attendant.models.graphs.readers.files import File, unpack
+from attendant.models.graphs.readers.local import NO_LIMITS
+
+SIZES = (1, 7, 300)
+TOLERANCE = 1e-4
+"""For logits up to 1 in size, and in proportion for larger ones."""
+
+
+@torch.no_grad()
+def verify(bundle: GraphBundle, model: GCN) -> float:
+    """On random graphs with a hub, loops and isolated nodes. Gives the largest error."""
+    runner, config, rng = GcnRunner(bundle), model.config, np.random.default_rng(0)
+    errors = []
+    for count in SIZES:
+        ends = (rng.random((2, 3 * (count - 1))) ** 3 * count).astype(np.int32)
+        weights = rng.random(ends.shape[1], np.float32) + np.float32(0.1)
+        field = whole_field(coo_array((weights, tuple(ends)), (count, count)).tocsr(), config)
+        inputs = rng.standard_normal((count, config.widths[0]), np.float32)
+        ours = runner.run(Work.of(field, inputs)).states
+        theirs = model(torch.from_numpy(inputs), SparseMatrix.of(field.weights(config)))
+        if config.task == "node":
+            pair = runner.node_logits(ours), model.node_logits(theirs)
+        elif config.task == "link":
+            pair = runner.link_logits(ours, ours[::-1]), model.link_logits(theirs, theirs.flip(0))
+        else:
+            pair = (
+                runner.graph_logits(ours, pooling(np.zeros(count, int), 1)),
+                model.graph_logits(theirs.mean(0, keepdim=True), torch.tensor([[float(count)]])),
+            )
+        errors.append(_error(pair[0], pair[1].numpy()))
+    if not (error := float(np.max(errors))) <= TOLERANCE:
+        raise ExportError(
+            f"the exported model is {error:.2g} off PyTorch's logits, so it was not written"
+        )
+    return error
+
+
+def check_sample(bundle: GraphBundle, sample: Path) -> float:
+    """The sample holds `x`, `edge_index` and `logits`, or log-probabilities in their place."""
+    edges, inputs, theirs = _read_sample(sample)
+    config = bundle.manifest.card.config
+    if (inputs.shape[1], theirs.shape[1]) != (config.widths[0], config.outputs):
+        raise ExportError(
+            f"{sample} has {inputs.shape[1]} inputs and {theirs.shape[1]} logits for each node, "
+            f"and the model {config.widths[0]} and {config.outputs}"
+        )
+    runner = GcnRunner(bundle)
+    ours = runner.node_logits(runner.run(Work.of(whole_field(edges, config), inputs)).states)
+    error = min(_error(ours, theirs), _error(torch.from_numpy(ours).log_softmax(1).numpy(), theirs))
+    if not error <= TOLERANCE:
+        raise ExportError(
+            f"the logits are {error:.2g} off those in {sample}, so no bundle was written; check "
+            "the activation, aggr and the order of layers, and that the sample was made after "
+            "model.eval()"
+        )
+    return error
+
+
+def _read_sample(sample: Path) -> tuple[Adjacency, Floats, Floats]:
+    with TemporaryDirectory() as scratch:
+        files = {"file": File(sample, sample.name)}
+        graph, _ = unpack(files, ReadOptions(directed=True), NO_LIMITS, Path(scratch)).read()
+    if not {"x", "logits"} <= set(graph.nodes.names):
+        raise ExportError(
+            f"{sample} should hold x, edge_index, and logits with a row for each node"
+        )
+    return graph.edges, vector_matrix(graph.nodes, "x"), vector_matrix(graph.nodes, "logits")
+
+
+def _error(ours: Floats, theirs: Floats) -> float:
+    return float(np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()))

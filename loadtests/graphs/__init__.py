@@ -1,0 +1,1 @@
+"""Load tests, speed and quality of the graph models."""

@@ -1,0 +1,1 @@
+"""The graph convolutional network. `config`, `card` and `field` import no torch."""

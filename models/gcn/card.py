@@ -1,0 +1,41 @@
+"""All that describes a graph model but its weights. Checkpoints and bundles both hold one."""
+
+from typing import Final
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from attendant.models.gcn.config import GcnConfig
+from attendant.models.graphs.features.recipe import Recipe
+
+CHECKPOINT_TYPE: Final = "attendant-gcn"
+PLACEMENT = "placement.npy"
+"""Beside a model whose recipe has a `Placement`."""
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ClassScores(_Record):
+    precision: float | None = Field(description="Null if the class was never predicted.")
+    recall: float | None = Field(description="Null if none of the class was held out.")
+    average_precision: float | None
+    count: int = Field(description="How many of the class were held out.")
+
+
+class Validation(_Record):
+    """Scores on labels or edges that neither trained the scored model nor chose its settings."""
+
+    count: int = Field(description="How many nodes, graphs or edges were held out.")
+    accuracy: float
+    macro_f1: float
+    classes: dict[str, ClassScores]
+    auc: float | None = Field(None, description="The area under the ROC curve, for two classes.")
+
+
+class Card(_Record):
+    config: GcnConfig
+    recipe: Recipe
+    classes: tuple[str, ...]
+    """A model with one logit has two classes, and the logit is the second one's."""
+    validation: Validation | None = None

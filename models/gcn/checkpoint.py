@@ -1,0 +1,63 @@
+"""A trained graph model, and its folder: `config.json` and `model.safetensors`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final, Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from attendant.models.errors import CheckpointError, first_line
+from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, Card
+from attendant.models.gcn.model import GCN
+from attendant.models.graphs.arrays import Floats
+
+FORMAT_VERSION: Final = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class GraphCheckpoint:
+    model: GCN
+    card: Card
+    placement: Floats | None = None
+
+
+class _Version(BaseModel):
+    format_version: int = FORMAT_VERSION
+
+
+class _Config(_Version):
+    model_type: Literal["attendant-gcn"] = CHECKPOINT_TYPE
+    card: Card
+
+
+def save_graph_checkpoint(checkpoint: GraphCheckpoint, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / CONFIG).unlink(
+        missing_ok=True
+    )  # Written last, so that half a folder is no checkpoint.
+    save_file(checkpoint.model.state_dict(), folder / WEIGHTS)
+    if checkpoint.placement is not None:
+        np.save(folder / PLACEMENT, checkpoint.placement)
+    (folder / CONFIG).write_text(_Config(card=checkpoint.card).model_dump_json(), encoding="utf-8")
+
+
+def load_graph_checkpoint(folder: Path) -> GraphCheckpoint:
+    try:
+        text = (folder / CONFIG).read_bytes()
+        if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
+            raise CheckpointError(
+                f"the checkpoint {folder} has format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}; upgrade Attendant"
+            )
+        card = _Config.model_validate_json(text).card
+        model = GCN(card.config)
+        model.load_state_dict(load_file(folder / WEIGHTS))
+        placement = np.load(folder / PLACEMENT) if card.recipe.placement else None
+    except (OSError, ValidationError, SafetensorError, RuntimeError, ValueError) as error:
+        raise CheckpointError(f"the checkpoint {folder} is damaged: {first_line(error)}") from None
+    return GraphCheckpoint(model.eval(), card, placement)

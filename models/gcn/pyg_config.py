@@ -1,0 +1,44 @@
+"""The YAML file that describes a model trained in PyTorch Geometric."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+
+from attendant.models.errors import CheckpointError, quote, quote_all
+from attendant.models.gcn.config import Activation
+from attendant.models.yaml_file import read_yaml
+
+
+class PygConfig(BaseModel):
+    """What the weights do not tell. The layers' arguments have PyTorch Geometric's names."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    conv: Literal["GCNConv", "SAGEConv"]
+    layers: list[str] | None = None
+    """The modules in the order in which they run, if that is not the order of their weights."""
+    activation: Activation = "relu"
+    aggr: Literal["mean", "sum", "add", "max"] | None = None
+    normalize: bool | None = None
+    add_self_loops: bool | None = None
+    batch_norm_eps: PositiveFloat = 1e-5
+    directed: bool = False
+    classes: Annotated[list[str], Field(min_length=2)] | None = None
+    features: Annotated[list[str], Field(min_length=1)] = ["x"]
+    """One column of vectors, or a column of numbers for each input."""
+
+
+def read_pyg_config(file: Path) -> PygConfig:
+    try:
+        return PygConfig.model_validate(read_yaml(file, CheckpointError))
+    except ValidationError as error:
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        key = ".".join(map(str, fault["loc"]))
+        if fault["type"] != "extra_forbidden":
+            raise CheckpointError(f"{file}: {key}: {fault['msg']}") from None
+        known = list(PygConfig.model_fields)
+        close = get_close_matches(key, known, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"known: {quote_all(known)}"
+        raise CheckpointError(f"{file} has the unknown key {quote(key)}; {hint}") from None

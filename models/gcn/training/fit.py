@@ -1,0 +1,57 @@
+"""Fit a GCN to a graph. The command line and the server both come here."""
+
+from collections.abc import Callable
+
+import torch
+
+from attendant.models.gcn.card import Card
+from attendant.models.gcn.checkpoint import GraphCheckpoint
+from attendant.models.gcn.config import Task
+from attendant.models.gcn.training.checks import check_fit
+from attendant.models.gcn.training.graphs import GraphProblem
+from attendant.models.gcn.training.links import LinkProblem
+from attendant.models.gcn.training.nodes import NodeProblem
+from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.search import Problem, search
+from attendant.models.graphs.graph import Graph
+from attendant.models.notices import Notices
+
+PROBLEMS: dict[Task, Callable[[Graph, FitOptions, Notices], Problem]] = {
+    "node": NodeProblem,
+    "link": LinkProblem,
+    "graph": GraphProblem,
+}
+ENOUGH_TO_SCORE = 30
+
+
+def fit(
+    graph: Graph,
+    task: Task,
+    options: FitOptions,
+    notices: Notices,
+    on_progress: Callable[[float], object] = lambda part: None,
+) -> GraphCheckpoint:
+    """The result depends on the seed, but not on the order of the nodes, edges or columns."""
+    check_fit(graph, task, options)
+    problem = PROBLEMS[task](graph.take(graph.nodes.order), options, notices)
+    # Decayed weights end up as denormal numbers, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            outcome = search(problem, options.seed, on_progress)
+    finally:
+        torch.set_flush_denormal(False)
+    run, validation = outcome.run, outcome.validation
+    if validation is None:
+        notices.add(
+            "no_validation", "there are too few labels to hold any out, so there is no score"
+        )
+    elif validation.count < ENOUGH_TO_SCORE:
+        notices.add(
+            "rough_validation",
+            f"the scores rest on {validation.count} held-out cases, and are rough",
+        )
+    card = Card(
+        config=run.model.config, recipe=run.recipe, classes=problem.classes, validation=validation
+    )
+    return GraphCheckpoint(run.model, card, run.placement)

@@ -1,0 +1,115 @@
+"""Graph classification: one label for each of many graphs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from attendant.models.gcn.field import pooling
+from attendant.models.gcn.model import States
+from attendant.models.gcn.sparse import SparseMatrix
+from attendant.models.gcn.training.inputs import as_states, column_parts, input_matrix
+from attendant.models.gcn.training.labels import class_weights, per_graph, read_labels
+from attendant.models.gcn.training.loop import Settings
+from attendant.models.gcn.training.network import messages, network
+from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.splits import make_split, read_split
+from attendant.models.graphs.arrays import Floats, Indices
+from attendant.models.graphs.columns import find_column
+from attendant.models.graphs.features.recipe import Degree, Recipe
+from attendant.models.graphs.graph import Graph
+from attendant.models.notices import Notices
+
+SUMS = Settings(
+    hidden=(32, 32, 32),
+    aggregation="sum",
+    self_weight=True,
+    dropout=0.0,
+    weight_decay=1e-4,
+    learning_rate=0.005,
+    epochs=100,
+    patience=20,
+    check_every=2,
+)
+"""Sums can count a node's neighbours of each kind, which means cannot."""
+MEANS = replace(SUMS, aggregation="mean")
+BATCH_GRAPHS = 64
+
+
+class GraphProblem:
+    def __init__(self, graph: Graph, options: FitOptions, notices: Notices) -> None:
+        nodes = graph.nodes
+        self.graph = graph
+        names, self.owners = graph.members()
+        labels = read_labels(nodes, options, notices)
+        self.classes = labels.classes
+        self.labels = per_graph(labels.values, self.owners, names, labels.column)
+        column = options.split_column and find_column(
+            nodes.names, options.split_column, "split_column"
+        )
+        given = per_graph(read_split(nodes, column), self.owners, names, column) if column else None
+        self.split = make_split(self.labels, given, 5, 1, np.random.default_rng(options.seed))
+        weights = class_weights(self.labels[self.split.final], self.classes, options, notices)
+        self.class_weights = torch.from_numpy(weights)
+        reserved = (labels.column, column, graph.graph_column)
+        self.parts = (*column_parts(graph, options, reserved, None, notices), Degree())
+        self.matrix = input_matrix(graph, self.parts)
+        self.members = pooling(self.owners, len(names))
+        self.candidates = [SUMS, MEANS]
+
+    def start(self, settings: Settings, items: Indices) -> "GraphRun":
+        return GraphRun(self, settings, items)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    inputs: States
+    edges: SparseMatrix
+    means: SparseMatrix
+    sizes: Tensor
+    labels: Tensor
+
+
+class GraphRun:
+    placement: Floats | None = None
+
+    def __init__(self, problem: GraphProblem, settings: Settings, items: Indices) -> None:
+        self._problem = problem
+        self.recipe = Recipe(parts=problem.parts)
+        self.model = network(
+            "graph", settings, problem.matrix.shape[1], len(problem.classes), problem.graph.directed
+        )
+        shuffled = items[torch.randperm(len(items)).numpy()]
+        count = max(-(-len(items) // BATCH_GRAPHS), min(4, len(items)))
+        self._batches = [self._batch(part) for part in np.array_split(shuffled, count)]
+        self._judged: tuple[Indices, _Batch] | None = None
+
+    def losses(self) -> Iterator[Tensor]:
+        for index in torch.randperm(len(self._batches)).tolist():
+            yield functional.cross_entropy(
+                *self._run(self._batches[index]), self._problem.class_weights
+            )
+
+    def judge(self, items: Indices) -> tuple[Tensor, Tensor]:
+        if self._judged is None or self._judged[0] is not items:
+            self._judged = items, self._batch(items)
+        return self._run(self._judged[1])
+
+    def _run(self, batch: _Batch) -> tuple[Tensor, Tensor]:
+        states = self.model(batch.inputs, batch.edges)
+        return self.model.graph_logits(batch.means @ states, batch.sizes), batch.labels
+
+    def _batch(self, graphs: Indices) -> _Batch:
+        problem = self._problem
+        members = problem.members[graphs]
+        nodes, sizes = members.indices, np.diff(members.indptr)
+        return _Batch(
+            as_states(problem.matrix[nodes]),
+            messages(problem.graph.edges[nodes][:, nodes].sorted_indices(), self.model.config),
+            SparseMatrix.of(members[:, nodes]),
+            torch.tensor(sizes, dtype=torch.float32)[:, None],
+            torch.tensor(problem.labels[graphs], dtype=torch.int64),
+        )

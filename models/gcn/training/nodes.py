@@ -1,0 +1,155 @@
+"""Node classification."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import cycle
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from attendant.models.gcn.model import GCN, States
+from attendant.models.gcn.training.inputs import (
+    Matrix,
+    Parts,
+    as_states,
+    beside,
+    column_parts,
+    input_matrix,
+)
+from attendant.models.gcn.training.labels import RARE, class_weights, read_labels
+from attendant.models.gcn.training.loop import Settings
+from attendant.models.gcn.training.network import messages, network
+from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.splits import make_split, read_split
+from attendant.models.graphs.arrays import Adjacency, Floats, Indices
+from attendant.models.graphs.columns import find_column
+from attendant.models.graphs.features.recipe import Degree, Placement, Recipe
+from attendant.models.graphs.features.structure import coordinates, random_walk, spread_labels
+from attendant.models.graphs.graph import Graph
+from attendant.models.notices import Notices
+
+ALIKE = Settings(dropout=0.6, weight_decay=6e-3)
+"""For graphs in which neighbours mostly share their class."""
+UNLIKE = Settings(aggregation="mean", self_weight=True, weight_decay=5e-3)
+"""Keeps a node apart from its neighbours, which may then differ from it."""
+LINEAR = replace(UNLIKE, hidden=(), weight_decay=2e-3, learning_rate=0.03)
+SMALL_NODES = 1000
+"""Such a graph has few labels, and trains quickly enough to choose on several folds."""
+ROUNDS = 5
+"""In training, the labels are hidden a part at a time, so that no node is told its own."""
+
+
+class NodeProblem:
+    def __init__(self, graph: Graph, options: FitOptions, notices: Notices) -> None:
+        nodes = graph.nodes
+        self.graph, self.seed = graph, options.seed
+        self.labels = read_labels(nodes, options, notices)
+        self.classes, values = self.labels.classes, self.labels.values
+        column = options.split_column and find_column(
+            nodes.names, options.split_column, "split_column"
+        )
+        folds = 5 if len(nodes) <= SMALL_NODES else 1
+        rng = np.random.default_rng(options.seed)
+        self.split = make_split(
+            values, read_split(nodes, column) if column else None, 5, folds, rng
+        )
+        weights = class_weights(values[self.split.final], self.classes, options, notices)
+        self.class_weights = torch.from_numpy(weights)
+        reserved = (self.labels.column, column, graph.graph_column)
+        parts = column_parts(graph, options, reserved, values >= 0, notices)
+        self.parts = parts or (Degree(),)
+        self.matrix = input_matrix(graph, self.parts)
+        counts = np.bincount(values[self.split.final], minlength=len(self.classes))
+        rare = counts.min() < RARE * counts.max()
+        self.candidates = _candidates(parts, self.matrix, rare, options.structure)
+
+    @cached_property
+    def walk(self) -> Adjacency:
+        return random_walk(self.graph.edges)
+
+    def start(self, settings: Settings, items: Indices) -> "NodeRun":
+        return NodeRun(self, settings, items)
+
+
+class NodeRun:
+    def __init__(self, problem: NodeProblem, settings: Settings, items: Indices) -> None:
+        self._problem = problem
+        self._labels = torch.from_numpy(problem.labels.values.astype(np.int64))
+        self.recipe = Recipe(parts=problem.parts)
+        self.placement: Floats | None = None
+        if settings.structure:
+            rounds = self._with_placement(items, not settings.labels_alone)
+        else:
+            self._inputs = as_states(problem.matrix)
+            rounds = [(self._inputs, items)]
+        self._rounds = cycle(rounds)
+        width, classes = len(self.recipe.input_names()), len(problem.classes)
+        self.model = network("node", settings, width, classes, problem.graph.directed)
+        counts = torch.bincount(self._labels[items], minlength=classes) * problem.class_weights
+        _start_from_labels(self.model, counts, settings.structure)
+        self._edges = messages(problem.graph.edges, self.model.config)
+
+    def losses(self) -> Iterator[Tensor]:
+        inputs, items = next(self._rounds)
+        logits = self.model(inputs, self._edges)[items]
+        yield functional.cross_entropy(logits, self._labels[items], self._problem.class_weights)
+
+    def judge(self, items: Indices) -> tuple[Tensor, Tensor]:
+        return self.model(self._inputs, self._edges)[items], self._labels[items]
+
+    def _with_placement(self, items: Indices, columns: bool) -> list[tuple[States, Indices]]:
+        """Sets the recipe and the inputs. Gives the inputs and the nodes of each training round."""
+        problem = self._problem
+        rng = np.random.default_rng(problem.seed)
+        parts, matrix = (
+            (problem.parts, problem.matrix) if columns else ((), input_matrix(problem.graph, ()))
+        )
+        points = coordinates(problem.walk, rng) if columns else matrix
+
+        def placed(shown: Indices) -> Floats:
+            spread = spread_labels(problem.walk, shown, problem.labels.values, len(problem.classes))
+            return np.hstack([points, spread])
+
+        names = [f"(position {index})" for index in range(points.shape[1])]
+        names += [f"(near {name})" for name in problem.classes]
+        own = Placement(fingerprint=problem.graph.fingerprint, names=tuple(names))
+        self.recipe, self.placement = Recipe(parts=(*parts, own)), placed(items)
+        self._inputs = as_states(beside(matrix, self.placement))
+        hidden = np.array_split(rng.permutation(items), min(ROUNDS, len(items)))
+        return [
+            (as_states(beside(matrix, placed(np.setdiff1d(items, part)))), part) for part in hidden
+        ]
+
+
+def _candidates(parts: Parts, matrix: Matrix, rare: bool, structure: bool | None) -> list[Settings]:
+    sparse = not isinstance(matrix, np.ndarray)
+    deep = [replace(settings, input_dropout=0.5 * sparse) for settings in (ALIKE, UNLIKE)]
+    placed = replace(LINEAR, structure=True)
+    if structure is False or (parts and structure is None):
+        linear = [LINEAR]
+    elif not parts:
+        return [replace(placed, labels_alone=True), placed, replace(UNLIKE, structure=True)]
+    elif matrix.shape[0] <= SMALL_NODES:  # Its columns have to prove that they are more than noise.
+        return [replace(placed, labels_alone=True), placed, *deep, LINEAR]
+    else:
+        linear = [placed, LINEAR]
+    # A few members of a class are best learnt with the fewest weights.
+    return linear + deep if rare else deep + linear
+
+
+@torch.no_grad()
+def _start_from_labels(model: GCN, counts: Tensor, spread: bool) -> None:
+    """Begin at the classes' frequencies, and as label propagation where the inputs allow it.
+
+    A class with one label is hidden whenever it is asked for, and so could not be learnt.
+    """
+    last = model.layers[-1]
+    last.get_parameter("bias").copy_((counts + 1).log() - (counts + 1).log().mean())
+    if model.config.depth == 1:
+        for name in ("weight", "self_weight"):
+            last.get_parameter(name).zero_()
+        if spread:
+            last.get_parameter("weight")[-len(counts) :] = 4 * torch.eye(len(counts))

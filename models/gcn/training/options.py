@@ -1,0 +1,37 @@
+"""What a user may say about a fit."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Weight = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class FitOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    label: str | None = Field(
+        None,
+        description="The column of the known labels. An empty cell has none.",
+        examples=["field"],
+    )
+    features: list[str] | None = Field(
+        None, description="The columns to learn from. By default all that do more than name a node."
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
+    unlabeled_values: list[str] = Field(
+        default_factory=list, description="Labels that stand for none.", examples=[["unknown", "?"]]
+    )
+    class_weight: Literal["balanced"] | dict[str, Weight] | None = Field(
+        None, description="`balanced`, or a weight for each class, to favour rare classes."
+    )
+    split_column: str | None = Field(
+        None,
+        description="A column of `train`, `val` and `test`. Labels in `val` only choose the "
+        "settings and stop the training; those in `test` only give the scores.",
+    )
+    structure: bool | None = Field(
+        None,
+        description="Whether a node's place in the graph and the labels around it may be features. "
+        "Such a model fits only this graph. By default they are where no column is usable.",
+    )

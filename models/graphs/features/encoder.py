@@ -1,0 +1,171 @@
+"""Apply a recipe to nodes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attendant.models.errors import GraphError, quote, quote_all
+from attendant.models.graphs.arrays import TEXT, Floats, Indices, positions_of
+from attendant.models.graphs.columns import match_column
+from attendant.models.graphs.features.recipe import Degree, Numbers, Recipe, Terms
+from attendant.models.graphs.features.values import (
+    LARGEST,
+    number_matrix,
+    term_list,
+    vector_matrix,
+    wrong_cell,
+)
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.nodes import Nodes
+from attendant.models.graphs.overlay import Overlay
+from attendant.models.notices import Notices
+
+BLOCK_CELLS = 2**19
+LINEAR_RANGE = 2
+"""Scaled numbers grow in proportion up to about here, and by their logarithm beyond."""
+
+
+class Encoder:
+    """`placement` holds a row for each node of the recipe's own graph, in the order of ids."""
+
+    def __init__(self, recipe: Recipe, placement: Floats | None = None) -> None:
+        self.recipe = recipe
+        self.names = recipe.input_names()
+        self.block_rows = max(BLOCK_CELLS // len(self.names), 256)
+        self._columns = recipe.columns
+        self._placement = placement
+        self._vocabularies = [
+            pa.array(part.vocabulary, TEXT) if isinstance(part, Terms) else None
+            for part in recipe.parts
+        ]
+
+    def bind(self, graph: Overlay, notices: Notices) -> "Inputs":
+        """Check that the graph has what the recipe needs."""
+        own = self.recipe.placement
+        if own is not None and own.fingerprint != graph.base.fingerprint:
+            raise GraphError(
+                "this model was fitted on the structure and the known labels of one graph, and "
+                "fits no other; fit a model on this graph, or lay new nodes over that one with add",
+                param="graph",
+                code="model_bound_to_graph",
+            )
+        added = graph.added and self._needed(graph.added, "the added nodes lack")
+        return Inputs(
+            self, graph, self._needed(graph.base.nodes, "the graph lacks"), added, notices
+        )
+
+    def _needed(self, nodes: Nodes, subject: str) -> Nodes:
+        """Just the recipe's columns, under the recipe's names."""
+        present = set(nodes.names)
+        found = [name if name in present else None for name in self._columns]
+        spare = list(present.difference(self._columns))
+        lacking: list[str] = []
+        for position, name in enumerate(self._columns):
+            if found[position] is None and len(lacking) < 20:
+                found[position] = match_column(spare, name)
+            if found[position] is None:
+                lacking.append(name)
+        if lacking:
+            raise GraphError(
+                f"{subject} columns that the model needs: {quote_all(lacking)}; "
+                f"the columns there are {quote_all(nodes.names)}",
+                code="missing_column",
+            )
+        return replace(nodes, table=nodes.table.select(found).rename_columns(self._columns))
+
+    def encode(self, nodes: Nodes, graph: Overlay, rows: Indices, notices: Notices) -> Floats:
+        """`nodes` are the graph's `rows`, which lie either all in its base or all outside."""
+        blocks = []
+        for part, vocabulary in zip(self.recipe.parts, self._vocabularies, strict=True):
+            if isinstance(part, Numbers):
+                blocks += _numbers(part, nodes)
+            elif isinstance(part, Terms):
+                blocks.append(_terms(part, vocabulary, nodes, notices))
+            elif isinstance(part, Degree):
+                degrees = np.diff(graph.edges_to(rows).indptr)
+                blocks.append((degrees[:, None] >= part.steps).astype(np.float32))
+            else:
+                blocks.append(self._placed(graph.base, rows))
+        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+
+    def _placed(self, base: Graph, rows: Indices) -> Floats:
+        assert self._placement is not None
+        if rows[0] >= len(base.nodes):  # A new node is placed by its neighbours' messages alone.
+            return np.zeros((len(rows), self._placement.shape[1]), np.float32)
+        return np.asarray(self._placement[base.ranks[rows]])
+
+
+class Inputs:
+    """A model's inputs for the nodes of one graph, made when they are asked for."""
+
+    def __init__(
+        self, encoder: Encoder, graph: Overlay, base: Nodes, added: Nodes | None, notices: Notices
+    ) -> None:
+        self._encoder, self._graph, self._notices = encoder, graph, notices
+        self._base, self._added = base, added
+
+    def of(self, rows: Indices) -> Floats:
+        """`rows` ascend."""
+        old, new = np.split(rows, [np.searchsorted(rows, len(self._base))])
+        blocks = [
+            self._encoder.encode(nodes.take(part - offset), self._graph, part, self._notices)
+            for nodes, part, offset in ((self._base, old, 0), (self._added, new, len(self._base)))
+            if nodes is not None and len(part)
+        ]
+        return blocks[0] if len(blocks) == 1 else np.vstack(blocks)
+
+    def blocks(self) -> Iterator[Floats]:
+        step, count = self._encoder.block_rows, len(self._graph)
+        return (
+            self.of(np.arange(start, min(start + step, count))) for start in range(0, count, step)
+        )
+
+
+def _numbers(part: Numbers, nodes: Nodes) -> list[Floats]:
+    if part.vector_width is None:
+        values = number_matrix(nodes, part.columns)
+    else:
+        values = vector_matrix(nodes, part.columns[0], part.vector_width)
+    gaps = np.isnan(values)
+    has_gaps = gaps.any()
+    if part.treatment == "raw":
+        if has_gaps:
+            row, place = np.argwhere(gaps)[0]
+            column = part.columns[0 if part.vector_width else place]
+            raise wrong_cell(nodes, column, row, "filled with numbers for this model")
+        return [values]
+    if part.treatment == "scaled":
+        values -= np.array(part.centers, np.float32)
+        with np.errstate(over="ignore"):
+            values /= np.array(part.scales, np.float32) * LINEAR_RANGE
+    if has_gaps:
+        values[gaps] = 0
+    values = np.arcsinh(values.clip(-LARGEST, LARGEST, out=values), out=values)
+    if part.treatment == "counts":
+        return [_unit_rows(values)]
+    values *= LINEAR_RANGE
+    return [values, gaps[:, part.gaps].astype(np.float32)] if part.gaps else [values]
+
+
+def _terms(part: Terms, vocabulary: pa.Array, nodes: Nodes, notices: Notices) -> Floats:
+    (column,) = part.columns
+    rows, terms = term_list(nodes, column, None if part.cut == "code" else part.cut)
+    places = positions_of(pc.index_in(terms, vocabulary))
+    known = places >= 0
+    if part.cut == "category" and not known.all():
+        notices.add(
+            "unknown_categories",
+            f"the column {quote(column)} has values that were rare or absent when the model was "
+            "fitted; they count as empty",
+        )
+    values = np.zeros((len(nodes), len(vocabulary)), np.float32)
+    values[rows[known], places[known]] = np.array(part.weights, np.float32)[places[known]]
+    return _unit_rows(values)
+
+
+def _unit_rows(values: Floats) -> Floats:
+    values /= np.sqrt(np.einsum("ij,ij->i", values, values)).clip(1e-12)[:, None]
+    return values

@@ -1,0 +1,91 @@
+"""How a model's inputs are made. A recipe travels with its model, and finds columns by name."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from attendant.models.graphs.terms import Cut
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Numbers(_Record):
+    """Columns of numbers side by side, or one column of vectors."""
+
+    kind: Literal["numbers"] = "numbers"
+    columns: tuple[str, ...]
+    vector_width: int | None = None
+    treatment: Literal["raw", "scaled", "counts"]
+    """`scaled`: centred, scaled, and outliers drawn in. `counts`: each node's to length 1."""
+    centers: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+    gaps: tuple[int, ...] = ()
+    """The numbers that get a second input, which says that they are missing."""
+
+    def input_names(self) -> list[str]:
+        names = list(self.columns)
+        if self.vector_width is not None:
+            names = [f"{self.columns[0]}[{index}]" for index in range(self.vector_width)]
+        return names + [f"{names[index]} is missing" for index in self.gaps]
+
+
+class Terms(_Record):
+    """One input for each category, item or word. A node's inputs have length 1."""
+
+    kind: Literal["terms"] = "terms"
+    columns: tuple[str]
+    cut: Cut | Literal["code"]
+    """`code` is a category that is written as a whole number."""
+    vocabulary: tuple[str, ...]
+    weights: tuple[float, ...]
+
+    def input_names(self) -> list[str]:
+        link = "=" if self.cut in ("category", "code") else ":"
+        return [f"{self.columns[0]}{link}{term}" for term in self.vocabulary]
+
+
+class Degree(_Record):
+    """How many edges end at a node."""
+
+    kind: Literal["degree"] = "degree"
+    columns: tuple[()] = ()
+    steps: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 8, 12, 16, 32, 64, 128)
+
+    def input_names(self) -> list[str]:
+        return [f"degree>={step}" for step in self.steps]
+
+
+class Placement(_Record):
+    """Where each node lies in one particular graph. The values are in a file beside the model."""
+
+    kind: Literal["placement"] = "placement"
+    columns: tuple[()] = ()
+    fingerprint: str
+    names: tuple[str, ...]
+
+    def input_names(self) -> list[str]:
+        return list(self.names)
+
+
+Part = Annotated[Numbers | Terms | Degree | Placement, Field(discriminator="kind")]
+
+
+class Recipe(_Record):
+    parts: tuple[Part, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for part in self.parts for column in part.columns))
+
+    @property
+    def placement(self) -> Placement | None:
+        return next((part for part in self.parts if isinstance(part, Placement)), None)
+
+    def input_names(self) -> list[str]:
+        return [name for part in self.parts for name in part.input_names()]
+
+    def summary(self) -> list[str]:
+        structural = any(not part.columns for part in self.parts)
+        return self.columns + ["(structure)"] * structural

@@ -1,0 +1,47 @@
+"""Numbers as people write them in a table."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attendant.models.graphs.arrays import Cells, Doubles, Mask, mask_of, whole
+
+GAP_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "?", "\\n"])
+_PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+
+def parse_numbers(cells: Cells, decimal_comma: bool = False) -> tuple[Doubles, Mask]:
+    """The values, with NaN for a gap, and which cells hold something other than a number."""
+    if pa.types.is_nested(cells.type):
+        return np.full(len(cells), np.nan), mask_of(cells.is_valid())
+    if not (decimal_comma and is_text(cells)):
+        try:
+            return _doubles(cells), np.zeros(len(cells), bool)
+        except pa.ArrowInvalid:
+            pass
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    gaps = mask_of(pc.is_in(text, GAP_WORDS.cast(text.type))) | mask_of(text.is_null())
+    percent = mask_of(pc.ends_with(text, "%"))
+    text = _plain(text, *((",", ".") if decimal_comma else (".", ",")))
+    fine = pc.match_substring_regex(text, _PLAIN)
+    values = _doubles(pc.if_else(fine, text, None))
+    return np.where(percent, values / 100, values), ~(mask_of(fine) | gaps)
+
+
+def is_text(cells: Cells) -> bool:
+    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+
+
+def _plain(text: Cells, decimal: str, grouping: str) -> Cells:
+    text = pc.replace_substring(text, "−", "-")
+    text = pc.replace_substring_regex(text, r"^(-?)[$€£¥]\s?|[\s\x{a0}]?[$€£¥%]$", r"\1")
+    marks = rf"[{grouping}'’ \x{{a0}}\x{{202f}}]"
+    grouped = pc.match_substring_regex(
+        text, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$"
+    )
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, marks, ""), text)
+    return pc.replace_substring(text, decimal, ".")
+
+
+def _doubles(cells: Cells) -> Doubles:
+    return np.asarray(whole(cells.cast(pa.float64(), safe=False)).to_numpy(zero_copy_only=False))

@@ -1,0 +1,85 @@
+"""What a user may say about how a graph is read, and how large it may be."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from attendant.models.errors import GraphTooLargeError
+
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _delimiter(text: str) -> str:
+    delimiter = DELIMITER_NAMES.get(text.lower(), text)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        raise ValueError("should be one character, or tab, space, comma or semicolon")
+    return delimiter
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise ValueError("should be an encoding, such as utf-8, cp1252 or shift_jis") from None
+
+
+class GraphOptions(BaseModel):
+    """What holds for a graph in any form."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    id_column: str | None = Field(None, description="The column of the nodes' ids.")
+    source_column: str | None = Field(None, description="The column where edges start.")
+    target_column: str | None = Field(None, description="The column where edges end.")
+    weight_column: str | None = Field(
+        None, description="The column of the edges' weights, or `none` to use no weights."
+    )
+    directed: bool | None = Field(
+        None, description="By default what the file declares, or else false."
+    )
+    on_duplicate: Literal["error", "first"] = Field(
+        "error", description="What to do with node rows that have one id and different values."
+    )
+    on_missing_node: Literal["error", "add"] = Field(
+        "error", description="What to do with an edge to a node that the node table lacks."
+    )
+    graph_column: str | None = Field(
+        None, description="The column that says which of many graphs a node belongs to."
+    )
+
+
+class ReadOptions(GraphOptions):
+    """Adds what only a text file can leave open."""
+
+    header: bool | None = Field(None, description="Whether a table's first row names its columns.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        None, description="What separates a table's cells: a character, `tab` or `space`."
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="A table's decimal mark.")
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(
+        None, description="The encoding of a text file that is not in UTF-8 or UTF-16."
+    )
+
+
+@dataclass(frozen=True)
+class SizeLimits:
+    upload_bytes: int = 2 * 2**30
+    graph_nodes: int = 10_000_000
+    graph_edges: int = 100_000_000
+    graph_columns: int = 100_000
+
+    def check(self, *, size: int = 0, nodes: int = 0, edges: int = 0, columns: int = 0) -> None:
+        for count, unit, key in (
+            (size, "bytes once unpacked", "upload_bytes"),
+            (nodes, "nodes", "graph_nodes"),
+            (edges, "edges", "graph_edges"),
+            (columns, "columns", "graph_columns"),
+        ):
+            if count > (most := getattr(self, key)):
+                raise GraphTooLargeError(
+                    f"the graph has more than {most:,} {unit}; send less, or raise limits.{key}",
+                    code="graph_too_large",
+                )

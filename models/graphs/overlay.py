@@ -1,0 +1,84 @@
+"""A graph with some nodes and edges laid over it, without a copy of the graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from attendant.models.errors import GraphError, quote
+from attendant.models.graphs.arrays import TEXT, Adjacency, Cells, Indices
+from attendant.models.graphs.assemble import distinct_nodes, filled
+from attendant.models.graphs.edges import connect
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.nodes import Nodes
+from attendant.models.graphs.options import GraphOptions
+from attendant.models.graphs.roles import end_columns
+from attendant.models.graphs.tables import Tables
+from attendant.models.notices import Notices
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """The added nodes are numbered after the base's."""
+
+    base: Graph
+    added: Nodes | None = None
+    added_edges: Adjacency | None = None
+
+    def __len__(self) -> int:
+        return len(self.base.nodes) + len(self.added or ())
+
+    def edges_to(self, nodes: Indices) -> Adjacency:
+        """The rows of `nodes`, which ascend."""
+        old = nodes[: np.searchsorted(nodes, len(self.base.nodes))]
+        rows = self.base.edges if len(old) == len(self.base.nodes) else self.base.edges[old]
+        if self.added_edges is None:
+            return rows
+        starts = np.pad(rows.indptr, (0, len(nodes) - len(old)), "edge")
+        widened = csr_array((rows.data, rows.indices, starts), (len(nodes), len(self)))
+        return widened + self.added_edges[nodes]
+
+    def ids(self, nodes: Indices) -> list[str]:
+        old = nodes < len(self.base.nodes)
+        ids = np.empty(len(nodes), object)
+        ids[old] = self.base.nodes.ids.take(nodes[old]).to_pylist()
+        if self.added is not None:
+            ids[~old] = self.added.ids.take(nodes[~old] - len(self.base.nodes)).to_pylist()
+        return list(ids)
+
+    def find(self, ids: Sequence[str], param: str) -> Indices:
+        found = self.base.nodes.locate(ids)
+        if self.added:
+            among_added = self.added.locate(ids)
+            found = np.where(among_added < 0, found, among_added + len(self.base.nodes))
+        if (found < 0).any():
+            raise GraphError(
+                f"{param} names the node {quote(ids[int(found.argmin())])}, which the graph lacks",
+                param=param,
+                code="missing_node",
+            )
+        return found
+
+
+def lay_over(base: Graph, tables: Tables, notices: Notices) -> Overlay:
+    """An added edge that the graph already has adds to its weight."""
+    options = GraphOptions(directed=base.directed)
+    added = Nodes(pa.array([], TEXT), pa.table({}))
+    if tables.nodes is not None:
+        if tables.positional or not tables.whole_graph:
+            raise GraphError("each added node needs an id", param="add.nodes", code="missing_id")
+        added = distinct_nodes(tables.nodes, "id", options, notices)
+    if (taken := base.nodes.locate(added.ids.to_pylist()) >= 0).any():
+        raise GraphError(
+            f"the graph already has the node {quote(added.id_of(taken.argmax()))}; "
+            "give an added node an id of its own",
+            param="add.nodes",
+            code="duplicate_node",
+        )
+    overlay, ends = Overlay(base, added), end_columns(tables.edges, options)
+    named: list[Cells] = [filled(tables.edges, end, end) for end in ends]
+    sources, targets = (overlay.find(ids.to_pylist(), "add.edges") for ids in named)
+    edges, _ = connect(tables.edges, ends, (sources, targets), len(overlay), options, notices)
+    return Overlay(base, added if len(added) else None, edges)

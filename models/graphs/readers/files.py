@@ -1,0 +1,80 @@
+"""Read a graph from one file, or from a table of nodes and a table of edges."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from attendant.models.errors import GraphError, quote
+from attendant.models.graphs.assemble import assemble
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.options import ReadOptions, SizeLimits
+from attendant.models.graphs.readers.delimited import read_delimited
+from attendant.models.graphs.readers.formats import format_of, unpacked_size
+from attendant.models.graphs.readers.headers import name_edge_columns, name_node_columns
+from attendant.models.graphs.readers.source import Source
+from attendant.models.graphs.tables import Table, Tables
+from attendant.models.notices import Notices
+
+ROLES = ("file", "nodes", "edges")
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    name: str
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    """The files of one graph, not yet parsed."""
+
+    sources: Mapping[str, Source]
+    size: int
+
+    def read(self) -> tuple[Graph, Notices]:
+        notices = Notices()
+        sources = {role: replace(source, notices=notices) for role, source in self.sources.items()}
+        edges = sources.get("file") or sources["edges"]
+        return assemble(
+            _tables(edges, sources.get("nodes")), edges.options, edges.limits, notices
+        ), notices
+
+
+def unpack(
+    files: Mapping[str, File], options: ReadOptions, limits: SizeLimits, scratch: Path
+) -> Unpacked:
+    """`files` are by role. What is written to `scratch` has to stay until they are read."""
+    if ("file" in files) == ("edges" in files):
+        raise GraphError(
+            "send a whole graph or an edge list as file, or two tables as nodes and edges",
+            param="file",
+        )
+    sources, size = {}, 0
+    for role, file in files.items():
+        source = Source(file.path, quote(file.name), scratch, options, limits, Notices())
+        sources[role] = source.unpacked(size)
+        size += unpacked_size(sources[role])
+        limits.check(size=size)
+    return Unpacked(sources, size)
+
+
+def _tables(edge_source: Source, node_source: Source | None) -> Tables:
+    edges = _read(edge_source, narrowest=2)
+    nodes = _read(node_source, narrowest=1) if node_source else None
+    if isinstance(nodes, Tables):
+        assert node_source is not None
+        raise node_source.fault("holds a whole graph; send it alone, as file", "nodes")
+    if isinstance(edges, Tables):
+        if nodes is not None:
+            raise edge_source.fault("holds a whole graph; send it alone, as file", "edges")
+        return edges
+    options, notices = edge_source.options, edge_source.notices
+    edges = name_edge_columns(edges, nodes, options, notices)
+    if nodes is not None:
+        nodes = name_node_columns(nodes, edges, options, notices)
+    return Tables(nodes, edges)
+
+
+def _read(source: Source, narrowest: int) -> Table | Tables:
+    known = format_of(source)
+    return known.read(source) if known else read_delimited(source, narrowest)

@@ -1,0 +1,168 @@
+"""Decide whether a table's first row names its columns."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from attendant.models.errors import GraphError, quote, quote_all
+from attendant.models.graphs.arrays import mask_of
+from attendant.models.graphs.numbers import parse_numbers
+from attendant.models.graphs.options import ReadOptions
+from attendant.models.graphs.roles import ID_KEYS, known_column, known_ends
+from attendant.models.graphs.tables import Table
+from attendant.models.graphs.terms import as_text
+from attendant.models.notices import Notices
+
+SAMPLE_ROWS = 200
+SAMPLE_COLUMNS = 50
+_NEO4J = re.compile(
+    r"(.*):(ID|START_ID|END_ID|TYPE|LABEL|IGNORE|int|long|float|double|boolean|byte|short|char"
+    r"|string|point|date|time|datetime|localtime|localdatetime|duration)(\[\])?(\(.*\))?(\{.*\})?",
+    re.IGNORECASE,
+)
+
+
+def name_edge_columns(
+    edges: Table, nodes: Table | None, options: ReadOptions, notices: Notices
+) -> Table:
+    if edges.named:
+        return edges
+    first = _first_row(edges)
+    header = options.header
+    if header is None:
+        wanted = {options.source_column, options.target_column, options.weight_column}
+        header = bool(known_ends(_plain_names(first)) or _names_any(first, wanted)) or _by_numbers(
+            edges, 2
+        )
+    if header is None:
+        header = _edges_by_content(edges, nodes, first, notices)
+    return _with_header(edges, notices) if header else _without_empty_columns(edges)
+
+
+def name_node_columns(nodes: Table, edges: Table, options: ReadOptions, notices: Notices) -> Table:
+    if nodes.named:
+        return nodes
+    first = _first_row(nodes)
+    header = options.header
+    if header is None:
+        wanted = {options.id_column, options.graph_column}
+        if known_column(_plain_names(first), ID_KEYS[:2]) or _names_any(first, wanted):
+            header = True
+        else:
+            header = _by_numbers(nodes, 0) or not (
+                _occurs(first[0], edges, 0) or _recurs(nodes, first)
+            )
+            if header and not _by_numbers(nodes, 0) and not known_column(first, ID_KEYS):
+                _say_assumed(nodes, first, "its header", "false", notices)
+    return _with_header(nodes, notices) if header else _without_empty_columns(nodes)
+
+
+def _edges_by_content(
+    edges: Table, nodes: Table | None, first: list[str], notices: Notices
+) -> bool:
+    if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, 0) for cell in first[:2]):
+        return False
+    numbered = len(first) > 1 and re.fullmatch(r"(.{3,})[1aA]\n\1[2bB]", "\n".join(first[:2]))
+    if (nodes is not None and len(edges) > 1) or numbered:
+        _say_assumed(edges, first, "its header", "false", notices)
+        return True
+    _say_assumed(edges, first, "an edge", "true", notices)
+    return False
+
+
+def _say_assumed(
+    table: Table, first: list[str], meaning: str, other: str, notices: Notices
+) -> None:
+    notices.add(
+        "assumed_header",
+        f"the first row of {table.name} ({quote_all(first)}) was read as {meaning}; "
+        f"set header={other} if it is not",
+    )
+
+
+def _first_row(table: Table) -> list[str]:
+    return [column[0].as_py() or "" for column in table.cells.columns]
+
+
+def _names_any(first: list[str], wanted: set[str | None]) -> bool:
+    return any(name and not name.lstrip("-").isdigit() and name in first for name in wanted)
+
+
+def _by_numbers(table: Table, ids: int) -> bool | None:
+    """A word above a column of numbers is a name. The first `ids` columns may mix the two."""
+    verdict = None
+    for position, column in enumerate(table.cells.columns[:SAMPLE_COLUMNS]):
+        values, wrong = parse_numbers(column[:SAMPLE_ROWS], table.decimal_comma)
+        if wrong[1:].any() or np.isnan(values[1:]).all():
+            continue
+        if not wrong[0]:
+            verdict = verdict if np.isnan(values[0]) else False
+        elif position >= ids or not _occurs(column[0].as_py(), table, 1):
+            return True
+    return None if verdict is None else False
+
+
+def _occurs(cell: str, table: Table | None, skipped: int) -> bool:
+    columns = [] if table is None else table.cells.columns[:3]
+    flat = (column for column in columns if not column.type.num_fields)
+    return any(pc.any(pc.equal(as_text(column[skipped:]), cell)).as_py() for column in flat)
+
+
+def _recurs(table: Table, first: list[str]) -> bool:
+    """Whether a cell of the first row is also a value further down its column."""
+    pairs = zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False)
+    return any(pc.any(pc.equal(column[1:], cell)).as_py() for cell, column in pairs)
+
+
+def _plain_names(header: list[str]) -> list[str]:
+    """Without neo4j-admin's marks: `paper:ID(Papers)` is `id`, and `year:int` is `year`."""
+    names = []
+    for position, cell in enumerate(header):
+        marked = _NEO4J.fullmatch(cell)
+        if marked is None:
+            names.append(cell or str(position))
+        elif marked[2].upper().endswith("ID"):
+            names.append(marked[2].lower())
+        else:
+            names.append(marked[1] or cell)
+    return names
+
+
+def _with_header(table: Table, notices: Notices) -> Table:
+    first = _first_row(table)
+    names = _plain_names(first)
+    again = np.ones(len(table), bool)
+    for cell, column in zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False):
+        again &= mask_of(pc.equal(column.fill_null(""), cell))
+    if again[1:].any():
+        notices.add(
+            "repeated_header",
+            f"{table.where(again[1:].argmax() + 1)} repeats the header, and was left out",
+        )
+        table = table.keep(np.r_[True, ~again[1:]])
+    kept = [
+        position
+        for position, column in enumerate(table.cells.columns)
+        if column.null_count < len(column)
+    ]
+    name, count = Counter(names[position] for position in kept).most_common(1)[0]
+    if count > 1:
+        raise GraphError(
+            f"{table.name} has {count} columns named {quote(name)}; rename them, "
+            "or set header=false if its first row is data",
+            param="header",
+        )
+    assert table.numbers is not None
+    cells = table.cells.rename_columns(names).select(kept).slice(1)
+    return replace(table, cells=cells, numbers=table.numbers[1:], named=True)
+
+
+def _without_empty_columns(table: Table) -> Table:
+    """A delimiter at the end of each line makes no column."""
+    width = len(table.names)
+    while width > 1 and table.cells.column(width - 1).null_count == len(table):
+        width -= 1
+    return replace(table, cells=table.cells.select(range(width)))

@@ -1,0 +1,50 @@
+"""A graph on disk, in a form that is mapped into memory rather than read."""
+
+from pathlib import Path
+from typing import Final, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+from scipy.sparse import csr_array
+
+from attendant.models.graphs.arrays import whole
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.nodes import Nodes
+
+FORMAT_VERSION: Final = 1
+HEADER = "graph.json"
+EDGE_ARRAYS = ("data", "indices", "indptr")
+
+
+class _Header(BaseModel):
+    format_version: Literal[1] = FORMAT_VERSION
+    directed: bool
+    graph_column: str | None
+    decimal_comma: bool
+
+
+def save_graph(graph: Graph, folder: Path) -> None:
+    nodes = graph.nodes
+    for name, table in (("ids", pa.table({"id": nodes.ids})), ("columns", nodes.table)):
+        with pa.ipc.new_file(str(folder / f"{name}.arrow"), table.schema) as writer:
+            writer.write_table(table)
+    for name in EDGE_ARRAYS:
+        np.save(folder / f"edges_{name}.npy", getattr(graph.edges, name))
+    header = _Header(
+        directed=graph.directed, graph_column=graph.graph_column, decimal_comma=nodes.decimal_comma
+    )
+    (folder / HEADER).write_text(header.model_dump_json(), encoding="utf-8")
+
+
+def open_graph(folder: Path) -> Graph:
+    header = _Header.model_validate_json((folder / HEADER).read_bytes())
+    ids, table = (
+        pa.ipc.open_file(pa.memory_map(str(folder / f"{name}.arrow"))).read_all()
+        for name in ("ids", "columns")
+    )
+    arrays = tuple(np.load(folder / f"edges_{name}.npy", mmap_mode="r") for name in EDGE_ARRAYS)
+    edges = csr_array(arrays, shape=(len(ids), len(ids)))
+    edges.has_canonical_format = True
+    nodes = Nodes(whole(ids["id"]), table, header.decimal_comma)
+    return Graph(nodes, edges, header.directed, header.graph_column)

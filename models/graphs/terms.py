@@ -1,0 +1,47 @@
+"""Cut cells into terms: a category whole, a list into its items, a text into its words."""
+
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attendant.models.graphs.arrays import TEXT, Cells, Indices, mask_of, whole
+
+Cut = Literal["category", "list", "text"]
+
+LIST_PATTERN = r"^\[.*\]$|[;|]"
+_WITHOUT_SPACES = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
+
+
+def as_text(cells: Cells) -> Cells:
+    if pa.types.is_nested(cells.type):
+        return pc.binary_join(cells.cast(pa.large_list(TEXT)), pa.scalar(";", TEXT))
+    return cells.cast(TEXT)
+
+
+def items_of(cells: Cells) -> Cells:
+    """Lists, be they real ones or written as `a;b`, `a|b`, `a,b` or `['a', 'b']`."""
+    if pa.types.is_nested(cells.type):
+        return cells
+    inner = pc.utf8_trim(cells.cast(TEXT), "[] '\"\n")
+    return pc.split_pattern_regex(inner, r"""['"]?\s*[;|,]\s*['"]?""")
+
+
+def terms_of(cells: Cells, cut: Cut) -> tuple[Indices, Cells]:
+    """Every term in lower case, and beside it the row that holds it."""
+    cells = whole(cells)
+    if cut == "category":
+        rows, terms = np.arange(len(cells)), as_text(cells)
+    else:
+        lists = items_of(cells) if cut == "list" else _words_of(cells)
+        rows = np.repeat(np.arange(len(cells)), pc.list_value_length(lists).fill_null(0))
+        terms = lists.flatten().cast(TEXT)
+    terms = pc.utf8_lower(pc.utf8_normalize(pc.utf8_trim_whitespace(terms), "NFKD"))
+    kept = mask_of(pc.not_equal(terms, ""))
+    return rows[kept], terms.filter(kept)
+
+
+def _words_of(cells: Cells) -> Cells:
+    spaced = pc.replace_substring_regex(as_text(cells), _WITHOUT_SPACES, r" \1 ")
+    return pc.ascii_split_whitespace(pc.replace_substring_regex(spaced, r"[^\pL\pM\pN]+", " "))

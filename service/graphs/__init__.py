@@ -1,0 +1,1 @@
+"""The graph tasks: storing, fitting, and predicting."""

@@ -1,0 +1,57 @@
+"""The threads on which graph models run, and the bound on the requests that wait for them."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from attendant.export.runtime.gcn import Spread, Task
+from attendant.service.engine.gate import Gate
+from attendant.service.errors import QueueFullError
+
+Result = TypeVar("Result")
+
+
+class _AbandonedError(Exception):
+    """Nobody waits for the result any more."""
+
+
+class Compute:
+    def __init__(self, gate: Gate, threads: int, most_requests: int) -> None:
+        self.gate = gate
+        self._most_requests, self._requests = most_requests, 0
+        self._large = ThreadPoolExecutor(1, "large-graph")
+        self._blocks = ThreadPoolExecutor(threads, "graph-block")
+
+    @contextmanager
+    def admitted(self) -> Iterator[None]:
+        if self._requests >= self._most_requests:
+            raise QueueFullError(
+                f"the server holds {self._most_requests} graph requests already; try again shortly",
+                code="queue_full",
+            )
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+
+    async def large(self, work: Callable[[Spread], Result]) -> Result:
+        """One at a time, which bounds their memory. Other requests get the cores between blocks."""
+        abandoned = threading.Event()
+
+        def take_turn(task: Task) -> None:
+            if abandoned.is_set():
+                raise _AbandonedError
+            with self.gate.turn(1):
+                task()
+
+        def spread(tasks: Sequence[Task]) -> None:
+            list((self._blocks.map if len(tasks) > 1 else map)(take_turn, tasks))
+
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._large, work, spread)
+        finally:
+            abandoned.set()

@@ -1,0 +1,113 @@
+"""What a worker does for a job. Only the worker, not the replica, goes on to import torch."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
+
+from attendant.export.gcn.bundle import GraphBundle
+from attendant.models.gcn.config import Task
+from attendant.models.gcn.training.labels import read_labels
+from attendant.models.gcn.training.options import FitOptions
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.overlay import Overlay
+from attendant.models.graphs.saved import open_graph
+from attendant.models.notices import Notice, Notices
+from attendant.service.cores import usable_cores
+from attendant.service.errors import NotFoundError
+from attendant.service.graphs.model import GraphModel
+from attendant.service.graphs.predictions import Predictions
+from attendant.service.store.jobs import StoredJob
+from attendant.service.store.records import JobEnd, JobResult, ModelRecord, new_id
+from attendant.service.store.scratch import scratch_root
+
+PREDICTIONS = "predictions"
+REPORT_S = 0.5
+TRAINING_SHARE = 0.95
+ONE_THREAD_NODES = 20_000
+"""On a smaller graph, threads wait for one another longer than they work."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    graph: str
+    """The blob."""
+    task: Task
+    options: FitOptions
+    notices: tuple[Notice, ...] = ()
+
+
+def fit_model(fit: Fit, name: str, replace: bool, job: StoredJob) -> JobEnd:
+    store, version = job.store, new_id("model")
+    with TemporaryDirectory(dir=scratch_root()) as scratch:
+        _, bundle, result = _train(fit, job, Path(scratch))
+        record = ModelRecord(
+            tenant=store.tenant,
+            name=name,
+            version=version,
+            task=fit.task,
+            classes=list(bundle.manifest.card.classes),
+            features=result.features,
+            validation=result.validation,
+        )
+        if not job.is_wanted():
+            return JobEnd(tenant=store.tenant, status="cancelled")
+        store.publish_model(record, bundle.folder, replace)
+    result = result.model_copy(update={"model": name, "model_version": version})
+    job.finish(end := JobEnd(tenant=store.tenant, status="succeeded", result=result))
+    return end
+
+
+def label_nodes(fit: Fit, output: Literal["json", "csv"], job: StoredJob) -> JobEnd:
+    with TemporaryDirectory(dir=scratch_root()) as scratch:
+        graph, bundle, result = _train(fit, job, Path(scratch))
+        model = GraphModel("", "", bundle)
+        states = model.runner.run(model.work(Overlay(graph), None, Notices())).states
+        known = read_labels(graph.nodes, fit.options, Notices()).values
+        predictions = Predictions(
+            "node",
+            graph.nodes.ids,
+            model.card.classes,
+            model.runner.node_logits(states),
+            known=known,
+        )
+        (folder := Path(scratch, "output")).mkdir()
+        with (folder / PREDICTIONS).open("wb") as stream:
+            stream.writelines(predictions.as_csv() if output == "csv" else predictions.as_json())
+        end = JobEnd(tenant=job.store.tenant, status="succeeded", result=result, output=output)
+        with job.store.new_blob(job.id, folder):
+            job.finish(end)
+    return end
+
+
+def _train(fit: Fit, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle, JobResult]:
+    job.report(0)
+    try:
+        with job.store.blob(fit.graph) as folder:
+            graph = open_graph(folder)
+    except FileNotFoundError:
+        raise NotFoundError(
+            "the graph was deleted before its job began", code="graph_not_found"
+        ) from None
+    import torch
+
+    from attendant.export.gcn.pipeline import export_gcn
+    from attendant.models.gcn.training import fit as training
+
+    torch.set_num_threads(1 if len(graph.nodes) <= ONE_THREAD_NODES else usable_cores())
+    notices, reported = Notices(fit.notices), time.monotonic()
+
+    def on_progress(part: float) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > REPORT_S:
+            job.report(round(TRAINING_SHARE * part, 3))
+            reported = time.monotonic()
+
+    checkpoint = training.fit(graph, fit.task, fit.options, notices, on_progress)
+    bundle, card = export_gcn(checkpoint, fit.graph, scratch / "bundle").bundle, checkpoint.card
+    return (
+        graph,
+        bundle,
+        JobResult(validation=card.validation, features=card.recipe.summary(), warnings=notices),
+    )

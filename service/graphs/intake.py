@@ -1,0 +1,65 @@
+"""Take in a graph that a request brings. A large file is parsed in a process of its own."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.options import ReadOptions, SizeLimits
+from attendant.models.graphs.readers.files import File, Unpacked, unpack
+from attendant.models.graphs.saved import open_graph, save_graph
+from attendant.models.notices import Notices
+from attendant.service.graphs.workers import Workers
+
+INLINE_BYTES = 2 * 2**20
+"""Starting a worker takes longer than parsing this much."""
+PARSERS = 2
+
+
+@dataclass(frozen=True)
+class Upload:
+    files: Mapping[str, File]
+    options: ReadOptions
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Taken:
+    graph: Graph
+    notices: Notices
+    folder: Path | None = None
+    """Where it is saved already, if it is."""
+
+    def saved(self, scratch: Path) -> Path:
+        return self.folder or _save(self.graph, scratch)
+
+
+class Intake:
+    def __init__(self, workers: Workers, limits: SizeLimits) -> None:
+        self.limits = limits
+        self._workers, self._turns = workers, asyncio.Semaphore(PARSERS)
+
+    async def read(self, upload: Upload) -> Taken:
+        unpacked = await asyncio.to_thread(
+            unpack, upload.files, upload.options, self.limits, upload.scratch
+        )
+        if unpacked.size <= INLINE_BYTES:
+            return Taken(*await asyncio.to_thread(unpacked.read))
+        async with self._turns:
+            folder, notices = await self._workers.run(
+                partial(_parse, unpacked, upload.scratch), here=True
+            )
+        return Taken(await asyncio.to_thread(open_graph, folder), notices, folder)
+
+
+def _parse(unpacked: Unpacked, scratch: Path) -> tuple[Path, Notices]:
+    graph, notices = unpacked.read()
+    return _save(graph, scratch), notices
+
+
+def _save(graph: Graph, scratch: Path) -> Path:
+    (folder := scratch / "graph").mkdir()
+    save_graph(graph, folder)
+    return folder

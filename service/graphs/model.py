@@ -1,0 +1,42 @@
+"""A graph model as it is served."""
+
+from attendant.export.gcn.bundle import GraphBundle
+from attendant.export.runtime.gcn import GcnRunner, Work
+from attendant.models.gcn.field import field_of
+from attendant.models.graphs.arrays import Indices
+from attendant.models.graphs.features.encoder import Encoder
+from attendant.models.graphs.overlay import Overlay
+from attendant.models.notices import Notices
+
+SMALL_CELLS = 2**21
+
+
+class GraphModel:
+    def __init__(self, name: str, version: str, bundle: GraphBundle) -> None:
+        self.name, self.version = name, version
+        self.manifest, self.card = bundle.manifest, bundle.manifest.card
+        self.runner = GcnRunner(bundle)
+        self.encoder = Encoder(self.card.recipe, bundle.placement())
+
+    def work(self, graph: Overlay, targets: Indices | None, notices: Notices) -> Work:
+        """A small one's inputs are made here, so that a faulty cell fails its own request alone."""
+        config = self.card.config
+        if graph.base.directed != config.directed:
+            made, given = ("undirected", "directed")[:: -1 if config.directed else 1]
+            notices.add(
+                "other_direction", f"the model was made for {made} graphs, and this one is {given}"
+            )
+        inputs = self.encoder.bind(graph, notices)
+        field = field_of(graph, config, targets)
+        work = Work(field, lambda rows: inputs.of(field.nodes[rows]))
+        return Work.of(field, inputs.of(field.nodes)) if self.is_small(work) else work
+
+    def cells(self, work: Work) -> int:
+        """A measure of its time and memory."""
+        widths = self.card.config.widths
+        return int(
+            len(work.field.nodes) * max(widths) + work.field.edges.nnz * max(widths[1:]) // 8
+        )
+
+    def is_small(self, work: Work) -> bool:
+        return self.cells(work) <= SMALL_CELLS

@@ -1,0 +1,65 @@
+"""The parts of the graph service, put together for one replica."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from typing import NoReturn
+
+from attendant.export.gcn.bundle import GraphBundle
+from attendant.models.graphs.options import SizeLimits
+from attendant.service.config import Config
+from attendant.service.cores import usable_cores
+from attendant.service.engine.gate import Gate
+from attendant.service.graphs.batcher import Batcher
+from attendant.service.graphs.compute import Compute
+from attendant.service.graphs.intake import Intake
+from attendant.service.graphs.jobs import Jobs
+from attendant.service.graphs.predict import Predictor
+from attendant.service.graphs.shelf import Shelf
+from attendant.service.graphs.workers import Workers
+from attendant.service.metrics import Metrics
+from attendant.service.store.jobs import sweep_jobs
+from attendant.service.store.records import JobFault
+from attendant.service.store.scratch import sweep_scratch
+from attendant.service.store.store import open_store
+
+SWEEP_S = 600
+
+logger = logging.getLogger(__name__)
+
+
+class GraphService:
+    def __init__(
+        self,
+        config: Config,
+        bundles: Mapping[str, GraphBundle],
+        gate: Gate,
+        workers: Workers,
+        metrics: Metrics,
+        describe: Callable[[Exception], JobFault],
+    ) -> None:
+        limits = config.limits
+        self.store = open_store(config)
+        self.shelf = Shelf(self.store, bundles)
+        self.compute = Compute(gate, usable_cores(), limits.queue_requests)
+        self.predictor = Predictor(self.compute, Batcher(self.compute, metrics))
+        self.intake = Intake(
+            workers,
+            SizeLimits(
+                limits.upload_bytes, limits.graph_nodes, limits.graph_edges, limits.graph_columns
+            ),
+        )
+        self.jobs = Jobs(self.store, workers, limits, describe)
+
+    async def keep_tidy(self) -> NoReturn:
+        while True:
+            try:
+                await asyncio.to_thread(self._sweep)
+            except Exception:
+                logger.exception("the store was not swept")
+            await asyncio.sleep(SWEEP_S)
+
+    def _sweep(self) -> None:
+        sweep_scratch()
+        sweep_jobs(self.store)
+        self.store.sweep()

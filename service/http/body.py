@@ -1,0 +1,28 @@
+"""A request's body as it arrives, up to a limit."""
+
+from collections.abc import AsyncIterator
+
+from fastapi import Request
+from starlette.requests import ClientDisconnect
+
+from attendant.service.errors import InvalidRequestError, TooLargeError
+
+
+async def chunks_of(request: Request, most: int, limit_name: str) -> AsyncIterator[bytes]:
+    too_large = TooLargeError(
+        f"the body is larger than the limit of {most:,} bytes (limits.{limit_name})",
+        code="body_too_large",
+    )
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > most:
+        raise too_large
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise InvalidRequestError("the body has a Content-Encoding; send it uncompressed")
+    size = 0
+    try:
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > most:
+                raise too_large
+            yield chunk
+    except ClientDisconnect:
+        raise InvalidRequestError("the connection closed before the body's end") from None

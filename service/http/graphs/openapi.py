@@ -1,0 +1,64 @@
+"""Describe the bodies that the graph routes read for themselves."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from attendant.models.graphs.options import ReadOptions
+from attendant.service import errors
+from attendant.service.http.errors import documented
+
+FILES = {
+    "file": "One whole graph, or an edge list.",
+    "nodes": "A table of nodes, beside `edges`.",
+    "edges": "A table of edges.",
+}
+FAULTS = documented(
+    errors.InvalidRequestError,
+    errors.NotFoundError,
+    errors.TooLargeError,
+    errors.QueueFullError,
+    errors.UnavailableError,
+    errors.DeadlineError,
+)
+OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
+
+
+def body_of(schema: type[BaseModel], upload: bool = True) -> dict[str, Any]:
+    """A route's `openapi_extra`."""
+    as_json = _standalone(schema)
+    content = {"application/json": {"schema": as_json}}
+    if upload:
+        files = {
+            name: {"type": "string", "format": "binary", "description": text}
+            for name, text in FILES.items()
+        }
+        fields = {
+            name: value
+            for name, value in as_json["properties"].items()
+            if name not in ("graph", "graphs", "multigraph", *FILES)
+        }
+        properties = files | fields | _standalone(ReadOptions)["properties"]
+        content["multipart/form-data"] = {
+            "schema": {
+                "type": "object",
+                "properties": properties,
+                "required": as_json.get("required", []),
+            }
+        }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+def _standalone(schema: type[BaseModel]) -> dict[str, Any]:
+    described = schema.model_json_schema()
+    definitions = described.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(inlined, part))
+        if not isinstance(part, dict):
+            return part
+        target = definitions.get(part.get("$ref", "").rpartition("/")[2], {})
+        return {key: inlined(value) for key, value in (target | part).items() if key != "$ref"}
+
+    return dict(inlined(described))

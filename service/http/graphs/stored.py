@@ -1,0 +1,74 @@
+"""The routes for stored graphs."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from attendant.service import errors
+from attendant.service.graphs.intake import Taken
+from attendant.service.http.errors import documented
+from attendant.service.http.graphs import schemas
+from attendant.service.http.graphs.openapi import FAULTS, body_of
+from attendant.service.http.graphs.receive import Scratch, receive
+from attendant.service.http.state import services_of
+from attendant.service.store.records import GraphRecord, new_id
+from attendant.service.store.store import Store
+
+router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
+
+
+@router.post("", status_code=201, responses=FAULTS, openapi_extra=body_of(schemas.InlineGraph))
+async def store_graph(request: Request, response: Response) -> schemas.GraphInfo:
+    """Keep a graph, to fit models on it and to query it by its id."""
+    async with receive(request, schemas.InlineGraph) as received:
+        taken = await received.graph(received.body if received.body.model_fields_set else None)
+        record = await asyncio.to_thread(_keep, received.graphs.store, taken, received.scratch)
+    response.headers["Location"] = f"/v1/graphs/{record.id}"
+    return _info(record)
+
+
+@router.get("", responses=documented(errors.InvalidRequestError))
+def list_graphs(
+    request: Request,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    after: Annotated[str, Query(description="The last id of the page before.")] = "",
+) -> schemas.GraphList:
+    """The stored graphs, oldest first."""
+    records = services_of(request).graphs.store.graphs(after, limit + 1)
+    return schemas.GraphList(data=list(map(_info, records[:limit])), has_more=len(records) > limit)
+
+
+@router.get("/{graph}", responses=documented(errors.NotFoundError))
+def get_graph(graph: str, request: Request) -> schemas.GraphInfo:
+    """A stored graph's sizes and columns."""
+    return _info(services_of(request).graphs.store.graph(graph))
+
+
+@router.delete("/{graph}", responses=documented(errors.NotFoundError))
+def delete_graph(graph: str, request: Request) -> schemas.Deleted:
+    """Delete a graph. Models that were fitted on it stay."""
+    graphs = services_of(request).graphs
+    graphs.store.delete_graph(graph)
+    graphs.shelf.forget_graphs()
+    return schemas.Deleted(id=graph)
+
+
+def _keep(store: Store, taken: Taken, scratch: Scratch) -> GraphRecord:
+    graph = taken.graph
+    record = GraphRecord(
+        tenant=store.tenant,
+        id=new_id("graph"),
+        node_count=len(graph.nodes),
+        edge_count=graph.edge_count,
+        directed=graph.directed,
+        graph_column=graph.graph_column,
+        columns=graph.nodes.columns,
+        warnings=taken.notices,
+    )
+    store.add_graph(record, taken.saved(scratch.path))
+    return record
+
+
+def _info(record: GraphRecord) -> schemas.GraphInfo:
+    return schemas.GraphInfo.model_validate(record, from_attributes=True)

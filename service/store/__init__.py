@@ -1,0 +1,1 @@
+"""Graphs, jobs and fitted models, kept where every replica can reach them."""

@@ -1,0 +1,86 @@
+"""What the store writes down. A record is small, and names the blob that holds the bulk."""
+
+import secrets
+import time
+from typing import Final, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from attendant.models.gcn.card import Validation
+from attendant.models.gcn.config import Task
+from attendant.models.graphs.columns import Column
+from attendant.models.notices import Notice
+
+FORMAT_VERSION: Final = 1
+ID_PATTERN = r"[a-z]+-[0-9a-f]{24}"
+
+
+def new_id(kind: str) -> str:
+    """Ids sort by age."""
+    return f"{kind}-{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+class Versioned(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+
+
+class Record(Versioned):
+    tenant: str
+    created: int = Field(default_factory=lambda: int(time.time()))
+
+
+class GraphRecord(Record):
+    """Its blob has the same id."""
+
+    id: str
+    node_count: int
+    edge_count: int
+    directed: bool
+    graph_column: str | None
+    columns: list[Column]
+    warnings: list[Notice]
+
+
+class ModelRecord(Record):
+    name: str
+    version: str
+    """The id of the blob that holds its bundle."""
+    task: Task
+    classes: list[str]
+    features: list[str]
+    validation: Validation | None
+
+
+class JobRecord(Record):
+    id: str
+    lease_end: float
+    """Its replica keeps moving this on. Once it has passed, nobody works on the job."""
+
+
+class JobProgress(Record):
+    progress: float
+
+
+class JobResult(BaseModel):
+    model: str | None = Field(None, description="The name that a fitted model is served under.")
+    model_version: str | None = None
+    validation: Validation | None = Field(description="Null if there were too few labels.")
+    features: list[str] = Field(description="The columns that the model learnt from.")
+    warnings: list[Notice]
+
+
+class JobFault(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class JobEnd(Record):
+    status: Literal["succeeded", "failed", "cancelled"]
+    result: JobResult | None = None
+    error: JobFault | None = None
+    output: Literal["json", "csv"] | None = None
+    """Set if predictions are in a blob with the job's id."""
