@@ -1,0 +1,129 @@
+"""A forward pass over a power-law graph, beside PyTorch Geometric. Linux only.
+
+python -m loadtests.graphs.compare
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attendant.service.cores import usable_cores
+from loadtests.graphs.generated import power_law
+
+PASSES = 5
+
+Forward = Callable[[], NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    pass_mb: float
+    """The peak above what the process held with the graph and the model loaded."""
+    peak_mb: float
+    logits: NDArray[np.float32]
+
+
+def attendant(folder: Path) -> Forward:
+    """As a replica runs a stored graph. It normalises the edges anew in every pass."""
+    from attendant.export.gcn.bundle import open_graph_bundle
+    from attendant.models.graphs.options import ReadOptions
+    from attendant.models.graphs.overlay import Overlay
+    from attendant.models.graphs.readers.local import read_paths
+    from attendant.models.notices import Notices
+    from attendant.service.engine.gate import Gate
+    from attendant.service.graphs.compute import Compute
+    from attendant.service.graphs.model import GraphModel
+
+    graph = Overlay(read_paths([folder / "graph.npz"], ReadOptions()).graph)
+    model = GraphModel("peer", "", open_graph_bundle(folder / "bundle"))
+    compute = Compute(Gate(usable_cores()), usable_cores(), 1)
+
+    def forward() -> NDArray[np.float32]:
+        work = model.work(graph, None, Notices())
+        return asyncio.run(compute.large(partial(model.runner.run, work))).states
+
+    return forward
+
+
+def geometric(sparse: bool, folder: Path) -> Forward:
+    import warnings
+
+    import torch
+    from torch_geometric.utils import to_torch_csr_tensor
+
+    from loadtests.graphs.peer import Peer
+
+    warnings.simplefilter("ignore", UserWarning)  # Sparse tensors are "in beta".
+    torch.set_num_threads(usable_cores())
+    arrays, model = np.load(folder / "graph.npz"), Peer().eval()
+    x, edges = torch.from_numpy(arrays["x"]), torch.from_numpy(arrays["edge_index"])
+    edges = to_torch_csr_tensor(edges, size=len(x)) if sparse else edges
+    return torch.no_grad()(lambda: model(x, edges).numpy())
+
+
+CONTENDERS: dict[str, Callable[[Path], Forward]] = {
+    "Attendant": attendant,
+    "PyTorch Geometric, edge_index": partial(geometric, False),
+    "PyTorch Geometric, sparse CSR": partial(geometric, True),
+}
+
+
+def measure(name: str, folder: Path) -> Measured:
+    forward = CONTENDERS[name](folder)
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of the loading.
+    before, logits, times = _peak_mb(), forward(), []
+    for _ in range(PASSES):
+        started = time.perf_counter()
+        forward()
+        times.append(time.perf_counter() - started)
+    return Measured(median(times), _peak_mb() - before, _peak_mb(), logits)
+
+
+def _peak_mb() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def main() -> None:
+    from loadtests.graphs.peer import export_peer
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=170_000)
+    parser.add_argument("--edges", type=int, default=1_200_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    runs: dict[str, list[Measured]] = {name: [] for name in CONTENDERS}
+    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    with TemporaryDirectory() as folder, fresh:
+        Path(folder, "graph.npz").write_bytes(power_law(args.nodes, args.edges).npz())
+        export_peer(Path(folder))
+        for name in list(CONTENDERS) * args.rounds:
+            runs[name].append(fresh.submit(measure, name, Path(folder)).result())
+    print("| | ms | Times Attendant's (range) | MB for the pass | MB in all | Largest difference |")
+    print("| --- " * 6 + "|")
+    ours = runs["Attendant"]
+    for name, theirs in runs.items():
+        ratios = [peer.seconds / own.seconds for peer, own in zip(theirs, ours, strict=True)]
+        print(
+            f"| {name} | {median(run.seconds for run in theirs) * 1000:.0f} "
+            f"| {median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) "
+            f"| {median(run.pass_mb for run in theirs):.0f} "
+            f"| {median(run.peak_mb for run in theirs):.0f} "
+            f"| {np.abs(theirs[0].logits - ours[0].logits).max():.0e} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
