@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from attendant.export.pipeline import export_bundle
+from attendant.models.graphs.example import write_example
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, running
@@ -27,10 +28,22 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def newstest():
+def data():
     if not os.environ.get("ATTENDANT_DATA"):
         pytest.skip("ATTENDANT_DATA is not set")
-    stem = Path(os.environ["ATTENDANT_DATA"]) / "wmt14" / "newstest2014.en-de"
+    return Path(os.environ["ATTENDANT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def example(tmp_path_factory):
+    """The example graph's files, as an upload takes them."""
+    nodes, edges = write_example(tmp_path_factory.mktemp("example"))
+    return {"nodes": nodes.read_bytes(), "edges": edges.read_bytes()}
+
+
+@pytest.fixture(scope="session")
+def newstest(data):
+    stem = data / "wmt14" / "newstest2014.en-de"
     return read_parallel_text(Path(f"{stem}.en"), Path(f"{stem}.de"))
 
 
@@ -57,7 +70,7 @@ def int8(checkpoint, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(home):
-    """`attendant serve` with its default model, exported on the way, and a short queue."""
+    """`attendant serve` with its default models, exported on the way, and a short queue."""
     (port,) = free_ports(1)
     with running([ATTENDANT, "serve"], port, {"ATTENDANT_LIMITS_QUEUE_REQUESTS": "48"}) as started:
         yield started

@@ -2,6 +2,22 @@
 
 import asyncio
 import pickle
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+
+from attendant.export.gcn.pipeline import export_gcn
+from attendant.models.gcn.card import Card
+from attendant.models.gcn.checkpoint import GraphCheckpoint
+from attendant.models.gcn.config import GcnConfig
+from attendant.models.gcn.model import GCN
+from attendant.models.graphs.features.recipe import Numbers, Recipe
+from attendant.models.graphs.options import ReadOptions, SizeLimits
+from attendant.models.graphs.readers.files import File, unpack
+from loadtests.graphs.generated import Arrays
 
 
 class ThreadWorkers:
@@ -9,3 +25,67 @@ class ThreadWorkers:
 
     async def run(self, work, *, here=False):
         return await asyncio.to_thread(pickle.loads(pickle.dumps(work)))
+
+
+def read_with_notices(file=None, *, nodes=None, edges=None, limits=None, **options):
+    with TemporaryDirectory() as scratch:
+        files = {}
+        for role, content in {"file": file, "nodes": nodes, "edges": edges}.items():
+            if content is not None:
+                files[role] = File(Path(scratch, role), role)
+                files[role].path.write_bytes(
+                    content.encode() if isinstance(content, str) else content
+                )
+        graph, notices = unpack(
+            files, ReadOptions(**options), limits or SizeLimits(), Path(scratch)
+        ).read()
+    return graph, [notice.code for notice in notices]
+
+
+def read(*args, **options):
+    return read_with_notices(*args, **options)[0]
+
+
+def edges_of(graph):
+    """{(source, target): weight}, with an undirected edge in both directions."""
+    ids, matrix = graph.nodes.ids.to_pylist(), graph.edges.tocoo()
+    return {
+        (ids[u], ids[v]): float(w)
+        for v, u, w in zip(matrix.row, matrix.col, matrix.data, strict=True)
+    }
+
+
+def contents(graph):
+    return graph.nodes.ids.to_pylist(), graph.nodes.table.to_pydict(), edges_of(graph)
+
+
+def random_arrays(count, width=5, edges=None, seed=0):
+    """Directed, without repeats, with a hub, loops and isolated nodes."""
+    rng = np.random.default_rng(seed)
+    ends = (rng.random((2, 3 * count if edges is None else edges)) ** 2 * count).astype(np.int64)
+    x = rng.standard_normal((count, width), np.float32)
+    return Arrays(x, np.unique(ends, axis=1), rng.integers(3, size=count))
+
+
+def random_checkpoint(**config):
+    torch.manual_seed(0)
+    config = GcnConfig(**{"widths": (5, 8, 3), "directed": True} | config)
+    model = GCN(config).eval()
+    for layer in model.layers:
+        torch.nn.init.normal_(layer.bias)
+    recipe = Recipe(parts=[Numbers(columns=["x"], vector_width=config.widths[0], treatment="raw")])
+    classes = [f"c{index}" for index in range(max(config.outputs, 2))]
+    return GraphCheckpoint(model, Card(config=config, recipe=recipe, classes=classes))
+
+
+def random_bundle(folder, **config):
+    return export_gcn(random_checkpoint(**config), "random", folder).bundle
+
+
+def finished(client, job, timeout=90):
+    give_up = time.monotonic() + timeout
+    while job["status"] in ("queued", "running"):
+        assert time.monotonic() < give_up
+        time.sleep(0.05)
+        job = client.get(f"/v1/jobs/{job['id']}").json()
+    return job

@@ -8,12 +8,11 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil
 
 from loadtests.graphs.api import Api, graph_server
 from loadtests.graphs.generated import power_law
@@ -25,20 +24,19 @@ QUERIES = 300
 
 @contextmanager
 def measured(title: str, server: Server) -> Iterator[None]:
-    """Memory is the sum of the server's resident sets, so a shared page counts in each process."""
-    done, peaks = threading.Event(), [0]
+    """Memory is that of all the server's processes, Ray's and mapped files included."""
+    done, peaks = threading.Event(), [server.memory_mb()]
 
     def watch() -> None:
-        while not done.wait(0.1):
-            with suppress(psutil.NoSuchProcess):
-                peaks.append(sum(process.memory_info().rss for process in server.processes()))
+        while not done.wait(0.3):
+            peaks.append(server.memory_mb())
 
     (watcher := threading.Thread(target=watch)).start()
     started = time.perf_counter()
     try:
         yield
         print(
-            f"  {title}: {time.perf_counter() - started:.1f} s, at most {max(peaks) / 1e9:.2f} GB",
+            f"  {title}: {time.perf_counter() - started:.1f} s, at most {max(peaks):,.0f} MB",
             flush=True,
         )
     finally:

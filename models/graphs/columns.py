@@ -63,10 +63,13 @@ def find_column(names: Sequence[str], wanted: str, param: str) -> str:
 
 def describe(name: str, cells: Cells, decimal_comma: bool) -> Column:
     kind = _type_of(name, _sample(cells), decimal_comma)
-    if kind == "number":
-        values, wrong = parse_numbers(cells, decimal_comma)
-        return Column(name, kind, int((np.isnan(values) & ~wrong).sum()))
-    return Column(name, kind, cells.null_count)
+    if kind != "number":
+        return Column(name, kind, cells.null_count)
+    values, wrong = parse_numbers(cells, decimal_comma)
+    gaps = np.isnan(values)
+    return Column(
+        name, "name" if _only_count(name, values[~gaps]) else kind, int((gaps & ~wrong).sum())
+    )
 
 
 def _sample(cells: Cells) -> Cells:
@@ -86,22 +89,17 @@ def _type_of(name: str, cells: Cells, decimal_comma: bool) -> ColumnType:
     values, wrong = parse_numbers(cells, decimal_comma)
     numbers = values[~np.isnan(values)]
     if len(numbers) and len(numbers) >= MOSTLY * (len(numbers) + wrong.sum()):
-        return "name" if _only_count(name, numbers) else "number"
+        return "number"
     return _type_of_text(name, cells) if is_text(cells) else "empty"
 
 
 def _only_count(name: str, numbers: Doubles) -> bool:
     """Whole numbers, all different, that run without gaps or are called an id."""
-    if (
-        len(numbers) < 3
-        or len(np.unique(numbers)) < len(numbers)
-        or (numbers != np.floor(numbers)).any()
-    ):
+    if len(numbers) < 3 or not np.isfinite(numbers).all() or (numbers != np.floor(numbers)).any():
         return False
-    steps = np.diff(np.sort(numbers))
-    return bool(_NAMING.fullmatch(name)) or bool(
-        steps.max() <= (1 if len(numbers) < SAMPLE_ROWS else steps.min() + 1)
-    )
+    if np.ptp(numbers) != len(numbers) - 1 and not _NAMING.fullmatch(name):
+        return False
+    return len(np.unique(numbers)) == len(numbers)
 
 
 def _type_of_text(name: str, cells: Cells) -> ColumnType:

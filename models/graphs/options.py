@@ -26,10 +26,15 @@ def _encoding(name: str) -> str:
         raise ValueError("should be an encoding, such as utf-8, cp1252 or shift_jis") from None
 
 
-class GraphOptions(BaseModel):
-    """What holds for a graph in any form."""
+class Options(BaseModel):
+    # With a limit on its length, pydantic also refuses a string that holds half a surrogate pair.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", coerce_numbers_to_str=True, str_max_length=65536
+    )
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+class GraphOptions(Options):
+    """What holds for a graph in any form."""
 
     id_column: str | None = Field(None, description="The column of the nodes' ids.")
     source_column: str | None = Field(None, description="The column where edges start.")

@@ -25,8 +25,6 @@ from attendant.service.store.scratch import scratch_root
 PREDICTIONS = "predictions"
 REPORT_S = 0.5
 TRAINING_SHARE = 0.95
-ONE_THREAD_NODES = 20_000
-"""On a smaller graph, threads wait for one another longer than they work."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ def _train(fit: Fit, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle,
     from attendant.export.gcn.pipeline import export_gcn
     from attendant.models.gcn.training import fit as training
 
-    torch.set_num_threads(1 if len(graph.nodes) <= ONE_THREAD_NODES else usable_cores())
+    torch.set_num_threads(usable_cores())
     notices, reported = Notices(fit.notices), time.monotonic()
 
     def on_progress(part: float) -> None:

@@ -1,6 +1,7 @@
 """Fit a GCN to a graph. The command line and the server both come here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -22,6 +23,8 @@ PROBLEMS: dict[Task, Callable[[Graph, FitOptions, Notices], Problem]] = {
     "graph": GraphProblem,
 }
 ENOUGH_TO_SCORE = 30
+ONE_THREAD_NODES = 50_000
+"""On a smaller graph, threads wait for one another longer than they work."""
 
 
 def fit(
@@ -34,13 +37,8 @@ def fit(
     """The result depends on the seed, but not on the order of the nodes, edges or columns."""
     check_fit(graph, task, options)
     problem = PROBLEMS[task](graph.take(graph.nodes.order), options, notices)
-    # Decayed weights end up as denormal numbers, on which a CPU is many times slower.
-    torch.set_flush_denormal(True)
-    try:
-        with torch.random.fork_rng(devices=[]):
-            outcome = search(problem, options.seed, on_progress)
-    finally:
-        torch.set_flush_denormal(False)
+    with _torch_set_for(graph, task):
+        outcome = search(problem, options.seed, on_progress)
     run, validation = outcome.run, outcome.validation
     if validation is None:
         notices.add(
@@ -55,3 +53,18 @@ def fit(
         config=run.model.config, recipe=run.recipe, classes=problem.classes, validation=validation
     )
     return GraphCheckpoint(run.model, card, run.placement)
+
+
+@contextmanager
+def _torch_set_for(graph: Graph, task: Task) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    if task == "graph" or len(graph.nodes) <= ONE_THREAD_NODES:
+        torch.set_num_threads(1)
+    # Decayed weights end up as denormal numbers, on which a CPU is many times slower.
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

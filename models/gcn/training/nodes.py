@@ -38,6 +38,8 @@ UNLIKE = Settings(aggregation="mean", self_weight=True, weight_decay=5e-3)
 LINEAR = replace(UNLIKE, hidden=(), weight_decay=2e-3, learning_rate=0.03)
 SMALL_NODES = 1000
 """Such a graph has few labels, and trains quickly enough to choose on several folds."""
+LARGE_NODES = 50_000
+FEW_LABELS = 200
 ROUNDS = 5
 """In training, the labels are hidden a part at a time, so that no node is told its own."""
 
@@ -64,7 +66,10 @@ class NodeProblem:
         self.matrix = input_matrix(graph, self.parts)
         counts = np.bincount(values[self.split.final], minlength=len(self.classes))
         rare = counts.min() < RARE * counts.max()
-        self.candidates = _candidates(parts, self.matrix, rare, options.structure)
+        self.candidates = [
+            _sized(settings, len(nodes), len(counts) * int(np.quantile(counts, 0.1)))
+            for settings in _candidates(parts, self.matrix, rare, options.structure)
+        ]
 
     @cached_property
     def walk(self) -> Adjacency:
@@ -138,6 +143,16 @@ def _candidates(parts: Parts, matrix: Matrix, rare: bool, structure: bool | None
         linear = [placed, LINEAR]
     # A few members of a class are best learnt with the fewest weights.
     return linear + deep if rare else deep + linear
+
+
+def _sized(settings: Settings, nodes: int, labels: int) -> Settings:
+    """More labels need less decay. A large graph's gradients are steady, and allow longer steps."""
+    decay = settings.weight_decay * (FEW_LABELS / max(labels, FEW_LABELS)) ** 0.5
+    if nodes > LARGE_NODES:
+        settings = replace(
+            settings, learning_rate=3 * settings.learning_rate, epochs=80, patience=12
+        )
+    return replace(settings, weight_decay=decay)
 
 
 @torch.no_grad()

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from attendant.models.graphs.options import Options
 
 Weight = Annotated[float, Field(gt=0, le=1e6)]
 
 
-class FitOptions(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
+class FitOptions(Options):
     label: str | None = Field(
         None,
         description="The column of the known labels. An empty cell has none.",

@@ -83,9 +83,10 @@ def _delimiter(lines: list[str], narrowest: int) -> str:
         for mark, (width, share) in widths.items()
         if width > 1
     ]
-    if ranked:
-        return max(ranked, key=lambda rank: rank[:-1])[-1]
     width, share = _usual_width(_records(lines, None))
+    if ranked:
+        named, agreeing, *_, mark = max(ranked, key=lambda rank: rank[:-1])
+        return " " if mark == "\t" and not named and share > agreeing else mark
     spaced = width > 1 and (narrowest > 1 or share == 1)
     return " " if spaced else "\t"
 

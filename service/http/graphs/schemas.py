@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AliasChoices,
     BaseModel,
-    ConfigDict,
     Discriminator,
     Field,
     SkipValidation,
@@ -17,7 +16,7 @@ from attendant.models.gcn.card import Validation
 from attendant.models.gcn.config import Task
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.columns import Column
-from attendant.models.graphs.options import GraphOptions
+from attendant.models.graphs.options import GraphOptions, Options
 from attendant.models.notices import Notice
 from attendant.service.config import ModelName
 from attendant.service.store.records import JobFault, JobResult
@@ -47,10 +46,6 @@ EdgeList = Annotated[
 ]
 
 
-class _Request(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
-
 class InlineGraph(GraphOptions):
     """A graph in JSON. NetworkX's `node_link_data` can be sent as it is."""
 
@@ -74,7 +69,7 @@ GivenGraph = Annotated[
 NodeIds = Annotated[list[str], Field(min_length=1, max_length=MOST_NAMED, fail_fast=True)]
 
 
-class Addition(_Request):
+class Addition(Options):
     nodes: NodeList = None
     edges: EdgeList = None
 
@@ -91,7 +86,7 @@ class FitRequest(FitOptions):
     replace: bool = Field(False, description="Take the place of a fitted model of that name.")
 
 
-class _Inference(_Request):
+class _Inference(Options):
     model: str = Field(description="A graph model's name.", examples=["citations"])
     graph: GivenGraph = None
 

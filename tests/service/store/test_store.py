@@ -1,0 +1,178 @@
+import json
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import boto3
+import pytest
+from moto.server import ThreadedMotoServer
+
+from attendant.service.config import Config
+from attendant.service.errors import (
+    ConflictError,
+    NotFoundError,
+    StoreError,
+    TooLargeError,
+    UnavailableError,
+)
+from attendant.service.network import free_ports
+from attendant.service.store import jobs, store
+from attendant.service.store.jobs import StoredJob, sweep_jobs
+from attendant.service.store.records import GraphRecord, ModelRecord, new_id
+from attendant.service.store.store import Store, open_store
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """A mock on loopback. With keys in the environment, no client looks for them elsewhere."""
+    (port,) = free_ports(1)
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+            "DEFAULT_REGION": "us-east-1",
+            "ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "ALLOW_HTTP": "true",
+            "EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(f"AWS_{name}", value)
+        server.start()
+        boto3.client("s3").create_bucket(Bucket="attendant")
+        yield "s3://attendant"
+        server.stop()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def replicas(request, tmp_path):
+    place = (
+        str(tmp_path / "store")
+        if request.param == "folder"
+        else f"{request.getfixturevalue('s3')}/{secrets.token_hex(4)}"
+    )
+    return [open_store(Config(store=place, limits={"store_bytes": 1000})) for _ in range(2)]
+
+
+@pytest.fixture
+def blob(tmp_path):
+    def make(content):
+        (folder := tmp_path / secrets.token_hex(4)).mkdir()
+        (folder / "data").write_bytes(content)
+        return folder
+
+    return make
+
+
+def graph_record():
+    sizes = {"node_count": 1, "edge_count": 0, "directed": False, "graph_column": None}
+    return GraphRecord(tenant="default", id=new_id("graph"), columns=[], warnings=[], **sizes)
+
+
+def model_record(name):
+    return ModelRecord(
+        tenant="default",
+        name=name,
+        version=new_id("model"),
+        task="node",
+        classes=[],
+        features=[],
+        validation=None,
+    )
+
+
+def content_of(replica, name):
+    with replica.blob(name) as folder:
+        return (folder / "data").read_bytes()
+
+
+def blobs(replica):
+    return {entry.key.split("/")[-2] for entry in replica.objects.entries(replica.key("blobs"))}
+
+
+def test_what_one_replica_keeps_another_finds(replicas, blob):
+    one, other = replicas
+    records = [graph_record() for _ in range(3)]
+    for record in records:
+        one.add_graph(record, blob(record.id.encode()))
+    assert other.graphs(records[0].id, 1) == [records[1]]
+    assert content_of(other, records[2].id) == records[2].id.encode()
+    other.delete_graph(records[2].id)
+    with pytest.raises(NotFoundError):
+        one.graph(records[2].id)
+    assert blobs(one) == {record.id for record in records[:2]}
+    assert Store(one.objects, 1000, "another-tenant").graphs("", 9) == []
+
+
+def test_a_name_goes_to_one_of_those_who_race_for_it(replicas, blob):
+    def publish(index):
+        try:
+            replicas[index % 2].publish_model(
+                record := model_record("m"), blob(b"x"), replace=False
+            )
+        except ConflictError:
+            return None
+        return record
+
+    with ThreadPoolExecutor(6) as pool:
+        (winner,) = filter(None, pool.map(publish, range(6)))
+    assert (replicas[0].models(), blobs(replicas[0])) == ([winner], {winner.version})
+    replicas[1].publish_model(newer := model_record("m"), blob(b"y"), replace=True)
+    assert (replicas[0].model("m"), blobs(replicas[0])) == (newer, {newer.version})
+
+
+def test_the_quota_holds_and_deleting_makes_room(replicas, blob):
+    one, other = replicas
+    one.add_graph(first := graph_record(), blob(bytes(600)))
+    with pytest.raises(TooLargeError, match="quota of 1,000"):
+        other.add_graph(graph_record(), blob(bytes(600)))
+    one.delete_graph(first.id)
+    other.add_graph(second := graph_record(), blob(bytes(600)))
+    assert blobs(one) == {second.id}
+
+
+def test_the_sweep_takes_only_old_blobs_that_nothing_names(replicas, blob, monkeypatch):
+    one = replicas[0]
+    one.add_graph(graph := graph_record(), blob(b"g"))
+    one.publish_model(model := model_record("m"), blob(b"m"), replace=False)
+    one.objects.upload(one.key("blobs", "orphan"), blob(b"o"))
+    one.sweep()
+    assert "orphan" in blobs(one)
+    monkeypatch.setattr(store, "ORPHAN_S", -5)
+    one.sweep()
+    assert blobs(one) == {graph.id, model.version}
+
+
+def test_a_job_whose_lease_runs_out_says_so(replicas, monkeypatch):
+    job, seen = (StoredJob(replica, "job-" + "0" * 24) for replica in replicas)
+    job.renew(0)
+    job.report(0.5)
+    assert (seen.state().progress, seen.state().end) == (0.5, None)
+    monkeypatch.setattr(jobs, "LEASE_S", -1)
+    job.renew(0)
+    assert seen.state().end.error.code == "job_interrupted"
+    seen.cancel()
+    assert (job.end().status, job.is_wanted()) == ("failed", False)
+    monkeypatch.setattr(jobs, "KEPT_S", -5)
+    sweep_jobs(job.store)
+    with pytest.raises(NotFoundError):
+        seen.state()
+
+
+def test_a_newer_record_is_not_misread(replicas):
+    one, name = replicas[0], new_id("graph")
+    one.objects.write(one.key("graphs", f"{name}.json"), json.dumps({"format_version": 2}).encode())
+    with pytest.raises(UnavailableError, match="upgrade"):
+        one.graph(name)
+
+
+@pytest.mark.parametrize("name", ["../models/x", "", "graph-1\0", "x" * 5000])
+def test_an_id_is_never_a_path(replicas, name):
+    with pytest.raises(NotFoundError):
+        replicas[0].graph(name)
+
+
+def test_a_bucket_that_is_not_there_is_a_store_error(s3):
+    with pytest.raises(StoreError):
+        open_store(Config(store="s3://absent")).names("models")
