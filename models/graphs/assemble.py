@@ -19,6 +19,7 @@ from attendant.models.graphs.terms import as_text
 from attendant.models.notices import Notices
 
 PROBED_EDGES = 1000
+TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
 def assemble(tables: Tables, options: GraphOptions, limits: SizeLimits, notices: Notices) -> Graph:
@@ -36,6 +37,11 @@ def assemble(tables: Tables, options: GraphOptions, limits: SizeLimits, notices:
     if tables.whole_graph and options.id_column is not None:
         nodes = _renamed(nodes, find_column(["id", *nodes.names], options.id_column, "id_column"))
     edges, directed = connect(tables.edges, ends, positions, len(nodes), options, notices)
+    if (last := nodes.id_of(len(nodes) - 1)).casefold() in TOTALS and not edges[[-1]].nnz:
+        notices.add(
+            "suspect_node",
+            f"the last row, {quote(last)}, counts as a node; remove it if it is a sum",
+        )
     graph = Graph(nodes, edges, directed)
     return graph if options.graph_column is None else _divided(graph, options.graph_column)
 

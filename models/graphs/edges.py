@@ -29,7 +29,7 @@ def connect(
     """The matrix, and whether it is directed. `positions` are the nodes that `ends` name."""
     others = [name for name in table.names if name not in ends]
     weight_column = _weight_column(table, others, options, notices)
-    weights = _weights(table, weight_column)
+    weights = _weights(table, weight_column, notices)
     type_column, one_way = _edge_types(table, others)
     unused = [name for name in others if name not in (weight_column, type_column)]
     if unused := [name for name in unused if key_of(name) != "id"]:
@@ -100,7 +100,7 @@ def _weight_column(
     return guess
 
 
-def _weights(table: Table, column: str | None) -> Floats:
+def _weights(table: Table, column: str | None, notices: Notices) -> Floats:
     if column is None:
         return np.ones(len(table), np.float32)
     values, wrong = parse_numbers(table.cells[column], table.decimal_comma)
@@ -112,6 +112,8 @@ def _weights(table: Table, column: str | None) -> Floats:
             param="weight_column",
             code="invalid_weight",
         )
+    if 0 < (gaps := int(np.isnan(values).sum())) < len(values) and table.unit == "row":
+        notices.add("missing_weights", f"edges without a weight were given 1: {gaps:,}")
     return np.nan_to_num(values, nan=1).astype(np.float32)
 
 

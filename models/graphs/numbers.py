@@ -6,7 +6,24 @@ import pyarrow.compute as pc
 
 from attendant.models.graphs.arrays import Cells, Doubles, Mask, mask_of, whole
 
-GAP_WORDS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "?", "\\n"])
+GAP_WORDS = pa.array(
+    [
+        "",
+        "na",
+        "n/a",
+        "#n/a",
+        "nan",
+        "null",
+        "none",
+        "-",
+        "–",
+        "?",
+        "\\n",
+        "#div/0!",
+        "#value!",
+        "#num!",
+    ]
+)
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -33,7 +50,11 @@ def is_text(cells: Cells) -> bool:
 
 
 def _plain(text: Cells, decimal: str, grouping: str) -> Cells:
-    text = pc.replace_substring(text, "−", "-")
+    full_width = pc.match_substring_regex(text, "[０-９]")
+    text = pc.replace_substring(
+        pc.if_else(full_width, pc.utf8_normalize(text, "NFKD"), text), "−", "-"
+    )
+    text = pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")  # As in accounts.
     text = pc.replace_substring_regex(text, r"^(-?)[$€£¥]\s?|[\s\x{a0}]?[$€£¥%]$", r"\1")
     marks = rf"[{grouping}'’ \x{{a0}}\x{{202f}}]"
     grouped = pc.match_substring_regex(

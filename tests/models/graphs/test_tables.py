@@ -115,6 +115,11 @@ def test_a_guess_about_the_header_is_said():
     assert read("ann,bo\ncy,di\n", header=True).edge_count == 1
 
 
+def test_a_row_of_totals_and_a_missing_weight_are_said():
+    codes = read_with_notices(nodes=NODES + "Total,6.5,\n", edges=EDGES + "ann,cé,\n")[1]
+    assert codes == ["missing_weights", "suspect_node"]
+
+
 def test_columns_without_a_header_have_their_positions():
     graph = read(
         nodes="a,1,x\nb,2,y\n",
@@ -131,6 +136,7 @@ def test_columns_without_a_header_have_their_positions():
     [
         ("1,5|1.234,25|-3", [1.5, 1234.25, -3]),
         ("1.5|1,234.25|−3", [1.5, 1234.25, -3]),
+        ("１．５|(2.25)|3-", [1.5, -2.25, -3]),
         ("$1.50|1 234.25|50%", [1.5, 1234.25, 0.5]),
     ],
 )
