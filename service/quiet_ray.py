@@ -50,6 +50,10 @@ def serve_environment(folder: Path) -> dict[str, str]:
     variables = {
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
         "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "attendant.service.http.headers.middlewares",
+        # That path would turn a replica's standard error into lines below our log level.
+        "RAY_SERVE_LOG_TO_STDERR": "1",
+        # At its default of 0.1 s, the idle controller takes 4% of a core.
+        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
         "RAY_DEDUP_LOGS_SKIP_REGEX": CHATTER,
         "TOKENIZERS_PARALLELISM": "false",
         "OPENBLAS_NUM_THREADS": "1",

@@ -6,8 +6,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from attendant.models.errors import CheckpointError, first_line, quote, quote_all
@@ -36,6 +34,7 @@ class _Layer:
 def import_pyg(file: Path, described: PygConfig) -> GraphCheckpoint:
     weights = _read_weights(file)
     norms = [key.removesuffix(".running_var") for key in weights if key.endswith(".running_var")]
+    keys = list(weights)
     convolutions = _take_convolutions(weights, described)
     linears = _take_linears(weights, described)
     if len(norms) > len(convolutions) or (
@@ -51,6 +50,14 @@ def import_pyg(file: Path, described: PygConfig) -> GraphCheckpoint:
             f"{file} has weights that are no part of a {described.conv} stack with batch norms and "
             f"final linear layers: {quote_all(list(weights))}"
         )
+    order = described.layers or [
+        key.removesuffix(MATRIX[described.conv]).removesuffix(".weight") for key in keys
+    ]
+    if linears and order.index(linears[0].name) < order.index(convolutions[-1].name):
+        raise CheckpointError(
+            f"the linear layer {quote(linears[0].name)} comes before a convolution, and is taken "
+            "over only after all; if it does run last, list the order in layers"
+        )
     model = GCN(_config(convolutions, linears, described))
     state: dict[str, Tensor] = {}
     for index, layer in enumerate(convolutions):
@@ -60,23 +67,22 @@ def import_pyg(file: Path, described: PygConfig) -> GraphCheckpoint:
             state[f"layers.{index}.self_weight"] = own.T
     for index, layer in enumerate(linears):
         state |= {f"head.{index}.weight": layer.weight, f"head.{index}.bias": layer.bias}
-    model.load_state_dict(state)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        raise CheckpointError(f"the biases and matrices in {file} do not fit each other") from None
     return GraphCheckpoint(model.eval(), _card(model.config, described))
 
 
 def _read_weights(file: Path) -> dict[str, Tensor]:
     try:
-        saved = (
-            load_file(file)
-            if file.suffix == ".safetensors"
-            else torch.load(file, "cpu", weights_only=True)
-        )
+        saved = torch.load(file, "cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise CheckpointError(
             f"{file} holds more than weights, and is not loaded; "
             "save it with torch.save(model.state_dict(), ...)"
         ) from None
-    except (OSError, RuntimeError, EOFError, KeyError, IndexError, SafetensorError) as error:
+    except (OSError, RuntimeError, EOFError, KeyError, IndexError) as error:
         raise CheckpointError(f"cannot read the weights {file}: {first_line(error)}") from None
     if isinstance(saved, dict):
         saved = next((saved[key] for key in WRAPPERS if isinstance(saved.get(key), dict)), saved)
@@ -97,7 +103,11 @@ def _in_order(names: list[str], described: PygConfig) -> list[str]:
 
 def _take_convolutions(weights: dict[str, Tensor], described: PygConfig) -> list[_Layer]:
     matrix = MATRIX[described.conv]
-    names = [key.removesuffix(matrix) for key in weights if key.endswith(matrix)]
+    names = [
+        key.removesuffix(matrix)
+        for key, value in weights.items()
+        if key.endswith(matrix) and value.ndim == 2
+    ]
     if absent := [
         name
         for name in described.layers or ()

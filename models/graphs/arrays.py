@@ -19,6 +19,7 @@ Adjacency: TypeAlias = csr_array
 """Row v holds the weights of the edges that end at v, in the columns of their sources."""
 
 TEXT = pa.large_string()
+EXACT_IN_FP32 = 2**24
 
 
 def whole(cells: Cells | pa.ChunkedArray) -> Cells:

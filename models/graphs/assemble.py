@@ -24,7 +24,7 @@ TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 def assemble(tables: Tables, options: GraphOptions, limits: SizeLimits, notices: Notices) -> Graph:
     limits.check(nodes=len(tables.nodes or ()), edges=len(tables.edges))
-    ends = end_columns(tables.edges, options)
+    ends = ("source", "target") if tables.positional else end_columns(tables.edges, options)
     if tables.positional:
         assert tables.nodes is not None
         nodes = _without_ids(tables.nodes, "id")
@@ -66,10 +66,8 @@ def distinct_nodes(table: Table, column: str, options: GraphOptions, notices: No
         return _without_ids(table, column)
     differ = np.zeros(len(repeats), bool)
     for cells in table.cells.columns:
-        later, earlier = (
-            as_text(cells.take(rows)).fill_null("") for rows in (repeats, first[repeats])
-        )
-        differ |= mask_of(pc.not_equal(later, earlier))
+        later, earlier = (cells.take(rows).to_pylist() for rows in (repeats, first[repeats]))
+        differ |= [repr(one) != repr(other) for one, other in zip(later, earlier, strict=True)]
     if differ.any() and options.on_duplicate == "error":
         row = repeats[differ.argmax()]
         raise GraphError(
@@ -105,7 +103,8 @@ def _join(
         if tables.nodes is not None and options.on_missing_node == "error":
             raise GraphError(
                 f"{edges.where(lacking[0] % count)} names the node {quote(named[lacking[0]])}, "
-                "which is not among the nodes; correct it, or set on_missing_node=add",
+                "which is not among the nodes' ids; correct it or id_column, "
+                "or set on_missing_node=add",
                 param="on_missing_node",
                 code="missing_node",
             )

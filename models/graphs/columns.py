@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import Cells, Doubles, mask_of, whole
 from attendant.models.graphs.numbers import is_text, parse_numbers
-from attendant.models.graphs.terms import LIST_PATTERN, as_text, items_of, terms_of
+from attendant.models.graphs.terms import LIST_PATTERN, items_of, terms_of
 
 ColumnType = Literal["number", "vector", "category", "list", "text", "name", "empty"]
 
 SAMPLE_ROWS = 5000
+FEW_CATEGORIES = 100
+SENTENCE_WORDS = 2.5
 MOSTLY = 0.9
 """A column with this share of numbers is one of numbers, and its other cells are mistakes."""
 _NAMING = re.compile(
@@ -38,27 +40,43 @@ def key_of(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def match_column(names: Sequence[str], wanted: str) -> str | None:
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if key_of(name) == key_of(wanted)]
-    if len(alike) == 1 and re.search(r"[^\W\d_]", wanted):
-        return alike[0]
-    return _SAME[wanted] if _SAME.get(wanted) in names else None
+def match_columns(names: Sequence[str], wanted: Sequence[str]) -> list[str | None]:
+    """By the exact name, or else by the one that differs only in letter case and separators."""
+    exact = set(names)
+    if exact.issuperset(wanted):
+        return list(wanted)
+    alike: dict[str, str | None] = {}
+    for name in exact.difference(wanted):
+        alike[_loose(name)] = None if _loose(name) in alike else name
+    return [
+        name if name in exact else alike.get(_loose(name)) or alike.get(_SAME.get(name, ""))
+        for name in wanted
+    ]
+
+
+def find_columns(names: Sequence[str], wanted: Sequence[str], param: str) -> list[str]:
+    """The columns that the option `param` names. -1 is the last."""
+    columns = []
+    for name, found in zip(wanted, match_columns(names, wanted), strict=True):
+        if found is None and re.fullmatch(r"-[1-9]\d{0,8}", name) and -int(name) <= len(names):
+            found = names[int(name)]
+        if found is None:
+            raise GraphError(
+                f"{param} names the column {quote(name)}, which is not there; "
+                f"the columns are {quote_all(names)}",
+                param=param,
+                code="missing_column",
+            )
+        columns.append(found)
+    return columns
 
 
 def find_column(names: Sequence[str], wanted: str, param: str) -> str:
-    """The column that the option `param` names. -1 is the last."""
-    if (found := match_column(names, wanted)) is not None:
-        return found
-    if re.fullmatch(r"-[1-9]\d{0,8}", wanted) and -int(wanted) <= len(names):
-        return names[int(wanted)]
-    raise GraphError(
-        f"{param} names the column {quote(wanted)}, which is not there; "
-        f"the columns are {quote_all(names)}",
-        param=param,
-        code="missing_column",
-    )
+    return find_columns(names, [wanted], param)[0]
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"(?<=.)[\s_-]+", "", name.strip().casefold()) or "?"
 
 
 def describe(name: str, cells: Cells, decimal_comma: bool) -> Column:
@@ -103,24 +121,24 @@ def _only_count(name: str, numbers: Doubles) -> bool:
 
 
 def _type_of_text(name: str, cells: Cells) -> ColumnType:
+    """Cutting into words is slow, so it comes last."""
     if mask_of(pc.match_substring_regex(cells, LIST_PATTERN)).mean() >= 0.1:
         items = items_of(cells)
         lengths = pc.list_value_length(items).to_numpy()
-        numeric = not parse_numbers(items.flatten())[1].any()
-        if numeric and lengths.min() == lengths.max() > 1:
+        if lengths.min() == lengths.max() > 1 and not parse_numbers(items.flatten())[1].any():
             return "vector"
         if _repeat(terms_of(cells, "list")[1]):
             return "list"
-    rows, words = terms_of(cells, "text")
-    wordy = len(rows) >= 2.5 * len(cells)
-    if _repeat(terms_of(cells, "category")[1]):
-        return "text" if wordy and len(cells.unique()) > 100 else "category"
-    if _NAMING.fullmatch(name) or not len(words):
+    spaced = mask_of(pc.match_substring_regex(cells, "[ ,\u0e00-\u0e7f\u3040-\u9fff]")).mean() > 0.5
+    repeats = _repeat(terms_of(cells, "category")[1])
+    if repeats and (not spaced or len(cells.unique()) <= FEW_CATEGORIES):
+        return "category"
+    if not repeats and (not spaced or _NAMING.fullmatch(name)):
         return "name"
-    spaced = (
-        mask_of(pc.match_substring_regex(as_text(cells), r"[ ,]|\p{Han}|\p{Thai}")).mean() > 0.5
-    )
-    return "text" if spaced and (wordy or _repeat(words)) else "name"
+    words = terms_of(cells, "text")[1]
+    if len(words) >= SENTENCE_WORDS * len(cells):
+        return "text"
+    return "category" if repeats else "text" if _repeat(words) else "name"
 
 
 def _repeat(terms: Cells) -> bool:

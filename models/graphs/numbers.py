@@ -31,13 +31,15 @@ def parse_numbers(cells: Cells, decimal_comma: bool = False) -> tuple[Doubles, M
     """The values, with NaN for a gap, and which cells hold something other than a number."""
     if pa.types.is_nested(cells.type):
         return np.full(len(cells), np.nan), mask_of(cells.is_valid())
-    if not (decimal_comma and is_text(cells)):
+    if not (decimal_comma and is_text(cells) and pc.any(pc.match_substring(cells, ".")).as_py()):
         try:
             return _doubles(cells), np.zeros(len(cells), bool)
         except pa.ArrowInvalid:
             pass
     text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     gaps = mask_of(pc.is_in(text, GAP_WORDS.cast(text.type))) | mask_of(text.is_null())
+    if not mask_of(pc.match_substring_regex(text, "[0-9０-９]|inf")).any():
+        return np.full(len(cells), np.nan), ~gaps
     percent = mask_of(pc.ends_with(text, "%"))
     text = _plain(text, *((",", ".") if decimal_comma else (".", ",")))
     fine = pc.match_substring_regex(text, _PLAIN)

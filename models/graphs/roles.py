@@ -1,5 +1,6 @@
 """Which columns hold the ids, the ends of edges, and the weights."""
 
+import re
 from collections.abc import Sequence
 
 from attendant.models.errors import GraphError, quote_all
@@ -11,7 +12,6 @@ ID_KEYS = ("id", "nodeid", "node", "vertex", "key", "name")
 WEIGHT_KEYS = ("weight", "weights", "edgeweight", "value")
 _ENDS = (
     ("source", "target"),
-    ("start", "end"),
     ("from", "to"),
     ("src", "dst"),
     ("src", "dest"),
@@ -22,6 +22,7 @@ _ENDS = (
     ("sender", "recipient"),
     ("citing", "cited"),
     ("node1", "node2"),
+    ("start", "end"),
 )
 _ENDINGS = ("", "id", "node", "nodeid", "nid")
 END_KEYS = tuple((start + end, stop + end) for start, stop in _ENDS for end in _ENDINGS)
@@ -45,7 +46,7 @@ def id_columns(nodes: Table, options: GraphOptions) -> list[str]:
     names = nodes.names
     if options.id_column is not None:
         return [find_column(names, options.id_column, "id_column")]
-    known = known_column(names, ID_KEYS)
+    known = ":ID" if ":ID" in names else known_column(names, ID_KEYS)
     if known is not None and key_of(known) in ID_KEYS[:2]:
         return [known]
     ending = [name for name in names if key_of(name).endswith("id")]
@@ -54,7 +55,10 @@ def id_columns(nodes: Table, options: GraphOptions) -> list[str]:
 
 def end_columns(edges: Table, options: GraphOptions) -> tuple[str, str]:
     names = edges.names
-    source, target = known_ends(names) or _only_pair(edges) or (None, None)
+    known = known_ends(names)
+    if known and key_of(known[0]) == "start" and names.index(known[0]) >= 2:
+        known = None  # After two other columns, these are more likely times.
+    source, target = known or _only_pair(edges) or (None, None)
     if options.source_column is not None:
         source = find_column(names, options.source_column, "source_column")
     if options.target_column is not None:
@@ -77,4 +81,6 @@ def _only_pair(edges: Table) -> tuple[str, str] | None:
     others = [name for name in names if key_of(name) not in (*WEIGHT_KEYS, "type", "0")]
     if len(others) != 2 or known_column(others, ID_KEYS[:2]):
         return None
-    return others[0], others[1]
+    first, second = (set(re.findall(r"[a-z]+", name.lower())) for name in others)
+    backwards = any(start in second and stop in first for start, stop in _ENDS)
+    return (others[1], others[0]) if backwards else (others[0], others[1])

@@ -1,5 +1,6 @@
 """Cut cells into terms: a category whole, a list into its items, a text into its words."""
 
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -17,6 +18,9 @@ _WITHOUT_SPACES = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 def as_text(cells: Cells) -> Cells:
     if pa.types.is_nested(cells.type):
         return pc.binary_join(cells.cast(pa.large_list(TEXT)), pa.scalar(";", TEXT))
+    if pa.types.is_floating(cells.type):
+        with suppress(pa.ArrowInvalid):  # pandas turns whole numbers with a gap into floats.
+            return cells.cast(pa.int64()).cast(TEXT)
     return cells.cast(TEXT)
 
 

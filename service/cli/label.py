@@ -35,8 +35,10 @@ def run(args: argparse.Namespace) -> None:
     paths = paths_of(args)
     if args.out and args.out.exists() and any(map(args.out.samefile, paths)):
         raise InvalidRequestError(f"--out would overwrite {args.out}; name another file")
-    if args.out and not args.out.parent.is_dir():
-        raise InvalidRequestError(f"there is no folder {args.out.parent} for --out")
+    if args.out and (args.out.is_dir() or not args.out.parent.is_dir()):
+        raise InvalidRequestError(
+            f"--out should name a file in a folder that exists, not {args.out}"
+        )
     fields = {"async": "true", "output": "csv"}
     for schema in (FitOptions, ReadOptions):
         given = options_of(args, schema).model_dump(exclude_unset=True)

@@ -10,8 +10,8 @@ from attendant.service.metrics import EngineMetrics
 
 MAX_LANED_BYTES = 512 * 2**20
 """Lanes cost a second copy of the weights, as a session's threads are fixed. Past this: one."""
-SPARE_SHARE = 1 / 16
-"""Of the budget: for pages that the caches keep after a row has left them."""
+SPARE_SHARE = 1 / 4
+"""Of the budget: for pages kept after a row has left them. Faulting them in again is slow."""
 
 
 def make_lanes(

@@ -31,8 +31,8 @@ from attendant.service.store.records import (
 from attendant.service.store.scratch import scratch_root
 
 DEFAULT_TENANT = "default"
-ORPHAN_S = 3600
-"""A younger blob that nothing names may be about to get its record."""
+ORPHAN_S = 86400
+"""A younger blob that nothing names may be about to get its record, or be lent to a job."""
 
 Kind = TypeVar("Kind", bound=Record)
 

@@ -76,6 +76,18 @@ def test_label_writes_a_csv_or_the_servers_complaint(server, tmp_path):
     )
 
 
+def test_the_cause_of_a_server_error_is_in_the_log(server, home):
+    graph = httpx.post(f"{server.url}/v1/graphs", json={"nodes": ["a"]}).json()["id"]
+    (record := home / "tenants/default/graphs" / f"{graph}.json").write_text("damaged")
+    status = httpx.get(f"{server.url}/v1/graphs/{graph}").status_code
+    record.unlink()
+    assert status == 500
+    give_up = time.monotonic() + 20
+    while "Invalid JSON" not in server.log.read_text():
+        assert time.monotonic() < give_up
+        time.sleep(0.1)
+
+
 def test_the_locust_scenario_runs(server):
     options = [
         "--headless",

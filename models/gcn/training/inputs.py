@@ -4,15 +4,17 @@ from collections.abc import Collection
 from typing import TypeAlias
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from scipy.sparse import csr_array, hstack, vstack
 
-from attendant.models.errors import GraphError, quote, quote_all
+from attendant.models.errors import quote, quote_all
 from attendant.models.gcn.model import States
 from attendant.models.gcn.sparse import SparseMatrix
 from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.splits import is_split
 from attendant.models.graphs.arrays import Floats, Mask, mask_of
-from attendant.models.graphs.columns import Column, find_column
+from attendant.models.graphs.columns import Column, find_columns
 from attendant.models.graphs.features.encoder import Encoder
 from attendant.models.graphs.features.learn import learn_parts
 from attendant.models.graphs.features.recipe import Degree, Numbers, Recipe, Terms
@@ -21,6 +23,7 @@ from attendant.models.graphs.overlay import Overlay
 from attendant.models.notices import Notices
 
 SPARSE_BELOW = 0.1
+FEWEST_FILLED = 5
 
 Parts = tuple[Numbers | Terms | Degree, ...]
 Matrix: TypeAlias = Floats | csr_array
@@ -37,38 +40,40 @@ def column_parts(
     nodes = graph.nodes
     offered = {column.name: column for column in nodes.columns if column.name not in reserved}
     if options.features is None:
-        chosen = [
-            column
-            for column in offered.values()
-            if column.type not in ("name", "empty") and not _follows_labels(graph, column, known)
-        ]
-    else:
-        names = dict.fromkeys(
-            find_column(nodes.names, name, "features") for name in options.features
-        )
-        if taken := [name for name in names if name in reserved]:
-            raise GraphError(
-                f"the column {quote(taken[0])} holds the labels, the split or the graph, "
-                "and cannot be a feature too",
-                param="features",
+        usable = (column for column in offered.values() if column.type not in ("name", "empty"))
+        chosen = [column for column in usable if not _follows_labels(graph, column, known)]
+        for column in [column for column in chosen if is_split(nodes, column)]:
+            chosen.remove(offered.pop(column.name))
+            notices.add(
+                "unused_split",
+                f"the split in the column {quote(column.name)} was ignored; set split_column",
             )
-        offered = {name: offered[name] for name in names}
+    else:
+        offered = {
+            name: offered[name] for name in find_columns(nodes.names, options.features, "features")
+        }
         chosen = list(offered.values())
     parts = tuple(learn_parts(nodes, chosen))
     if unused := sorted(offered.keys() - set(Recipe(parts=parts).columns)):
         notices.add(
             "unused_columns",
             f"the columns {quote_all(unused)} are not features: they only name a node, never "
-            "vary or repeat, or are filled only where the label is",
+            "vary or repeat, or tell which nodes have a label",
         )
     return parts
 
 
 def _follows_labels(graph: Graph, column: Column, known: Mask | None) -> bool:
-    """A column that is empty for every node without a label can only mislead."""
-    if known is None or known.all() or not column.missing:
+    """One filler for all nodes without a label, such as a gap or -1, and other values elsewhere."""
+    if known is None or known.all():
         return False
-    return not mask_of(graph.nodes.table[column.name].is_valid())[~known].any()
+    cells = graph.nodes.table[column.name]
+    if cells.null_count and not mask_of(cells.is_valid())[~known].any():
+        return True
+    if (~known).sum() < FEWEST_FILLED or cells.type.num_fields:
+        return False
+    fillers = cells.filter(~known).unique()
+    return len(fillers) == 1 and bool(mask_of(pc.is_in(cells, fillers))[known].mean() < 0.05)
 
 
 def input_matrix(graph: Graph, parts: Parts) -> Matrix:

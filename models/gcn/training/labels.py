@@ -104,7 +104,9 @@ def _label_column(nodes: Nodes, options: FitOptions) -> str:
 
 
 def _warn_of_odd_classes(classes: list[str], notices: Notices) -> None:
-    if odd := [name for name in classes if name.lower() in _NO_LABEL]:
+    if odd := [
+        name for name in classes if name.lower() in _NO_LABEL or (name == "-1" and len(classes) > 2)
+    ]:
         notices.add(
             "suspect_class",
             f"{quote_all(odd)} counts as a class; if it is none, list it in unlabeled_values",

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from attendant.models.errors import GraphError, quote
 from attendant.models.graphs.arrays import TEXT, Indices, mask_of, positions_of, whole
+from attendant.models.graphs.columns import Column
 from attendant.models.graphs.nodes import Nodes
 from attendant.models.graphs.terms import as_text
 
@@ -43,6 +44,16 @@ def read_split(nodes: Nodes, column: str) -> Indices:
             param="split_column",
         )
     return np.array([*SPELLINGS.values(), -1])[found]
+
+
+def is_split(nodes: Nodes, column: Column) -> bool:
+    if column.type != "category":
+        return False
+    values = {
+        SPELLINGS.get(value.lower())
+        for value in nodes.table[column.name].drop_null().unique()[:9].to_pylist()
+    }
+    return TRAIN in values and None not in values
 
 
 def make_split(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import TEXT, Floats, Indices, positions_of
-from attendant.models.graphs.columns import match_column
+from attendant.models.graphs.columns import match_columns
 from attendant.models.graphs.features.recipe import Degree, Numbers, Recipe, Terms
 from attendant.models.graphs.features.values import (
     LARGEST,
@@ -59,16 +59,8 @@ class Encoder:
 
     def _needed(self, nodes: Nodes, subject: str) -> Nodes:
         """Just the recipe's columns, under the recipe's names."""
-        present = set(nodes.names)
-        found = [name if name in present else None for name in self._columns]
-        spare = list(present.difference(self._columns))
-        lacking: list[str] = []
-        for position, name in enumerate(self._columns):
-            if found[position] is None and len(lacking) < 20:
-                found[position] = match_column(spare, name)
-            if found[position] is None:
-                lacking.append(name)
-        if lacking:
+        found = match_columns(nodes.names, self._columns)
+        if lacking := [name for name, own in zip(self._columns, found, strict=True) if own is None]:
             raise GraphError(
                 f"{subject} columns that the model needs: {quote_all(lacking)}; "
                 f"the columns there are {quote_all(nodes.names)}",

@@ -10,12 +10,14 @@ from pyarrow import csv
 
 from attendant.models.errors import first_line, quote
 from attendant.models.graphs.arrays import TEXT, Cells, mask_of, whole
-from attendant.models.graphs.readers.layout import COMMENT, NETWORKX_DATA, Layout, find_layout
+from attendant.models.graphs.readers.layout import COMMENT, Layout, find_layout
+from attendant.models.graphs.readers.quotes import mend_quotes
 from attendant.models.graphs.readers.source import Source
 from attendant.models.graphs.tables import Table
 
 BLOCK_BYTES = 16 * 2**20
 """Also the longest row."""
+_NETWORKX_DATA = r"\s+\{.*\}$"
 _NETWORKX_WEIGHT = r"\s+\{.*'weight': (?:np\.\w+\()?([^,})]+).*\}\s*$"
 
 
@@ -42,15 +44,20 @@ def read_delimited(source: Source, narrowest: int) -> Table:
     )
     used = np.zeros(len(table), bool)
     for column in columns:
-        if not (used := used | mask_of(column.is_valid())).all():
-            continue
-        break
+        if (used := used | mask_of(column.is_valid())).all():
+            break
+    if (remarks := mask_of(pc.match_substring_regex(columns[0], r"^[#%]+ \S"))).any():
+        source.notices.add(
+            "skipped_comment", f"{table.where(remarks.argmax())} was taken for a comment"
+        )
+    if not (used := used & ~remarks).any():
+        raise source.fault("holds no rows")
     return table.keep(used)
 
 
 def _separated(source: Source, path: Path, layout: Layout) -> list[Cells]:
     assert layout.delimiter is not None
-    _check_quotes(source, path, layout)
+    mend_quotes(source, path, layout)
     columns = _parse(source, path, layout.skipped, layout.delimiter, layout.width, '"')
     for position, column in enumerate(columns):
         trimmed = pc.utf8_trim_whitespace(column)
@@ -61,23 +68,12 @@ def _separated(source: Source, path: Path, layout: Layout) -> list[Cells]:
     return columns
 
 
-def _check_quotes(source: Source, path: Path, layout: Layout) -> None:
-    """Arrow lets a quote that is never closed swallow the rest of the file."""
-    mark = re.escape(layout.delimiter or " ").encode()
-    content = pa.memory_map(str(path)).read_buffer()
-    quoted = re.compile(rb'"(?<![^\n' + mark + rb']")(?:[^"]++|"")*+("?)')
-    for cell in quoted.finditer(content, len(layout.preamble.encode())):
-        if not cell[1]:
-            line = bytes(content[: cell.start()]).count(b"\n") + 1
-            raise source.fault(f"opens a quote on line {line} and never closes it")
-
-
 def _spaced(source: Source, path: Path, layout: Layout) -> list[Cells]:
     (lines,) = _parse(source, path, layout.skipped, "\x1f", 1, False)
     lines = pc.utf8_trim_whitespace(whole(lines))
     if pc.any(pc.ends_with(lines, "}")).as_py():
         lines = pc.replace_substring_regex(lines, _NETWORKX_WEIGHT, r" \1")
-        lines = pc.replace_substring_regex(lines, NETWORKX_DATA, " 1")
+        lines = pc.replace_substring_regex(lines, _NETWORKX_DATA, " 1")
     blank = pc.match_substring_regex(lines, rf"{COMMENT}|^$")
     cells = pc.ascii_split_whitespace(pc.if_else(blank, None, lines))
     widths = pc.list_value_length(cells)
@@ -96,7 +92,7 @@ def _parse(
     faults = []
 
     def on_ragged(row: csv.InvalidRow) -> str:
-        if re.search(rf"{COMMENT}|^[\s{re.escape(delimiter)}]*$", row.text):
+        if re.match(rf"{COMMENT}|[\s{re.escape(delimiter)}]*+$", row.text):
             return "skip"
         faults.append(_ragged(row.number, row.actual_columns, width, row.text))
         return "error"
@@ -136,6 +132,6 @@ def _declared_direction(preamble: str) -> bool | None:
     comments = " ".join(
         line for line in preamble.lower().splitlines() if line.startswith(("#", "%"))
     )
-    if re.search(r"\bundirected\b|^% sym\b", comments):
+    if re.search(r"\b(un|non-?|not )directed\b|^% sym\b", comments):
         return False
     return True if re.search(r"\bdirected\b|^% asym\b", comments) else None

@@ -7,7 +7,7 @@ from attendant.models.graphs.readers.records import Records
 from attendant.models.graphs.readers.source import Source
 from attendant.models.graphs.tables import Tables
 
-OPENING = r"(?m)^\s*graph\s*\["
+OPENING = r'(?m)^[ \t]*+(?:\w++ ++(?:"[^"\n]*+"|[\d.]++) ++){0,4}graph\s*+\['
 DRAWING = ("graphics", "LabelGraphics")
 
 
@@ -15,7 +15,7 @@ def read_gml(source: Source) -> Tables:
     import networkx  # Takes a fifth of a second, which no other format should pay.
 
     text = source.text()
-    directed = re.search(r"(?:^|\[)\s*directed\s+1\b", text, re.MULTILINE) is not None
+    directed = bool(re.search(r"\bdirected\s++1\b", re.sub(r'"[^"]*+"|#.*', "", text)))
     # As a directed multigraph, NetworkX keeps every edge as it is written, repeats included.
     text = re.sub(OPENING, r"\g<0> directed 1 multigraph 1 ", text, count=1)
     try:

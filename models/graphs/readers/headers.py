@@ -11,13 +11,14 @@ from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import mask_of
 from attendant.models.graphs.numbers import parse_numbers
 from attendant.models.graphs.options import ReadOptions
-from attendant.models.graphs.roles import ID_KEYS, known_column, known_ends
+from attendant.models.graphs.roles import ID_KEYS, WEIGHT_KEYS, known_column, known_ends
 from attendant.models.graphs.tables import Table
 from attendant.models.graphs.terms import as_text
 from attendant.models.notices import Notices
 
 SAMPLE_ROWS = 200
 SAMPLE_COLUMNS = 50
+LONGEST_MARKED = 200
 _NEO4J = re.compile(
     r"(.*):(ID|START_ID|END_ID|TYPE|LABEL|IGNORE|int|long|float|double|boolean|byte|short|char"
     r"|string|point|date|time|datetime|localtime|localdatetime|duration)(\[\])?(\(.*\))?(\{.*\})?",
@@ -30,56 +31,65 @@ def name_edge_columns(
 ) -> Table:
     if edges.named:
         return edges
-    first = _first_row(edges)
-    header = options.header
-    if header is None:
-        wanted = {options.source_column, options.target_column, options.weight_column}
-        header = bool(known_ends(_plain_names(first)) or _names_any(first, wanted)) or _by_numbers(
-            edges, 2
-        )
-    if header is None:
-        header = _edges_by_content(edges, nodes, first, notices)
-    return _with_header(edges, notices) if header else _without_empty_columns(edges)
+    first, header = _first_row(edges), options.header
+    wanted = {options.source_column, options.target_column, options.weight_column}
+    if known_ends(_plain_names(first)) or _names_any(first, wanted):
+        header = header is not False
+    elif nodes is not None and all(_occurs(cell, nodes, 1) for cell in first[:2]):
+        header = False  # `header` is one option for both tables, and may be meant for the other.
+    elif header is None:
+        header = _guess_for_edges(edges, nodes, first, notices)
+    return _with_header(edges, options, notices) if header else _without_empty_columns(edges)
 
 
 def name_node_columns(nodes: Table, edges: Table, options: ReadOptions, notices: Notices) -> Table:
     if nodes.named:
         return nodes
-    first = _first_row(nodes)
     header = options.header
     if header is None:
-        wanted = {options.id_column, options.graph_column}
-        if known_column(_plain_names(first), ID_KEYS[:2]) or _names_any(first, wanted):
-            header = True
-        else:
-            header = _by_numbers(nodes, 0) or not (
-                _occurs(first[0], edges, 0) or _recurs(nodes, first)
-            )
-            if header and not _by_numbers(nodes, 0) and not known_column(first, ID_KEYS):
-                _say_assumed(nodes, first, "its header", "false", notices)
-    return _with_header(nodes, notices) if header else _without_empty_columns(nodes)
+        header = _guess_for_nodes(nodes, edges, options, notices)
+    return _with_header(nodes, options, notices) if header else _without_empty_columns(nodes)
 
 
-def _edges_by_content(
-    edges: Table, nodes: Table | None, first: list[str], notices: Notices
-) -> bool:
-    if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, 0) for cell in first[:2]):
-        return False
-    numbered = len(first) > 1 and re.fullmatch(r"(.{3,})[1aA]\n\1[2bB]", "\n".join(first[:2]))
-    if (nodes is not None and len(edges) > 1) or numbered:
-        _say_assumed(edges, first, "its header", "false", notices)
+def _guess_for_edges(edges: Table, nodes: Table | None, first: list[str], notices: Notices) -> bool:
+    if known_column(first[2:], WEIGHT_KEYS):
         return True
-    _say_assumed(edges, first, "an edge", "true", notices)
-    return False
+    ends = first[:2]
+    if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, 0) for cell in ends):
+        return False
+    if False in (words := _words_above_numbers(edges)):
+        return False
+    numbered = re.fullmatch(r"(.{3,40})[1aA]\n\1[2bB]", "\n".join(ends))
+    header = bool(any(words) or numbered or (nodes is not None and len(edges) > 1))
+    _say_assumed(edges, first, header, notices)
+    return header
 
 
-def _say_assumed(
-    table: Table, first: list[str], meaning: str, other: str, notices: Notices
-) -> None:
+def _guess_for_nodes(nodes: Table, edges: Table, options: ReadOptions, notices: Notices) -> bool:
+    first = _first_row(nodes)
+    names = _plain_names(first)
+    if known_column(names[:1], ID_KEYS[:2]) or _names_any(
+        first, {options.id_column, options.graph_column}
+    ):
+        return True
+    words = _words_above_numbers(nodes)
+    if any(words[1:]):
+        return True
+    if _occurs(first[0], edges, 0):
+        return False
+    if known_column(names, ID_KEYS):
+        return True
+    if not words[0] and (False in words or _recurs(nodes, first)):
+        return False
+    _say_assumed(nodes, first, True, notices)
+    return True
+
+
+def _say_assumed(table: Table, first: list[str], header: bool, notices: Notices) -> None:
     notices.add(
         "assumed_header",
-        f"the first row of {table.name} ({quote_all(first)}) was read as {meaning}; "
-        f"set header={other} if it is not",
+        f"the first row of {table.name} ({quote_all(first)}) was read as "
+        f"{'its header' if header else 'data'}; set header={str(not header).lower()} if it is not",
     )
 
 
@@ -91,18 +101,16 @@ def _names_any(first: list[str], wanted: set[str | None]) -> bool:
     return any(name and not name.lstrip("-").isdigit() and name in first for name in wanted)
 
 
-def _by_numbers(table: Table, ids: int) -> bool | None:
-    """A word above a column of numbers is a name. The first `ids` columns may mix the two."""
-    verdict = None
-    for position, column in enumerate(table.cells.columns[:SAMPLE_COLUMNS]):
+def _words_above_numbers(table: Table) -> list[bool | None]:
+    """For each column of numbers, whether its first cell is a word. None for the other columns."""
+    verdicts: list[bool | None] = []
+    for column in table.cells.columns[:SAMPLE_COLUMNS]:
         values, wrong = parse_numbers(column[:SAMPLE_ROWS], table.decimal_comma)
-        if wrong[1:].any() or np.isnan(values[1:]).all():
-            continue
-        if not wrong[0]:
-            verdict = verdict if np.isnan(values[0]) else False
-        elif position >= ids or not _occurs(column[0].as_py(), table, 1):
-            return True
-    return None if verdict is None else False
+        numeric = not wrong[1:].any() and not np.isnan(values[1:]).all()
+        verdicts.append(
+            bool(wrong[0]) if numeric and (wrong[0] or not np.isnan(values[0])) else None
+        )
+    return verdicts
 
 
 def _occurs(cell: str, table: Table | None, skipped: int) -> bool:
@@ -117,23 +125,23 @@ def _recurs(table: Table, first: list[str]) -> bool:
     return any(pc.any(pc.equal(column[1:], cell)).as_py() for cell, column in pairs)
 
 
-def _plain_names(header: list[str]) -> list[str]:
-    """Without neo4j-admin's marks: `paper:ID(Papers)` is `id`, and `year:int` is `year`."""
+def _plain_names(header: list[str], id_column: str | None = None) -> list[str]:
+    """Without neo4j-admin's marks: `paper:ID(Papers)` is `:ID`, and `year:int` is `year`."""
     names = []
     for position, cell in enumerate(header):
-        marked = _NEO4J.fullmatch(cell)
+        marked = _NEO4J.fullmatch(cell) if len(cell) <= LONGEST_MARKED else None
         if marked is None:
             names.append(cell or str(position))
-        elif marked[2].upper().endswith("ID"):
-            names.append(marked[2].lower())
+        elif marked[2].upper().endswith("ID") and marked[1] != id_column:
+            names.append(f":{marked[2].upper()}")
         else:
             names.append(marked[1] or cell)
     return names
 
 
-def _with_header(table: Table, notices: Notices) -> Table:
+def _with_header(table: Table, options: ReadOptions, notices: Notices) -> Table:
     first = _first_row(table)
-    names = _plain_names(first)
+    names = _plain_names(first, options.id_column)
     again = np.ones(len(table), bool)
     for cell, column in zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False):
         again &= mask_of(pc.equal(column.fill_null(""), cell))
@@ -146,8 +154,10 @@ def _with_header(table: Table, notices: Notices) -> Table:
     kept = [
         position
         for position, column in enumerate(table.cells.columns)
-        if column.null_count < len(column)
+        if column.null_count < len(column) and not first[position].endswith(":IGNORE")
     ]
+    if not kept:
+        raise GraphError(f"{table.name} has no column to read")
     name, count = Counter(names[position] for position in kept).most_common(1)[0]
     if count > 1:
         raise GraphError(

@@ -10,9 +10,11 @@ from attendant.models.graphs.arrays import TEXT
 from attendant.models.graphs.options import GraphOptions, SizeLimits
 from attendant.models.graphs.readers.records import Records
 from attendant.models.graphs.readers.source import Source
-from attendant.models.graphs.roles import known_ends
+from attendant.models.graphs.roles import ID_KEYS, known_column, known_ends
 from attendant.models.graphs.tables import Table, Tables
 from attendant.models.graphs.terms import as_text
+
+LISTS = {"nodes", "edges", "links"}
 
 
 def read_node_link(source: Source) -> Tables:
@@ -27,10 +29,19 @@ def read_node_link(source: Source) -> Tables:
 
     try:
         document = json.loads(source.text(), object_pairs_hook=unique)
-        if not isinstance(document, dict) or not {"nodes", "edges", "links"} & document.keys():
+        if not isinstance(document, dict) or not LISTS & document.keys():
             raise source.fault('is JSON, but no graph: it needs "nodes" and "edges" or "links"')
         if "adjacency" in document or {"edges", "links"} <= document.keys():
             raise source.fault('should list its edges once, under "edges" or "links"')
+        unread = [
+            key
+            for key, value in document.items()
+            if key not in LISTS and isinstance(value, list) and value
+        ]
+        if unread and len(document.keys() & LISTS) < 2:
+            raise source.fault(
+                f'has the list {quote(unread[0])}; name its lists "nodes" and "edges"'
+            )
         directed = document.get("directed")
         if not isinstance(directed, bool | None):
             raise source.fault('should have true or false for "directed"')
@@ -99,7 +110,8 @@ def _without_ids(nodes: Table, edges: Table, listed: object, options: GraphOptio
     cells = nodes.cells.drop_columns(["id"])
     first = listed[0] if isinstance(listed, list) and listed else [0]
     end = first.get("source") if isinstance(first, dict) else first[0]
-    if type(end) is not int or options.id_column is not None:
+    chosen = options.id_column or options.source_column or options.target_column
+    if type(end) is not int or chosen or known_column(cells.column_names, ID_KEYS[:2]):
         if not cells.num_columns:
             raise GraphError(f"the nodes of {nodes.name} have no id", code="missing_id")
         return Tables(replace(nodes, cells=cells), edges)

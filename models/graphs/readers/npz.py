@@ -109,7 +109,7 @@ def _node_columns(source: Source, arrays: dict[str, NDArray[Any]], count: int) -
                 )
             source.notices.add(
                 "unread_column",
-                f"the array {quote(name)} has no value for each node, and was not read",
+                f"the array {quote(name)} is not a column of the nodes, and was not read",
             )
         elif name.endswith("_mask") and name[:-5] in SPLITS and array.ndim == 1:
             split[array.astype(bool)] = name[:-5]

@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attendant.models.errors import first_line, quote
-from attendant.models.graphs.arrays import TEXT, Cells, whole
+from attendant.models.graphs.arrays import EXACT_IN_FP32, TEXT, Cells, whole
 from attendant.models.graphs.readers.source import Source
 from attendant.models.graphs.tables import Table
 
@@ -51,6 +51,8 @@ def read_parquet(source: Source) -> Table:
                 "unread_column",
                 f"the column {quote(name)} of {source.name} has a type that is not read",
             )
+    if not columns:
+        raise source.fault("has no column of text or numbers")
     return Table(pa.table(columns), source.name)
 
 
@@ -65,12 +67,11 @@ def _plain(cells: Cells) -> Cells:
     if not pa.types.is_nested(kind):
         text = cells.cast(TEXT)
         return pc.if_else(pc.equal(text, ""), None, text)
-    lengths = pc.list_value_length(cells).drop_null().unique().to_pylist()
-    numeric = (
-        pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
-        if kind.num_fields == 1 and not pa.types.is_map(kind)
-        else False
+    lengths, items = (
+        pc.list_value_length(cells).drop_null().unique().to_pylist(),
+        pc.list_flatten(cells),
     )
-    if numeric and len(lengths) == 1 and lengths[0]:
+    exact = pa.types.is_integer(items.type) and (pc.max(pc.abs(items)).as_py() or 0) < EXACT_IN_FP32
+    if (exact or pa.types.is_floating(items.type)) and len(lengths) == 1 and lengths[0]:
         return cells.cast(pa.list_(pa.float32(), lengths[0]), safe=False)
     return cells.cast(pa.large_list(TEXT))

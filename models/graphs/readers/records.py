@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from attendant.models.errors import GraphError, GraphTooLargeError
-from attendant.models.graphs.arrays import TEXT, Cells
+from attendant.models.graphs.arrays import EXACT_IN_FP32, TEXT, Cells
 from attendant.models.graphs.options import SizeLimits
 from attendant.models.graphs.tables import Table
 
@@ -83,19 +83,25 @@ def _cells(values: list[object]) -> Cells:
     if list not in kinds:
         return _texts(values)
     lists = [value if value is None or isinstance(value, list) else [value] for value in values]
-    present = [items for items in lists if items is not None]
-    item_kinds = {type(item) for items in present for item in items}
-    if (
-        len(lengths := set(map(len, present))) == 1
-        and item_kinds
-        and item_kinds <= {int, float, type(None)}
-    ):
-        with suppress(OverflowError), np.errstate(over="ignore"):
-            (width,) = lengths
-            matrix = np.array([items or [None] * width for items in lists], np.float32)
-            gaps = pa.array([items is None for items in lists])
-            return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), width, mask=gaps)
+    if (vectors := _vectors(lists)) is not None:
+        return vectors
     return pa.array([items and list(map(_text, items)) for items in lists], pa.large_list(TEXT))
+
+
+def _vectors(lists: list[list[object] | None]) -> Cells | None:
+    """If the lists are numbers of one length, and not ids that fp32 would round."""
+    present = [items for items in lists if items is not None]
+    kinds = {type(item) for items in present for item in items}
+    if len(set(map(len, present))) != 1 or not kinds or not kinds <= {int, float, type(None)}:
+        return None
+    with suppress(OverflowError), np.errstate(over="ignore"):
+        matrix = np.array([items or [None] * len(present[0]) for items in lists], np.float32)
+        if float in kinds or not (np.abs(matrix) >= EXACT_IN_FP32).any():
+            gaps = pa.array([items is None for items in lists])
+            return pa.FixedSizeListArray.from_arrays(
+                pa.array(matrix.ravel()), len(present[0]), mask=gaps
+            )
+    return None
 
 
 def _texts(values: list[object]) -> Cells:

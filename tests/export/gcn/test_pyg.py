@@ -10,6 +10,7 @@ from attendant.models.gcn.pyg import import_pyg
 from attendant.models.gcn.pyg_config import read_pyg_config
 from tests.graphs import random_arrays
 
+ORDER = "layers: [first, second, out]"
 ARRAYS = random_arrays(80)
 X, EDGES, Y = map(torch.from_numpy, (ARRAYS.x, ARRAYS.edge_index, ARRAYS.y))
 
@@ -58,11 +59,11 @@ def exported(folder, model, config, weights=None):
         ),
         (
             lambda: Stack(SAGEConv, normalize=True, aggr="sum"),
-            "{conv: SAGEConv, normalize: true, aggr: sum, activation: tanh}",
+            "{conv: SAGEConv, normalize: true, aggr: sum, activation: tanh, " + ORDER + "}",
         ),
         (
             lambda: Stack(GCNConv, normalize=False),
-            "{conv: GCNConv, normalize: false, activation: tanh, layers: [first, second, out]}",
+            "{conv: GCNConv, normalize: false, activation: tanh, " + ORDER + "}",
         ),
     ],
 )
@@ -85,6 +86,7 @@ def test_a_wrong_description_fails_the_check(tmp_path):
         (models.GCN(5, 8, 2, 3), "{conv: GCNConv, features: [a, b]}", "takes 5 inputs"),
         (models.GCN(5, 8, 2, 3, norm="layer_norm"), "conv: GCNConv", "norms.0.weight"),
         (models.GCN(5, 8, 2, 3, jk="cat"), "conv: GCNConv", "plain stack"),
+        (Stack(GCNConv), "conv: GCNConv", "'out' comes before a convolution"),
         (models.GAT(5, 8, 2, 3), "conv: GCNConv", "att_src"),
         (models.GraphSAGE(5, 8, 2, 3, project=True), "conv: SAGEConv", "convs.0.lin.weight"),
     ],

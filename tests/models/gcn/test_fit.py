@@ -96,6 +96,8 @@ def test_two_labels_are_enough_and_the_lack_of_a_score_is_said():
 def test_a_column_that_only_labelled_nodes_have_is_no_feature(example):
     graph = read(**example)
     table = graph.nodes.table.append_column("code", graph.nodes.table["field"])
+    table = table.append_column("filled", graph.nodes.table["field"].fill_null("-1"))
+    table = table.append_column("part", pa.array(["train", "test"] * 300))
     table = table.append_column("row", pa.array(range(len(table))))
     card = fitted(replace(graph, nodes=replace(graph.nodes, table=table)), label="field").card
     assert sorted(card.recipe.columns) == ["title", "year"]

@@ -112,6 +112,7 @@ def test_an_unknown_category_is_said():
     ("columns", "message"),
     [
         ({"age": [1]}, "needs: 'pos'"),
+        ({"age": [1], "pos#": [[1, 2]]}, "needs: 'pos'"),
         ({"age": ["old"], "pos": [[1, 2]]}, "'n0' has 'old' in the column 'age'"),
         ({"age": [1], "pos": [[1, 2, 3]]}, r"2 numbers \(it has 3\)"),
         ({"age": [1], "pos": [[1, "two"]]}, "'n0' has .* 'pos'"),

@@ -84,6 +84,25 @@ def test_d3_links_count_positions():
     assert edges_of(graph) == {("b", "a"): 1}
 
 
+def test_an_id_in_another_spelling_is_no_position():
+    text = '{"nodes": [{"Id": 1}, {"Id": 2}, {"Id": 3}], "edges": [[1, 2]], "directed": true}'
+    assert edges_of(read(text)) == {("1", "2"): 1}
+
+
+def test_gml_on_one_line():
+    assert read('Creator "x" graph [ name "y" directed 1 node [ id 1 ] ]').directed
+    assert not read('graph [ comment "directed 1" node [ id 1 ] ]').directed
+
+
+def test_large_whole_numbers_in_lists_stay_exact():
+    nodes = written(pq.write_table, pa.table({"id": [1], "tags": [[20240105]]}))
+    for graph in (
+        read('{"nodes": [{"id": 1, "tags": [20240105]}]}'),
+        read(nodes=nodes, edges="1,1"),
+    ):
+        assert graph.nodes.table["tags"].to_pylist() == [["20240105"]]
+
+
 def test_matrix_market_counts_from_one():
     assert edges_of(read(SAMPLES["mtx"])) == {("1", "2"): 2.5, ("3", "1"): 1}
     scipy.io.mmwrite(stream := io.BytesIO(), scipy.sparse.coo_array([[0, 3], [3, 0]]))

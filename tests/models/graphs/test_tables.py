@@ -188,6 +188,8 @@ def test_an_edge_to_an_unknown_node_needs_an_option():
     ("content", "message"),
     [
         ("", "no rows"),
+        ('"",""', "no rows"),
+        ('{"nodes": ["a"], "relationships": [["a", "a"]]}', "list 'relationships'"),
         ("source,target\n", "no nodes"),
         ("source,target\na,b\nc,d,e\nf,g\n", "3 cells in row 3"),
         ("1 2\n3\n4 5\n", "1 cells in row 2"),
@@ -216,3 +218,40 @@ def test_limits_count_what_is_unpacked(limit):
     packed = gzip.compress("".join(f"{node} {node + 1}\n" for node in range(2000)).encode())
     with pytest.raises(GraphTooLargeError, match=limit):
         read(packed, limits=SizeLimits(**{limit: 1999}))
+
+
+@pytest.mark.parametrize(
+    ("text", "edges", "codes"),
+    [
+        ("WA,OR\nWA,ID\nOR,NV\n", "WA>OR/WA>ID/OR>NV", []),
+        ("root,1\n1,2\n", "root>1/1>2", []),
+        ("1,X\n1,2\n2,3\n", "1>X/1>2/2>3", []),
+        ("a b\n1 2\n", "1>2", ["assumed_header"]),
+        ('"a", "b, c"\n"b, c" , "a"\n', "a>b, c/b, c>a", []),
+        ("1 2 0,5\n2 3 1,5\n", "1>2/2>3", ["assumed_weights"]),
+        ("a|1,b|2\nb|2,c|3\n", "a|1>b|2/b|2>c|3", ["assumed_delimiter"]),
+        ("from,to,start,end\na,b,1990,1999\n", "a>b", ["unused_edge_columns"]),
+        ("to_user,from_user\n1,2\n", "2>1", ["assumed_header"]),
+        ("source,target\na,b\n# added later, by Bo\n", "a>b", ["skipped_comment"]),
+    ],
+)
+def test_tables_that_look_like_something_else(text, edges, codes):
+    graph, said = read_with_notices(text, directed=True)
+    assert ({f"{a}>{b}" for a, b in edges_of(graph)}, said) == (set(edges.split("/")), codes)
+
+
+def test_a_header_may_be_meant_for_the_nodes_alone():
+    nodes = "city,state\nSeattle,WA\nBoise,ID\n"
+    graph = read(nodes=nodes, edges="Seattle,Boise\n", header=True)
+    assert (graph.nodes.table.to_pydict(), graph.edge_count) == ({"state": ["WA", "ID"]}, 1)
+
+
+def test_a_stray_quote_swallows_no_rows():
+    with pytest.raises(GraphError, match="quote on line 2"):
+        read(nodes='id\ttitle\n1\t"Open\n2\tx\n3\tdisk 5" wide\n', edges="source,target\n")
+
+
+def test_long_runs_of_white_space_are_read():
+    """A pattern that backtracks would take hours here."""
+    assert read("a b\nb" + " " * 10**6 + "c\n").edge_count == 2
+    assert read("graph [" + "\n" * 300_000 + "node [ id 1 ] ]").nodes.id_of(0) == "1"
