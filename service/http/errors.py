@@ -55,6 +55,17 @@ def documented(*kinds: type[AttendantError]) -> dict[int | str, dict[str, Any]]:
     return {key: {"model": ErrorResponse, "description": text} for key, text in listed.items()}
 
 
+FAULTS = documented(
+    errors.InvalidRequestError,
+    errors.NotFoundError,
+    errors.TooLargeError,
+    errors.QueueFullError,
+    errors.UnavailableError,
+    errors.DeadlineError,
+)
+"""What any route that runs a model may answer."""
+
+
 def describe(failure: Exception) -> tuple[int, ErrorResponse]:
     if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
         failure = errors.UnavailableError("the server's disk is full", code="disk_full")

@@ -10,7 +10,7 @@ from attendant.service import errors
 from attendant.service.config import Limits
 from attendant.service.engine.request import SearchOptions
 from attendant.service.http import translate_schemas as schemas
-from attendant.service.http.errors import documented
+from attendant.service.http.errors import FAULTS
 from attendant.service.http.events import EventStream
 from attendant.service.http.json_body import JsonRoute
 from attendant.service.http.state import deadline_of, services_of
@@ -23,15 +23,7 @@ router = APIRouter(prefix="/v1", tags=["Translation"], route_class=JsonRoute)
 @router.post(
     "/translate",
     response_model=schemas.TranslateResponse,
-    responses={200: {"content": {EventStream.media_type: {}}}}
-    | documented(
-        errors.InvalidRequestError,
-        errors.NotFoundError,
-        errors.TooLargeError,
-        errors.QueueFullError,
-        errors.UnavailableError,
-        errors.DeadlineError,
-    ),
+    responses={200: {"content": {EventStream.media_type: {}}}} | FAULTS,
 )
 async def translate(
     body: schemas.TranslateRequest, request: Request

@@ -9,7 +9,7 @@ from attendant.service.errors import StartupError
 
 
 def ensure(**model):
-    return bundles.ensure_bundles(validate_config({"models": {"m": model}}))["m"]
+    return bundles.ensure_bundles(validate_config({"models": {"m": model}})).text["m"]
 
 
 @pytest.fixture

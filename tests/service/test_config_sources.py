@@ -19,7 +19,11 @@ def file(tmp_path):
 
 def test_the_defaults():
     config = load_config()
-    assert (config.host, config.port, list(config.models)) == ("127.0.0.1", 8000, ["t5-small"])
+    assert (config.host, config.port, list(config.models)) == (
+        "127.0.0.1",
+        8000,
+        ["t5-small", "citations"],
+    )
 
 
 def test_flags_beat_the_environment_which_beats_the_file(file, monkeypatch):

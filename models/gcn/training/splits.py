@@ -61,6 +61,8 @@ def make_split(
 ) -> Split:
     """What is not `given` is drawn: one of `parts` to test, and one of the rest for each fold."""
     known = labels >= 0
+    val: Indices
+    test: Indices
     if given is None:
         final: Indices = np.flatnonzero(known)
         rest, test = _deal(final, labels, parts, rng)[0]

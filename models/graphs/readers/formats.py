@@ -23,7 +23,6 @@ def _file_size(source: Source) -> int:
 
 @dataclass(frozen=True)
 class Format:
-    name: str
     pattern: str
     read: Callable[[Source], Table | Tables]
     size: Callable[[Source], int] = _file_size
@@ -34,21 +33,23 @@ def _other_xml(source: Source) -> Tables:
     raise source.fault("is XML or HTML, but neither GraphML nor GEXF")
 
 
-FORMATS = (
-    Format("Parquet", r"\APAR1[\x00-\x08\x15\x19]", parquet.read_parquet, parquet.unpacked_size),
-    Format("NPZ", r"\APK(\x03\x04|\x05\x06)", npz.read_npz, npz.unpacked_size),
-    Format("Matrix Market", r"(?i)\A%%MatrixMarket", matrix_market.read_matrix_market),
-    Format("GEXF", r"(?s)\A(?=<).*?<(\w+:)?gexf[\s>]", gexf.read_gexf),
-    Format("GraphML", r"(?s)\A(?=<)(.*?<(\w+:)?graphml[\s>]|.*?<!ENTITY)", graphml.read_graphml),
-    Format("XML", r"(?i)\A<(\?xml|!|html)", _other_xml),
-    Format("JSON", r'\A(\{\s*("|\}|\Z)|\[\s*[\[{\]])', node_link.read_node_link),
-    Format("GML", gml.OPENING, gml.read_gml),
-)
+FORMATS = {
+    "Parquet": Format(r"\APAR1[\x00-\x08\x15\x19]", parquet.read_parquet, parquet.unpacked_size),
+    "NPZ": Format(r"\APK(\x03\x04|\x05\x06)", npz.read_npz, npz.unpacked_size),
+    "Matrix Market": Format(r"(?i)\A%%MatrixMarket", matrix_market.read_matrix_market),
+    "GEXF": Format(r"(?s)\A(?=<).*?<(\w+:)?gexf[\s>]", gexf.read_gexf),
+    "GraphML": Format(r"(?s)\A(?=<)(.*?<(\w+:)?graphml[\s>]|.*?<!ENTITY)", graphml.read_graphml),
+    "XML": Format(r"(?i)\A<(\?xml|!|html)", _other_xml),
+    "JSON": Format(r'\A(\{\s*("|\}|\Z)|\[\s*[\[{\]])', node_link.read_node_link),
+    "GML": Format(gml.OPENING, gml.read_gml),
+}
 
 
 def format_of(source: Source) -> Format | None:
     """None for a table in text."""
-    return next((known for known in FORMATS if re.search(known.pattern, source.start)), None)
+    return next(
+        (known for known in FORMATS.values() if re.search(known.pattern, source.start)), None
+    )
 
 
 def unpacked_size(source: Source) -> int:

@@ -12,7 +12,7 @@ from attendant.models.graphs.arrays import EXACT_IN_FP32, TEXT, Cells
 from attendant.models.graphs.options import SizeLimits
 from attendant.models.graphs.tables import Table
 
-ID_COLUMNS = ("id", "source", "target")
+ID_COLUMNS = {"node": ("id",), "edge": ("source", "target")}
 CELLS_PER_VALUE = 100
 FREE_CELLS = 1_000_000
 """If each row had attributes of its own, the table would grow with the square of the file."""
@@ -21,9 +21,8 @@ FREE_CELLS = 1_000_000
 class Records:
     def __init__(self, name: str, unit: str, limits: SizeLimits) -> None:
         self._name, self._unit, self._limits = name, unit, limits
-        required = ID_COLUMNS[:1] if unit == "node" else ID_COLUMNS[1:]
-        self._required = required
-        self._columns: dict[str, list[object]] = {column: [] for column in required}
+        self._required = ID_COLUMNS[unit]
+        self._columns: dict[str, list[object]] = {column: [] for column in self._required}
         self._rows = self._values = 0
 
     def add(self, record: Mapping[str, object]) -> None:

@@ -13,11 +13,11 @@ from attendant.service import errors
 from attendant.service.graphs.fitting import Fit, fit_model, label_nodes
 from attendant.service.graphs.intake import Taken
 from attendant.service.graphs.jobs import Started
-from attendant.service.http.errors import documented
+from attendant.service.http.errors import FAULTS, documented
 from attendant.service.http.graphs import schemas
 from attendant.service.http.graphs.answers import stored_predictions, streamed
 from attendant.service.http.graphs.jobs import accepted, labelled
-from attendant.service.http.graphs.openapi import FAULTS, OR_CSV, body_of
+from attendant.service.http.graphs.openapi import OR_CSV, body_of
 from attendant.service.http.graphs.receive import Scratch, receive
 from attendant.service.http.state import deadline_of, services_of
 from attendant.service.store.records import new_id

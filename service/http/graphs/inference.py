@@ -17,9 +17,10 @@ from attendant.service.errors import InvalidRequestError, TooLargeError
 from attendant.service.graphs.intake import Taken
 from attendant.service.graphs.model import GraphModel
 from attendant.service.graphs.predict import Extras
+from attendant.service.http.errors import FAULTS
 from attendant.service.http.graphs import schemas
 from attendant.service.http.graphs.answers import predicted, with_field
-from attendant.service.http.graphs.openapi import FAULTS, OR_CSV, body_of
+from attendant.service.http.graphs.openapi import OR_CSV, body_of
 from attendant.service.http.graphs.receive import receive
 from attendant.service.http.models import no_such_model
 from attendant.service.http.state import Services, services_of

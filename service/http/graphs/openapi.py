@@ -5,22 +5,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from attendant.models.graphs.options import ReadOptions
-from attendant.service import errors
-from attendant.service.http.errors import documented
 
 FILES = {
     "file": "One whole graph, or an edge list.",
     "nodes": "A table of nodes, beside `edges`.",
     "edges": "A table of edges.",
 }
-FAULTS = documented(
-    errors.InvalidRequestError,
-    errors.NotFoundError,
-    errors.TooLargeError,
-    errors.QueueFullError,
-    errors.UnavailableError,
-    errors.DeadlineError,
-)
 OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 
 

@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from attendant.service import errors
 from attendant.service.graphs.intake import Taken
-from attendant.service.http.errors import documented
+from attendant.service.http.errors import FAULTS, documented
 from attendant.service.http.graphs import schemas
-from attendant.service.http.graphs.openapi import FAULTS, body_of
+from attendant.service.http.graphs.openapi import body_of
 from attendant.service.http.graphs.receive import Scratch, receive
 from attendant.service.http.state import services_of
 from attendant.service.store.records import GraphRecord, new_id

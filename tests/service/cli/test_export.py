@@ -29,7 +29,7 @@ def test_export_shows_progress_and_serve_finds_the_bundle(checkpoint):
     result = attendant("export", checkpoint, "--precision", "fp32")
     assert "[4/4] Verifying" in result.stderr
     config = load_config(models=[str(checkpoint)], precision="fp32")
-    assert ensure_bundles(config) == {"tiny": open_bundle(Path(result.stdout.strip()))}
+    assert ensure_bundles(config).text == {"tiny": open_bundle(Path(result.stdout.strip()))}
 
 
 def test_an_unsupported_architecture(tmp_path):
