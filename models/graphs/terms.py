@@ -47,5 +47,8 @@ def terms_of(cells: Cells, cut: Cut) -> tuple[Indices, Cells]:
 
 
 def _words_of(cells: Cells) -> Cells:
-    spaced = pc.replace_substring_regex(as_text(cells), _WITHOUT_SPACES, r" \1 ")
+    text = as_text(cells)
+    if pc.all(pc.string_is_ascii(text)).as_py():  # Unicode's classes take milliseconds to compile.
+        return pc.ascii_split_whitespace(pc.replace_substring_regex(text, "[^A-Za-z0-9]+", " "))
+    spaced = pc.replace_substring_regex(text, _WITHOUT_SPACES, r" \1 ")
     return pc.ascii_split_whitespace(pc.replace_substring_regex(spaced, r"[^\pL\pM\pN]+", " "))

@@ -90,6 +90,15 @@ def test_categories_items_and_words_become_inputs():
     assert "title:zebras" not in holders
 
 
+def test_a_text_has_the_same_words_beside_one_in_another_script():
+    encoder, title = encoder_for("title"), "On_the deep-sea NETS2, again"
+    alone, beside = (
+        encoded(encoder, graph_of({"title": titles})) for titles in ([title], [title, "Łódź"])
+    )
+    assert alone == {name: values[:1] for name, values in beside.items()}
+    assert alone["title:sea"][0] > 0
+
+
 def test_text_without_spaces_has_features():
     titles = {"title": ["机器翻译研究", "机器学习方法", "图像分割研究", "图像识别方法"]}
     assert "title:机" in encoder_for("title", columns=titles).names
