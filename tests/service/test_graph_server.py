@@ -45,6 +45,19 @@ def long_fit(client):
     return job
 
 
+def kill_all(server):
+    """Frozen first, so that none starts another in between."""
+    frozen = set()
+    while found := set(server.processes()) - frozen:
+        for process in found:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        frozen |= found
+    for process in frozen:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def test_the_default_model_answers_beside_a_fit_which_can_be_cancelled(server):
     with httpx.Client(base_url=server.url, timeout=120) as client:
         job = long_fit(client)
@@ -182,9 +195,7 @@ def test_after_a_kill_nothing_acknowledged_is_lost_and_a_job_says_so(tmp_path, e
         )
         before = client.post(NODES, json={"model": "kept", "graph": graph["id"]}).json()
         cut = long_fit(client)
-        for process in server.processes():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill_all(server)
     with serving(tmp_path, source) as (_, client):
         assert client.get(f"/v1/graphs/{graph['id']}").json() == graph
         assert client.get(f"/v1/jobs/{done['id']}").json() == done
