@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt, ValidationError
 
 from attendant.export.errors import BundleError
+from attendant.models.frozen import Frozen
 
 FORMAT_VERSION: Final = 1
 """Covers the manifest, and the names and meanings of the graphs' inputs and outputs."""
@@ -25,11 +26,7 @@ Precision = Literal["fp32", "int8"]
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Shape(_Record):
+class Shape(Frozen):
     """The sizes that a cache and a request have to respect."""
 
     layers: PositiveInt
@@ -40,7 +37,7 @@ class Shape(_Record):
     max_target_tokens: PositiveInt
 
 
-class Manifest(_Record):
+class Manifest(Frozen):
     format_version: Literal[1] = FORMAT_VERSION
     kind: Literal["encoder-decoder"] = "encoder-decoder"
     family: str

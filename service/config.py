@@ -16,6 +16,7 @@ from pydantic import (
 
 from attendant.export.bundle import Precision
 from attendant.export.gcn.process import EXAMPLE
+from attendant.models.graphs.options import SizeLimits
 from attendant.service.translation.languages import parse_pair
 
 DEFAULT_SOURCES = {"t5-small": "google-t5/t5-small", "citations": EXAMPLE}
@@ -58,11 +59,11 @@ class Limits(_Section):
     texts: PositiveInt = 2048
     characters: PositiveInt = 1_000_000
     beam_size: PositiveInt = 16
-    upload_bytes: PositiveInt = 2 * 2**30
-    graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = 10_000_000
-    graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = 100_000_000
+    upload_bytes: PositiveInt = SizeLimits.upload_bytes
+    graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = SizeLimits.graph_nodes
+    graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = SizeLimits.graph_edges
     """Both directions and the self-loops have to fit an index of 32 bits."""
-    graph_columns: PositiveInt = 100_000
+    graph_columns: PositiveInt = SizeLimits.graph_columns
     graph_json_values: PositiveInt = 8_000_000
     explained_nodes: PositiveInt = 100
     store_bytes: PositiveInt = 50 * 2**30

@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from attendant.export.bundle import Precision
+from attendant.models.validation import explain
 from attendant.models.yaml_file import read_yaml
 from attendant.service.config import Config, Limits, ModelConfig, default_name
 from attendant.service.errors import StartupError
-from attendant.service.validation import explain
 
 
 def load_config(

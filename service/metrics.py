@@ -21,14 +21,7 @@ class Metrics:
             "step_seconds", "Time of a step, with the encoding of what joined it", SECONDS, "model"
         )
         self.batch_rows = self._histogram("batch_rows", "Rows in a decoding step", ROWS, "model")
-        self.batch_graphs = Histogram(
-            "batch_graphs",
-            "Small graphs that ran as one",
-            (),
-            "attendant",
-            registry=self.registry,
-            buckets=ROWS,
-        )
+        self.batch_graphs = self._histogram("batch_graphs", "Small graphs that ran as one", ROWS)
         self.waiting = self._gauge("waiting_sequences", "Sentences that wait for a row")
         self.running = self._gauge("running_rows", "Rows of the cache in use")
         self.cache_reserved = self._gauge("cache_reserved_bytes", "Cache promised to running rows")
@@ -41,10 +34,10 @@ class Metrics:
         return Gauge(name, meaning, ["model"], "attendant", registry=self.registry)
 
     def _histogram(
-        self, name: str, meaning: str, buckets: tuple[float, ...], label: str
+        self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str
     ) -> Histogram:
         return Histogram(
-            name, meaning, [label], "attendant", registry=self.registry, buckets=buckets
+            name, meaning, labels, "attendant", registry=self.registry, buckets=buckets
         )
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from attendant.export.bundle import FORMAT_VERSION, WEIGHTS, check_files, read_manifest
+from attendant.models.frozen import Frozen
 from attendant.models.gcn.card import PLACEMENT, Card
 from attendant.models.graphs.arrays import Floats
 
@@ -20,9 +20,7 @@ RECEIVE = "receive_{}.onnx"
 FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.npy")
 
 
-class GraphManifest(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class GraphManifest(Frozen):
     format_version: Literal[1] = FORMAT_VERSION
     kind: Literal["graph"] = "graph"
     family: Literal["gcn"] = "gcn"

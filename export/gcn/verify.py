@@ -1,7 +1,6 @@
 """Check a graph bundle against PyTorch, and against logits that its owner saved."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -16,8 +15,7 @@ from attendant.models.gcn.sparse import SparseMatrix
 from attendant.models.graphs.arrays import Adjacency, Floats
 from attendant.models.graphs.features.values import vector_matrix
 from attendant.models.graphs.options import ReadOptions
-from attendant.models.graphs.readers.files import File, unpack
-from attendant.models.graphs.readers.local import NO_LIMITS
+from attendant.models.graphs.readers.local import read_paths
 
 SIZES = (1, 7, 300)
 TOLERANCE = 1e-4
@@ -75,9 +73,7 @@ def check_sample(bundle: GraphBundle, sample: Path) -> float:
 
 
 def _read_sample(sample: Path) -> tuple[Adjacency, Floats, Floats]:
-    with TemporaryDirectory() as scratch:
-        files = {"file": File(sample, sample.name)}
-        graph, _ = unpack(files, ReadOptions(directed=True), NO_LIMITS, Path(scratch)).read()
+    graph = read_paths([sample], ReadOptions(directed=True)).graph
     if not {"x", "logits"} <= set(graph.nodes.names):
         raise ExportError(
             f"{sample} should hold x, edge_index, and logits with a row for each node"

@@ -2,8 +2,9 @@
 
 from typing import Final
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from attendant.models.frozen import Frozen
 from attendant.models.gcn.config import GcnConfig
 from attendant.models.graphs.features.recipe import Recipe
 
@@ -12,18 +13,14 @@ PLACEMENT = "placement.npy"
 """Beside a model whose recipe has a `Placement`."""
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class ClassScores(_Record):
+class ClassScores(Frozen):
     precision: float | None = Field(description="Null if the class was never predicted.")
     recall: float | None = Field(description="Null if none of the class was held out.")
     average_precision: float | None
     count: int = Field(description="How many of the class were held out.")
 
 
-class Validation(_Record):
+class Validation(Frozen):
     """Scores on labels or edges that neither trained the scored model nor chose its settings."""
 
     count: int = Field(description="How many nodes, graphs or edges were held out.")
@@ -33,7 +30,7 @@ class Validation(_Record):
     auc: float | None = Field(None, description="The area under the ROC curve, for two classes.")
 
 
-class Card(_Record):
+class Card(Frozen):
     config: GcnConfig
     recipe: Recipe
     classes: tuple[str, ...]

@@ -37,9 +37,8 @@ class _Config(_Version):
 
 def save_graph_checkpoint(checkpoint: GraphCheckpoint, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CONFIG).unlink(
-        missing_ok=True
-    )  # Written last, so that half a folder is no checkpoint.
+    # The config is written last, so that half a folder is no checkpoint.
+    (folder / CONFIG).unlink(missing_ok=True)
     save_file(checkpoint.model.state_dict(), folder / WEIGHTS)
     if checkpoint.placement is not None:
         np.save(folder / PLACEMENT, checkpoint.placement)

@@ -2,16 +2,16 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import Field, PositiveInt
+
+from attendant.models.frozen import Frozen
 
 Task = Literal["node", "link", "graph"]
 Aggregation = Literal["symmetric", "sum", "mean", "max"]
 Activation = Literal["relu", "leaky_relu", "elu", "gelu", "tanh", "sigmoid", "none"]
 
 
-class GcnConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class GcnConfig(Frozen):
     task: Task = "node"
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)]
     """Of the inputs, and then of each convolution's output."""

@@ -1,13 +1,13 @@
 """The YAML file that describes a model trained in PyTorch Geometric."""
 
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
-from attendant.models.errors import CheckpointError, quote, quote_all
+from attendant.models.errors import CheckpointError
 from attendant.models.gcn.config import Activation
+from attendant.models.validation import explain, first_fault
 from attendant.models.yaml_file import read_yaml
 
 
@@ -34,11 +34,5 @@ def read_pyg_config(file: Path) -> PygConfig:
     try:
         return PygConfig.model_validate(read_yaml(file, CheckpointError))
     except ValidationError as error:
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        key = ".".join(map(str, fault["loc"]))
-        if fault["type"] != "extra_forbidden":
-            raise CheckpointError(f"{file}: {key}: {fault['msg']}") from None
-        known = list(PygConfig.model_fields)
-        close = get_close_matches(key, known, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"known: {quote_all(known)}"
-        raise CheckpointError(f"{file} has the unknown key {quote(key)}; {hint}") from None
+        fault = explain(first_fault(error.errors()), PygConfig.model_fields)
+        raise CheckpointError(f"{file}: {fault}") from None

@@ -45,9 +45,9 @@ TOPICS = {
 }  # fmt: skip
 
 
-def write_example(folder: Path, seed: int = 0) -> tuple[Path, Path]:
+def write_example(folder: Path) -> tuple[Path, Path]:
     """Write `papers.csv` and `citations.csv`, which must not exist yet."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     fields = rng.choice(["NLP", "CV"], PAPERS)
     papers: list[tuple[str, ...]] = [("id", "title", "year", "field")]
     citations: list[tuple[str, ...]] = [("source", "target")]

@@ -14,6 +14,7 @@ from attendant.models.gcn.card import Validation
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.notices import Notice
+from attendant.models.validation import plain_message
 from attendant.service.errors import InvalidRequestError
 
 LISTS = ("features", "unlabeled_values")
@@ -51,7 +52,7 @@ def options_of(args: argparse.Namespace, schema: type[Options]) -> Options:
         return schema.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
-        message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        message = plain_message(fault)
         raise InvalidRequestError(f"{_flag(str(fault['loc'][0]))} {message}") from None
 
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
+from attendant.models.validation import explain, field_path, first_fault
 from attendant.service import errors
 from attendant.service.store.records import JobFault
-from attendant.service.validation import explain, field_path
 
 logger = logging.getLogger(__name__)
 
@@ -94,8 +94,7 @@ def error_response(failure: Exception) -> Response:
 
 async def answer_invalid_body(request: Request, failure: Exception) -> Response:
     assert isinstance(failure, RequestValidationError)
-    # A misspelt field is also a missing one; its spelling is the more useful of the two.
-    fault = min(failure.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    fault = first_fault(failure.errors())
     fault["loc"] = fault["loc"][1:]
     body_field = request.scope["route"].body_field
     known = body_field.field_info.annotation.model_fields if body_field else ()

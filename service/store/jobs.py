@@ -9,6 +9,7 @@ from attendant.service.errors import NotFoundError
 from attendant.service.store.records import ID_PATTERN, JobEnd, JobFault, JobProgress, JobRecord
 from attendant.service.store.store import Store
 
+SECTIONS = ("jobs", "job-progress", "job-ends")
 LEASE_S = 15
 KEPT_S = 7 * 86400
 INTERRUPTED = JobFault(
@@ -71,7 +72,7 @@ class StoredJob:
         return self.end() is None and self.store.read(JobRecord, self._key("jobs")) is not None
 
     def delete(self) -> None:
-        for section in ("jobs", "job-progress", "job-ends"):
+        for section in SECTIONS:
             self.store.objects.delete(self._key(section))
         self.store.delete_blob(self.id)
 
@@ -81,7 +82,7 @@ class StoredJob:
 
 def sweep_jobs(store: Store) -> None:
     """Forget the jobs that have been over for a week."""
-    for section in ("jobs", "job-progress", "job-ends"):
+    for section in SECTIONS:
         for entry in store.objects.entries(store.key(section)):
             if entry.modified < time.time() - KEPT_S:
                 store.objects.delete(entry.key)

@@ -97,7 +97,7 @@ def _case_losses(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 
 
 class _Adam:
-    """`torch.optim` imports the compiler, which takes longer than fitting a small graph."""
+    """`torch.optim` imports the compiler, which would add a second to every fit."""
 
     def __init__(self, parameters: list[torch.nn.Parameter], settings: Settings) -> None:
         self._parameters, self._settings, self._steps = parameters, settings, 0

@@ -144,7 +144,7 @@ def _numbers(part: Numbers, nodes: Nodes) -> list[Floats]:
 
 def _terms(part: Terms, vocabulary: pa.Array, nodes: Nodes, notices: Notices) -> Floats:
     (column,) = part.columns
-    rows, terms = term_list(nodes, column, None if part.cut == "code" else part.cut)
+    rows, terms = term_list(nodes, column, part.cut)
     places = positions_of(pc.index_in(terms, vocabulary))
     known = places >= 0
     if part.cut == "category" and not known.all():

@@ -105,7 +105,7 @@ def _scaled(
 
 def _terms(nodes: Nodes, column: str, cut: Cut | Literal["code"]) -> Iterator[Terms]:
     sample = _sample(nodes, 1)
-    rows, terms = term_list(sample, column, None if cut == "code" else cut)
+    rows, terms = term_list(sample, column, cut)
     encoded = terms.dictionary_encode()
     distinct = len(encoded.dictionary)
     pairs = np.unique(rows * max(distinct, 1) + np.asarray(encoded.indices))

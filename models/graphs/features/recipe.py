@@ -2,16 +2,13 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from attendant.models.frozen import Frozen
 from attendant.models.graphs.terms import Cut
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Numbers(_Record):
+class Numbers(Frozen):
     """Columns of numbers side by side, or one column of vectors."""
 
     kind: Literal["numbers"] = "numbers"
@@ -31,7 +28,7 @@ class Numbers(_Record):
         return names + [f"{names[index]} is missing" for index in self.gaps]
 
 
-class Terms(_Record):
+class Terms(Frozen):
     """One input for each category, item or word. A node's inputs have length 1."""
 
     kind: Literal["terms"] = "terms"
@@ -46,7 +43,7 @@ class Terms(_Record):
         return [f"{self.columns[0]}{link}{term}" for term in self.vocabulary]
 
 
-class Degree(_Record):
+class Degree(Frozen):
     """How many edges end at a node."""
 
     kind: Literal["degree"] = "degree"
@@ -57,7 +54,7 @@ class Degree(_Record):
         return [f"degree>={step}" for step in self.steps]
 
 
-class Placement(_Record):
+class Placement(Frozen):
     """Where each node lies in one particular graph. The values are in a file beside the model."""
 
     kind: Literal["placement"] = "placement"
@@ -72,7 +69,7 @@ class Placement(_Record):
 Part = Annotated[Numbers | Terms | Degree | Placement, Field(discriminator="kind")]
 
 
-class Recipe(_Record):
+class Recipe(Frozen):
     parts: tuple[Part, ...]
 
     @property

@@ -1,6 +1,7 @@
 """Read what a recipe asks for out of the nodes' columns, or say which cell is wrong."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -59,9 +60,9 @@ def vector_matrix(nodes: Nodes, column: str, width: int | None = None) -> Floats
     return matrix
 
 
-def term_list(nodes: Nodes, column: str, cut: Cut | None) -> tuple[Indices, Cells]:
-    """As `terms_of`. With no cut the cells are codes, of which `1` and `1.0` are the same."""
-    if cut is not None:
+def term_list(nodes: Nodes, column: str, cut: Cut | Literal["code"]) -> tuple[Indices, Cells]:
+    """As `terms_of`. As codes, `1` and `1.0` are the same."""
+    if cut != "code":
         return terms_of(nodes.table[column], cut)
     codes = pa.array(number_matrix(nodes, [column])[:, 0], from_pandas=True)
     return terms_of(codes.cast(TEXT), "category")

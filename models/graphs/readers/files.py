@@ -1,7 +1,7 @@
 """Read a graph from one file, or from a table of nodes and a table of edges."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from attendant.models.errors import GraphError, quote
@@ -32,12 +32,9 @@ class Unpacked:
     size: int
 
     def read(self) -> tuple[Graph, Notices]:
-        notices = Notices()
-        sources = {role: replace(source, notices=notices) for role, source in self.sources.items()}
-        edges = sources.get("file") or sources["edges"]
-        return assemble(
-            _tables(edges, sources.get("nodes")), edges.options, edges.limits, notices
-        ), notices
+        edges = self.sources.get("file") or self.sources["edges"]
+        tables = _tables(edges, self.sources.get("nodes"))
+        return assemble(tables, edges.options, edges.limits, edges.notices), edges.notices
 
 
 def unpack(
@@ -49,9 +46,9 @@ def unpack(
             "send a whole graph or an edge list as file, or two tables as nodes and edges",
             param="file",
         )
-    sources, size = {}, 0
+    sources, size, notices = {}, 0, Notices()
     for role, file in files.items():
-        source = Source(file.path, quote(file.name), scratch, options, limits, Notices())
+        source = Source(file.path, quote(file.name), scratch, options, limits, notices)
         sources[role] = source.unpacked(size)
         size += unpacked_size(sources[role])
         limits.check(size=size)

@@ -18,6 +18,7 @@ from attendant.models.graphs.assemble import assemble
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.graphs.readers.node_link import node_link_tables
 from attendant.models.notices import Notices
+from attendant.models.validation import explain, field_path, first_fault
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError
 from attendant.service.graphs.intake import Taken, Upload
@@ -27,7 +28,6 @@ from attendant.service.http.graphs.schemas import InlineGraph
 from attendant.service.http.json_body import ValueLimit, parse_json, read_json
 from attendant.service.http.state import services_of
 from attendant.service.store.scratch import scratch_root
-from attendant.service.validation import explain, field_path
 
 LISTS = ("features", "unlabeled_values", "node_ids")
 NESTED = ("class_weight", "add", "pairs", "graphs", "graph")
@@ -144,9 +144,7 @@ def _validated(schema: type[Body], values: Mapping[str, object]) -> Body:
             }
         )
     except ValidationError as error:
-        fault = min(
-            error.errors(include_input=False), key=lambda fault: fault["type"] != "extra_forbidden"
-        )
+        fault = first_fault(error.errors(include_input=False))
         fault["loc"] = tuple(part for part in fault["loc"] if not str(part).startswith("<"))
         if len(fault["loc"]) > 1:
             known = list(InlineGraph.model_fields)

@@ -13,6 +13,15 @@ def field_path(location: Sequence[int | str]) -> str:
     return "".join(parts).removeprefix(".").removesuffix(".[key]")
 
 
+def first_fault(faults: Sequence[ErrorDetails]) -> ErrorDetails:
+    """A misspelt field is also a missing one; its spelling is the more useful of the two."""
+    return min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
+
+
+def plain_message(fault: ErrorDetails) -> str:
+    return fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+
+
 def explain(fault: ErrorDetails, known_fields: Collection[str]) -> str:
     path = field_path(fault["loc"])
     if fault["type"] == "extra_forbidden":
@@ -24,5 +33,5 @@ def explain(fault: ErrorDetails, known_fields: Collection[str]) -> str:
         return f"{path} is required"
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return f"{path or 'the body'} should be an object with named fields"
-    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    message = plain_message(fault)
     return f"{path}: {message}" if path else message
