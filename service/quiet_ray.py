@@ -20,7 +20,10 @@ from attendant.service.home import attendant_home
 from attendant.service.network import free_ports
 
 VITAL_PROCESSES = {"gcs_server", "raylet"}
-CHATTER = r"Throughput optimized|^  • |^$|RayDeprecationWarning|get_actor_id|actor_id\.is_nil"
+CHATTER = (
+    r"Throughput optimized|^  • |^$|RayDeprecationWarning|get_actor_id|actor_id\.is_nil"
+    r"|from HAProxy on other nodes"
+)
 """What Serve's controller prints at every start, whatever its log level."""
 
 
@@ -122,7 +125,10 @@ def quiet_ray() -> Iterator[Callable[[], bool]]:
 def _stop_signals_blocked() -> Iterator[None]:
     """Processes started meanwhile keep the mask, and so outlast a signal to our whole group."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         yield
     finally:
+        # Ray puts in a handler of its own, which ends this process without any cleaning up.
+        signal.signal(signal.SIGTERM, handler)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

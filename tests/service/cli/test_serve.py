@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import subprocess
 import time
 
 import httpx
@@ -81,4 +82,25 @@ def test_it_outlives_a_hangup_under_nohup_but_not_the_death_of_ray(int8):
         next(process for process in processes if process.name() == "gcs_server").kill()
         assert server.process.wait(45) == 1
         assert "Ray's processes has died" in server.log.read_text()
+    assert not list(filter(is_alive, processes))
+
+
+def is_controller(process):
+    try:
+        return process.name().startswith("ray::Serve")
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_sigterm_while_ray_starts_leaves_nothing(int8):
+    command = [ATTENDANT, "serve", "--model", str(int8.folder), "--port", str(free_ports(1)[0])]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        root, processes = psutil.Process(server.pid), []
+        while not any(map(is_controller, processes)):
+            assert server.poll() is None
+            time.sleep(0.1)
+            processes = [child for child in root.children(recursive=True) if is_alive(child)]
+        server.terminate()
+        log = server.communicate(timeout=60)[1]
+    assert (server.returncode, "SIGTERM received" in log) == (130, False)
     assert not list(filter(is_alive, processes))
