@@ -24,6 +24,13 @@ class Children:
                 names.add(child.name())
         return names
 
+    def adopt(self, name: str, folder: str) -> None:
+        """Also count the programs of this name that run on a file in our private folder."""
+        for process in psutil.process_iter(["name", "cmdline"]):
+            arguments = process.info["cmdline"] or ()
+            if process.info["name"] == name and any(f"{folder}/" in part for part in arguments):
+                self._known.add(process)
+
     def kill(self) -> None:
         while children := self.alive():
             for child in children:

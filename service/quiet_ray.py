@@ -117,6 +117,9 @@ def quiet_ray() -> Iterator[Callable[[], bool]]:
                     ray.shutdown()
             finally:
                 children.kill()
+                # A reload of HAProxy may have begun, and lost its parent, since we last looked.
+                children.adopt("haproxy", folder)
+                children.kill()
                 os.environ.clear()
                 os.environ.update(before)
 
