@@ -6,21 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal, TypeVar
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
 from attendant.export.errors import BundleError
 from attendant.models.frozen import Frozen
 
-FORMAT_VERSION: Final = 1
-"""Covers the manifest, and the names and meanings of the graphs' inputs and outputs."""
+FORMAT_VERSION: Final = 2
+"""Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
+
+Format 2 only adds to format 1: the kind `decoder`, and the manifest's fields with defaults.
+"""
 
 MANIFEST = "manifest.json"
 ENCODER = "encoder.onnx"
 DECODER = "decoder.onnx"
 CACHE_COPY = "cache_copy.onnx"
+CACHE_TRANSFER = "cache_transfer.onnx"
 WEIGHTS = "weights.bin"
 TOKENIZER = "tokenizer.json"
 FILES = (ENCODER, DECODER, CACHE_COPY, WEIGHTS, TOKENIZER)
+
+Kind = Literal["encoder-decoder", "decoder"]
+FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
+    "encoder-decoder": FILES,
+    "decoder": (DECODER, CACHE_COPY, CACHE_TRANSFER, WEIGHTS, TOKENIZER),
+}
 
 Precision = Literal["fp32", "int8"]
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -31,15 +41,24 @@ class Shape(Frozen):
 
     layers: PositiveInt
     heads: PositiveInt
+    """Of keys and values."""
     head_size: PositiveInt
     vocabulary: PositiveInt
-    max_source_tokens: PositiveInt
+    max_source_tokens: NonNegativeInt
+    """0 for a decoder."""
     max_target_tokens: PositiveInt
 
 
+class Chat(Frozen):
+    template: str
+    """In Jinja, as the checkpoint has it."""
+    tokens: dict[str, str]
+    """The special tokens that a template may name, such as `bos_token`."""
+
+
 class Manifest(Frozen):
-    format_version: Literal[1] = FORMAT_VERSION
-    kind: Literal["encoder-decoder"] = "encoder-decoder"
+    format_version: Literal[1, 2] = FORMAT_VERSION
+    kind: Kind = "encoder-decoder"
     family: str
     source: str
     revision: str | None
@@ -50,10 +69,16 @@ class Manifest(Frozen):
     shape: Shape
     start_tokens: tuple[int, ...]
     end_token: int
+    other_end_tokens: tuple[int, ...] = ()
     unknown_token: int | None
     prompts: dict[str, str]
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
+    chat: Chat | None = None
     sha256: dict[str, str]
+
+    @property
+    def end_tokens(self) -> frozenset[int]:
+        return frozenset((self.end_token, *self.other_end_tokens))
 
 
 class Outline(BaseModel):
@@ -82,7 +107,7 @@ def checksum(file: Path) -> str:
 def open_bundle(folder: Path) -> Bundle:
     """Read the manifest, and check every file against it."""
     manifest = read_manifest(folder, Manifest)
-    check_files(folder, FILES, manifest.sha256)
+    check_files(folder, FILES_BY_KIND[manifest.kind], manifest.sha256)
     return Bundle(folder, manifest)
 
 

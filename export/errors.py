@@ -9,3 +9,7 @@ class ExportError(AttendantError):
 
 class BundleError(AttendantError):
     """A bundle is damaged, or of a format that this release cannot read."""
+
+
+class ChatError(AttendantError):
+    """A model's chat template cannot render a conversation."""

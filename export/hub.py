@@ -9,7 +9,7 @@ from huggingface_hub import errors
 from attendant.models.checkpoint import WEIGHT_FILES, read_family
 from attendant.models.errors import CheckpointError, first_line
 
-SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt"]
+SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 PROBE_TIMEOUT_S = 30
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 
 from attendant.export.bundle import (
-    FILES,
+    FILES_BY_KIND,
     MANIFEST,
     TOKENIZER,
     Bundle,
+    Kind,
     Manifest,
     Precision,
     Shape,
@@ -19,6 +20,7 @@ from attendant.export.bundle import (
     open_bundle,
 )
 from attendant.export.hub import locate
+from attendant.export.lowering.conditioning import calibration_text, condition
 from attendant.export.lowering.write import write_graphs
 from attendant.export.original import Original
 from attendant.export.staging import check_destination, disk_faults, staged
@@ -54,34 +56,56 @@ def export_bundle(
         original = Original(located.folder)
         with staged(out) as folder:
             on_stage(writing)
-            write_graphs(checkpoint.model, precision, folder)
-            (folder / TOKENIZER).write_text(original.tokenizer_json(), encoding="utf-8")
-            manifest = Manifest(
-                family=checkpoint.family,
-                source=source,
-                revision=located.revision,
-                precision=precision,
-                created=int(time.time()),
-                shape=_shape(checkpoint),
-                start_tokens=checkpoint.blueprint.start_tokens,
-                end_token=checkpoint.blueprint.end_token,
-                unknown_token=original.unknown_token,
-                prompts=dict(checkpoint.blueprint.prompts),
-                sha256={name: checksum(folder / name) for name in FILES},
-            )
-            (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+            manifest = _write(checkpoint, original, folder, source, located.revision, precision)
+            del checkpoint  # Verifying loads the original's weights.
             on_stage(verifying)
             error = verify(open_bundle(folder), original, torch.get_num_threads())
     return Exported(Bundle(out, manifest), error)
+
+
+def _write(
+    checkpoint: Checkpoint,
+    original: Original,
+    folder: Path,
+    source: str,
+    revision: str | None,
+    precision: Precision,
+) -> Manifest:
+    model, blueprint = checkpoint.model, checkpoint.blueprint
+    kind: Kind = "encoder-decoder" if model.config.encoder_layers else "decoder"
+    ends = original.end_tokens() if blueprint.end_token is None else [blueprint.end_token]
+    mixings = None
+    if kind == "decoder" and precision == "int8":
+        mixings = condition(model, original.encode(calibration_text()))
+    write_graphs(model, precision, folder, mixings)
+    (folder / TOKENIZER).write_text(original.tokenizer_json(), encoding="utf-8")
+    manifest = Manifest(
+        kind=kind,
+        family=checkpoint.family,
+        source=source,
+        revision=revision,
+        precision=precision,
+        created=int(time.time()),
+        shape=_shape(checkpoint),
+        start_tokens=blueprint.start_tokens,
+        end_token=ends[0],
+        other_end_tokens=tuple(ends[1:]),
+        unknown_token=original.unknown_token,
+        prompts=dict(blueprint.prompts),
+        chat=original.chat() if kind == "decoder" else None,
+        sha256={name: checksum(folder / name) for name in FILES_BY_KIND[kind]},
+    )
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+    return manifest
 
 
 def _shape(checkpoint: Checkpoint) -> Shape:
     config = checkpoint.model.config
     return Shape(
         layers=config.decoder_layers,
-        heads=config.heads,
+        heads=config.key_heads,
         head_size=config.head_size,
         vocabulary=config.vocabulary,
-        max_source_tokens=config.max_positions,
+        max_source_tokens=config.max_positions if config.encoder_layers else 0,
         max_target_tokens=config.max_positions,
     )

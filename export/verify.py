@@ -9,9 +9,11 @@ from attendant.export.bundle import Bundle, Precision
 from attendant.export.errors import ExportError
 from attendant.export.original import Original
 from attendant.export.runtime.cache import Cache, RowCopy
+from attendant.export.runtime.chat import ChatTemplate
 from attendant.export.runtime.runner import Graphs, Runner
 from attendant.export.runtime.step import Prediction, Query
 from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.export.runtime.vocabulary import Vocabulary
 
 SAMPLES = (
     ("Thank you.", "Vielen Dank."),
@@ -25,7 +27,14 @@ SAMPLES = (
         "Nach einem langen und nassen Winter hoffen die Bauern im Tal auf ein trockenes Frühjahr.",
     ),
 )
+CONVERSATION = (
+    {"role": "user", "content": "Hello."},
+    {"role": "assistant", "content": " How can I help?\n"},
+    {"role": "user", "content": 'What does <b>"café"</b> mean?'},
+)
 PROMPT_TOKENS = 3
+"""At least so many of a target's tokens are read at once, and at most `SINGLE_TOKENS` one by one."""
+SINGLE_TOKENS = 24
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "int8": 0.25}
 """The error of the logits over their spread. Unrelated logits give about 1.4."""
@@ -34,16 +43,24 @@ TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "int8": 0.25}
 def verify(bundle: Bundle, original: Original, threads: int) -> float:
     """Return the bundle's largest error on the samples, or refuse the bundle."""
     manifest = bundle.manifest
-    tokenizer = Tokenizer(bundle)
+    tokenizer, vocabulary = Tokenizer(bundle), Vocabulary(bundle)
+    chat = manifest.chat
+    if chat and ChatTemplate(chat).render(CONVERSATION) != original.render(CONVERSATION):
+        raise ExportError("the bundle's chat template disagrees with the original")
     prompt = manifest.prompts.get("en-de", "")
     sources, targets = [], []
     for source, target in SAMPLES:
-        source_ids = _checked_tokens(prompt + source, tokenizer, original)
-        target_ids = [*manifest.start_tokens, *_checked_tokens(target, tokenizer, original)]
+        if manifest.kind == "decoder":
+            source, target = "", f"{source} {target}"
+        source_ids, target_ids = (
+            _checked_tokens(text, tokenizer, vocabulary, original)
+            for text in (prompt + source, target)
+        )
         sources.append(source_ids[: manifest.shape.max_source_tokens])
-        targets.append(target_ids[: manifest.shape.max_target_tokens])
+        targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
 
-    runner = Runner(Graphs(bundle, threads), Cache(bundle, rows=2 * len(sources)))
+    cache = Cache(bundle, rows=2 * len(sources), tokens=max(map(len, targets)))
+    runner = Runner(Graphs(bundle, threads), cache)
     errors = []
     for source_ids, target_ids, predictions in zip(
         sources, targets, _decode(runner, sources, targets), strict=True
@@ -59,9 +76,11 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
     return error
 
 
-def _checked_tokens(text: str, tokenizer: Tokenizer, original: Original) -> list[int]:
+def _checked_tokens(text: str, tokenizer: Tokenizer, vocabulary: Vocabulary, original: Original) -> list[int]:
     ids = original.encode(text)
-    if tokenizer.encode(text).ids != ids or tokenizer.decode(ids) != original.decode(ids):
+    spelled = b"".join(map(vocabulary.text_of, ids)).decode(errors="replace")
+    decoded = {tokenizer.decode(ids), spelled.removeprefix(" " * vocabulary.opens_with_space)}
+    if tokenizer.encode(text).ids != ids or decoded != {original.decode(ids)}:
         raise ExportError(f"the bundle's tokeniser disagrees with the original on {text[:40]!r}")
     return ids
 
@@ -72,16 +91,16 @@ def _decode(
     """Feed the targets through every graph: a prompt, a move to other rows, then single tokens."""
     count = len(sources)
     runner.encode(dict(enumerate(sources)))
-    prompts = [
-        Query(row, target[:PROMPT_TOKENS], want_logits=True) for row, target in enumerate(targets)
-    ]
+    cuts = [max(PROMPT_TOKENS, len(target) - SINGLE_TOKENS) for target in targets]
+    prompts = [Query(row, targets[row][:cut], want_logits=True) for row, cut in enumerate(cuts)]
+    singles = [target[cut:] for target, cut in zip(targets, cuts, strict=True)]
     predictions = [[prediction] for prediction in runner.step(prompts)]
     runner.cache.copy([RowCopy(row, count + row) for row in range(count)])
-    for position in range(PROMPT_TOKENS, max(map(len, targets))):
+    for position in range(max(map(len, singles))):
         queries = [
-            Query(count + index, [target[position]], want_logits=True)
-            for index, target in enumerate(targets)
-            if position < len(target)
+            Query(count + index, [tokens[position]], want_logits=True)
+            for index, tokens in enumerate(singles)
+            if position < len(tokens)
         ]
         for query, prediction in zip(queries, runner.step(queries), strict=True):
             predictions[query.row - count].append(prediction)

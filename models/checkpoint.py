@@ -55,7 +55,7 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     except ValidationError as error:
         raise _bad_config(config_file, error) from None
     for token in (*blueprint.start_tokens, blueprint.end_token):
-        if token not in range(blueprint.config.vocabulary):
+        if token is not None and token not in range(blueprint.config.vocabulary):
             raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
     return Checkpoint(family, blueprint, _assemble(blueprint, stored, folder))
 
@@ -84,12 +84,15 @@ def _read_weights(folder: Path) -> dict[str, Tensor]:
 def _assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) -> Transformer:
     with torch.device("meta"):
         model = Transformer(blueprint.config)
-    expected = model.state_dict()
+    expected, widths = model.state_dict(), blueprint.config.query_key_value_widths
     state = {}
     for ours, theirs in blueprint.weights.items():
-        rows, *columns = expected[ours].shape
-        shape = [rows // len(theirs), *columns]
-        for name in theirs:
+        is_transposed = ours in blueprint.transposed
+        whole = expected[ours].T if is_transposed else expected[ours]
+        is_grouped = len(theirs) > 1 and "query_key_value" in ours
+        parts = whole.split(widths) if is_grouped else whole.chunk(len(theirs))
+        for name, part in zip(theirs, parts, strict=True):
+            shape = list(part.shape)
             if name not in stored:
                 raise CheckpointError(f"{folder} lacks the weight {name}")
             if list(stored[name].shape) != shape:
@@ -97,7 +100,8 @@ def _assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) 
                     f"{folder}: {name} has the shape {list(stored[name].shape)}, "
                     f"but config.json calls for {shape}"
                 )
-        state[ours] = torch.nn.Parameter(torch.cat([stored[name] for name in theirs]).float())
+        joined = torch.cat([stored[name] for name in theirs]).float()
+        state[ours] = torch.nn.Parameter(joined.T.contiguous() if is_transposed else joined)
     if blueprint.config.tied_generator:
         state["generator.weight"] = state["embedding.weight"]
     model.load_state_dict(state, assign=True)

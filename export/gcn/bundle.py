@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from attendant.export.bundle import FORMAT_VERSION, WEIGHTS, check_files, read_manifest
+from attendant.export.bundle import WEIGHTS, check_files, read_manifest
 from attendant.models.frozen import Frozen
 from attendant.models.gcn.card import PLACEMENT, Card
 from attendant.models.graphs.arrays import Floats
@@ -21,7 +21,7 @@ FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.n
 
 
 class GraphManifest(Frozen):
-    format_version: Literal[1] = FORMAT_VERSION
+    format_version: Literal[1] = 1
     kind: Literal["graph"] = "graph"
     family: Literal["gcn"] = "gcn"
     source: str

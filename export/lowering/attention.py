@@ -7,8 +7,9 @@ import torch
 
 from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
 from attendant.export.lowering.tracing import floats
-from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.config import Rotary, TransformerConfig
 from attendant.models.transformer.model import Stack
+from attendant.models.transformer.rotary import rotary_tables
 
 
 class FusedAttention:
@@ -19,6 +20,11 @@ class FusedAttention:
         self._config = config
         self._last_keys = graph.op("Sub", lengths, np.array(1, np.int32))
         self._longest = graph.op("ReduceMax", lengths, keepdims=0)
+        self._rotary: list[Operand] = [None, None]
+        if isinstance(config.positions, Rotary):
+            positions = torch.arange(config.max_positions)
+            tables = rotary_tables(config.positions, config.head_size, positions)
+            self._rotary = [graph.constant(floats(table)) for table in tables]
 
     def key_positions(self) -> str:
         """0, 1, ... up to the longest row."""
@@ -37,14 +43,18 @@ class FusedAttention:
 
         Without `new_keys`, `query` holds the queries, keys and values side by side.
         """
+        is_self = new_keys is None
+        if is_self and self._rotary[0] is not None:
+            attributes["do_rotary"] = 1
         return self._graph.multi_op(
             "GroupQueryAttention",
             4 if "qk_output" in attributes else 3,
             *(query, new_keys, new_keys, *cache, self._last_keys, self._longest),
-            *(None, None, None, bias),
+            *(self._rotary if is_self else (None, None)),
+            *(None, bias),
             domain=MICROSOFT,
             num_heads=self._config.heads,
-            kv_num_heads=self._config.heads,
+            kv_num_heads=self._config.key_heads if is_self else self._config.heads,
             scale=self._config.attention_scale,
             **attributes,
         )

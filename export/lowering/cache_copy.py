@@ -1,6 +1,6 @@
-"""The graph that copies within a cache, so that rows move on whichever device holds them.
+"""The graphs that copy within a cache and between two, on whichever device holds them.
 
-It sees a cache as a flat list of slots, each one head's key or value for one token. With `cache`
+They see a cache as a flat list of slots, each one head's key or value for one token. With `cache`
 and `new_cache` bound to the same memory, `ScatterND` writes in place.
 """
 
@@ -19,5 +19,14 @@ def slots_input(graph: Graph) -> str:
 
 def write_cache_copy(graph: Graph, head_size: int) -> None:
     cache = cache_input(graph, head_size)
-    vectors = graph.op("Gather", cache, graph.input("from_slots", np.int64, ["written"]))
+    _write_copy(graph, cache, cache)
+
+
+def write_cache_transfer(graph: Graph, head_size: int) -> None:
+    origin = graph.input("origin", np.float32, ["origin_slots", head_size])
+    _write_copy(graph, origin, cache_input(graph, head_size))
+
+
+def _write_copy(graph: Graph, origin: str, cache: str) -> None:
+    vectors = graph.op("Gather", origin, graph.input("from_slots", np.int64, ["written"]))
     graph.output("new_cache", np.float32, graph.op("ScatterND", cache, slots_input(graph), vectors))

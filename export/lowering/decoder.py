@@ -20,15 +20,15 @@ class CachedAttention:
         self._tracer = tracer
         self._config = config
         self._target = FusedAttention(graph, config, graph.input("lengths", np.int32, ["rows"]))
-        self._source = FusedAttention(
-            graph, config, graph.input("source_lengths", np.int32, ["rows"])
-        )
         keys = self._target.key_positions()
         self._bias = relative_bias(graph, config, model.decoder, positions, keys)
         self._by_row = graph.op("Concat", graph.op("Shape", positions), ints(-1), axis=0)
-        rows = graph.op("Shape", positions, end=1)
-        empty = graph.op("Concat", rows, ints(0, config.attention_width), axis=0)
-        self._no_keys = graph.op("ConstantOfShape", empty)
+        if config.encoder_layers:
+            lengths = graph.input("source_lengths", np.int32, ["rows"])
+            self._source = FusedAttention(graph, config, lengths)
+            rows = graph.op("Shape", positions, end=1)
+            empty = graph.op("Concat", rows, ints(0, config.attention_width), axis=0)
+            self._no_keys = graph.op("ConstantOfShape", empty)
 
     def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
         cache = self._cache("target", layer)
@@ -50,7 +50,8 @@ class CachedAttention:
         return self._finish(mixed, cache, after)
 
     def _cache(self, side: str, layer: int) -> tuple[str, str]:
-        shape: list[int | str] = ["rows", self._config.heads, f"{side}s", self._config.head_size]
+        heads = self._config.key_heads if side == "target" else self._config.heads
+        shape: list[int | str] = ["rows", heads, f"{side}s", self._config.head_size]
         keys, values = (
             self._tracer.graph.input(f"{side}_{part}_{layer}", np.float32, shape)
             for part in ("keys", "values")

@@ -1,9 +1,11 @@
 """The matrix product of a linear layer, in each precision."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import hadamard
 
 from attendant.export.lowering.graph import MICROSOFT, Graph, ints
 
@@ -17,6 +19,23 @@ class Products(Protocol):
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
         """x W^T + b, for x of [tokens, in] and W of [out, in]. Unless `signed`, x >= 0."""
         ...
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """Divide a product's input by `scales`, then turn each `block` of channels by Hadamard's matrix."""
+
+    block: int
+    scales: Floats | None = None
+
+    def apply(self, graph: Graph, x: str, weight: Floats) -> tuple[str, Floats]:
+        """Another input and weight, with the same product."""
+        if self.scales is not None:
+            x, weight = graph.op("Mul", x, 1 / self.scales), weight * self.scales
+        turn = hadamard(self.block, np.float32) / np.float32(self.block**0.5)
+        blocks = graph.op("MatMul", graph.op("Reshape", x, ints(-1, self.block)), turn)
+        turned = (weight.reshape(-1, self.block) @ turn).reshape(weight.shape)
+        return graph.op("Reshape", blocks, ints(-1, weight.shape[1])), turned
 
 
 class Fp32Products:

@@ -14,7 +14,7 @@ from torch import Tensor
 from attendant.export.bundle import Precision
 from attendant.export.errors import ExportError
 from attendant.export.lowering.graph import Graph, Operand
-from attendant.export.lowering.products import Floats, Fp32Products, Int8Products, Products
+from attendant.export.lowering.products import Floats, Fp32Products, Int8Products, Mixing, Products
 
 
 def floats(tensor: Tensor) -> Floats:
@@ -29,8 +29,9 @@ def name_of(tensor: Tensor) -> str:
 class Tracer:
     """Has a method for each function of `torch.nn.functional` that the model calls."""
 
-    def __init__(self, graph: Graph, precision: Precision) -> None:
+    def __init__(self, graph: Graph, precision: Precision, mixings: Mapping[Tensor, Mixing] | None = None) -> None:
         self.graph = graph
+        self._mixings = mixings or {}
         self._products: Products = (Int8Products if precision == "int8" else Fp32Products)(graph)
 
     def tensor(self, name: str) -> Tensor:
@@ -45,7 +46,10 @@ class Tracer:
 
     def linear(self, x: "Symbol", weight: Tensor, bias: Tensor | None) -> "Symbol":
         offset = None if bias is None else floats(bias)
-        return Symbol(self, self._products.linear(x.name, floats(weight), offset, signed=x.signed))
+        name, matrix, signed = x.name, floats(weight), x.signed
+        if mixing := self._mixings.get(weight):
+            (name, matrix), signed = mixing.apply(self.graph, name, matrix), True
+        return Symbol(self, self._products.linear(name, matrix, offset, signed=signed))
 
     def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
         return self.emit("RMSNormalization", x.name, floats(weight), epsilon=eps)

@@ -1,23 +1,38 @@
 """Write all graphs of a bundle."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from attendant.export.bundle import CACHE_COPY, DECODER, ENCODER, WEIGHTS, Precision
-from attendant.export.lowering.cache_copy import write_cache_copy
+from torch import Tensor
+
+from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, DECODER, ENCODER, WEIGHTS, Precision
+from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_transfer
 from attendant.export.lowering.decoder import write_decoder
 from attendant.export.lowering.encoder import write_encoder
 from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.tracing import Tracer
 from attendant.models.transformer.model import Transformer
 
 
-def write_graphs(model: Transformer, precision: Precision, folder: Path) -> None:
+def write_graphs(
+    model: Transformer,
+    precision: Precision,
+    folder: Path,
+    mixings: Mapping[Tensor, Mixing] | None = None,
+) -> None:
+    head_size = model.config.head_size
+    writers: dict[str, Callable[[Graph], None]] = {
+        DECODER: lambda graph: write_decoder(Tracer(graph, precision, mixings), model),
+        CACHE_COPY: lambda graph: write_cache_copy(graph, head_size),
+    }
+    if model.config.encoder_layers:
+        writers[ENCODER] = lambda graph: write_encoder(Tracer(graph, precision, mixings), model)
+    else:
+        writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size)
     with (folder / WEIGHTS).open("wb") as stream:
         weights = WeightFile(stream)
-        for name, write in ((ENCODER, write_encoder), (DECODER, write_decoder)):
+        for name, write in writers.items():
             graph = Graph(weights)
-            write(Tracer(graph, precision), model)
+            write(graph)
             graph.save(folder / name)
-        graph = Graph(weights)
-        write_cache_copy(graph, model.config.head_size)
-        graph.save(folder / CACHE_COPY)

@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from attendant.export.bundle import CACHE_COPY, Bundle, Shape
 from attendant.export.runtime.pages import HostPages
-from attendant.export.runtime.session import Session, View
+from attendant.export.runtime.session import BoundSession, Session, View
 
 Indices = NDArray[np.int64]
+
+COPY_SLOTS = 8192
+"""Copied at once. A copy passes through a buffer, which ONNX Runtime would never give back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +34,27 @@ def spans(starts: Indices, stops: Indices) -> tuple[Indices, Indices]:
     return owners, np.arange(len(owners)) + (stops - sizes.cumsum())[owners]
 
 
+def copy_slots(copier: BoundSession, from_slots: Indices, to_slots: Indices) -> None:
+    for start in range(0, len(from_slots), COPY_SLOTS):
+        part = slice(start, start + COPY_SLOTS)
+        copier.run({"from_slots": from_slots[part], "to_slots": to_slots[part]})
+
+
+def token_bytes(shape: Shape) -> int:
+    """What one token takes on one side of the cache."""
+    return 2 * shape.layers * shape.heads * shape.head_size * np.float32().itemsize
+
+
 class KeyValues:
     """One side of the cache, as [layers, keys and values, rows, heads, capacity, head_size].
 
     Every row has room for the longest text, but only the pages that were written take memory.
+    A decoder's source side has room for nothing, and no layers.
     """
 
     def __init__(self, side: str, shape: Shape, rows: int, tokens: int, copier: Session) -> None:
-        self._names = [
-            f"{side}_{part}_{layer}" for layer in range(shape.layers) for part in ("keys", "values")
-        ]
+        layers = range(shape.layers if tokens else 0)
+        self._names = [f"{side}_{part}_{layer}" for layer in layers for part in ("keys", "values")]
         self._slot_bytes = shape.head_size * np.float32().itemsize
         self._page_tokens = HostPages.page_size // math.gcd(HostPages.page_size, self._slot_bytes)
         capacity = int(self._whole_pages(tokens))
@@ -51,7 +65,7 @@ class KeyValues:
         self._token_bytes: int = self._starts.shape[1] * self._slot_bytes
 
         slots = self._starts.size * capacity
-        self._pages = HostPages(slots * self._slot_bytes)
+        self._pages = HostPages(max(slots, 1) * self._slot_bytes)
         self.flat = View(self._pages.device, self._pages.address, (slots, shape.head_size))
         self._copier = copier.bind({"cache": self.flat})
         self.lengths = np.zeros(rows, np.int64)
@@ -85,12 +99,8 @@ class KeyValues:
             [(copy.from_row, copy.to_row, copy.shared or 0) for copy in copies]
         ).T
         owners, positions = spans(starts, self.lengths[from_rows])
-        self._copier.run(
-            {
-                "from_slots": self.slots(from_rows[owners], positions),
-                "to_slots": self.slots(to_rows[owners], positions),
-            }
-        )
+        ends = (self.slots(rows[owners], positions) for rows in (from_rows, to_rows))
+        copy_slots(self._copier, *ends)
         self.set_lengths(to_rows, self.lengths[from_rows])
 
     def row_bytes(self, tokens: int) -> int:
@@ -113,14 +123,20 @@ class KeyValues:
 
 
 class Cache:
-    """Keeps up to `spare_bytes` that no row uses any more, to save faulting them in again."""
+    """Keeps up to `spare_bytes` that no row uses any more, to save faulting them in again.
 
-    def __init__(self, bundle: Bundle, rows: int, spare_bytes: int = 0) -> None:
+    A row takes the model's longest target, or `tokens` if that is given.
+    """
+
+    def __init__(
+        self, bundle: Bundle, rows: int, spare_bytes: int = 0, tokens: int | None = None
+    ) -> None:
         shape, copier = bundle.manifest.shape, Session(bundle.folder / CACHE_COPY, threads=1)
         self._spare_bytes = spare_bytes
         self.rows = rows
+        self.tokens = tokens or shape.max_target_tokens
         self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier)
-        self.target = KeyValues("target", shape, rows, shape.max_target_tokens, copier)
+        self.target = KeyValues("target", shape, rows, self.tokens, copier)
 
     def copy(self, copies: Sequence[RowCopy]) -> None:
         self.source.copy([copy for copy in copies if copy.shared is None])

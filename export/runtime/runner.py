@@ -1,4 +1,4 @@
-"""Run an encoder-decoder bundle over its cache."""
+"""Run a bundle over its cache."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +19,8 @@ class Graphs:
     def __init__(self, bundle: Bundle, threads: int) -> None:
         self.shape = bundle.manifest.shape
         self.threads = threads
-        self.encoder = Session(bundle.folder / ENCODER, threads)
+        has_encoder = bundle.manifest.kind == "encoder-decoder"
+        self.encoder = Session(bundle.folder / ENCODER, threads) if has_encoder else None
         self.decoder = Session(bundle.folder / DECODER, threads)
 
 
@@ -30,13 +31,16 @@ class Runner:
         self.cache = cache
         self.threads = graphs.threads
         self._shape = graphs.shape
-        self._encoder = graphs.encoder.bind({"cache": cache.source.flat})
+        self._encoder = graphs.encoder and graphs.encoder.bind({"cache": cache.source.flat})
         self._decoder = graphs.decoder
         self._decoder_for = lru_cache(maxsize=2 * cache.rows)(self._bind_decoder)
 
     def encode(self, sources: Mapping[int, Sequence[int]]) -> None:
-        """Begin each of the given rows anew, with its source."""
+        """Begin each of the given rows anew, with its source. A decoder's rows have none."""
         rows = np.array(list(sources))
+        if self._encoder is None:
+            self.cache.target.set_lengths(rows, np.zeros_like(rows))
+            return
         lengths = np.array([len(source) for source in sources.values()])
         owners, positions = spans(np.zeros_like(lengths), lengths)
         to_padded = np.zeros((len(rows), lengths.max()), np.int32)
@@ -67,12 +71,13 @@ class Runner:
 
     def _read_prompt(self, query: Query) -> Prediction:
         """In chunks no longer than the row's source, which is all that cross-attention takes."""
-        size = self.cache.source.lengths[query.row]
+        size = self.cache.source.lengths[query.row] or len(query.tokens)
         chunks = [
             self._decode([replace(query, tokens=query.tokens[done : done + size])], done)[0]
             for done in range(0, len(query.tokens), size)
         ]
         logits = [chunk.logits for chunk in chunks if chunk.logits is not None]
+        logits = logits[-1:] if query.last_only else logits
         attention = [chunk.attention for chunk in chunks if chunk.attention is not None]
         return replace(
             chunks[-1],
@@ -86,13 +91,13 @@ class Runner:
         tokens = np.array([query.tokens for query in batch], np.int32)
         length = tokens.shape[1]
         cached = self.cache.target.lengths[rows.start : rows.stop].astype(np.int32) + done
-        if cached.max() + length > self._shape.max_target_tokens:
+        if cached.max() + length > self.cache.tokens:
             raise ValueError("a row of the cache is full")
         source_lengths = self.cache.source.lengths[rows.start : rows.stop].astype(np.int32)
 
         want_logits = any(query.want_logits for query in batch)
         want_attention = any(query.want_attention for query in batch)
-        scored = length if want_logits else 1  # Tokens a row, counted from its last.
+        scored = length if want_logits and not batch[0].last_only else 1  # Tokens a row, counted from its last.
         outputs = ["candidates", "log_probs"] + ["logits"] * want_logits
         if want_attention:
             outputs += [f"attention_{layer}" for layer in range(self._shape.layers)]
@@ -101,7 +106,7 @@ class Runner:
                 "tokens": tokens,
                 "positions": cached[:, None] + np.arange(length, dtype=np.int32),
                 "lengths": cached + length,
-                "source_lengths": source_lengths,
+                **({"source_lengths": source_lengths} if self._encoder else {}),
                 "scored": np.arange(length - scored, tokens.size, dtype=np.int32),
                 "candidate_counts": np.repeat([query.candidates for query in batch], scored),
             },
@@ -110,7 +115,7 @@ class Runner:
 
         best = candidates[scored - 1 :].tolist()
         scores = log_probs[scored - 1 :].tolist()
-        logits = extras.pop(0).reshape(len(batch), length, -1) if want_logits else None
+        logits = extras.pop(0).reshape(len(batch), scored, -1) if want_logits else None
         attention = np.stack(extras, axis=1) if want_attention else None
         return [
             Prediction(

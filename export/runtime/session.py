@@ -38,22 +38,23 @@ class Session:
         """All outputs. Several threads may run one session at once."""
         return list(self._session.run(None, inputs))
 
-    def bind(self, caches: Mapping[str, View]) -> "BoundSession":
-        return BoundSession(self._session, caches)
+    def bind(self, caches: Mapping[str, View], **only_read: View) -> "BoundSession":
+        return BoundSession(self._session, caches, **only_read)
 
 
 class BoundSession:
     """Each cache is both the input `name` and the output `new_name`. Binding is slow: keep it."""
 
-    def __init__(self, session: onnxruntime.InferenceSession, caches: Mapping[str, View]) -> None:
+    def __init__(self, session: onnxruntime.InferenceSession, caches: Mapping[str, View], **only_read: View) -> None:
         self._session = session
         self._binding = session.io_binding()
         self._outputs = [f"new_{name}" for name in caches]
         self._cache_count = len(caches)
-        for name, view in caches.items():
+        for name, view in {**caches, **only_read}.items():
             place = (view.device, 0, np.float32, view.shape, view.address)
             self._binding.bind_input(name, *place)
-            self._binding.bind_output(f"new_{name}", *place)
+            if name in caches:
+                self._binding.bind_output(f"new_{name}", *place)
 
     def run(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()

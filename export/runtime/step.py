@@ -15,6 +15,8 @@ class Query:
     candidates: int = 2
     want_logits: bool = False
     want_attention: bool = False
+    last_only: bool = False
+    """Of a prompt, give the logits of the last token alone."""
 
 
 @dataclass(frozen=True, slots=True)

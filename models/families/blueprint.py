@@ -1,9 +1,21 @@
 """What a family has to say about a checkpoint."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
-from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.config import Activation, TransformerConfig
+
+ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
+ACTIVATIONS: dict[ActivationName, Activation] = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "silu": "silu",
+    "swish": "silu",
+}
+"""By transformers' names for them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,10 +23,13 @@ class Blueprint:
     config: TransformerConfig
     weights: Mapping[str, tuple[str, ...]]
     """For each of our weights, the checkpoint's weights that are stacked to make it."""
-    start_tokens: tuple[int, ...]
+    transposed: Collection[str] = ()
+    """Those of our weights that the checkpoint keeps as [in, out]."""
+    start_tokens: tuple[int, ...] = ()
     """What the decoder reads before it writes."""
-    end_token: int
-    prompts: Mapping[str, str]
+    end_token: int | None = None
+    """A decoder's checkpoint may name several, in several files. The exporter gathers those."""
+    prompts: Mapping[str, str] = field(default_factory=dict)
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
 
 

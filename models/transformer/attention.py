@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.config import Rotary, TransformerConfig
+from attendant.models.transformer.rotary import rotary_tables, rotate
 
 
 class Attention(Protocol):
@@ -33,18 +34,25 @@ class PaddedAttention:
     source_key_values: Sequence[Tensor] = ()
 
     def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
-        return self._attend(query_key_value.chunk(3, dim=-1), self.self_bias)
+        config = self.config
+        parts = query_key_value.split(config.query_key_value_widths, dim=-1)
+        query, key, value = map(self._by_head, parts)
+        if isinstance(config.positions, Rotary):
+            positions = torch.arange(query.shape[2], device=query.device)
+            tables = rotary_tables(config.positions, config.head_size, positions)
+            query, key = rotate(query, *tables), rotate(key, *tables)
+        return self._attend(query, key, value, self.self_bias)
 
     def over_source(self, layer: int, query: Tensor) -> Tensor:
-        key, value = self.source_key_values[layer].chunk(2, dim=-1)
-        return self._attend((query, key, value), self.source_bias)
+        key, value = map(self._by_head, self.source_key_values[layer].chunk(2, dim=-1))
+        return self._attend(self._by_head(query), key, value, self.source_bias)
 
-    def _attend(self, parts: Sequence[Tensor], bias: Tensor | None) -> Tensor:
-        query, key, value = (
-            part.unflatten(-1, (self.config.heads, -1)).transpose(1, 2) for part in parts
-        )
+    def _by_head(self, x: Tensor) -> Tensor:
+        return torch.unflatten(x, -1, (-1, self.config.head_size)).transpose(1, 2)
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         mixed = functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=bias, scale=self.config.attention_scale
+            query, key, value, attn_mask=bias, scale=self.config.attention_scale, enable_gqa=True
         )
         return mixed.transpose(1, 2).flatten(2)
 

@@ -6,6 +6,22 @@ from typing import Literal
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
+@dataclass(frozen=True)
+class Rotary:
+    """To reach `factor` times as far as it was trained, a model turns that much more slowly.
+
+    `linear` slows all pairs of coordinates. The other two slow those that made few turns within
+    `trained_positions`, leave those that made many, and blend the ones between the two `turns`.
+    """
+
+    base: float = 10_000
+    factor: float = 1
+    scaling: Literal["linear", "llama3", "yarn"] = "linear"
+    trained_positions: int = 2048
+    turns: tuple[float, float] = (1, 32)
+    amplitude: float = 1
+
+
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
     """The defaults are the choices of the original paper."""
@@ -13,9 +29,12 @@ class TransformerConfig:
     vocabulary: int
     width: int
     heads: int
+    grouped_heads: int | None = None
+    """If heads share their keys and values in self-attention: how many groups there are."""
     head_size: int
     feed_forward: int
     encoder_layers: int
+    """With none, the model is a decoder alone."""
     decoder_layers: int
     max_positions: int = 512
 
@@ -25,9 +44,11 @@ class TransformerConfig:
     activation: Activation = "relu"
     gated: bool = False
     bias: bool = True
+    query_key_value_bias: bool = False
+    """Give self-attention's inputs a bias even where nothing else has one."""
     dropout: float = 0.1
 
-    positions: Literal["sinusoidal", "learned", "relative"] = "sinusoidal"
+    positions: Literal["sinusoidal", "learned", "relative"] | Rotary = "sinusoidal"
     relative_buckets: int = 32
     relative_max_distance: int = 128
 
@@ -42,6 +63,14 @@ class TransformerConfig:
     @property
     def attention_width(self) -> int:
         return self.heads * self.head_size
+
+    @property
+    def key_heads(self) -> int:
+        return self.grouped_heads or self.heads
+
+    @property
+    def query_key_value_widths(self) -> list[int]:
+        return [heads * self.head_size for heads in (self.heads, self.key_heads, self.key_heads)]
 
     @property
     def attention_scale(self) -> float:

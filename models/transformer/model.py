@@ -1,4 +1,6 @@
-"""The whole model: embeddings, an encoder, a decoder and a generator."""
+"""The whole model: embeddings, an encoder if it has one, a decoder and a generator."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +21,9 @@ class Stack(nn.Module):
             RelativeBias(config, causal=is_decoder) if config.positions == "relative" else None
         )
         self.dropout = nn.Dropout(config.dropout)
+        reads_source = is_decoder and config.encoder_layers > 0
         self.layers = nn.ModuleList(
-            Layer(config, index, reads_source=is_decoder) for index in range(depth)
+            Layer(config, index, reads_source=reads_source) for index in range(depth)
         )
         self.final_norm = make_norm(config) if config.norm_first else nn.Identity()
 
@@ -48,7 +51,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.config = config
         self.embedding = nn.Embedding(config.vocabulary, config.width)
-        self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
+        if config.encoder_layers:
+            self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
         self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
         self.generator = nn.Linear(config.width, config.vocabulary, bias=False)
         if config.tied_generator:
@@ -80,10 +84,15 @@ class Transformer(nn.Module):
         positions = torch.arange(source.shape[1], device=source.device)
         attention = PaddedAttention(self.config, self.encoder.self_bias(positions, in_source))
         memory = self.encode(source, positions, attention)
+        return self.predict(target, hide(in_source), self.remember(memory))
 
+    def predict(
+        self, target: Tensor, source_bias: Tensor | None = None, source: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """The decoder's half of `forward`, and so all of it for a model without an encoder."""
         positions = torch.arange(target.shape[1], device=target.device)
         causal = self.decoder.self_bias(positions, positions <= positions[:, None])
-        attention = PaddedAttention(self.config, causal, hide(in_source), self.remember(memory))
+        attention = PaddedAttention(self.config, causal, source_bias, source)
         logits: Tensor = self.generator(self.decode(target, positions, attention))
         return logits
 

@@ -1,0 +1,72 @@
+"""A bundle's tokens as bytes, so that a reply can be put together one token at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from attendant.export.bundle import TOKENIZER, Bundle
+
+# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_TO_BYTE = dict(enumerate(sorted(set(range(256)).difference(_PRINTABLE)), start=256))
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Vocabulary:
+    """Unlike `Tokenizer`, this reads a special token's name in a text as that token."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        definition = (bundle.folder / TOKENIZER).read_text(encoding="utf-8")
+        self._tokenizer = tokenizers.Tokenizer.from_str(definition)
+        self._added = self._tokenizer.get_added_tokens_decoder()
+        self.special = {token: each.content for token, each in self._added.items() if each.special}
+        self._decoders = set(_types(json.loads(definition)["decoder"]))
+        self.size = bundle.manifest.shape.vocabulary
+        self.opens_with_space = bool(self._decoders & {"Metaspace", "Strip"})
+        """Whether a text's first word gets a space before it that is no part of the text."""
+        self.spellings = [self._spell(token) for token in range(self.size)]
+        """By token. A special token spells its name, and a number without a token nothing."""
+
+    def text_of(self, token: int) -> bytes:
+        return b"" if token in self.special else self.spellings[token]
+
+    def encode(self, text: str, *, marks: bool) -> list[int]:
+        """With `marks`, add those that the model expects around a text."""
+        return _encode(self._tokenizer, text, marks)
+
+    def encode_plain(self, text: str) -> list[int]:
+        """Read all of a text as text."""
+        return _encode(self._plain, text, marks=False)
+
+    @cached_property
+    def _plain(self) -> tokenizers.Tokenizer:
+        plain = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        plain.encode_special_tokens = True
+        return plain
+
+    def _spell(self, token: int) -> bytes:
+        piece: str = self._tokenizer.id_to_token(token) or ""
+        if token in self._added:
+            return piece.encode()
+        if "ByteLevel" in self._decoders:
+            return piece.translate(_TO_BYTE).encode("latin-1", errors="replace")
+        if "ByteFallback" in self._decoders and (byte := _BYTE_PIECE.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        return piece.replace("▁", " ").encode()
+
+
+def _encode(tokenizer: tokenizers.Tokenizer, text: str, marks: bool) -> list[int]:
+    # Unlike `encode`, this lets other threads run meanwhile.
+    encodings: Sequence[tokenizers.Encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=marks)
+    return list(encodings[0].ids)
+
+
+def _types(decoder: Any) -> Iterator[str]:
+    if decoder is not None:
+        yield decoder["type"]
+        for part in decoder.get("decoders", ()):
+            yield from _types(part)

@@ -1,0 +1,1 @@
+"""Generation, beside llama.cpp and CTranslate2."""

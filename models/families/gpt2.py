@@ -1,0 +1,74 @@
+"""GPT-2 and DistilGPT-2."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import BaseModel, PositiveInt
+
+from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint
+from attendant.models.transformer.config import TransformerConfig
+
+NORMS = {"self_attention.norm": "ln_1", "feed_forward.norm": "ln_2"}
+LINEARS = {
+    "self_attention.query_key_value": "attn.c_attn",
+    "self_attention.output": "attn.c_proj",
+    "feed_forward.hidden": "mlp.c_fc",
+    "feed_forward.output": "mlp.c_proj",
+}
+
+
+class Gpt2Settings(BaseModel):
+    """The keys of `config.json` that matter, with the defaults that transformers gives them."""
+
+    vocab_size: PositiveInt = 50257
+    n_embd: PositiveInt = 768
+    n_inner: PositiveInt | None = None
+    n_head: PositiveInt = 12
+    n_layer: PositiveInt = 12
+    n_positions: PositiveInt = 1024
+    activation_function: ActivationName = "gelu_new"
+    layer_norm_epsilon: float = 1e-5
+    resid_pdrop: float = 0.1
+    scale_attn_weights: bool = True
+    scale_attn_by_inverse_layer_idx: Literal[False] = False
+    add_cross_attention: Literal[False] = False
+
+
+def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
+    settings = Gpt2Settings.model_validate_json(config_json)
+    config = TransformerConfig(
+        vocabulary=settings.vocab_size,
+        width=settings.n_embd,
+        heads=settings.n_head,
+        head_size=settings.n_embd // settings.n_head,
+        feed_forward=settings.n_inner or 4 * settings.n_embd,
+        encoder_layers=0,
+        decoder_layers=settings.n_layer,
+        max_positions=settings.n_positions,
+        norm_first=True,
+        norm_epsilon=settings.layer_norm_epsilon,
+        activation=ACTIVATIONS[settings.activation_function],
+        dropout=settings.resid_pdrop,
+        positions="learned",
+        tied_generator="lm_head.weight" not in stored,
+        scale_embeddings=False,
+        scale_attention=settings.scale_attn_weights,
+    )
+    body = "" if "wte.weight" in stored else "transformer."
+    modules = {"decoder.final_norm": f"{body}ln_f"} | {
+        f"decoder.layers.{index}.{ours}": f"{body}h.{index}.{theirs}"
+        for index in range(settings.n_layer)
+        for ours, theirs in (NORMS | LINEARS).items()
+    }
+    weights = {
+        "embedding.weight": (f"{body}wte.weight",),
+        "decoder.positions.weight": (f"{body}wpe.weight",),
+    } | {
+        f"{ours}.{part}": (f"{theirs}.{part}",)
+        for ours, theirs in modules.items()
+        for part in ("weight", "bias")
+    }
+    if not config.tied_generator:
+        weights["generator.weight"] = ("lm_head.weight",)
+    transposed = {f"{ours}.weight" for ours in modules if ours.endswith(tuple(LINEARS))}
+    return Blueprint(config=config, weights=weights, transposed=transposed)
