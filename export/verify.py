@@ -33,7 +33,7 @@ CONVERSATION = (
     {"role": "user", "content": 'What does <b>"café"</b> mean?'},
 )
 PROMPT_TOKENS = 3
-"""At least so many of a target's tokens are read at once, and at most `SINGLE_TOKENS` one by one."""
+"""Of a target, at least so many are read at once, and at most `SINGLE_TOKENS` one by one."""
 SINGLE_TOKENS = 24
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "int8": 0.25}
@@ -76,7 +76,9 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
     return error
 
 
-def _checked_tokens(text: str, tokenizer: Tokenizer, vocabulary: Vocabulary, original: Original) -> list[int]:
+def _checked_tokens(
+    text: str, tokenizer: Tokenizer, vocabulary: Vocabulary, original: Original
+) -> list[int]:
     ids = original.encode(text)
     spelled = b"".join(map(vocabulary.text_of, ids)).decode(errors="replace")
     decoded = {tokenizer.decode(ids), spelled.removeprefix(" " * vocabulary.opens_with_space)}

@@ -32,9 +32,9 @@ def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
-def shorten(text: str) -> str:
+def shorten(text: str, length: int = QUOTED_CHARACTERS) -> str:
     """A user's text, cut to a length that a message can quote."""
-    return text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "..."
+    return text if len(text) <= length else text[:length] + "..."
 
 
 def quote(value: object) -> str:

@@ -19,7 +19,11 @@ from attendant.export.gcn.process import EXAMPLE
 from attendant.models.graphs.options import SizeLimits
 from attendant.service.translation.languages import parse_pair
 
-DEFAULT_SOURCES = {"t5-small": "google-t5/t5-small", "citations": EXAMPLE}
+DEFAULT_SOURCES = {
+    "t5-small": "google-t5/t5-small",
+    "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "citations": EXAMPLE,
+}
 
 
 def _checked_name(name: str) -> str:
@@ -79,7 +83,8 @@ class ModelConfig(_Section):
     precision: Precision | None = None
     """Unset, a bundle keeps its own and a checkpoint gets int8. Graph models stay fp32."""
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
-    cache_mb: PositiveInt = 1024
+    cache_mb: PositiveInt | None = None
+    """Unset, it depends on the kind of model."""
     max_rows: Annotated[int, Field(ge=1, le=4096)] = 128
     languages: Annotated[list[PairText], Field(min_length=1)] | None = None
     prompt: str | None = None

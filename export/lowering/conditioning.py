@@ -48,7 +48,9 @@ def condition(model: Transformer, tokens: Sequence[int]) -> dict[Tensor, Mixing]
                 scales = floats(_scales([output], sizes))
             else:
                 _smooth(sublayer.gated, [output], sizes)
-            mixings[output.weight] = Mixing(math.gcd(output.in_features, FEED_FORWARD_BLOCK), scales)
+            mixings[output.weight] = Mixing(
+                math.gcd(output.in_features, FEED_FORWARD_BLOCK), scales
+            )
     block = math.gcd(model.config.width, GENERATOR_BLOCK)
     mixings[model.generator.weight] = Mixing(block, floats(_scales([model.generator], sizes)))
     return mixings
@@ -79,7 +81,9 @@ def _scales(readers: Sequence[nn.Linear], sizes: dict[nn.Module, Tensor]) -> Ten
     return (sizes[readers[0]] / weights).sqrt()
 
 
-def _smooth(writer: nn.Module, readers: Sequence[nn.Linear], sizes: dict[nn.Module, Tensor]) -> None:
+def _smooth(
+    writer: nn.Module, readers: Sequence[nn.Linear], sizes: dict[nn.Module, Tensor]
+) -> None:
     """Shrink a norm's or a product's outputs, and grow the weights that read them."""
     scales = _scales(readers, sizes)
     for parameter in writer.parameters():

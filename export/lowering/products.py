@@ -23,7 +23,7 @@ class Products(Protocol):
 
 @dataclass(frozen=True)
 class Mixing:
-    """Divide a product's input by `scales`, then turn each `block` of channels by Hadamard's matrix."""
+    """Divide an input by `scales`, then turn each `block` of channels by a Hadamard matrix."""
 
     block: int
     scales: Floats | None = None

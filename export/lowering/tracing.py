@@ -29,7 +29,9 @@ def name_of(tensor: Tensor) -> str:
 class Tracer:
     """Has a method for each function of `torch.nn.functional` that the model calls."""
 
-    def __init__(self, graph: Graph, precision: Precision, mixings: Mapping[Tensor, Mixing] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, precision: Precision, mixings: Mapping[Tensor, Mixing] | None = None
+    ) -> None:
         self.graph = graph
         self._mixings = mixings or {}
         self._products: Products = (Int8Products if precision == "int8" else Fp32Products)(graph)

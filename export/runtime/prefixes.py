@@ -22,7 +22,7 @@ def block_keys(tokens: Sequence[int]) -> list[bytes]:
     """For each whole block, a digest of all tokens up to its end."""
     digest, keys = hashlib.sha256(), []
     for end in range(BLOCK_TOKENS, len(tokens) + 1, BLOCK_TOKENS):
-        digest.update(np.array(tokens[end - BLOCK_TOKENS : end], np.int32))
+        digest.update(np.array(tokens[end - BLOCK_TOKENS : end], np.int32).tobytes())
         keys.append(digest.digest())
     return keys
 
@@ -44,7 +44,7 @@ class Prefixes:
         self._lock = threading.Lock()
 
     def restore(self, keys: Sequence[bytes], cache: KeyValues, row: int) -> int:
-        """Extend a row by as many of its prompt's next blocks as are kept. Gives the tokens added."""
+        """Extend a row by its prompt's next blocks, while they are kept. Gives the tokens added."""
         start = int(cache.lengths[row])
         if start % BLOCK_TOKENS:
             return 0

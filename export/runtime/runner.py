@@ -31,7 +31,9 @@ class Runner:
         self.cache = cache
         self.threads = graphs.threads
         self._shape = graphs.shape
-        self._encoder = graphs.encoder and graphs.encoder.bind({"cache": cache.source.flat})
+        self._encoder = (
+            graphs.encoder.bind({"cache": cache.source.flat}) if graphs.encoder else None
+        )
         self._decoder = graphs.decoder
         self._decoder_for = lru_cache(maxsize=2 * cache.rows)(self._bind_decoder)
 
@@ -97,7 +99,9 @@ class Runner:
 
         want_logits = any(query.want_logits for query in batch)
         want_attention = any(query.want_attention for query in batch)
-        scored = length if want_logits and not batch[0].last_only else 1  # Tokens a row, counted from its last.
+        scored = (
+            length if want_logits and not batch[0].last_only else 1
+        )  # Tokens a row, counted from its last.
         outputs = ["candidates", "log_probs"] + ["logits"] * want_logits
         if want_attention:
             outputs += [f"attention_{layer}" for layer in range(self._shape.layers)]

@@ -45,7 +45,9 @@ class Session:
 class BoundSession:
     """Each cache is both the input `name` and the output `new_name`. Binding is slow: keep it."""
 
-    def __init__(self, session: onnxruntime.InferenceSession, caches: Mapping[str, View], **only_read: View) -> None:
+    def __init__(
+        self, session: onnxruntime.InferenceSession, caches: Mapping[str, View], **only_read: View
+    ) -> None:
         self._session = session
         self._binding = session.io_binding()
         self._outputs = [f"new_{name}" for name in caches]

@@ -61,7 +61,9 @@ class Vocabulary:
 
 def _encode(tokenizer: tokenizers.Tokenizer, text: str, marks: bool) -> list[int]:
     # Unlike `encode`, this lets other threads run meanwhile.
-    encodings: Sequence[tokenizers.Encoding] = tokenizer.encode_batch_fast([text], add_special_tokens=marks)
+    encodings: Sequence[tokenizers.Encoding] = tokenizer.encode_batch_fast(
+        [text], add_special_tokens=marks
+    )
     return list(encodings[0].ids)
 
 

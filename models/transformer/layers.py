@@ -47,7 +47,11 @@ class SelfAttention(Sublayer):
     def __init__(self, config: TransformerConfig, layer: int) -> None:
         super().__init__(config, config.attention_width)
         self.layer = layer
-        self.query_key_value = nn.Linear(config.width, sum(config.query_key_value_widths), bias=config.bias or config.query_key_value_bias)
+        self.query_key_value = nn.Linear(
+            config.width,
+            sum(config.query_key_value_widths),
+            bias=config.bias or config.query_key_value_bias,
+        )
 
     def transform(self, x: Tensor, attention: Attention) -> Tensor:
         return attention.over_self(self.layer, self.query_key_value(x))

@@ -79,7 +79,12 @@ def _check_store(config: Config) -> None:
 def _example(config: Config, bundles: Bundles) -> str:
     """The end of a `curl` line."""
     for name, bundle in bundles.text.items():
-        pair = next(iter(prompts_for(name, config.models[name], bundle.manifest)))
-        body = json.dumps({"text": "The house is wonderful.", "target": pair.target})
-        return f"/v1/translate -d '{body}'"
+        body: dict[str, object]
+        if pair := next(iter(prompts_for(name, config.models[name], bundle.manifest)), None):
+            route, body = "translate", {"text": "The house is wonderful.", "target": pair.target}
+        elif bundle.manifest.chat:
+            route, body = "chat/completions", {"messages": [{"role": "user", "content": "Hello!"}]}
+        else:
+            route, body = "completions", {"prompt": "Once upon a time"}
+        return f"/v1/{route} -d '{json.dumps(body)}'"
     return "/v1/models"

@@ -1,29 +1,10 @@
 """Which row of the cache holds which beam. It plans copies, and touches no tensor."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 
 from attendant.export.runtime.cache import RowCopy
 from attendant.export.runtime.step import Prediction, Query
-from attendant.service.engine.request import Prompt, Request
-from attendant.service.engine.search import BeamSearch
-
-
-@dataclass(eq=False)
-class Decoding:
-    """One prompt of a request, from its admission to its last token."""
-
-    request: Request
-    index: int
-    search: BeamSearch
-    cache_bytes: int
-    """Reserved for all of its beams at their longest."""
-    rows: list[int] = field(default_factory=list)
-    """The row of each of the search's beams."""
-
-    @property
-    def prompt(self) -> Prompt:
-        return self.request.prompts[self.index]
+from attendant.service.engine.decoding import Decoding
 
 
 class Batch:
@@ -39,14 +20,11 @@ class Batch:
         self.decodings.append(decoding)
         decoding.rows = [self._new_row(decoding)]
 
-    def queries(self) -> list[Query]:
-        """The next step, by row."""
-        queries = {
-            row: Query(row, decoding.search.unread(beam), decoding.search.candidates)
-            for decoding in self.decodings
-            for row, beam in zip(decoding.rows, decoding.search.beams, strict=True)
-        }
-        return [queries[row] for row in range(len(self.owners))]
+    def queries(self, due: Sequence[Decoding] | None = None) -> list[Query]:
+        """The next step of all decodings, or of those that are `due`, by row."""
+        decodings = self.decodings if due is None else due
+        queries = (query for decoding in decodings for query in decoding.queries())
+        return sorted(queries, key=lambda query: query.row)
 
     def advance(self, decoding: Decoding, predictions: Sequence[Prediction]) -> list[RowCopy]:
         """Advance a search, and give each new beam a row that holds its parent's tokens.

@@ -1,13 +1,12 @@
 """The engine: a thread for each lane, and a door for the event loop."""
 
-import asyncio
 import logging
 import math
 import threading
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from attendant.models.errors import AttendantError
+from attendant.service.engine.inbox import Inbox
 from attendant.service.engine.lane import Lane
 from attendant.service.engine.request import Decoded, Hypothesis, Prompt, Request, SearchOptions
 from attendant.service.errors import InvalidRequestError, QueueFullError
@@ -21,6 +20,8 @@ IDLE_S = 5.0
 class Engine:
     def __init__(self, lanes: Sequence[Lane], max_requests: int) -> None:
         self._scheduler = lanes[0].scheduler
+        self.context = lanes[0].cache.tokens
+        """The most tokens that the decoder holds for one text."""
         self._max_requests = max_requests
         self._places = threading.BoundedSemaphore(max_requests)
         self._threads = [
@@ -53,25 +54,26 @@ class Engine:
         """Yield each prompt's hypotheses, in order. Closing the generator cancels the rest."""
         if not prompts:
             return
-        self._check(prompts, options)
-        loop = asyncio.get_running_loop()
-        outcomes: asyncio.Queue[Decoded | AttendantError] = asyncio.Queue()
-
-        def deliver(outcome: Decoded | AttendantError) -> None:
-            with suppress(RuntimeError):  # The loop has closed, so nobody waits.
-                loop.call_soon_threadsafe(outcomes.put_nowait, outcome)
-
-        request = Request(prompts, options, deadline, deliver)
-        self._scheduler.add(request)
         early: dict[int, Sequence[Hypothesis]] = {}
-        try:
+        with self.submit(prompts, options, deadline) as inbox:
             for index in range(len(prompts)):
                 while index not in early:
-                    outcome = await outcomes.get()
-                    if isinstance(outcome, AttendantError):
-                        raise outcome
+                    outcome = await inbox.take()
+                    assert isinstance(outcome, Decoded)
                     early[outcome.index] = outcome.hypotheses
                 yield early.pop(index)
+
+    @contextmanager
+    def submit(
+        self, prompts: Sequence[Prompt], options: SearchOptions, deadline: float = math.inf
+    ) -> Iterator[Inbox]:
+        """Decode the prompts for the length of the block, and get the outcomes as they come."""
+        self._check(prompts, options)
+        inbox = Inbox()
+        request = Request(prompts, options, deadline, inbox.deliver, dropped=inbox.dropped)
+        self._scheduler.add(request)
+        try:
+            yield inbox
         finally:
             request.closed = True
 
@@ -89,13 +91,13 @@ class Engine:
                 "lower it, or raise the model's max_rows",
                 param="beam_size",
             )
-        shapes = {(len(p.source), len(p.start) + p.max_tokens): p for p in prompts}
+        shapes = {(len(p.source), p.most_cached): p for p in prompts}
         needed = max(self._scheduler.cache_bytes(prompt, beam_size) for prompt in shapes.values())
         if needed > budget.cache_bytes:
             raise InvalidRequestError(
-                f"a sentence needs {math.ceil(needed / 2**20)} MB of cache at beam_size "
+                f"a text needs {math.ceil(needed / 2**20)} MB of cache at beam_size "
                 f"{beam_size}, and the model can spare {budget.cache_bytes // 2**20} MB; "
-                "lower beam_size, or raise the model's cache_mb",
+                "lower beam_size or the text's length, or raise the model's cache_mb",
                 param="beam_size",
                 code="cache_budget_exceeded",
             )

@@ -10,16 +10,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from attendant.export.runtime.cache import RowCopy
+from attendant.export.runtime.prefixes import Prefixes
 from attendant.export.runtime.runner import Runner
 from attendant.export.runtime.step import Prediction
-from attendant.service.engine.batch import Batch, Decoding
+from attendant.models.errors import AttendantError
+from attendant.service.engine.batch import Batch
+from attendant.service.engine.decoding import Decoding
 from attendant.service.engine.gate import Gate
+from attendant.service.engine.reading import Reader
 from attendant.service.engine.request import Decoded, Request
 from attendant.service.engine.scheduler import Scheduler
 from attendant.service.errors import EngineError
 from attendant.service.metrics import EngineMetrics
 
 logger = logging.getLogger(__name__)
+
+STALL_S = 0.01
+"""Between a lane's tries, while all of its rows wait for cache that another lane holds."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +46,13 @@ class Lane:
         scheduler: Scheduler,
         gate: Gate,
         metrics: EngineMetrics,
+        prefixes: Prefixes | None = None,
     ) -> None:
         self.runners = runners
         self.scheduler = scheduler
         self.cache = runners.alone.cache
         self.batch = Batch()
+        self._reader = Reader(self.cache.target, prefixes)
         self._number = number
         self._gate = gate
         self._metrics = metrics
@@ -58,15 +68,18 @@ class Lane:
         with self._gate.turn(runner.threads), self._metrics.step_seconds.time():
             self._encode(runner, joining)
             self._retire()
-            self._advance(self._run(runner))
+            due = self._reader.choose(list(filter(self._has_room, self.batch.decodings)))
+            self._advance(due, self._run(runner, due))
             self._retire()
+        if not due:
+            time.sleep(min(patience_s, STALL_S))
         return True
 
     def _schedule(self, patience_s: float) -> list[Decoding]:
         joining = self.scheduler.admit(self._number, patience_s)
         for decoding in joining:
             self.batch.add(decoding)
-            self._metrics.prompt_tokens.inc(len(decoding.prompt.source))
+            self._metrics.prompt_tokens.inc(len(decoding.prompt.source or decoding.prompt.start))
             if decoding.index == 0:
                 self._metrics.queue_seconds.observe(time.monotonic() - decoding.request.submitted)
         return joining
@@ -83,14 +96,17 @@ class Lane:
                 for decoding in joining:
                     self._encode(runner, [decoding])
 
-    def _run(self, runner: Runner) -> dict[int, Prediction]:
+    def _has_room(self, decoding: Decoding) -> bool:
+        return decoding.length < decoding.room or self.scheduler.extend(decoding)
+
+    def _run(self, runner: Runner, due: Sequence[Decoding]) -> dict[int, Prediction]:
         """Predictions by row. If the batch fails, each row runs alone to find whose fault it is."""
-        queries = self.batch.queries()
+        queries = self.batch.queries(due)
         if not queries:
             return {}
         self._metrics.batch_rows.observe(len(queries))
         try:
-            return dict(enumerate(runner.step(queries)))
+            return dict(zip((query.row for query in queries), runner.step(queries), strict=True))
         except Exception:
             predictions = {}
             for query in queries:
@@ -100,26 +116,40 @@ class Lane:
                     _blame(self.batch.owners[query.row].request)
             return predictions
 
-    def _advance(self, predictions: dict[int, Prediction]) -> None:
+    def _advance(self, due: Sequence[Decoding], predictions: dict[int, Prediction]) -> None:
         forks = []
-        for decoding in self.batch.decodings:
-            request = decoding.request
-            if request.closed:
+        for decoding in due:
+            if decoding.is_over:
                 continue
-            own = [predictions[row] for row in decoding.rows]
-            if not all(math.isfinite(prediction.log_probs[0]) for prediction in own):
-                request.fail(EngineError("the model's scores for this request are not finite"))
-                continue
-            forks += self.batch.advance(decoding, own)
-            if not decoding.search.beams:
-                hypotheses = decoding.search.hypotheses()
-                self._metrics.completion_tokens.inc(len(hypotheses[0].tokens))
-                request.deliver(Decoded(decoding.index, hypotheses))
+            try:
+                forks += self._advance_one(decoding, [predictions[row] for row in decoding.rows])
+            except AttendantError as error:
+                decoding.request.fail(error)
+            except Exception:
+                _blame(decoding.request)
         self.cache.copy(forks)
+
+    def _advance_one(self, decoding: Decoding, own: Sequence[Prediction]) -> list[RowCopy]:
+        if not all(math.isfinite(prediction.log_probs[0]) for prediction in own):
+            raise EngineError("the model's scores for this request are not finite")
+        if decoding.unread:
+            decoding.search.read(decoding.length, own[0])
+            decoding.length += len(decoding.chunk())
+            self._reader.keep(decoding)
+            if decoding.unread:
+                return []
+        else:
+            decoding.length += 1
+        forks = self.batch.advance(decoding, own)
+        if outcome := decoding.search.outcome(decoding.index, decoding.cached_tokens):
+            best = outcome.hypotheses[0] if isinstance(outcome, Decoded) else outcome
+            self._metrics.completion_tokens.inc(len(best.tokens))
+            decoding.request.deliver(outcome)
+        return forks
 
     def _retire(self) -> None:
         """Free the rows of what has ended, failed or been cancelled."""
-        leaving = {d for d in self.batch.decodings if d.request.closed or not d.search.beams}
+        leaving = {d for d in self.batch.decodings if d.is_over}
         moves, emptied = self.batch.compact(leaving)
         self.cache.copy(moves)
         self.cache.clear(emptied)

@@ -1,24 +1,52 @@
 """What a task hands to the engine, and what it gets back."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from attendant.models.errors import AttendantError
+from attendant.service.engine.grammar import Grammar
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     source: Sequence[int]
+    """For the encoder, if the model has one."""
     start: tuple[int, ...]
     """What the decoder reads before it writes."""
     max_tokens: int
+    seed: tuple[int, ...] | None = None
+
+    @property
+    def most_cached(self) -> int:
+        """The tokens in its row at the longest. The last that is written is never read."""
+        return len(self.start) + max(self.max_tokens - 1, 0)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sampling:
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    min_tokens: int = 0
+    ignore_eos: bool = False
+    grammar: Grammar | None = None
+    log_probs: int | None = None
+    """If set, each token is scored, with this many alternatives."""
+    score_prompt: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class SearchOptions:
     beam_size: int = 1
     length_penalty: float = 1.0
+    sampling: Sampling | None = None
+    """In place of a beam search."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +64,32 @@ class Decoded:
     """Which of the request's prompts this is for."""
     hypotheses: Sequence[Hypothesis]
     """One for each beam, best first."""
+    cached_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    log_prob: float | None = None
+    """The model's own, before any option has changed it."""
+    alternatives: Sequence[tuple[int, float]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """The next part of a sampled reply."""
+
+    index: int
+    tokens: Sequence[Token]
+    is_last: bool
+    ended: bool
+    """By an end token or by its grammar, not by `max_tokens`."""
+    cached_tokens: int = 0
+    prompt: Sequence[Token] = ()
+    """In the first part, if asked for: the prompt's tokens from the second on, scored."""
+
+
+Outcome = Decoded | Written | AttendantError
 
 
 @dataclass(eq=False)
@@ -44,11 +98,13 @@ class Request:
     options: SearchOptions
     deadline: float
     """On the clock of `time.monotonic`."""
-    deliver: Callable[[Decoded | AttendantError], object]
-    """Called on a lane's thread: once a prompt, in any order, or until one error."""
+    deliver: Callable[[Outcome], object]
+    """Called on a lane's thread, until one error: once a prompt, or once a sampled token."""
     submitted: float = field(default_factory=time.monotonic)
     closed: bool = False
     """Any thread may set this. Each lane drops the request before its next step."""
+    dropped: set[int] = field(default_factory=set)
+    """The same for single prompts, once they run."""
 
     def fail(self, error: AttendantError) -> None:
         if not self.closed:

@@ -2,11 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from attendant.service.engine.batch import Decoding
-from attendant.service.engine.request import Prompt, Request
+from attendant.service.engine.claims import Claim, can_all_end
+from attendant.service.engine.decoding import Decoding, Search
+from attendant.service.engine.request import Prompt, Request, SearchOptions
+from attendant.service.engine.sampler import Sampler
 from attendant.service.engine.search import BeamSearch
 from attendant.service.errors import DeadlineError, EngineStoppedError
 
@@ -14,6 +16,8 @@ ENCODER_TOKENS = 512
 """Source tokens admitted in one step: the running rows stand still while they are encoded."""
 MIN_LANE_ROWS = 4
 """With fewer rows for each lane, reading the weights is the cost, and one lane does it once."""
+GROWTH_TOKENS = 256
+"""A sampled reply reserves cache for so many tokens at a time. A beam search takes all at once."""
 
 
 @dataclass
@@ -46,7 +50,12 @@ class Scheduler:
     """
 
     def __init__(
-        self, budget: Share, lanes: int, row_bytes: Callable[[int, int], int], end_token: int
+        self,
+        budget: Share,
+        lanes: int,
+        row_bytes: Callable[[int, int], int],
+        end_token: int,
+        other_ends: Collection[int] = (),
     ) -> None:
         self.budget = budget
         self.reserved = Share()
@@ -54,7 +63,9 @@ class Scheduler:
         self.running = True
         self._half = Share(budget.rows // 2, budget.cache_bytes // 2)
         self._row_bytes = row_bytes
-        self._end_token = end_token
+        self._ends = (end_token, *other_ends)
+        self._claims: dict[Decoding, Claim] = {}
+        self._stalled: set[Decoding] = set()
         self._requests: dict[Request, Progress] = {}
         self._changed = threading.Condition()
 
@@ -64,9 +75,8 @@ class Scheduler:
             return sum(map(self._unadmitted, self._requests))
 
     def cache_bytes(self, prompt: Prompt, beam_size: int) -> int:
-        """What a prompt's beams take at their longest. The last token is never read."""
-        target_tokens = len(prompt.start) + prompt.max_tokens - 1
-        return beam_size * self._row_bytes(len(prompt.source), target_tokens)
+        """What a prompt's beams take at their longest."""
+        return beam_size * self._row_bytes(len(prompt.source), prompt.most_cached)
 
     def add(self, request: Request) -> None:
         with self._changed:
@@ -86,10 +96,28 @@ class Scheduler:
             self._changed.notify_all()
             return joining
 
+    def extend(self, decoding: Decoding) -> bool:
+        """Give more room to a reply that has filled its own. Until it can, nothing is admitted."""
+        room, claim = self._next_claim(decoding.prompt, decoding.room)
+        more = claim.held - decoding.cache_bytes
+        with self._changed:
+            if not self._grants(0, more, {**self._claims, decoding: claim}.values()):
+                self._stalled.add(decoding)
+                return False
+            self._stalled.discard(decoding)
+            self._claims[decoding] = claim
+            for share in (self.reserved, self._requests[decoding.request]):
+                share.add(0, more)
+            decoding.room, decoding.cache_bytes = room, claim.held
+            self._changed.notify_all()
+            return True
+
     def release(self, lane: int, decoding: Decoding) -> None:
         rows = decoding.request.options.beam_size
         with self._changed:
             self.lane_rows[lane] -= rows
+            self._claims.pop(decoding, None)
+            self._stalled.discard(decoding)
             for share in (self.reserved, self._requests[decoding.request]):
                 share.add(-rows, -decoding.cache_bytes)
             self._changed.notify_all()
@@ -104,7 +132,7 @@ class Scheduler:
     def _admit(self, lane: int) -> list[Decoding]:
         self._sweep()
         ready = [request for request in self._requests if self._unadmitted(request)]
-        quota = self._quota(lane) if ready else 0
+        quota = self._quota(lane) if ready and not self._stalled else 0
         joining: list[Decoding] = []
         tokens = 0
         while ready and tokens < ENCODER_TOKENS and self.lane_rows[lane] < quota:
@@ -112,13 +140,16 @@ class Scheduler:
             ready.remove(request)
             held = self._requests[request]
             prompt, rows = request.prompts[held.admitted], request.options.beam_size
-            cache_bytes = self.cache_bytes(prompt, rows)
+            room, claim = self._first_claim(prompt, request.options)
+            cache_bytes = claim.held
             if held.rows and not held.fits(rows, cache_bytes, self._half):
                 continue
-            if not self.reserved.fits(rows, cache_bytes, self.budget):
+            if not self._grants(rows, cache_bytes, [*self._claims.values(), claim]):
                 break  # Letting smaller prompts pass could keep this one waiting for ever.
-            search = BeamSearch(prompt, request.options, self._end_token)
-            joining.append(Decoding(request, held.admitted, search, cache_bytes))
+            search = self._search(prompt, request.options)
+            joining.append(Decoding(request, held.admitted, search, cache_bytes, room=room))
+            if claim.held < claim.most:
+                self._claims[joining[-1]] = claim
             tokens += len(prompt.source)
             held.admitted += 1
             held.add(rows, cache_bytes)
@@ -128,6 +159,25 @@ class Scheduler:
             if self._unadmitted(request):
                 ready.append(request)
         return joining
+
+    def _search(self, prompt: Prompt, options: SearchOptions) -> Search:
+        if options.sampling:
+            return Sampler(prompt, options.sampling, self._ends)
+        return BeamSearch(prompt, options, self._ends[0], self._ends[1:])
+
+    def _first_claim(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Claim]:
+        if options.sampling:
+            return self._next_claim(prompt, len(prompt.start))
+        most = self.cache_bytes(prompt, options.beam_size)
+        return prompt.most_cached, Claim(most, most)
+
+    def _next_claim(self, prompt: Prompt, tokens: int) -> tuple[int, Claim]:
+        room = min(tokens + GROWTH_TOKENS, prompt.most_cached)
+        return room, Claim(self._row_bytes(len(prompt.source), room), self.cache_bytes(prompt, 1))
+
+    def _grants(self, rows: int, cache_bytes: int, claims: Collection[Claim]) -> bool:
+        fits = self.reserved.fits(rows, cache_bytes, self.budget)
+        return fits and can_all_end(claims, self.budget.cache_bytes)
 
     def _quota(self, lane: int) -> float:
         """A lane admits while it has fewer rows than this: an even part, or all of a light load."""

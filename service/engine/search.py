@@ -1,10 +1,10 @@
 """Beam search over one prompt. Greedy decoding is a beam of one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from attendant.export.runtime.step import Prediction
-from attendant.service.engine.request import Hypothesis, Prompt, SearchOptions
+from attendant.export.runtime.step import Prediction, Query
+from attendant.service.engine.request import Decoded, Hypothesis, Prompt, SearchOptions
 
 
 class Beam(NamedTuple):
@@ -17,22 +17,29 @@ class Beam(NamedTuple):
 class BeamSearch:
     """Ends once `beam_size` hypotheses have, like transformers with `early_stopping=True`."""
 
-    def __init__(self, prompt: Prompt, options: SearchOptions, end_token: int) -> None:
+    def __init__(
+        self,
+        prompt: Prompt,
+        options: SearchOptions,
+        end_token: int,
+        other_ends: Collection[int] = (),
+    ) -> None:
         self._prompt = prompt
         self._options = options
-        self._end_token = end_token
+        self._end_tokens = {end_token, *other_ends}
         self._finished: list[Hypothesis] = []
         self.beams = [Beam((), 0.0, 0)]
         """Empty once the search is over."""
         self.candidates = 2 * options.beam_size
         """Enough that a full set of beams goes on, even if each of them could end here."""
 
-    def unread(self, beam: Beam) -> tuple[int, ...]:
-        """The tokens of a beam that the model has yet to read."""
-        return beam.tokens[-1:] or self._prompt.start
+    def query(self, row: int, tokens: Sequence[int]) -> Query:
+        return Query(row, tokens, self.candidates)
+
+    def read(self, start: int, prediction: Prediction) -> None:
+        """All beams share the prompt, so its scores do not count."""
 
     def advance(self, predictions: Sequence[Prediction]) -> None:
-        """Replace `beams`, given one prediction for each."""
         width = self._options.beam_size
         ranked = sorted(
             (-(beam.log_prob + log_prob), parent, token)
@@ -43,7 +50,7 @@ class BeamSearch:
         beams: list[Beam] = []
         for rank, (cost, parent, token) in enumerate(ranked[: self.candidates]):
             tokens = (*self.beams[parent].tokens, token)
-            ended = token == self._end_token
+            ended = token in self._end_tokens
             if not ended and length < self._prompt.max_tokens:
                 beams.append(Beam(tokens, -cost, parent))
                 if len(beams) == width:
@@ -52,6 +59,9 @@ class BeamSearch:
                 score = -cost / length**self._options.length_penalty
                 self._finished.append(Hypothesis(tokens, score, ended))
         self.beams = beams if len(self._finished) < width else []
+
+    def outcome(self, index: int, cached_tokens: int) -> Decoded | None:
+        return None if self.beams else Decoded(index, self.hypotheses(), cached_tokens)
 
     def hypotheses(self) -> list[Hypothesis]:
         ranked = sorted(self._finished, key=lambda hypothesis: -hypothesis.score)

@@ -14,6 +14,7 @@ from attendant.service.http import models, operation, translate
 from attendant.service.http.envelope import Envelope
 from attendant.service.http.errors import answer_invalid_body, answer_unrouted
 from attendant.service.http.graphs import fits, inference, jobs, stored
+from attendant.service.http.openai import routes as generation
 from attendant.service.http.state import Services
 
 
@@ -26,7 +27,7 @@ def make_api(services: Services) -> FastAPI:
         lifespan=_lifespan,
     )
     api.state.services = services
-    for module in (translate, fits, inference, stored, jobs, models, operation):
+    for module in (translate, generation, fits, inference, stored, jobs, models, operation):
         api.include_router(module.router)
     api.add_api_route("/", _to_docs, include_in_schema=False)
     api.add_exception_handler(RequestValidationError, answer_invalid_body)

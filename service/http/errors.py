@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
+from attendant.export.errors import ChatError
 from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
 from attendant.models.validation import explain, field_path, first_fault
 from attendant.service import errors
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 KINDS: dict[type[AttendantError], tuple[int, str]] = {
     errors.InvalidRequestError: (400, "invalid_request_error"),
+    ChatError: (400, "invalid_request_error"),
     GraphError: (400, "invalid_request_error"),
     errors.NotFoundError: (404, "not_found_error"),
     errors.MethodNotAllowedError: (405, "invalid_request_error"),

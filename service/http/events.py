@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 from pydantic import BaseModel
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from attendant.service.http.errors import describe
+from attendant.service.http.errors import FAULTS, describe
 
 
 class EventStream(StreamingResponse):
@@ -38,6 +39,13 @@ class EventStream(StreamingResponse):
             yield _line(describe(failure)[1])
         else:
             yield "data: [DONE]\n\n"
+
+
+WHOLE_OR_STREAMED: dict[int | str, dict[str, Any]] = {
+    200: {"content": {EventStream.media_type: {}}},
+    **FAULTS,
+}
+"""The `responses` of a route that runs a model and can stream."""
 
 
 def _line(event: BaseModel) -> str:

@@ -37,9 +37,13 @@ class JsonRoute(APIRoute):
         handle = super().get_route_handler()
 
         async def read_then_handle(request: Request) -> Response:
-            return await handle(_ParsedRequest(request, await read_json(request)))
+            values = self.value_limit(services_of(request).limits)
+            return await handle(_ParsedRequest(request, await read_json(request, values)))
 
         return read_then_handle if self.body_field else handle
+
+    def value_limit(self, limits: Limits) -> ValueLimit | None:
+        return None
 
 
 class _ParsedRequest(Request):

@@ -36,6 +36,9 @@ class ModelCard(BaseModel):
     revision: str | None = Field(
         description="The hub's commit that it was exported from, or a graph model's version."
     )
+    context_length: int | None = Field(
+        default=None, description="The most tokens in a decoder's prompt and reply together."
+    )
 
 
 class GraphModelCard(ModelCard):
@@ -104,10 +107,11 @@ def _configured(services: Services) -> Iterator[ModelCard]:
             id=model.name,
             created=model.manifest.created,
             status="ready" if model.engine.running else "unavailable",
-            tasks=["translation"],
+            tasks=model.tasks,
             family=model.manifest.family,
             precision=model.manifest.precision,
             revision=model.manifest.revision,
+            context_length=model.engine.context,
         )
     for gcn in services.graphs.shelf.configured.values():
         yield GraphModelCard(

@@ -10,8 +10,8 @@ from attendant.service import errors
 from attendant.service.config import Limits
 from attendant.service.engine.request import SearchOptions
 from attendant.service.http import translate_schemas as schemas
-from attendant.service.http.errors import FAULTS
-from attendant.service.http.events import EventStream
+from attendant.service.http.events import WHOLE_OR_STREAMED, EventStream
+from attendant.service.http.fields import check_beam_size, check_sizes
 from attendant.service.http.json_body import JsonRoute
 from attendant.service.http.state import deadline_of, services_of
 from attendant.service.translation.collector import Collector
@@ -23,7 +23,7 @@ router = APIRouter(prefix="/v1", tags=["Translation"], route_class=JsonRoute)
 @router.post(
     "/translate",
     response_model=schemas.TranslateResponse,
-    responses={200: {"content": {EventStream.media_type: {}}}} | FAULTS,
+    responses=WHOLE_OR_STREAMED,
 )
 async def translate(
     body: schemas.TranslateRequest, request: Request
@@ -106,27 +106,15 @@ def _usage(collector: Collector) -> schemas.Usage:
 
 def _checked_texts(body: schemas.TranslateRequest, limits: Limits) -> Sequence[str]:
     texts = [body.text] if isinstance(body.text, str) else body.text
-    sizes = (
-        ("texts", len(texts), limits.texts),
-        ("characters", sum(map(len, texts)), limits.characters),
-    )
-    for unit, size, most in sizes:
-        if size > most:
-            raise errors.TooLargeError(
-                f"the request has {size:,} {unit}, and the limit is {most:,}; send it in parts",
-                param="text",
-                code=f"too_many_{unit}",
-            )
+    check_sizes(limits, "text", len(texts), sum(map(len, texts)))
     return texts
 
 
 def _checked_beam_size(body: schemas.TranslateRequest, limits: Limits) -> int:
+    beam_size = body.beam_size
     if "beam_size" not in body.model_fields_set:
-        beam_size = min(max(body.beam_size, body.alternatives + 1), limits.beam_size)
-    elif (beam_size := body.beam_size) > limits.beam_size:
-        raise errors.InvalidRequestError(
-            f"beam_size may be at most {limits.beam_size}", param="beam_size"
-        )
+        beam_size = min(max(beam_size, body.alternatives + 1), limits.beam_size)
+    check_beam_size(limits, beam_size)
     if body.alternatives >= beam_size:
         raise errors.InvalidRequestError(
             f"a beam_size of {beam_size} gives at most {beam_size - 1} alternatives",

@@ -1,6 +1,5 @@
 """The bodies of the translation routes."""
 
-import re
 from typing import Annotated, Literal
 
 from pydantic import (
@@ -9,9 +8,9 @@ from pydantic import (
     ConfigDict,
     Field,
     field_validator,
-    model_validator,
 )
 
+from attendant.service.http.fields import StrictBody, Whole, whole_characters
 from attendant.service.translation.languages import language_of
 
 AUTO = "auto"
@@ -22,11 +21,8 @@ def _source_language(tag: str) -> str:
     return AUTO if tag.strip().lower() == AUTO else language_of(tag)
 
 
-class TranslateRequest(BaseModel):
+class TranslateRequest(StrictBody):
     model_config = ConfigDict(
-        extra="forbid",
-        strict=True,
-        allow_inf_nan=False,
         json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]},
     )
 
@@ -48,9 +44,8 @@ class TranslateRequest(BaseModel):
         description="By default, the first model that serves the pair.",
         examples=["t5-small"],
     )
-    beam_size: int = Field(
+    beam_size: Annotated[int, Field(ge=1), Whole] = Field(
         default=DEFAULT_BEAM_SIZE,
-        ge=1,
         description="1 is greedy, and fastest. If left out, it grows to fit `alternatives`.",
     )
     length_penalty: float = Field(
@@ -60,27 +55,14 @@ class TranslateRequest(BaseModel):
         description="Hypotheses rank by log-probability over length to this power: "
         "higher favours longer ones.",
     )
-    alternatives: int = Field(
-        default=0, ge=0, description="How many runners-up to return, at most `beam_size` - 1."
+    alternatives: Annotated[int, Field(ge=0), Whole] = Field(
+        default=0, description="How many runners-up to return, at most `beam_size` - 1."
     )
     split_sentences: bool = Field(
         default=True, description="If false, each text reaches the model as one input."
     )
     format: Literal["text"] = Field(default="text", description="How the text is marked up.")
     stream: bool = Field(default=False, description="Send server-sent events, one a sentence.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _null_is_absent(cls, body: object) -> object:
-        if not isinstance(body, dict):
-            return body
-        return {k: v for k, v in body.items() if v is not None or k not in cls.model_fields}
-
-    @field_validator("beam_size", "alternatives", mode="before")
-    @classmethod
-    def _whole_number(cls, number: object) -> object:
-        """JSON does not tell 4.0 from 4."""
-        return int(number) if isinstance(number, float) and number.is_integer() else number
 
     @field_validator("text", mode="before")
     @classmethod
@@ -89,8 +71,7 @@ class TranslateRequest(BaseModel):
             if not isinstance(item, str):
                 which = f"; item {index} is not one" if isinstance(text, list) else ""
                 raise ValueError(f"should be a string or a list of strings{which}")
-            if half := re.search("[\ud800-\udfff]", item):
-                raise ValueError(f"text {index} holds {half[0]!a}, which is half of a character")
+            whole_characters(item, f"text {index}")
         return text
 
 

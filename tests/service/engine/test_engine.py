@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from attendant.export.runtime.runner import Runner
+from attendant.export.runtime.cache import Cache
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Prompt, SearchOptions
 from attendant.service.errors import InvalidRequestError, QueueFullError, UnavailableError
@@ -53,7 +53,7 @@ def test_what_can_never_fit_is_refused(engine, length, beam_size, way_out):
 
 
 def test_an_engine_that_dies_answers_everyone(engine, monkeypatch):
-    monkeypatch.setattr(Runner, "step", lambda self, queries: [None] * len(queries))
+    monkeypatch.setattr(Cache, "copy", None)
     for _ in range(2):
         with pytest.raises(UnavailableError):
             collect(engine, random_sources(1))

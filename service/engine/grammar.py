@@ -1,0 +1,99 @@
+"""Hold a reply to a JSON schema, by asking llguidance which tokens may come next."""
+
+import json
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
+from numpy.typing import NDArray
+
+from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.models.errors import shorten
+from attendant.service.errors import InvalidRequestError
+
+JSON_CHARACTERS = b'{}[]":,\\'
+
+
+class Grammar:
+    """How far one reply has come."""
+
+    def __init__(self, matcher: LLMatcher, vocabulary: int) -> None:
+        self._matcher = matcher
+        self._vocabulary = vocabulary
+
+    def copy(self) -> "Grammar":
+        return Grammar(self._matcher.deep_copy(), self._vocabulary)
+
+    def allowed(self) -> NDArray[np.bool_]:
+        """By token."""
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        self._check()
+        return np.unpackbits(bits, count=self._vocabulary, bitorder="little").view(bool)
+
+    def completes_with(self, token: int) -> bool:
+        """Go on by a token. True if nothing can follow it."""
+        self._matcher.consume_token(token)
+        self._check()
+        return self._matcher.is_stopped()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise _unenforceable(self._matcher.get_error())
+
+
+class Grammars:
+    """Compiles schemas for one vocabulary. Making one takes a while, as may a schema."""
+
+    def __init__(self, vocabulary: Vocabulary, end_tokens: Collection[int]) -> None:
+        known = set(vocabulary.spellings)
+        if lacking := [chr(byte) for byte in JSON_CHARACTERS if bytes([byte]) not in known]:
+            raise _unenforceable(f"the model's vocabulary lacks {' '.join(lacking)}")
+        self._size = vocabulary.size
+        wrapper = TokenizerWrapper(_Described(vocabulary, end_tokens))
+        self._tokenizer = LLTokenizer(wrapper, eos_token=list(end_tokens))
+
+    def compile(self, schema: Mapping[str, object]) -> Grammar:
+        try:
+            definition = LLMatcher.grammar_from_json_schema(
+                json.dumps(schema, allow_nan=False),
+                overrides={
+                    # Where white space is free, a small model may write nothing else.
+                    "whitespace_flexible": False,
+                    "whitespace_pattern": None,
+                    "item_separator": ", ",
+                    "key_separator": ": ",
+                    # Either would let a reply through that the schema does not.
+                    "lenient": False,
+                    "coerce_one_of": False,
+                },
+            )
+        except ValueError as error:
+            raise _unenforceable(str(error)) from None
+        grammar = Grammar(LLMatcher(self._tokenizer, definition, log_level=0), self._size)
+        grammar.allowed()  # Raises what is wrong with the schema.
+        return grammar
+
+
+class _Described:
+    """A vocabulary, as llguidance asks for one."""
+
+    bos_token_id = None
+
+    def __init__(self, vocabulary: Vocabulary, end_tokens: Collection[int]) -> None:
+        self.tokens = vocabulary.spellings
+        self.eos_token_id = min(end_tokens)
+        self.special_token_ids = sorted(
+            {*vocabulary.special, *end_tokens} & {*range(vocabulary.size)}
+        )
+        self._vocabulary = vocabulary
+
+    def __call__(self, text: str) -> list[int]:
+        return self._vocabulary.encode_plain(text)
+
+
+def _unenforceable(cause: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"response_format cannot be enforced: {shorten(cause.strip().splitlines()[0], 300)}",
+        param="response_format",
+        code="invalid_json_schema",
+    )

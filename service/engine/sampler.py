@@ -1,0 +1,91 @@
+"""One reply to one prompt, chosen and handed over a token at a time."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from attendant.export.runtime.step import Prediction, Query
+from attendant.service.engine.request import Prompt, Sampling, Token, Written
+from attendant.service.engine.sampling import COLDEST, choose, penalise, refined_logits, scored
+from attendant.service.engine.search import Beam
+
+CANDIDATES = 8
+"""As many as the graph scores in fp32 anyway."""
+
+
+class Sampler:
+    def __init__(self, prompt: Prompt, sampling: Sampling, end_tokens: Collection[int]) -> None:
+        self._prompt = prompt
+        self._sampling = sampling
+        self._end_tokens = list(end_tokens)
+        self._chance = np.random.default_rng(prompt.seed)
+        self._grammar = sampling.grammar and sampling.grammar.copy()
+        self._written: Counter[int] = Counter()
+        self._length = 0
+        self._seen = set(prompt.start)
+        self._prompt_scores: list[Token] = []
+        self._newest: list[Token] = []
+        self._ended = False
+        self._is_plain = sampling.temperature < COLDEST and not (
+            sampling.grammar
+            or sampling.logit_bias
+            or sampling.presence_penalty
+            or sampling.frequency_penalty
+            or sampling.repetition_penalty != 1
+        )
+        self.beams = [Beam((), 0.0, 0)]
+        """One, which holds only the newest token."""
+
+    def query(self, row: int, tokens: Sequence[int]) -> Query:
+        sampling = self._sampling
+        want_logits = not self._takes_the_best or sampling.log_probs is not None
+        return Query(row, tokens, CANDIDATES, want_logits, last_only=not sampling.score_prompt)
+
+    def read(self, start: int, prediction: Prediction) -> None:
+        if self._sampling.score_prompt:
+            assert prediction.logits is not None
+            following = self._prompt.start[start + 1 : start + 1 + len(prediction.logits)]
+            self._prompt_scores += [
+                scored(token, logits, self._sampling.log_probs or 0)
+                for token, logits in zip(following, prediction.logits, strict=False)
+            ]
+
+    def advance(self, predictions: Sequence[Prediction]) -> None:
+        self.beams = []
+        if not self._prompt.max_tokens:
+            return
+        (prediction,) = predictions
+        token = prediction.tokens[0] if self._takes_the_best else self._choose(prediction)
+        alternatives = self._sampling.log_probs
+        self._newest = [
+            Token(token)
+            if alternatives is None
+            else scored(token, refined_logits(prediction), alternatives)
+        ]
+        self._length += 1
+        self._written[token] += 1
+        self._seen.add(token)
+        self._ended = token in self._end_tokens and not self._sampling.ignore_eos
+        if self._grammar and not self._ended:
+            self._ended = self._grammar.completes_with(token)
+        if not self._ended and self._length < self._prompt.max_tokens:
+            self.beams = [Beam((token,), 0.0, 0)]
+
+    def outcome(self, index: int, cached_tokens: int) -> Written:
+        scores, self._prompt_scores = self._prompt_scores, []
+        return Written(index, self._newest, not self.beams, self._ended, cached_tokens, scores)
+
+    @property
+    def _takes_the_best(self) -> bool:
+        """Whether the graph's own choice stands, so that no logits need leave it."""
+        return self._is_plain and self._length >= self._sampling.min_tokens
+
+    def _choose(self, prediction: Prediction) -> int:
+        logits = refined_logits(prediction)
+        penalise(logits, self._sampling, self._written, self._seen)
+        if self._length < self._sampling.min_tokens:
+            logits[self._end_tokens] = -np.inf
+        if self._grammar:
+            logits[~self._grammar.allowed()] = -np.inf
+        return choose(logits, self._sampling, self._chance)

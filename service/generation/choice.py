@@ -1,0 +1,64 @@
+"""One of a job's replies, from what the engine has written to the pieces that a user sees."""
+
+from collections.abc import Collection, Sequence
+
+from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.service.engine.request import Token, Written
+from attendant.service.generation.job import FinishReason, Job, Piece
+from attendant.service.generation.reply import Placed, Reply, Speller
+
+
+class Opening:
+    """A prompt as the text that its replies follow."""
+
+    def __init__(self, vocabulary: Vocabulary, tokens: Sequence[int], text: str | None) -> None:
+        """`text` is the user's own, where the prompt was not given as ids."""
+        speller = Speller(drops_first_space=vocabulary.opens_with_space)
+        parts, self.offsets = [], []
+        for token in tokens:
+            name = vocabulary.special.get(token)
+            is_mark = name and text is not None and not text.startswith(name, speller.length)
+            self.offsets.append(speller.length)
+            parts.append(speller.add(b"" if is_mark else vocabulary.spellings[token]))
+        self.tokens = tokens
+        self.text = "".join(parts) if text is None else text
+        self.unfinished = speller.unfinished
+        """Ids may end within a character, which the reply then completes."""
+
+
+class Choice:
+    def __init__(
+        self,
+        job: Job,
+        vocabulary: Vocabulary,
+        end_tokens: Collection[int],
+        opening: Opening,
+        *,
+        continues: bool,
+    ) -> None:
+        """A reply either `continues` its opening, or is a text of its own."""
+        is_new = not (continues and opening.text)
+        speller = Speller(drops_first_space=vocabulary.opens_with_space and is_new)
+        speller.add(opening.unfinished if continues else b"")
+        speller.length = len(opening.text)
+        self._reply = Reply(vocabulary, speller, job.stops)
+        self._echo = opening if job.echo else None
+        self._min_tokens = job.sampling.min_tokens
+        self._end_tokens = end_tokens
+        self.length = 0
+        self.cached_tokens = 0
+        self.finish_reason: FinishReason | None = None
+
+    def add(self, written: Written) -> Piece:
+        reply, self.cached_tokens = self._reply, written.cached_tokens
+        for token in written.tokens:
+            self.length += 1
+            if not (written.ended and token.id in self._end_tokens):
+                reply.add(token, may_stop=self.length >= self._min_tokens)
+        if reply.stopped or written.is_last:
+            self.finish_reason = "stop" if reply.stopped or written.ended else "length"
+        text, tokens = reply.take(is_last=self.finish_reason is not None)
+        if echo := self._echo:
+            read = map(Placed, (Token(echo.tokens[0]), *written.prompt), echo.offsets)
+            text, tokens, self._echo = echo.text + text, [*read, *tokens], None
+        return Piece(written.index, text, tokens, self.finish_reason)

@@ -1,0 +1,143 @@
+"""The generation task: read the inputs, have the engine decode them, and spell the replies."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from attendant.export.bundle import Bundle
+from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.service.engine.engine import Engine
+from attendant.service.engine.grammar import Grammar, Grammars
+from attendant.service.engine.request import Decoded, Prompt, SearchOptions, Token, Written
+from attendant.service.errors import InvalidRequestError
+from attendant.service.generation.choice import Choice, Opening
+from attendant.service.generation.inputs import Conversation, Given, Input, InputReader
+from attendant.service.generation.job import Job, Piece, Summary
+
+INLINE_SIZE = 1000
+"""In characters or ids. Up to here, reading takes about as long as handing it to a thread would."""
+
+
+class Generator:
+    def __init__(self, engine: Engine, bundle: Bundle, tokenizer: Tokenizer) -> None:
+        self.vocabulary = Vocabulary(bundle)
+        self._engine = engine
+        self._manifest = bundle.manifest
+        self._is_decoder = bundle.manifest.kind == "decoder"
+        self._reader = InputReader(bundle.manifest, tokenizer, self.vocabulary)
+        self._grammars: Grammars | None = None
+        self._making_grammars = threading.Lock()
+
+    async def generate(self, job: Job) -> AsyncGenerator[Piece | Summary]:
+        """The replies' pieces as they come, then the summary. Closing the generator cancels."""
+        with self._engine.place():
+            options = await self._options(job)
+            inputs, prompts, choices = await self._plan(job)
+            with self._engine.submit(prompts, options, job.deadline) as inbox:
+                unfinished = len(choices)
+                while unfinished:
+                    for written in _by_reply(await inbox.take(), job.replies):
+                        if choices[written.index].finish_reason:
+                            continue
+                        piece = choices[written.index].add(written)
+                        if piece.finish_reason:
+                            unfinished -= 1
+                            piece = replace(
+                                piece, notices=inputs[piece.index // job.replies].notices
+                            )
+                            if options.sampling:
+                                inbox.dropped.add(piece.index)
+                        yield piece
+        by_input = (choices[at : at + job.replies] for at in range(0, len(choices), job.replies))
+        yield Summary(
+            sum(len(each.tokens) for each in inputs),
+            sum(min(choice.cached_tokens for choice in group) for group in by_input),
+            sum(choice.length for choice in choices),
+        )
+
+    async def _options(self, job: Job) -> SearchOptions:
+        if job.beam_size > 1:
+            return SearchOptions(job.beam_size)
+        self._reader.check_ids(list(job.sampling.logit_bias), "logit_bias")
+        if job.sampling.score_prompt and not self._is_decoder:
+            raise InvalidRequestError(
+                "an encoder-decoder does not score its prompt; leave out echo or logprobs",
+                param="echo",
+            )
+        if job.schema is None:
+            return SearchOptions(sampling=job.sampling)
+        grammar = await asyncio.to_thread(self._grammar, job.schema)
+        return SearchOptions(sampling=replace(job.sampling, grammar=grammar))
+
+    def _grammar(self, schema: Mapping[str, object]) -> Grammar:
+        with self._making_grammars:
+            self._grammars = self._grammars or Grammars(self.vocabulary, self._manifest.end_tokens)
+        return self._grammars.compile(schema)
+
+    async def _plan(self, job: Job) -> tuple[list[Input], list[Prompt], list[Choice]]:
+        def plan() -> tuple[list[Input], list[Prompt], list[Choice]]:
+            inputs: list[Input] = []
+            prompts: list[Prompt] = []
+            choices: list[Choice] = []
+            for given in job.inputs:
+                inputs.append(read := self._reader.read(given))
+                prompts += self._prompts(job, given, read.tokens)
+                choices += self._choices(job, given, read.tokens)
+            return inputs, prompts, choices
+
+        is_short = sum(map(size_of, job.inputs)) + len(job.inputs) <= INLINE_SIZE
+        return plan() if is_short else await asyncio.to_thread(plan)
+
+    def _prompts(self, job: Job, given: Given, tokens: tuple[int, ...]) -> Iterator[Prompt]:
+        """One beam search gives all replies. Sampled ones have a prompt and a seed each."""
+        source, start = ((), tokens) if self._is_decoder else (tokens, self._manifest.start_tokens)
+        field = "messages" if isinstance(given, Conversation) else "prompt"
+        if len(source) > (longest := self._manifest.shape.max_source_tokens):
+            raise _too_long(f"the prompt has {len(source)} tokens", longest, field)
+        context = self._engine.context
+        room, wanted = context - len(start), job.max_tokens
+        if wanted is None:
+            wanted = max(min(job.default_max_tokens or room, room), job.sampling.min_tokens, 1)
+        if wanted > room:
+            needs = f"the prompt has {len(start)} tokens, and the reply is to have"
+            needs = needs if self._is_decoder else "after its start token, the reply is to have"
+            bound = "at least" if job.max_tokens is None else "up to"
+            raise _too_long(f"{needs} {bound} {wanted}", context, field)
+        for number in range(1 if job.beam_size > 1 else job.replies):
+            seed = None if job.seed is None else (job.seed % 2**64, number)
+            yield Prompt(source, start, wanted, seed)
+
+    def _choices(self, job: Job, given: Given, tokens: Sequence[int]) -> Iterator[Choice]:
+        is_chat = isinstance(given, Conversation)
+        text = given if isinstance(given, str) else None
+        opening = Opening(self.vocabulary, () if is_chat else tokens, text)
+        ends = self._manifest.end_tokens
+        for _ in range(job.replies):
+            yield Choice(job, self.vocabulary, ends, opening, continues=self._is_decoder)
+
+
+def size_of(given: Given) -> int:
+    """In characters, or in token ids."""
+    if isinstance(given, Conversation):
+        return sum(len(text) for message in given.messages for text in message.values())
+    return len(given)
+
+
+def _by_reply(outcome: Decoded | Written, replies: int) -> Iterator[Written]:
+    if isinstance(outcome, Written):
+        yield outcome
+        return
+    for rank, best in enumerate(outcome.hypotheses[:replies]):
+        index, tokens = outcome.index * replies + rank, [Token(token) for token in best.tokens]
+        yield Written(index, tokens, True, best.ended, outcome.cached_tokens)
+
+
+def _too_long(needs: str, context: int, field: str) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"{needs}, but the model's context is {context} tokens; "
+        f"shorten the {field}, or lower max_tokens",
+        param=field,
+        code="context_length_exceeded",
+    )

@@ -1,0 +1,87 @@
+"""Turn a text, token ids or a conversation into the tokens that a model reads."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from attendant.export.bundle import Manifest
+from attendant.export.runtime.chat import ChatTemplate, Message
+from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.models.errors import shorten
+from attendant.models.notices import Notice
+from attendant.service.errors import InvalidRequestError
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: Sequence[Message]
+
+
+Given = str | Sequence[int] | Conversation
+
+
+@dataclass(frozen=True)
+class Input:
+    tokens: tuple[int, ...]
+    notices: Sequence[Notice] = ()
+
+
+class InputReader:
+    def __init__(self, manifest: Manifest, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
+        self._manifest = manifest
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._template = ChatTemplate(manifest.chat) if manifest.chat else None
+        self._special = {name: token for token, name in vocabulary.special.items()}
+        names = sorted(self._special, key=len, reverse=True)
+        self._special_name = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
+
+    def read(self, given: Given) -> Input:
+        notices = []
+        if isinstance(given, Conversation):
+            tokens = self._conversation(given.messages)
+        elif not isinstance(given, str):
+            tokens = list(given)
+            self.check_ids(tokens, "prompt")
+        elif self._manifest.kind == "decoder":
+            tokens = self._vocabulary.encode(given, marks=True)
+        else:
+            tokenized = self._tokenizer.encode(given)
+            tokens = tokenized.ids
+            if lacking := shorten(" ".join(dict.fromkeys(tokenized.unknown))):
+                notices.append(Notice("unknown_characters", f"the model cannot read {lacking}"))
+        # With nothing to go on, a model starts where a document has just ended.
+        return Input(tuple(tokens) or (self._manifest.end_token,), notices)
+
+    def check_ids(self, tokens: Sequence[int], field: str) -> None:
+        size = self._vocabulary.size
+        for token in (min(tokens, default=0), max(tokens, default=0)):
+            if not 0 <= token < size:
+                raise InvalidRequestError(
+                    f"{field} holds the token id {shorten(str(token))}; "
+                    f"the model's ids are 0 to {size - 1}",
+                    param=field,
+                )
+
+    def _conversation(self, messages: Sequence[Message]) -> list[int]:
+        """Only the template writes special tokens. In a message, `<|im_end|>` is text."""
+        assert self._template is not None
+        if not any(self._special_name.search(text) for each in messages for text in each.values()):
+            return self._vocabulary.encode(self._template.render(messages), marks=False)
+
+        wedge = f"\ufdd0{secrets.randbits(64)}\ufdd0"
+
+        def broken(text: str) -> str:
+            return self._special_name.sub(lambda name: name[0][0] + wedge + name[0][1:], text)
+
+        rendered = self._template.render(
+            [{key: broken(text) for key, text in message.items()} for message in messages]
+        )
+        tokens = []
+        for index, part in enumerate(self._special_name.split(rendered)):
+            is_special = index % 2
+            plain = part.replace(wedge, "")
+            tokens += [self._special[part]] if is_special else self._vocabulary.encode_plain(plain)
+        return tokens

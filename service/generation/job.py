@@ -1,0 +1,49 @@
+"""What the generation task is asked, and the pieces in which it answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from attendant.models.notices import Notice
+from attendant.service.engine.request import Sampling
+from attendant.service.generation.inputs import Given
+from attendant.service.generation.reply import Placed
+
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    inputs: Sequence[Given]
+    replies: int
+    """To each input."""
+    sampling: Sampling
+    beam_size: int
+    seed: int | None
+    max_tokens: int | None
+    default_max_tokens: int | None
+    """Without `max_tokens`: the most to write if the context has room for it. None is no limit."""
+    stops: Sequence[str]
+    schema: Mapping[str, object] | None
+    echo: bool
+    deadline: float
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    index: int
+    """Of the reply: those to the first input come first."""
+    text: str
+    tokens: Sequence[Placed]
+    finish_reason: FinishReason | None
+    notices: Sequence[Notice] = ()
+    """About the input, in a reply's last piece."""
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """An input counts once, however many replies it has."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int

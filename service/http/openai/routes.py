@@ -1,0 +1,80 @@
+"""The generation routes."""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from attendant.service.catalog import ServedModel
+from attendant.service.config import Limits
+from attendant.service.generation.job import Piece, Summary
+from attendant.service.http.events import WHOLE_OR_STREAMED, EventStream
+from attendant.service.http.json_body import VALUES_BESIDE_TEXTS, JsonRoute, ValueLimit
+from attendant.service.http.openai import responses
+from attendant.service.http.openai.jobs import Body, make_job
+from attendant.service.http.openai.requests import ChatRequest, CompletionRequest
+from attendant.service.http.openai.writers import ChatWriter, TextWriter, Writer
+from attendant.service.http.state import services_of
+
+CHARACTERS_PER_ID = 4
+
+
+class PromptRoute(JsonRoute):
+    def value_limit(self, limits: Limits) -> ValueLimit:
+        """A prompt may be token ids, as many as the longest text would have."""
+        most = limits.characters // CHARACTERS_PER_ID + VALUES_BESIDE_TEXTS
+        return ValueLimit(most, "send it in parts", "too_many_values")
+
+
+router = APIRouter(prefix="/v1", tags=["Generation"], route_class=PromptRoute)
+
+
+@router.post("/completions", response_model=responses.Completion, responses=WHOLE_OR_STREAMED)
+async def complete(body: CompletionRequest, request: Request) -> Response:
+    """Continue a text. An encoder-decoder answers it instead."""
+    model = services_of(request).catalog.for_completion(body.model)
+    return await _answer(body, request, model, TextWriter)
+
+
+@router.post(
+    "/chat/completions", response_model=responses.ChatCompletion, responses=WHOLE_OR_STREAMED
+)
+async def chat(body: ChatRequest, request: Request) -> Response:
+    """Reply in a conversation, which the model's own chat template lays out."""
+    model = services_of(request).catalog.for_chat(body.model)
+    return await _answer(body, request, model, ChatWriter)
+
+
+async def _answer(body: Body, request: Request, model: ServedModel, kind: type[Writer]) -> Response:
+    job, generator = make_job(body, request), model.generator
+    writer = kind(model.name, generator.vocabulary, scores=job.sampling.log_probs is not None)
+    parts = generator.generate(job)
+    if body.stream:
+        return EventStream(_events(parts, writer, body.stream_options.include_usage))
+
+    pieces: dict[int, list[Piece]] = defaultdict(list)
+    async with aclosing(parts):
+        while isinstance(part := await anext(parts), Piece):
+            pieces[part.index].append(part)
+    replies = [_joined(pieces[index]) for index in sorted(pieces)]
+    return Response(writer.whole(replies, part).model_dump_json(), media_type="application/json")
+
+
+async def _events(
+    parts: AsyncGenerator[Piece | Summary], writer: Writer, with_usage: bool
+) -> AsyncGenerator[BaseModel]:
+    async with aclosing(parts):
+        while isinstance(part := await anext(parts), Piece):
+            for chunk in writer.chunks(part):
+                yield chunk
+    if with_usage:
+        yield writer.last_chunk(part)
+
+
+def _joined(pieces: Sequence[Piece]) -> Piece:
+    text = "".join(piece.text for piece in pieces)
+    tokens = [token for piece in pieces for token in piece.tokens]
+    return replace(pieces[-1], text=text, tokens=tokens)

@@ -1,0 +1,158 @@
+"""Put a job's pieces into the shapes of the two routes."""
+
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
+
+from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.service.engine.request import Token
+from attendant.service.generation.job import Piece, Summary
+from attendant.service.http.openai import responses
+
+
+class Header(TypedDict):
+    id: str
+    created: int
+    model: str
+    usage: responses.CompletionUsage | None
+
+
+class Writer:
+    prefix: str
+
+    def __init__(self, model: str, vocabulary: Vocabulary, *, scores: bool) -> None:
+        self._id = f"{self.prefix}-{uuid.uuid4().hex}"
+        self._created = int(time.time())
+        self._model = model
+        self._spellings = vocabulary.spellings
+        self._scores = scores
+
+    def whole(self, replies: Sequence[Piece], summary: Summary) -> responses.Answer:
+        raise NotImplementedError
+
+    def chunks(self, piece: Piece) -> Iterator[responses.Answer]:
+        raise NotImplementedError
+
+    def last_chunk(self, summary: Summary) -> responses.Answer:
+        raise NotImplementedError
+
+    def _header(self, summary: Summary | None = None) -> Header:
+        usage = (
+            None
+            if summary is None
+            else responses.CompletionUsage(
+                prompt_tokens=summary.prompt_tokens,
+                completion_tokens=summary.completion_tokens,
+                total_tokens=summary.prompt_tokens + summary.completion_tokens,
+                prompt_tokens_details=responses.PromptTokensDetails(
+                    cached_tokens=summary.cached_tokens
+                ),
+            )
+        )
+        return Header(id=self._id, created=self._created, model=self._model, usage=usage)
+
+    def _has_content(self, piece: Piece) -> bool:
+        return bool(piece.text or (self._scores and piece.tokens))
+
+
+class TextWriter(Writer):
+    prefix = "cmpl"
+
+    def whole(self, replies: Sequence[Piece], summary: Summary) -> responses.Completion:
+        return responses.Completion(**self._header(summary), choices=[*map(self._choice, replies)])
+
+    def chunks(self, piece: Piece) -> Iterator[responses.Completion]:
+        if self._has_content(piece) or piece.finish_reason:
+            yield responses.Completion(**self._header(), choices=[self._choice(piece)])
+
+    def last_chunk(self, summary: Summary) -> responses.Completion:
+        return self.whole([], summary)
+
+    def _choice(self, piece: Piece) -> responses.TextChoice:
+        logprobs = None
+        if self._scores:
+            tokens = [placed.token for placed in piece.tokens]
+            logprobs = responses.TextLogprobs(
+                tokens=[self._name(token.id) for token in tokens],
+                token_logprobs=[token.log_prob for token in tokens],
+                top_logprobs=list(map(self._top, tokens)),
+                text_offset=[placed.offset for placed in piece.tokens],
+            )
+        return responses.TextChoice(
+            index=piece.index,
+            text=piece.text,
+            logprobs=logprobs,
+            finish_reason=piece.finish_reason,
+            warnings=list(piece.notices),
+        )
+
+    def _top(self, token: Token) -> dict[str, float] | None:
+        """The chosen token is always among them."""
+        if token.log_prob is None:
+            return None
+        scores = (*token.alternatives, (token.id, token.log_prob))
+        return {self._name(each): log_prob for each, log_prob in scores}
+
+    def _name(self, token: int) -> str:
+        spelling = self._spellings[token]
+        try:
+            return spelling.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + spelling.decode("ascii", "backslashreplace")
+
+
+class ChatWriter(Writer):
+    prefix = "chatcmpl"
+
+    def __init__(self, model: str, vocabulary: Vocabulary, *, scores: bool) -> None:
+        super().__init__(model, vocabulary, scores=scores)
+        self._begun: set[int] = set()
+
+    def whole(self, replies: Sequence[Piece], summary: Summary) -> responses.ChatCompletion:
+        choices = [
+            responses.ChatChoice(
+                index=reply.index,
+                message=responses.ReplyMessage(content=reply.text),
+                logprobs=self._logprobs(reply),
+                finish_reason=reply.finish_reason,
+            )
+            for reply in replies
+        ]
+        return responses.ChatCompletion(**self._header(summary), choices=choices)
+
+    def chunks(self, piece: Piece) -> Iterator[responses.ChatChunk]:
+        """The role and the finish have chunks of their own, where some clients look for no text."""
+        index, choices = piece.index, []
+        if index not in self._begun:
+            self._begun.add(index)
+            opening = responses.Delta(role="assistant", content="")
+            choices.append(responses.DeltaChoice(index=index, delta=opening))
+        if self._has_content(piece):
+            delta, logprobs = responses.Delta(content=piece.text), self._logprobs(piece)
+            choices.append(responses.DeltaChoice(index=index, delta=delta, logprobs=logprobs))
+        if reason := piece.finish_reason:
+            nothing = responses.Delta()
+            choices.append(responses.DeltaChoice(index=index, delta=nothing, finish_reason=reason))
+        for choice in choices:
+            yield responses.ChatChunk(**self._header(), choices=[choice])
+
+    def last_chunk(self, summary: Summary) -> responses.ChatChunk:
+        return responses.ChatChunk(**self._header(summary), choices=[])
+
+    def _logprobs(self, piece: Piece) -> responses.ChatLogprobs | None:
+        if not self._scores:
+            return None
+        content = [
+            responses.TokenLogprob(
+                **dict(self._alternative(token.id, token.log_prob or 0.0)),
+                top_logprobs=[self._alternative(*each) for each in token.alternatives],
+            )
+            for token in (placed.token for placed in piece.tokens)
+        ]
+        return responses.ChatLogprobs(content=content)
+
+    def _alternative(self, token: int, log_prob: float) -> responses.Alternative:
+        spelling = self._spellings[token]
+        name = spelling.decode(errors="backslashreplace")
+        return responses.Alternative(token=name, logprob=log_prob, bytes=list(spelling))
