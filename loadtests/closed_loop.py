@@ -17,6 +17,8 @@ class Run:
     latencies: Sequence[float]
     answers: Sequence[bytes]
     """In the order of the requests."""
+    arrivals: Sequence[Sequence[float]] = ()
+    """For each answer, when its parts came, in seconds after the request."""
 
     @property
     def throughput(self) -> float:
@@ -26,26 +28,29 @@ class Run:
         return float(np.percentile(self.latencies, percentile)) * 1000
 
 
-def drive(url: str, bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
-    """Post each body once. Any failed request fails the run."""
-    return asyncio.run(_drive(url, bodies, clients))
+def drive(url: str | Sequence[str], bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
+    """Post each body once. Any failed request fails the run. Clients share out several URLs."""
+    return asyncio.run(_drive([url] if isinstance(url, str) else url, bodies, clients))
 
 
-async def _drive(url: str, bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
+async def _drive(urls: Sequence[str], bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
     pending = iter(enumerate(bodies))
     latencies: list[float] = []
     answers = [b""] * len(bodies)
+    arrivals: list[list[float]] = [[] for _ in bodies]
 
-    async def client(session: aiohttp.ClientSession) -> None:
+    async def client(session: aiohttp.ClientSession, url: str) -> None:
         for index, body in pending:
             sent = time.perf_counter()
             async with session.post(url, json=body, raise_for_status=True) as response:
-                answers[index] = await response.read()
+                async for part in response.content.iter_any():
+                    arrivals[index].append(time.perf_counter() - sent)
+                    answers[index] += part
             latencies.append(time.perf_counter() - sent)
 
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(TIMEOUT_S)
     ) as session:
         started = time.perf_counter()
-        await asyncio.gather(*(client(session) for _ in range(clients)))
-        return Run(time.perf_counter() - started, latencies, answers)
+        await asyncio.gather(*(client(session, urls[each % len(urls)]) for each in range(clients)))
+        return Run(time.perf_counter() - started, latencies, answers, arrivals)

@@ -41,9 +41,12 @@ class Server:
 
 @contextmanager
 def running(
-    command: Sequence[str], port: int, environment: Mapping[str, str] | None = None
+    command: Sequence[str],
+    port: int,
+    environment: Mapping[str, str] | None = None,
+    ready: str = "/health/ready",
 ) -> Iterator[Server]:
-    """Yield the server once `/health/ready` answers. `command` has to take `--port`."""
+    """Yield the server once the path `ready` answers. `command` has to take `--port`."""
     with tempfile.NamedTemporaryFile(prefix="server-", suffix=".log") as log:
         process = subprocess.Popen(
             [*command, "--port", str(port)],
@@ -54,7 +57,7 @@ def running(
         )
         try:
             server = Server(f"http://127.0.0.1:{port}", process, Path(log.name))
-            _await_ready(server)
+            _await_ready(server, ready)
             yield server
         finally:
             process.send_signal(signal.SIGTERM)
@@ -65,12 +68,12 @@ def running(
                 raise
 
 
-def _await_ready(server: Server) -> None:
+def _await_ready(server: Server, path: str) -> None:
     give_up = time.monotonic() + START_TIMEOUT_S
     with httpx.Client(trust_env=False) as client:
         while server.process.poll() is None and time.monotonic() < give_up:
             with suppress(httpx.TransportError):
-                if client.get(f"{server.url}/health/ready").is_success:
+                if client.get(f"{server.url}{path}").is_success:
                     return
             time.sleep(0.2)
     raise RuntimeError(f"the server did not start:\n{server.log.read_text()}")

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from typing import get_args
 
+from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
 from attendant.models.errors import shorten
@@ -11,6 +13,18 @@ from attendant.models.errors import shorten
 def field_path(location: Sequence[int | str]) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{shorten(part)}" for part in location)
     return "".join(parts).removeprefix(".").removesuffix(".[key]")
+
+
+def fields_beside(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+    """The names of the fields in the object where `location` ends."""
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    names = [part for part in location if isinstance(part, str)]
+    if len(names) > 1 and names[0] in fields:
+        annotation = fields[names[0]].annotation
+        for inner in (annotation, *get_args(annotation)):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                return fields_beside(inner, names[1:])
+    return list(fields)
 
 
 def first_fault(faults: Sequence[ErrorDetails]) -> ErrorDetails:

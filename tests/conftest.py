@@ -9,7 +9,7 @@ from attendant.models.graphs.example import write_example
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, running
-from tests import tiny
+from tests import tiny, tiny_decoders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -74,3 +74,23 @@ def server(home):
     (port,) = free_ports(1)
     with running([ATTENDANT, "serve"], port, {"ATTENDANT_LIMITS_QUEUE_REQUESTS": "48"}) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    return tiny_decoders.save_checkpoint(tmp_path_factory.mktemp("checkpoints") / "Llama")
+
+
+@pytest.fixture(scope="session")
+def llama_reference(llama):
+    return tiny_decoders.load_reference(llama)
+
+
+@pytest.fixture(scope="session")
+def llama_fp32(llama, tmp_path_factory):
+    return export_bundle(str(llama), tmp_path_factory.mktemp("fp32"), precision="fp32").bundle
+
+
+@pytest.fixture(scope="session")
+def llama_int8(llama, tmp_path_factory):
+    return export_bundle(str(llama), tmp_path_factory.mktemp("int8"), precision="int8").bundle

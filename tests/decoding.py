@@ -10,7 +10,7 @@ from attendant.export.runtime.cache import Cache
 from attendant.export.runtime.runner import Graphs, Runner
 from attendant.service.engine.assembly import make_lanes
 from attendant.service.engine.gate import Gate
-from attendant.service.engine.request import Decoded, Prompt, Request, SearchOptions
+from attendant.service.engine.request import Decoded, Prompt, Request, Sampling, SearchOptions
 from attendant.service.engine.scheduler import Share
 from attendant.service.metrics import EngineMetrics, Metrics
 
@@ -85,3 +85,33 @@ def without_padding(generated):
     """A row of transformers' output as we give it: no start token, nothing after the end."""
     tokens = generated.tolist()[1:]
     return tuple(tokens[: tokens.index(1) + 1] if 1 in tokens else tokens)
+
+
+class Sampled:
+    """One prompt for a decoder, greedy unless a temperature is given."""
+
+    def __init__(self, lanes, prompt, max_tokens=16, seed=None, **sampling):
+        self.parts = []
+        options = SearchOptions(sampling=Sampling(**{"temperature": 0} | sampling))
+        prompts = [Prompt((), tuple(prompt), max_tokens, seed)]
+        self.request = Request(prompts, options, math.inf, self.parts.append)
+        lanes.scheduler.add(self.request)
+
+    @property
+    def tokens(self):
+        return [token for part in self.parts for token in part.tokens]
+
+    @property
+    def ids(self):
+        return [token.id for token in self.tokens]
+
+    @property
+    def done(self):
+        return bool(self.parts) and self.parts[-1].is_last
+
+
+def sample(lanes, prompt, **options):
+    sampled = Sampled(lanes, prompt, **options)
+    lanes.finish()
+    assert sampled.done
+    return sampled

@@ -22,14 +22,14 @@ class View:
 
 
 class Session:
-    def __init__(self, graph: Path, threads: int) -> None:
+    def __init__(self, graph: Path, threads: int, *, shapes_repeat: bool = False) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.
         # Threads may spin between the operators of a run, but not while the session is idle.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # A memory plan is kept for each new combination of input shapes, and ours hardly repeat.
-        options.enable_mem_pattern = False
+        # A memory plan is kept for each new combination of input shapes.
+        options.enable_mem_pattern = shapes_repeat
         self._session = onnxruntime.InferenceSession(
             graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )

@@ -14,6 +14,7 @@ from attendant.export.bundle import TOKENIZER, Bundle
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _TO_BYTE = dict(enumerate(sorted(set(range(256)).difference(_PRINTABLE)), start=256))
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_NO_SPACE = {"prepend_scheme": "never", "add_prefix_space": False, "prepend": ""}
 
 
 class Vocabulary:
@@ -24,7 +25,7 @@ class Vocabulary:
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         self._added = self._tokenizer.get_added_tokens_decoder()
         self.special = {token: each.content for token, each in self._added.items() if each.special}
-        self._decoders = set(_types(json.loads(definition)["decoder"]))
+        self._decoders = {step["type"] for step in _steps(json.loads(definition)["decoder"])}
         self.size = bundle.manifest.shape.vocabulary
         self.opens_with_space = bool(self._decoders & {"Metaspace", "Strip"})
         """Whether a text's first word gets a space before it that is no part of the text."""
@@ -39,12 +40,16 @@ class Vocabulary:
         return _encode(self._tokenizer, text, marks)
 
     def encode_plain(self, text: str) -> list[int]:
-        """Read all of a text as text."""
+        """Read all of a text as text, and as a part of a longer one: no space is put before it."""
         return _encode(self._plain, text, marks=False)
 
     @cached_property
     def _plain(self) -> tokenizers.Tokenizer:
-        plain = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        definition = json.loads(self._tokenizer.to_str())
+        for stage in ("normalizer", "pre_tokenizer"):
+            for step in _steps(definition[stage]):
+                step.update((key, value) for key, value in _NO_SPACE.items() if key in step)
+        plain = tokenizers.Tokenizer.from_str(json.dumps(definition))
         plain.encode_special_tokens = True
         return plain
 
@@ -67,8 +72,10 @@ def _encode(tokenizer: tokenizers.Tokenizer, text: str, marks: bool) -> list[int
     return list(encodings[0].ids)
 
 
-def _types(decoder: Any) -> Iterator[str]:
-    if decoder is not None:
-        yield decoder["type"]
-        for part in decoder.get("decoders", ()):
-            yield from _types(part)
+def _steps(stage: Any) -> Iterator[dict[str, Any]]:
+    """A stage of `tokenizer.json` is nothing, a step, or a sequence of stages."""
+    if stage is not None:
+        yield stage
+        for key in ("normalizers", "pretokenizers", "decoders"):
+            for inner in stage.get(key, ()):
+                yield from _steps(inner)

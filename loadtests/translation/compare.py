@@ -7,7 +7,6 @@ import argparse
 import json
 import os
 import random
-import statistics
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -18,11 +17,11 @@ from attendant.models.errors import AttendantError
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.evaluation.translation import score
 from loadtests.closed_loop import drive
+from loadtests.report import Figures, table
 from loadtests.server import Server
 from loadtests.translation.contenders import attendant, best_peer
 
 Pairs = Sequence[tuple[str, str]]
-Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -57,21 +56,6 @@ def measure(server: AbstractContextManager[Server], work: Workload, pairs: Pairs
     }
 
 
-def table(ours: Sequence[Figures], theirs: Sequence[Figures]) -> str:
-    """Medians over the rounds. A ratio is taken within each round, where the noise is shared."""
-    names = list(ours[0])
-    ratios = [
-        [our[name] / their[name] for our, their in zip(ours, theirs, strict=True)] for name in names
-    ]
-    rows = [["", *names], ["---"] * (len(names) + 1)]
-    for server, runs in (("Attendant", ours), ("CTranslate2", theirs)):
-        medians = (statistics.median(run[name] for run in runs) for name in names)
-        rows.append([server, *(f"{value:.{2 if value < 100 else 0}f}" for value in medians)])
-    rows.append(["Ratio", *(f"{statistics.median(each):.2f}" for each in ratios)])
-    rows.append(["Its range", *(f"{min(each):.2f}-{max(each):.2f}" for each in ratios)])
-    return "\n".join(f"| {' | '.join(f'{cell:11}' for cell in row)} |" for row in rows)
-
-
 def compare(work: Workload, corpus: Pairs, rounds: int) -> str:
     pairs = corpus[: work.sentences]
     trial = pairs[: work.sentences * 2 // 5]
@@ -82,7 +66,7 @@ def compare(work: Workload, corpus: Pairs, rounds: int) -> str:
         theirs.append(measure(peer.start(), work, pairs))
     return (
         f"Clients: {work.clients}; beam: {work.beam_size}; sentences: {len(pairs)}; "
-        f"rounds: {rounds}. The peer: {peer}.\n\n{table(ours, theirs)}\n"
+        f"rounds: {rounds}. The peer: {peer}.\n\n{table(ours, {'CTranslate2': theirs})}\n"
     )
 
 

@@ -3,7 +3,6 @@
 It answers the part of `/v1/translate` that the benchmark uses, for one language pair.
 """
 
-import argparse
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import ctranslate2
-import uvicorn
 from fastapi import FastAPI
 from pydantic import BaseModel
 from tokenizers import Tokenizer
+
+from loadtests.ctranslate2_peer import serve_peer
 
 PROMPT = "translate English to German: "
 
@@ -105,15 +105,5 @@ def make_api(folder: Path, workers: int, threads: int, batch: int, wait_ms: floa
     return api
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a converted model, with its tokenizer.json")
-    for flag in ("--workers", "--threads", "--batch", "--wait-ms", "--port"):
-        parser.add_argument(flag, type=int, required=True)
-    args = parser.parse_args()
-    api = make_api(args.folder, args.workers, args.threads, args.batch, args.wait_ms)
-    uvicorn.run(api, host="127.0.0.1", port=args.port, log_level="warning", access_log=False)
-
-
 if __name__ == "__main__":
-    main()
+    serve_peer(make_api, __doc__)

@@ -1,4 +1,4 @@
-"""Score a running server's translations against references, by BLEU and chrF."""
+"""Score a running server: its translations by BLEU and chrF, or a text by its perplexity."""
 
 import argparse
 import json
@@ -11,20 +11,57 @@ from attendant.service.errors import InvalidRequestError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     tasks = parser.add_subparsers(title="tasks", metavar="TASK", required=True)
-    task = tasks.add_parser("translation", help=__doc__, description=__doc__)
+    for name, about, add_own, score in (
+        ("translation", "Score translations against references.", _add_translation, _translation),
+        ("perplexity", "Score how well a decoder predicts a text.", _add_perplexity, _perplexity),
+    ):
+        task = tasks.add_parser(name, help=about, description=about)
+        add_own(task)
+        task.add_argument("--limit", type=_positive, metavar="N", help="use only the first N lines")
+        task.add_argument("--url", default="http://127.0.0.1:8000", help="default: %(default)s")
+        task.add_argument("--json", action="store_true", help="print the scores as JSON")
+        task.set_defaults(score=score)
+
+
+def run(args: argparse.Namespace) -> None:
+    args.score(args)
+
+
+def _add_perplexity(task: argparse.ArgumentParser) -> None:
+    task.add_argument("text", type=Path, metavar="TEXT", help="a text file")
+    task.add_argument("--model", help="default: the first decoder")
+    task.add_argument(
+        "--passage",
+        type=_positive,
+        default=2000,
+        metavar="N",
+        help="score passages of up to N characters, each by itself; default: %(default)s",
+    )
+
+
+def _perplexity(args: argparse.Namespace) -> None:
+    from attendant.service.evaluation.parallel_text import read_lines
+    from attendant.service.evaluation.perplexity import measure, passages
+
+    lines = [line for line in read_lines(args.text) if line][: args.limit]
+    scores = measure(args.url, list(passages(lines, args.passage)), args.model)
+    if args.json:
+        print(json.dumps(asdict(scores)))
+    else:
+        print(f"{scores.model}: perplexity {scores.perplexity:.3f} on {scores.tokens:,} tokens")
+
+
+def _add_translation(task: argparse.ArgumentParser) -> None:
     task.add_argument("sources", type=Path, metavar="SOURCES", help="a file of one sentence a line")
     task.add_argument("references", type=Path, metavar="REFERENCES", help="their translations")
     task.add_argument("--target", required=True, help="the language of the references")
     task.add_argument("--source", default="auto", help="the language of the sources")
     task.add_argument("--model", help="default: the first that serves the pair")
     task.add_argument("--beam-size", type=int, help="default: the server's, 4")
-    task.add_argument("--limit", type=_positive, metavar="N", help="score only the first N lines")
-    task.add_argument("--url", default="http://127.0.0.1:8000", help="default: %(default)s")
     task.add_argument("--output", type=Path, metavar="FILE", help="also save the translations")
-    task.add_argument("--json", action="store_true", help="print the scores as JSON")
 
 
-def run(args: argparse.Namespace) -> None:
+def _translation(args: argparse.Namespace) -> None:
     from attendant.service.evaluation.parallel_text import read_parallel_text
     from attendant.service.evaluation.translation import score, translate_all
 

@@ -12,6 +12,8 @@ from attendant.models.errors import shorten
 from attendant.service.errors import InvalidRequestError
 
 JSON_CHARACTERS = b'{}[]":,\\'
+WHITE_SPACE = r" |\n {0,24}"
+"""A model writes worse without the layout that it knows. Unbounded, it may write nothing else."""
 
 
 class Grammar:
@@ -57,11 +59,9 @@ class Grammars:
             definition = LLMatcher.grammar_from_json_schema(
                 json.dumps(schema, allow_nan=False),
                 overrides={
-                    # Where white space is free, a small model may write nothing else.
-                    "whitespace_flexible": False,
-                    "whitespace_pattern": None,
-                    "item_separator": ", ",
-                    "key_separator": ": ",
+                    "whitespace_pattern": WHITE_SPACE,
+                    "item_separator": ",",
+                    "key_separator": ":",
                     # Either would let a reply through that the schema does not.
                     "lenient": False,
                     "coerce_one_of": False,

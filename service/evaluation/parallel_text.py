@@ -18,7 +18,7 @@ MARKS = (
 
 def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]:
     """The lines of both, without those that are empty in both."""
-    left, right = _read_lines(first), _read_lines(second)
+    left, right = read_lines(first), read_lines(second)
     if len(left) != len(right):
         raise InvalidRequestError(
             f"{first} has {len(left):,} lines and {second} has {len(right):,}; "
@@ -28,7 +28,7 @@ def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]
     return [one for one, _ in pairs], [other for _, other in pairs]
 
 
-def _read_lines(file: Path) -> list[str]:
+def read_lines(file: Path) -> list[str]:
     try:
         data = file.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data

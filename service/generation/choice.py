@@ -1,8 +1,10 @@
 """One of a job's replies, from what the engine has written to the pieces that a user sees."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from attendant.export.bundle import Manifest
 from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.models.notices import Notice, Notices
 from attendant.service.engine.request import Token, Written
 from attendant.service.generation.job import FinishReason, Job, Piece
 from attendant.service.generation.reply import Placed, Reply, Speller
@@ -31,12 +33,11 @@ class Choice:
         self,
         job: Job,
         vocabulary: Vocabulary,
-        end_tokens: Collection[int],
+        manifest: Manifest,
         opening: Opening,
-        *,
-        continues: bool,
+        notices: Sequence[Notice],
     ) -> None:
-        """A reply either `continues` its opening, or is a text of its own."""
+        continues = manifest.kind == "decoder"
         is_new = not (continues and opening.text)
         speller = Speller(drops_first_space=vocabulary.opens_with_space and is_new)
         speller.add(opening.unfinished if continues else b"")
@@ -44,7 +45,10 @@ class Choice:
         self._reply = Reply(vocabulary, speller, job.stops)
         self._echo = opening if job.echo else None
         self._min_tokens = job.sampling.min_tokens
-        self._end_tokens = end_tokens
+        self._end_tokens = manifest.end_tokens
+        # Decoders spell everything, and some give the name to a token with another use.
+        self._unknown_token = None if continues else manifest.unknown_token
+        self._notices = Notices(notices)
         self.length = 0
         self.cached_tokens = 0
         self.finish_reason: FinishReason | None = None
@@ -53,6 +57,10 @@ class Choice:
         reply, self.cached_tokens = self._reply, written.cached_tokens
         for token in written.tokens:
             self.length += 1
+            if token.id == self._unknown_token:
+                self._notices.add(
+                    "unknown_characters", "the reply lacks a character that the model cannot write"
+                )
             if not (written.ended and token.id in self._end_tokens):
                 reply.add(token, may_stop=self.length >= self._min_tokens)
         if reply.stopped or written.is_last:
@@ -61,4 +69,5 @@ class Choice:
         if echo := self._echo:
             read = map(Placed, (Token(echo.tokens[0]), *written.prompt), echo.offsets)
             text, tokens, self._echo = echo.text + text, [*read, *tokens], None
-        return Piece(written.index, text, tokens, self.finish_reason)
+        notices = self._notices if self.finish_reason else ()
+        return Piece(written.index, text, tokens, self.finish_reason, notices)

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import replace
 
 from attendant.export.bundle import Bundle
@@ -44,9 +44,6 @@ class Generator:
                         piece = choices[written.index].add(written)
                         if piece.finish_reason:
                             unfinished -= 1
-                            piece = replace(
-                                piece, notices=inputs[piece.index // job.replies].notices
-                            )
                             if options.sampling:
                                 inbox.dropped.add(piece.index)
                         yield piece
@@ -84,7 +81,7 @@ class Generator:
             for given in job.inputs:
                 inputs.append(read := self._reader.read(given))
                 prompts += self._prompts(job, given, read.tokens)
-                choices += self._choices(job, given, read.tokens)
+                choices += self._choices(job, given, read)
             return inputs, prompts, choices
 
         is_short = sum(map(size_of, job.inputs)) + len(job.inputs) <= INLINE_SIZE
@@ -109,13 +106,12 @@ class Generator:
             seed = None if job.seed is None else (job.seed % 2**64, number)
             yield Prompt(source, start, wanted, seed)
 
-    def _choices(self, job: Job, given: Given, tokens: Sequence[int]) -> Iterator[Choice]:
+    def _choices(self, job: Job, given: Given, read: Input) -> Iterator[Choice]:
         is_chat = isinstance(given, Conversation)
         text = given if isinstance(given, str) else None
-        opening = Opening(self.vocabulary, () if is_chat else tokens, text)
-        ends = self._manifest.end_tokens
+        opening = Opening(self.vocabulary, () if is_chat else read.tokens, text)
         for _ in range(job.replies):
-            yield Choice(job, self.vocabulary, ends, opening, continues=self._is_decoder)
+            yield Choice(job, self.vocabulary, self._manifest, opening, read.notices)
 
 
 def size_of(given: Given) -> int:

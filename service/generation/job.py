@@ -37,7 +37,7 @@ class Piece:
     tokens: Sequence[Placed]
     finish_reason: FinishReason | None
     notices: Sequence[Notice] = ()
-    """About the input, in a reply's last piece."""
+    """In a reply's last piece."""
 
 
 @dataclass(frozen=True, slots=True)

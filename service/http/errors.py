@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from attendant.export.errors import ChatError
 from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
-from attendant.models.validation import explain, field_path, first_fault
+from attendant.models.validation import explain, field_path, fields_beside, first_fault
 from attendant.service import errors
 from attendant.service.store.records import JobFault
 
@@ -99,7 +99,7 @@ async def answer_invalid_body(request: Request, failure: Exception) -> Response:
     fault = first_fault(failure.errors())
     fault["loc"] = fault["loc"][1:]
     body_field = request.scope["route"].body_field
-    known = body_field.field_info.annotation.model_fields if body_field else ()
+    known = fields_beside(body_field.field_info.annotation, fault["loc"]) if body_field else ()
     is_no_object = not fault["loc"] and fault["type"] != "string_unicode"
     message = "the body should be a JSON object" if is_no_object else explain(fault, known)
     return error_response(errors.InvalidRequestError(message, param=field_path(fault["loc"])))

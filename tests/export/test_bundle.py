@@ -1,9 +1,14 @@
+import json
+import re
 import shutil
 
+import onnx
 import pytest
 
-from attendant.export.bundle import FILES, MANIFEST, is_bundle, open_bundle
+from attendant.export.bundle import DECODER, FILES, MANIFEST, is_bundle, open_bundle
 from attendant.export.errors import BundleError
+from tests.decoding import Lanes, decode
+from tests.tiny import random_sources
 
 
 @pytest.fixture
@@ -31,3 +36,18 @@ def test_a_later_format_asks_for_an_upgrade(copy):
 
 def test_a_checkpoint_is_not_a_bundle(checkpoint):
     assert not is_bundle(checkpoint)
+
+
+def test_a_bundle_of_format_1_opens_and_decodes(copy, int8):
+    """Format 1 has these fields, and graphs with these inputs."""
+    fields = "kind family source revision precision device created shape start_tokens end_token"
+    kept = [*fields.split(), "unknown_token", "prompts", "sha256"]
+    manifest = json.loads((copy / MANIFEST).read_text())
+    (copy / MANIFEST).write_text(json.dumps({"format_version": 1} | {k: manifest[k] for k in kept}))
+    graph = onnx.load(copy / DECODER, load_external_data=False).graph
+    assert {re.sub(r"_\d+$", "", each.name) for each in graph.input} == {
+        *("tokens", "positions", "lengths", "source_lengths", "scored", "candidate_counts"),
+        *("source_keys", "source_values", "target_keys", "target_values"),
+    }
+    sources = random_sources(3)
+    assert decode(Lanes(open_bundle(copy)), sources) == decode(Lanes(int8), sources)

@@ -1,20 +1,15 @@
-import csv
-import subprocess
-import sys
 from pathlib import Path
 
-from loadtests.translation.compare import Workload, measure, table
+from loadtests.report import table
+from loadtests.translation.compare import Workload, measure
 from loadtests.translation.contenders import Peer, best_peer
+from tests.swarm import swarm
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_the_locust_scenario_runs_without_failures(server, tmp_path):
-    scenario = ["-f", ROOT / "loadtests/translation/locustfile.py", "--host", server.url]
-    load = ["--headless", "--users", "4", "--spawn-rate", "4", "--run-time", "6s"]
-    command = [sys.executable, "-m", "locust", *scenario, *load, "--csv", tmp_path / "run"]
-    subprocess.run(command, check=True, capture_output=True, timeout=120)
-    *_, total = csv.DictReader((tmp_path / "run_stats.csv").read_text().splitlines())
+    total = swarm("translation", server, tmp_path)["Aggregated"]
     assert int(total["Request Count"]) > 0
     assert total["Failure Count"] == "0"
 
@@ -37,7 +32,7 @@ def test_the_peer_gets_its_fastest_settings():
 
 
 def test_ratios_are_taken_round_by_round():
-    printed = table([{"x": 2}, {"x": 9}, {"x": 4}], [{"x": 1}, {"x": 3}, {"x": 4}])
+    printed = table([{"x": 2}, {"x": 9}, {"x": 4}], {"peer": [{"x": 1}, {"x": 3}, {"x": 4}]})
     assert [line.split("|")[2].strip() for line in printed.splitlines()[2:]] == [
         *("4.00", "3.00", "2.00", "1.00-3.00")
     ]

@@ -2,7 +2,6 @@
 
 import csv
 import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -18,6 +17,7 @@ from attendant.service.network import free_ports
 from loadtests.graphs.generated import power_law
 from loadtests.server import ATTENDANT, running
 from tests.graphs import finished, random_arrays, random_bundle
+from tests.swarm import swarm
 
 NODES = "/v1/graphs/classify-nodes"
 PAPER = {"model": "citations", "graph": {"nodes": [{"id": "a", "title": "Dialogue systems"}]}}
@@ -101,29 +101,8 @@ def test_the_cause_of_a_server_error_is_in_the_log(server, home):
         time.sleep(0.1)
 
 
-def test_the_locust_scenario_runs(server):
-    options = [
-        "--headless",
-        "--users",
-        "4",
-        "--spawn-rate",
-        "4",
-        "--run-time",
-        "3s",
-        "--only-summary",
-    ]
-    command = [
-        sys.executable,
-        "-m",
-        "locust",
-        "-f",
-        "loadtests/graphs/locustfile.py",
-        "--host",
-        server.url,
-    ]
-    done = subprocess.run([*command, *options], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "new node" in done.stdout + done.stderr
+def test_the_locust_scenario_runs(server, tmp_path):
+    assert swarm("graphs", server, tmp_path)["new node"]["Failure Count"] == "0"
 
 
 def test_trained_and_imported_models_are_served(tmp_path, example, monkeypatch):

@@ -49,7 +49,9 @@ async def open_stream(stack, client, text):
 
 
 def gauge(client, name):
-    return float(re.search(rf"^attendant_{name}{{.*}} (.*)$", client.get("/metrics").text, re.M)[1])
+    values = re.findall(rf"^attendant_{name}{{.*}} (.*)$", client.get("/metrics").text, re.M)
+    assert values
+    return sum(map(float, values))
 
 
 def assert_soon_idle(client):

@@ -1,0 +1,70 @@
+"""What CTranslate2's two peer servers share: their models, their settings and their start."""
+
+import argparse
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI
+
+from attendant.service.config import default_name
+from attendant.service.cores import usable_cores
+from attendant.service.home import attendant_home
+
+BATCH_SIZES = (4, 8, 16, 32)
+
+
+@dataclass(frozen=True)
+class Batching:
+    workers: int
+    threads: int
+    batch: int
+    wait_ms: int
+
+    def __str__(self) -> str:
+        return (
+            f"workers {self.workers}, threads {self.threads}, "
+            f"batch {self.batch}, wait {self.wait_ms} ms"
+        )
+
+    def command(self, module: str, source: str) -> list[str]:
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in vars(self).items()]
+        return [sys.executable, "-m", module, str(converted(source)), *flags]
+
+
+def batchings(clients: int) -> Iterator[Batching]:
+    cores = usable_cores()
+    for threads in (count for count in range(1, cores + 1) if cores % count == 0):
+        if clients == 1:
+            yield Batching(1, threads, 1, 0)
+            continue
+        workers = cores // threads
+        for batch in (size for size in BATCH_SIZES if size * workers <= max(clients, 4 * workers)):
+            # Waiting helps only where a batch needs the clients that were just answered.
+            yield Batching(workers, threads, batch, 5 if 2 * batch * workers > clients else 0)
+
+
+def converted(source: str) -> Path:
+    folder = attendant_home() / "peers" / f"ctranslate2-{default_name(source)}-int8"
+    if not (folder / "tokenizer.json").exists():
+        from ctranslate2.converters import TransformersConverter
+        from huggingface_hub import hf_hub_download
+
+        TransformersConverter(source).convert(str(folder), quantization="int8", force=True)
+        shutil.copy(hf_hub_download(source, "tokenizer.json"), folder)
+    return folder
+
+
+def serve_peer(
+    make_api: Callable[[Path, int, int, int, float], FastAPI], about: str | None
+) -> None:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("folder", type=Path, help="a converted model, with its tokenizer.json")
+    for flag in ("--workers", "--threads", "--batch", "--wait-ms", "--port"):
+        parser.add_argument(flag, type=int, required=True)
+    args = parser.parse_args()
+    api = make_api(args.folder, args.workers, args.threads, args.batch, args.wait_ms)
+    uvicorn.run(api, host="127.0.0.1", port=args.port, log_level="warning", access_log=False)

@@ -1,0 +1,88 @@
+"""Attendant beside llama.cpp and CTranslate2: SmolLM2-135M in 8 bits, streamed over HTTP.
+
+Each request has 128 tokens of its own, and gets 64. Only one server is up at a time.
+"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from loadtests.closed_loop import drive
+from loadtests.generation import contenders
+from loadtests.generation.contenders import Contender
+from loadtests.generation.corpus import add_text_option, read_text, streamed, windows
+from loadtests.generation.events import usage_of
+from loadtests.report import Figures, table
+from loadtests.tuning import best_of
+
+PROMPT_TOKENS = 128
+REPLY_TOKENS = 64
+PEERS = {"llama.cpp": contenders.llama_cpp_settings, "CTranslate2": contenders.ctranslate2_settings}
+
+
+@dataclass(frozen=True)
+class Workload:
+    clients: int
+    requests: int
+
+
+WORKLOADS = {"many": Workload(clients=16, requests=96), "single": Workload(clients=1, requests=20)}
+
+
+def measure(contender: Contender, clients: int, prompts: Sequence[list[int]]) -> Figures:
+    """The first prompt of each client only warms up."""
+    bodies = [streamed(prompt, REPLY_TOKENS) for prompt in prompts]
+    with contender.start() as servers:
+        urls = [f"{server.url}/v1/completions" for server in servers]
+        drive(urls, bodies[:clients], clients)
+        run = drive(urls, bodies[clients:], clients)
+        memory = sum(server.memory_mb() for server in servers)
+    for usage in map(usage_of, run.answers):
+        if (usage["prompt_tokens"], usage["completion_tokens"]) != (PROMPT_TOKENS, REPLY_TOKENS):
+            raise RuntimeError(f"{contender} did other work than was asked: {usage}")
+    firsts = [times[0] * 1000 for times in run.arrivals]
+    between = [(times[-1] - times[0]) * 1000 / (REPLY_TOKENS - 1) for times in run.arrivals]
+    return {
+        "tokens/s": run.throughput * REPLY_TOKENS,
+        "first p50 ms": float(np.median(firsts)),
+        "first p95 ms": float(np.percentile(firsts, 95)),
+        "between ms": float(np.median(between)),
+        "memory MB": memory,
+    }
+
+
+def compare(work: Workload, text: str, rounds: int) -> str:
+    prompts = windows(text, PROMPT_TOKENS, work.clients + work.requests)
+    trial = prompts[: work.clients + work.requests // 3]
+    servers = {"Attendant": contenders.attendant()} | {
+        name: best_of(
+            settings(work.clients), lambda peer: measure(peer, work.clients, trial)["tokens/s"]
+        )
+        for name, settings in PEERS.items()
+    }
+    runs: dict[str, list[Figures]] = {name: [] for name in servers}
+    for _ in range(rounds):
+        for name, server in servers.items():
+            runs[name].append(measure(server, work.clients, prompts))
+    chosen = " ".join(f"{name}: {servers[name]}." for name in PEERS)
+    return (
+        f"Clients: {work.clients}; requests: {work.requests}; rounds: {rounds}. {chosen}\n\n"
+        f"{table(runs.pop('Attendant'), runs)}\n"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_text_option(parser)
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    text = read_text(args.text)
+    for name in args.workload or WORKLOADS:
+        print(compare(WORKLOADS[name], text, args.rounds), flush=True)
+
+
+if __name__ == "__main__":
+    main()

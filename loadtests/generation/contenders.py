@@ -1,0 +1,70 @@
+"""How each of the three servers is started, and the settings that the peers may choose from."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from attendant.export.hub import locate
+from attendant.service.config import default_name
+from attendant.service.cores import usable_cores
+from attendant.service.network import free_ports
+from loadtests.ctranslate2_peer import batchings
+from loadtests.generation import llama_cpp
+from loadtests.server import ATTENDANT, Server, running
+
+SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SLOT_TOKENS = 256
+ATTENTIONS = ("-fa on", "-fa off", "-fa on -ctk f32 -ctv f32", "-fa off -ctk f32 -ctv f32")
+
+
+@dataclass(frozen=True)
+class Contender:
+    settings: str
+    command: Sequence[str] = field(compare=False)
+    processes: int = 1
+    """The clients are dealt out among them."""
+    ready: str = "/health/ready"
+
+    def __str__(self) -> str:
+        return self.settings
+
+    @contextmanager
+    def start(self) -> Iterator[list[Server]]:
+        with ExitStack() as stack:
+            yield [
+                stack.enter_context(running(self.command, port, ready=self.ready))
+                for port in free_ports(self.processes)
+            ]
+
+
+def attendant() -> Contender:
+    return Contender("the defaults", [ATTENDANT, "serve", "--model", SOURCE])
+
+
+def checkpoint() -> Path:
+    return locate(SOURCE, None).folder
+
+
+def q8_model() -> Path:
+    return llama_cpp.q8_model(checkpoint(), default_name(SOURCE))
+
+
+def llama_cpp_settings(clients: int) -> Iterator[Contender]:
+    """One server on all cores or one on each, with every kind of attention and cache."""
+    cores = usable_cores()
+    command = [str(llama_cpp.program("llama-server")), "-m", str(q8_model()), "--host", "127.0.0.1"]
+    # No prompt repeats, so keeping prompts would only cost it time.
+    command += ["--offline", "--cache-ram", "0", "--samplers", "top_k", "--top-k", "1", "-lv", "1"]
+    for processes in sorted({1, min(cores, clients)}):
+        slots = -(-clients // processes)
+        for attention in ATTENTIONS:
+            flags = f"-t {cores // processes} -np {slots} -c {slots * SLOT_TOKENS} {attention}"
+            settings = f"{processes} x `{flags}`"
+            yield Contender(settings, [*command, *shlex.split(flags)], processes, "/health")
+
+
+def ctranslate2_settings(clients: int) -> Iterator[Contender]:
+    for batching in batchings(clients):
+        yield Contender(str(batching), batching.command("loadtests.generation.peer", SOURCE))

@@ -1,0 +1,104 @@
+"""A peer: CTranslate2 in int8 behind FastAPI, with a dynamic batcher.
+
+It answers the part of `/v1/completions` that the benchmark uses: token ids in, greedy, streamed.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ctranslate2
+from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+from tokenizers import Tokenizer
+
+from loadtests.ctranslate2_peer import serve_peer
+
+
+class Body(BaseModel):
+    prompt: list[int]
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Waiting:
+    tokens: list[str]
+    max_tokens: int
+    written: asyncio.Queue[int] = field(default_factory=asyncio.Queue)
+
+
+async def work(
+    generator: ctranslate2.Generator, queue: asyncio.Queue[Waiting], size: int, wait_s: float
+) -> None:
+    """Nothing can join one of CTranslate2's batches once it runs."""
+    while True:
+        batch = [await queue.get()]
+        if queue.qsize() < size - 1:
+            await asyncio.sleep(wait_s)
+        batch += [queue.get_nowait() for _ in range(min(size - 1, queue.qsize()))]
+        await asyncio.to_thread(_generate, generator, batch, asyncio.get_running_loop())
+
+
+def _generate(
+    generator: ctranslate2.Generator, batch: Sequence[Waiting], loop: asyncio.AbstractEventLoop
+) -> None:
+    def on_token(step: ctranslate2.GenerationStepResult) -> bool:
+        loop.call_soon_threadsafe(batch[step.batch_id].written.put_nowait, step.token_id)
+        return False
+
+    length = max(waiting.max_tokens for waiting in batch)
+    generator.generate_batch(
+        [waiting.tokens for waiting in batch],
+        include_prompt_in_result=False,  # This reads the prompts in one pass.
+        min_length=length,
+        max_length=length,
+        callback=on_token,
+    )
+
+
+def make_api(folder: Path, workers: int, threads: int, batch: int, wait_ms: float) -> FastAPI:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    generator = ctranslate2.Generator(
+        str(folder), compute_type="int8", inter_threads=workers, intra_threads=threads
+    )
+    names = {token: name for name, token in tokenizer.get_vocab().items()}
+    queue: asyncio.Queue[Waiting] = asyncio.Queue()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        tasks = [
+            asyncio.create_task(work(generator, queue, batch, wait_ms / 1000))
+            for _ in range(workers)
+        ]
+        yield
+        for task in tasks:
+            task.cancel()
+
+    api = FastAPI(lifespan=lifespan)
+
+    @api.get("/health/ready")
+    async def ready() -> bool:
+        return True
+
+    async def events(body: Body) -> AsyncIterator[str]:
+        waiting = Waiting([names[token] for token in body.prompt], body.max_tokens)
+        queue.put_nowait(waiting)
+        for _ in range(body.max_tokens):
+            text = tokenizer.decode([await waiting.written.get()])
+            yield f"data: {json.dumps({'choices': [{'text': text}]})}\n\n"
+        usage = {"prompt_tokens": len(body.prompt), "completion_tokens": body.max_tokens}
+        yield f"data: {json.dumps({'usage': usage})}\n\ndata: [DONE]\n\n"
+
+    @api.post("/v1/completions")
+    async def complete(body: Body) -> StreamingResponse:
+        return StreamingResponse(events(body), media_type="text/event-stream")
+
+    return api
+
+
+if __name__ == "__main__":
+    serve_peer(make_api, __doc__)
