@@ -28,7 +28,7 @@ class Body(BaseModel):
 class Waiting:
     tokens: list[str]
     max_tokens: int
-    written: asyncio.Queue[int] = field(default_factory=asyncio.Queue)
+    written: asyncio.Queue[int | Exception] = field(default_factory=asyncio.Queue)
 
 
 async def work(
@@ -40,7 +40,11 @@ async def work(
         if queue.qsize() < size - 1:
             await asyncio.sleep(wait_s)
         batch += [queue.get_nowait() for _ in range(min(size - 1, queue.qsize()))]
-        await asyncio.to_thread(_generate, generator, batch, asyncio.get_running_loop())
+        try:
+            await asyncio.to_thread(_generate, generator, batch, asyncio.get_running_loop())
+        except Exception as error:
+            for waiting in batch:
+                waiting.written.put_nowait(error)
 
 
 def _generate(
@@ -88,7 +92,9 @@ def make_api(folder: Path, workers: int, threads: int, batch: int, wait_ms: floa
         waiting = Waiting([names[token] for token in body.prompt], body.max_tokens)
         queue.put_nowait(waiting)
         for _ in range(body.max_tokens):
-            text = tokenizer.decode([await waiting.written.get()])
+            if isinstance(token := await waiting.written.get(), Exception):
+                raise token
+            text = tokenizer.decode([token])
             yield f"data: {json.dumps({'choices': [{'text': text}]})}\n\n"
         usage = {"prompt_tokens": len(body.prompt), "completion_tokens": body.max_tokens}
         yield f"data: {json.dumps({'usage': usage})}\n\ndata: [DONE]\n\n"

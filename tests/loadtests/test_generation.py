@@ -9,7 +9,7 @@ from loadtests.generation.contenders import Contender
 from loadtests.generation.corpus import streamed
 from loadtests.generation.events import usage_of
 from tests.swarm import swarm
-from tests.tiny_decoders import random_prompt
+from tests.tiny_decoders import random_prompt, save_checkpoint
 
 
 def test_the_locust_scenario_reports_first_tokens_and_gaps(server, tmp_path):
@@ -28,7 +28,8 @@ def test_a_stream_is_timed_by_its_parts(server):
         usage_of(run.answers[0][:-20])
 
 
-def test_the_ctranslate2_peer_does_the_work_that_is_asked(llama, monkeypatch):
+def test_the_ctranslate2_peer_does_the_work_that_is_asked(tmp_path, monkeypatch):
+    llama = save_checkpoint(tmp_path, hidden_size=96)  # It takes no other size of head.
     monkeypatch.chdir(Path(__file__).parents[2])
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda source, name: Path(source, name))
     command = Batching(2, 1, 2, 1).command("loadtests.generation.peer", str(llama))
