@@ -31,9 +31,19 @@ class Vocabulary:
         """Whether a text's first word gets a space before it that is no part of the text."""
         self.spellings = [self._spell(token) for token in range(self.size)]
         """By token. A special token spells its name, and a number without a token nothing."""
+        self._spelled = set(self.spellings)
+        self.lacking = set(range(256)) - {each[0] for each in self.spellings if len(each) == 1}
+        """The bytes without a token of their own. Even byte-level vocabularies lack some."""
 
     def text_of(self, token: int) -> bytes:
         return b"" if token in self.special else self.spellings[token]
+
+    def unreadable(self, text: str) -> str:
+        """The characters that the tokeniser leaves out or cannot tell apart, each once."""
+        doubtful = (
+            each for each in dict.fromkeys(text) if self.lacking.intersection(each.encode())
+        )
+        return "".join(each for each in doubtful if each.encode() not in self._spelled)
 
     def encode(self, text: str, *, marks: bool) -> list[int]:
         """With `marks`, add those that the model expects around a text."""

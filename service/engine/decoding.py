@@ -18,6 +18,8 @@ class Search(Protocol):
     beams: list[Beam]
     """Empty once the search is over."""
 
+    def unread(self, beam: Beam) -> tuple[int, ...]: ...
+
     def query(self, row: int, tokens: Sequence[int]) -> Query: ...
 
     def read(self, start: int, prediction: Prediction) -> None:
@@ -72,4 +74,4 @@ class Decoding:
         if self.unread:
             return [self.search.query(self.rows[0], self.chunk())]
         beams = zip(self.rows, self.search.beams, strict=True)
-        return [self.search.query(row, beam.tokens[-1:]) for row, beam in beams]
+        return [self.search.query(row, self.search.unread(beam)) for row, beam in beams]

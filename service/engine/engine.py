@@ -94,11 +94,12 @@ class Engine:
         shapes = {(len(p.source), p.most_cached): p for p in prompts}
         needed = max(self._scheduler.cache_bytes(prompt, beam_size) for prompt in shapes.values())
         if needed > budget.cache_bytes:
+            beams = f" at beam_size {beam_size}" if beam_size > 1 else ""
             raise InvalidRequestError(
-                f"a text needs {math.ceil(needed / 2**20)} MB of cache at beam_size "
-                f"{beam_size}, and the model can spare {budget.cache_bytes // 2**20} MB; "
-                "lower beam_size or the text's length, or raise the model's cache_mb",
-                param="beam_size",
+                f"a text with its longest result needs {math.ceil(needed / 2**20)} MB of cache"
+                f"{beams}, and the model can spare {budget.cache_bytes // 2**20} MB; ask for "
+                f"fewer {'beams or ' if beams else ''}tokens, or raise the model's cache_mb",
+                param="beam_size" if beams else None,
                 code="cache_budget_exceeded",
             )
 

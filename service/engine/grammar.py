@@ -1,6 +1,8 @@
 """Hold a reply to a JSON schema, by asking llguidance which tokens may come next."""
 
 import json
+import math
+import re
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -14,6 +16,9 @@ from attendant.service.errors import InvalidRequestError
 JSON_CHARACTERS = b'{}[]":,\\'
 WHITE_SPACE = r" |\n {0,24}"
 """A model writes worse without the layout that it knows. Unbounded, it may write nothing else."""
+INWARDS = dict.fromkeys(("minimum", "exclusiveMinimum"), math.inf) | dict.fromkeys(
+    ("maximum", "exclusiveMaximum"), -math.inf
+)
 
 
 class Grammar:
@@ -47,8 +52,7 @@ class Grammars:
     """Compiles schemas for one vocabulary. Making one takes a while, as may a schema."""
 
     def __init__(self, vocabulary: Vocabulary, end_tokens: Collection[int]) -> None:
-        known = set(vocabulary.spellings)
-        if lacking := [chr(byte) for byte in JSON_CHARACTERS if bytes([byte]) not in known]:
+        if lacking := [chr(byte) for byte in JSON_CHARACTERS if byte in vocabulary.lacking]:
             raise _unenforceable(f"the model's vocabulary lacks {' '.join(lacking)}")
         self._size = vocabulary.size
         wrapper = TokenizerWrapper(_Described(vocabulary, end_tokens))
@@ -57,7 +61,7 @@ class Grammars:
     def compile(self, schema: Mapping[str, object]) -> Grammar:
         try:
             definition = LLMatcher.grammar_from_json_schema(
-                json.dumps(schema, allow_nan=False),
+                json.dumps(_in_doubles(schema), allow_nan=False),
                 overrides={
                     "whitespace_pattern": WHITE_SPACE,
                     "item_separator": ",",
@@ -67,7 +71,7 @@ class Grammars:
                     "coerce_one_of": False,
                 },
             )
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise _unenforceable(str(error)) from None
         grammar = Grammar(LLMatcher(self._tokenizer, definition, log_level=0), self._size)
         grammar.allowed()  # Raises what is wrong with the schema.
@@ -91,9 +95,26 @@ class _Described:
         return self._vocabulary.encode_plain(text)
 
 
+def _in_doubles(node: object, key: str = "", is_literal: bool = False) -> object:
+    """llguidance rounds a schema's numbers to doubles. A bound can be rounded inwards instead."""
+    is_literal = is_literal or key in ("const", "enum")
+    if isinstance(node, Mapping):
+        return {name: _in_doubles(inner, name, is_literal) for name, inner in node.items()}
+    if isinstance(node, list):
+        return [_in_doubles(inner, "", is_literal) for inner in node]
+    if not isinstance(node, int) or float(node) == node:
+        return node
+    if is_literal:
+        raise ValueError(f"the number {node} has too many digits; make it a string")
+    return math.nextafter(float(node), INWARDS[key]) if key in INWARDS else node
+
+
 def _unenforceable(cause: str) -> InvalidRequestError:
+    # After these come the parser's state and the grammar.
+    told = " ".join(re.split("<state>|<non-verbose/>", cause)[0].split())
+    told = "no reply can satisfy the schema" if told.startswith("NoExtension") else told
     return InvalidRequestError(
-        f"response_format cannot be enforced: {shorten(cause.strip().splitlines()[0], 300)}",
+        f"response_format cannot be enforced: {shorten(told, 300)}",
         param="response_format",
         code="invalid_json_schema",
     )

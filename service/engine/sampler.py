@@ -37,6 +37,9 @@ class Sampler:
         self.beams = [Beam((), 0.0, 0)]
         """One, which holds only the newest token."""
 
+    def unread(self, beam: Beam) -> tuple[int, ...]:
+        return beam.tokens
+
     def query(self, row: int, tokens: Sequence[int]) -> Query:
         sampling = self._sampling
         want_logits = not self._takes_the_best or sampling.log_probs is not None

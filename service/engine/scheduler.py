@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from attendant.service.engine.claims import Claim, can_all_end
+from attendant.service.engine.claims import Claim, Claims
 from attendant.service.engine.decoding import Decoding, Search
 from attendant.service.engine.request import Prompt, Request, SearchOptions
 from attendant.service.engine.sampler import Sampler
@@ -40,6 +40,8 @@ class Share:
 @dataclass
 class Progress(Share):
     admitted: int = 0
+    most_bytes: int = 0
+    """For its growing replies: half of the budget, or what the longest of them may need."""
 
 
 class Scheduler:
@@ -64,8 +66,9 @@ class Scheduler:
         self._half = Share(budget.rows // 2, budget.cache_bytes // 2)
         self._row_bytes = row_bytes
         self._ends = (end_token, *other_ends)
-        self._claims: dict[Decoding, Claim] = {}
+        self._claims = Claims()
         self._stalled: set[Decoding] = set()
+        """Those that wait for cache which other requests hold."""
         self._requests: dict[Request, Progress] = {}
         self._changed = threading.Condition()
 
@@ -97,16 +100,20 @@ class Scheduler:
             return joining
 
     def extend(self, decoding: Decoding) -> bool:
-        """Give more room to a reply that has filled its own. Until it can, nothing is admitted."""
+        """Give more room to a reply that has filled its own, or have it wait."""
         room, claim = self._next_claim(decoding.prompt, decoding.room)
         more = claim.held - decoding.cache_bytes
         with self._changed:
-            if not self._grants(0, more, {**self._claims, decoding: claim}.values()):
+            held = self._requests[decoding.request]
+            self._stalled.discard(decoding)
+            if not self._claims.of(decoding.request).leave_room(claim, held.most_bytes, decoding):
+                return False
+            fits = self.reserved.fits(0, more, self.budget)
+            if not (fits and self._claims.leave_room(claim, self.budget.cache_bytes, decoding)):
                 self._stalled.add(decoding)
                 return False
-            self._stalled.discard(decoding)
             self._claims[decoding] = claim
-            for share in (self.reserved, self._requests[decoding.request]):
+            for share in (self.reserved, held):
                 share.add(0, more)
             decoding.room, decoding.cache_bytes = room, claim.held
             self._changed.notify_all()
@@ -132,7 +139,8 @@ class Scheduler:
     def _admit(self, lane: int) -> list[Decoding]:
         self._sweep()
         ready = [request for request in self._requests if self._unadmitted(request)]
-        quota = self._quota(lane) if ready and not self._stalled else 0
+        quota = self._quota(lane) if ready else 0
+        may_grow = not self._stalled
         joining: list[Decoding] = []
         tokens = 0
         while ready and tokens < ENCODER_TOKENS and self.lane_rows[lane] < quota:
@@ -144,11 +152,18 @@ class Scheduler:
             cache_bytes = claim.held
             if held.rows and not held.fits(rows, cache_bytes, self._half):
                 continue
-            if not self._grants(rows, cache_bytes, [*self._claims.values(), claim]):
+            if not self.reserved.fits(rows, cache_bytes, self.budget):
                 break  # Letting smaller prompts pass could keep this one waiting for ever.
+            if grows := claim.held < claim.most:
+                held.most_bytes = max(held.most_bytes, self._half.cache_bytes, claim.most)
+                if not self._claims.of(request).leave_room(claim, held.most_bytes):
+                    continue
+                if not (may_grow and self._claims.leave_room(claim, self.budget.cache_bytes)):
+                    may_grow = False  # Only what reserves all at once, and so is soon gone, passes.
+                    continue
             search = self._search(prompt, request.options)
             joining.append(Decoding(request, held.admitted, search, cache_bytes, room=room))
-            if claim.held < claim.most:
+            if grows:
                 self._claims[joining[-1]] = claim
             tokens += len(prompt.source)
             held.admitted += 1
@@ -173,11 +188,9 @@ class Scheduler:
 
     def _next_claim(self, prompt: Prompt, tokens: int) -> tuple[int, Claim]:
         room = min(tokens + GROWTH_TOKENS, prompt.most_cached)
-        return room, Claim(self._row_bytes(len(prompt.source), room), self.cache_bytes(prompt, 1))
-
-    def _grants(self, rows: int, cache_bytes: int, claims: Collection[Claim]) -> bool:
-        fits = self.reserved.fits(rows, cache_bytes, self.budget)
-        return fits and can_all_end(claims, self.budget.cache_bytes)
+        claim = Claim(self._row_bytes(len(prompt.source), room), self.cache_bytes(prompt, 1))
+        # Its last page may hold the rest too.
+        return room if claim.held < claim.most else prompt.most_cached, claim
 
     def _quota(self, lane: int) -> float:
         """A lane admits while it has fewer rows than this: an even part, or all of a light load."""

@@ -33,6 +33,10 @@ class BeamSearch:
         self.candidates = 2 * options.beam_size
         """Enough that a full set of beams goes on, even if each of them could end here."""
 
+    def unread(self, beam: Beam) -> tuple[int, ...]:
+        """The tokens of a beam that the model has yet to read."""
+        return beam.tokens[-1:] or self._prompt.start
+
     def query(self, row: int, tokens: Sequence[int]) -> Query:
         return Query(row, tokens, self.candidates)
 

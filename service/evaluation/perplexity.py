@@ -46,6 +46,7 @@ def measure(url: str, texts: Sequence[str], model: str | None) -> Perplexity:
         per_request=PASSAGES_PER_REQUEST,
         body=lambda part: {"prompt": part, **options},
         read=read,
+        too_long="lower --passage",
     )
     if not (log_probs := [each for _, passage in scored for each in passage]):
         raise InvalidRequestError("no passage has a second token, so there is nothing to score")

@@ -25,8 +25,12 @@ def post_all(
     per_request: int,
     body: Callable[[Sequence[str]], Mapping[str, object]],
     read: Callable[[Any], list[Result]],
+    too_long: str = "",
 ) -> list[Result]:
-    """One result for each text, in order. `read` takes them from the JSON of an answer."""
+    """One result for each text, in order. `read` takes them from the JSON of an answer.
+
+    `too_long` is what to do about a text that passes the model's context.
+    """
     address = f"{url if '://' in url else f'http://{url}'}".rstrip("/") + route
 
     def post(first: int) -> list[Result]:
@@ -34,7 +38,10 @@ def post_all(
             response = client.post(address, json=body(texts[first : first + per_request]))
             if response.is_success:
                 return read(response.json())
-            refusal = response.json()["error"]["message"]
+            fault = response.json()["error"]
+            refusal = fault["message"]
+            if too_long and fault["code"] == "context_length_exceeded":
+                refusal = f"{refusal.rpartition(';')[0]}; {too_long}"
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise UnavailableError(
                 f"no answer from {url} ({first_line(error)}); start the server, or give --url"

@@ -46,7 +46,7 @@ class Choice:
         self._echo = opening if job.echo else None
         self._min_tokens = job.sampling.min_tokens
         self._end_tokens = manifest.end_tokens
-        # Decoders spell everything, and some give the name to a token with another use.
+        # Decoders write in bytes, and some give this name to a token with another use.
         self._unknown_token = None if continues else manifest.unknown_token
         self._notices = Notices(notices)
         self.length = 0

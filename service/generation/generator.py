@@ -8,6 +8,7 @@ from dataclasses import replace
 from attendant.export.bundle import Bundle
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.models.errors import shorten
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.grammar import Grammar, Grammars
 from attendant.service.engine.request import Decoded, Prompt, SearchOptions, Token, Written
@@ -60,7 +61,7 @@ class Generator:
         self._reader.check_ids(list(job.sampling.logit_bias), "logit_bias")
         if job.sampling.score_prompt and not self._is_decoder:
             raise InvalidRequestError(
-                "an encoder-decoder does not score its prompt; leave out echo or logprobs",
+                "an encoder-decoder does not score its prompt (echo with logprobs); use a decoder",
                 param="echo",
             )
         if job.schema is None:
@@ -91,17 +92,19 @@ class Generator:
         """One beam search gives all replies. Sampled ones have a prompt and a seed each."""
         source, start = ((), tokens) if self._is_decoder else (tokens, self._manifest.start_tokens)
         field = "messages" if isinstance(given, Conversation) else "prompt"
-        if len(source) > (longest := self._manifest.shape.max_source_tokens):
-            raise _too_long(f"the prompt has {len(source)} tokens", longest, field)
         context = self._engine.context
         room, wanted = context - len(start), job.max_tokens
         if wanted is None:
             wanted = max(min(job.default_max_tokens or room, room), job.sampling.min_tokens, 1)
+        longest = self._manifest.shape.max_source_tokens or context - min(wanted, 1)
+        if len(tokens) > longest:
+            needs = f"the prompt has {len(tokens)} tokens"
+            needs += " and leaves no room for a reply" if len(tokens) == context else ""
+            raise _too_long(needs, max(longest, context), field, f"shorten the {field}")
         if wanted > room:
-            needs = f"the prompt has {len(start)} tokens, and the reply is to have"
-            needs = needs if self._is_decoder else "after its start token, the reply is to have"
-            bound = "at least" if job.max_tokens is None else "up to"
-            raise _too_long(f"{needs} {bound} {wanted}", context, field)
+            name = "min_tokens" if job.max_tokens is None else "max_tokens"
+            needs = f"the prompt has {len(tokens)} tokens and {name} is {shorten(str(wanted))}"
+            raise _too_long(needs, context, field, f"lower {name} to {room}")
         for number in range(1 if job.beam_size > 1 else job.replies):
             seed = None if job.seed is None else (job.seed % 2**64, number)
             yield Prompt(source, start, wanted, seed)
@@ -130,10 +133,9 @@ def _by_reply(outcome: Decoded | Written, replies: int) -> Iterator[Written]:
         yield Written(index, tokens, True, best.ended, outcome.cached_tokens)
 
 
-def _too_long(needs: str, context: int, field: str) -> InvalidRequestError:
+def _too_long(needs: str, context: int, field: str, way_out: str) -> InvalidRequestError:
     return InvalidRequestError(
-        f"{needs}, but the model's context is {context} tokens; "
-        f"shorten the {field}, or lower max_tokens",
+        f"{needs}, but the model's context is {context} tokens; {way_out}",
         param=field,
         code="context_length_exceeded",
     )

@@ -9,7 +9,7 @@ from attendant.export.bundle import Manifest
 from attendant.export.runtime.chat import ChatTemplate, Message
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.export.runtime.vocabulary import Vocabulary
-from attendant.models.errors import shorten
+from attendant.models.errors import quote_all, shorten
 from attendant.models.notices import Notice
 from attendant.service.errors import InvalidRequestError
 
@@ -39,19 +39,21 @@ class InputReader:
         self._special_name = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
     def read(self, given: Given) -> Input:
-        notices = []
+        unknown = ""
         if isinstance(given, Conversation):
             tokens = self._conversation(given.messages)
+            unknown = self._vocabulary.unreadable("".join(m["content"] for m in given.messages))
         elif not isinstance(given, str):
             tokens = list(given)
             self.check_ids(tokens, "prompt")
         elif self._manifest.kind == "decoder":
             tokens = self._vocabulary.encode(given, marks=True)
+            unknown = self._vocabulary.unreadable(given)
         else:
             tokenized = self._tokenizer.encode(given)
-            tokens = tokenized.ids
-            if lacking := shorten(" ".join(dict.fromkeys(tokenized.unknown))):
-                notices.append(Notice("unknown_characters", f"the model cannot read {lacking}"))
+            tokens, unknown = tokenized.ids, tokenized.unknown
+        lacking = quote_all(list(dict.fromkeys(unknown)))
+        notices = [Notice("unknown_characters", f"the model cannot read {lacking}")] * bool(unknown)
         # With nothing to go on, a model starts where a document has just ended.
         return Input(tuple(tokens) or (self._manifest.end_token,), notices)
 

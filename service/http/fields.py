@@ -15,9 +15,12 @@ class StrictBody(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, body: object) -> object:
+        """Only the first unknown field is kept: each would cost a complaint, and one is told."""
         if not isinstance(body, dict):
             return body
-        return {k: v for k, v in body.items() if v is not None or k not in cls.model_fields}
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        unknown = next((name for name in body if name not in known), None)
+        return {k: v for k, v in body.items() if (k in known and v is not None) or k == unknown}
 
 
 def whole_characters(text: str, name: str = "it") -> str:

@@ -89,6 +89,11 @@ def test_a_prompt_past_the_context_gets_both_numbers(client):
     assert refusal.value.code == "context_length_exceeded"
 
 
+def test_a_character_that_the_vocabulary_lacks_is_warned_of(client):
+    (choice,) = ask(client, "é 🦊 a\x04b", max_tokens=1).choices
+    assert [warning["message"] for warning in choice.warnings] == ["the model cannot read '\\x04'"]
+
+
 def test_the_client_parses_a_reply_into_its_model(client):
     class City(pydantic.BaseModel):
         name: str = pydantic.Field(max_length=20)

@@ -29,6 +29,8 @@ NOT_WITH_BEAMS = (
     "logprobs",
     "response_format",
 )
+DEFAULT_BEAM_TOKENS = 256
+"""For a chat. Beams reserve their cache at the start, and a whole context would be too much."""
 NOT_WITH_JSON = ("min_tokens", "ignore_eos")
 
 
@@ -44,6 +46,7 @@ def make_job(body: Body, request: Request) -> Job:
         _check_beams(body, max_tokens)
     if (schema := body.response_format.enforced()) is not None:
         _refuse_changed(body, NOT_WITH_JSON, "response_format")
+    chat_tokens = DEFAULT_BEAM_TOKENS if body.beam_size > 1 else None
     sampling = Sampling(
         temperature=body.temperature,
         top_k=body.top_k,
@@ -65,7 +68,7 @@ def make_job(body: Body, request: Request) -> Job:
         beam_size=body.beam_size,
         seed=body.seed,
         max_tokens=max_tokens,
-        default_max_tokens=None if is_chat else DEFAULT_COMPLETION_TOKENS,
+        default_max_tokens=chat_tokens if is_chat else DEFAULT_COMPLETION_TOKENS,
         stops=body.stop,
         schema=schema,
         echo=echo,

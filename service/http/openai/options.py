@@ -14,6 +14,8 @@ MAX_STOPS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_ALTERNATIVES = 20
 MAX_REPLIES = 128
+MAX_BIAS = 100
+TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")
 
 
 class OpenAiBody(StrictBody):
@@ -81,7 +83,7 @@ class GenerationOptions(OpenAiBody):
     frequency_penalty: float = Field(
         default=0, ge=-2, le=2, description="The same, once for each time that it is there."
     )
-    logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] = Field(
+    logit_bias: dict[str, Annotated[float, Field(ge=-MAX_BIAS, le=MAX_BIAS)]] = Field(
         default={}, description="Added to the logits, by token id."
     )
     response_format: ResponseFormat = Field(
@@ -122,10 +124,13 @@ class GenerationOptions(OpenAiBody):
             )
         return [whole_characters(each) for each in stops if each]
 
-    @field_validator("logit_bias")
+    @field_validator("logit_bias", mode="before")
     @classmethod
-    def _is_by_id(cls, biases: dict[str, float]) -> dict[str, float]:
-        for key in biases:
-            if not re.fullmatch("0|[1-9][0-9]{0,9}", key):
+    def _are_biases(cls, biases: object) -> object:
+        """This stops at the first fault, where pydantic would list them all."""
+        for key, bias in biases.items() if isinstance(biases, dict) else ():
+            if not TOKEN_ID.fullmatch(key):
                 raise ValueError(f"{quote(key)} is not a token id")
+            if type(bias) not in (int, float) or abs(bias) > MAX_BIAS:
+                raise ValueError(f"the bias of {key} should be from -{MAX_BIAS} to {MAX_BIAS}")
         return biases

@@ -12,6 +12,7 @@ from attendant.service.http.openai import foreign
 from attendant.service.http.openai.options import MAX_ALTERNATIVES, GenerationOptions, OpenAiBody
 
 DEFAULT_COMPLETION_TOKENS = 16
+MAX_PARTS = 4096
 
 Alternatives = Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES), Whole]
 Length = Annotated[int, Field(ge=1), Whole]
@@ -105,6 +106,17 @@ class ChatRequest(GenerationOptions):
     max_tokens: Length | None = Field(default=None, description="Its older name.")
     logprobs: bool = Field(default=False, description="Score each token.")
     top_logprobs: Alternatives = Field(default=0, description="List so many of the likeliest too.")
+
+    @field_validator("messages", mode="before")
+    @classmethod
+    def _are_few_enough(cls, messages: object) -> object:
+        """Counted before each becomes an object, which takes the event loop's time."""
+        if isinstance(messages, list):
+            contents = (each.get("content") for each in messages if isinstance(each, dict))
+            parts = sum(len(each[1:]) for each in contents if isinstance(each, list))
+            if len(messages) + parts > MAX_PARTS:
+                raise ValueError(f"takes at most {MAX_PARTS:,} messages or parts of them")
+        return messages
 
     def inputs(self) -> Sequence[Given]:
         return [Conversation([message.for_template() for message in self.messages])]

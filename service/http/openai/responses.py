@@ -39,12 +39,15 @@ class TextLogprobs(BaseModel):
     text_offset: list[int]
 
 
-class TextChoice(BaseModel):
+class Choice(BaseModel):
     index: int
+    finish_reason: FinishReason | None = None
+    warnings: list[Notice] = Field(default=[], exclude_if=_is_absent, description="Extension.")
+
+
+class TextChoice(Choice):
     text: str
     logprobs: TextLogprobs | None
-    finish_reason: FinishReason | None
-    warnings: list[Notice] = Field(default=[], exclude_if=_is_absent, description="Extension.")
 
 
 class Completion(Answer):
@@ -73,11 +76,9 @@ class ReplyMessage(BaseModel):
     refusal: None = None
 
 
-class ChatChoice(BaseModel):
-    index: int
+class ChatChoice(Choice):
     message: ReplyMessage
     logprobs: ChatLogprobs | None
-    finish_reason: FinishReason | None
 
 
 class ChatCompletion(Answer):
@@ -90,11 +91,9 @@ class Delta(BaseModel):
     content: str | None = Field(default=None, exclude_if=_is_absent)
 
 
-class DeltaChoice(BaseModel):
-    index: int
+class DeltaChoice(Choice):
     delta: Delta
     logprobs: ChatLogprobs | None = None
-    finish_reason: FinishReason | None = None
 
 
 class ChatChunk(Answer):

@@ -1,9 +1,11 @@
 """The generation routes."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
@@ -50,7 +52,8 @@ async def chat(body: ChatRequest, request: Request) -> Response:
 
 async def _answer(body: Body, request: Request, model: ServedModel, kind: type[Writer]) -> Response:
     job, generator = make_job(body, request), model.generator
-    writer = kind(model.name, generator.vocabulary, scores=job.sampling.log_probs is not None)
+    scores = job.sampling.log_probs is not None
+    writer = kind(model.name, generator.vocabulary, scores=scores)
     parts = generator.generate(job)
     if body.stream:
         return EventStream(_events(parts, writer, body.stream_options.include_usage))
@@ -60,7 +63,10 @@ async def _answer(body: Body, request: Request, model: ServedModel, kind: type[W
         while isinstance(part := await anext(parts), Piece):
             pieces[part.index].append(part)
     replies = [_joined(pieces[index]) for index in sorted(pieces)]
-    return Response(writer.whole(replies, part).model_dump_json(), media_type="application/json")
+    write = partial(writer.whole, replies, part)
+    return Response(
+        await asyncio.to_thread(write) if scores else write(), media_type="application/json"
+    )
 
 
 async def _events(

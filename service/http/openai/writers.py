@@ -5,6 +5,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
+from pydantic import BaseModel
+
 from attendant.export.runtime.vocabulary import Vocabulary
 from attendant.service.engine.request import Token
 from attendant.service.generation.job import Piece, Summary
@@ -28,13 +30,22 @@ class Writer:
         self._spellings = vocabulary.spellings
         self._scores = scores
 
-    def whole(self, replies: Sequence[Piece], summary: Summary) -> responses.Answer:
-        raise NotImplementedError
+    def whole(self, replies: Sequence[Piece], summary: Summary) -> str:
+        """As JSON, a choice at a time: scores are many small objects, and short once written."""
+        choices = ",".join(self._choice(reply).model_dump_json() for reply in replies)
+        opening = self._empty(summary).model_dump_json(exclude={"choices"}).removesuffix("}")
+        return f'{opening},"choices":[{choices}]}}'
 
     def chunks(self, piece: Piece) -> Iterator[responses.Answer]:
         raise NotImplementedError
 
     def last_chunk(self, summary: Summary) -> responses.Answer:
+        raise NotImplementedError
+
+    def _empty(self, summary: Summary) -> responses.Answer:
+        return self.last_chunk(summary)
+
+    def _choice(self, piece: Piece) -> BaseModel:
         raise NotImplementedError
 
     def _header(self, summary: Summary | None = None) -> Header:
@@ -59,15 +70,12 @@ class Writer:
 class TextWriter(Writer):
     prefix = "cmpl"
 
-    def whole(self, replies: Sequence[Piece], summary: Summary) -> responses.Completion:
-        return responses.Completion(**self._header(summary), choices=[*map(self._choice, replies)])
-
     def chunks(self, piece: Piece) -> Iterator[responses.Completion]:
         if self._has_content(piece) or piece.finish_reason:
             yield responses.Completion(**self._header(), choices=[self._choice(piece)])
 
     def last_chunk(self, summary: Summary) -> responses.Completion:
-        return self.whole([], summary)
+        return responses.Completion(**self._header(summary), choices=[])
 
     def _choice(self, piece: Piece) -> responses.TextChoice:
         logprobs = None
@@ -109,18 +117,6 @@ class ChatWriter(Writer):
         super().__init__(model, vocabulary, scores=scores)
         self._begun: set[int] = set()
 
-    def whole(self, replies: Sequence[Piece], summary: Summary) -> responses.ChatCompletion:
-        choices = [
-            responses.ChatChoice(
-                index=reply.index,
-                message=responses.ReplyMessage(content=reply.text),
-                logprobs=self._logprobs(reply),
-                finish_reason=reply.finish_reason,
-            )
-            for reply in replies
-        ]
-        return responses.ChatCompletion(**self._header(summary), choices=choices)
-
     def chunks(self, piece: Piece) -> Iterator[responses.ChatChunk]:
         """The role and the finish have chunks of their own, where some clients look for no text."""
         index, choices = piece.index, []
@@ -132,13 +128,29 @@ class ChatWriter(Writer):
             delta, logprobs = responses.Delta(content=piece.text), self._logprobs(piece)
             choices.append(responses.DeltaChoice(index=index, delta=delta, logprobs=logprobs))
         if reason := piece.finish_reason:
-            nothing = responses.Delta()
-            choices.append(responses.DeltaChoice(index=index, delta=nothing, finish_reason=reason))
+            warnings = list(piece.notices)
+            choices.append(
+                responses.DeltaChoice(
+                    index=index, delta=responses.Delta(), finish_reason=reason, warnings=warnings
+                )
+            )
         for choice in choices:
             yield responses.ChatChunk(**self._header(), choices=[choice])
 
     def last_chunk(self, summary: Summary) -> responses.ChatChunk:
         return responses.ChatChunk(**self._header(summary), choices=[])
+
+    def _empty(self, summary: Summary) -> responses.ChatCompletion:
+        return responses.ChatCompletion(**self._header(summary), choices=[])
+
+    def _choice(self, piece: Piece) -> responses.ChatChoice:
+        return responses.ChatChoice(
+            index=piece.index,
+            message=responses.ReplyMessage(content=piece.text),
+            logprobs=self._logprobs(piece),
+            finish_reason=piece.finish_reason,
+            warnings=list(piece.notices),
+        )
 
     def _logprobs(self, piece: Piece) -> responses.ChatLogprobs | None:
         if not self._scores:

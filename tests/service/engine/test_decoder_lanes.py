@@ -7,7 +7,7 @@ import torch
 from attendant.export.runtime.cache import token_bytes
 from attendant.service.engine import scheduler
 from attendant.service.engine.claims import Claim, can_all_end
-from attendant.service.engine.request import Prompt, Request, SearchOptions
+from attendant.service.engine.request import Prompt, Request, Sampling, SearchOptions
 from attendant.service.engine.scheduler import Share
 from tests.decoding import Lanes, Sampled, sample
 from tests.tiny_decoders import CONTEXT, END, random_prompt
@@ -105,6 +105,17 @@ def test_replies_that_could_each_fill_the_cache_run_together_and_all_end(llama_i
     while lanes.step():
         assert sum(lanes.each[0].cache.target.lengths) <= 512
     assert [len(job.ids) for job in jobs] == [300] * 6
+
+
+def test_a_short_reply_never_waits_for_one_request_that_grows(llama_int8, monkeypatch):
+    monkeypatch.setattr(scheduler, "GROWTH_TOKENS", 64)
+    lanes = Lanes(llama_int8, cache_bytes=2048 * token_bytes(llama_int8.manifest.shape), threads=1)
+    options, parts = SearchOptions(sampling=Sampling(temperature=0, ignore_eos=True)), []
+    lanes.scheduler.add(Request([Prompt((), (5,), 300)] * 8, options, math.inf, parts.append))
+    while len(parts) < 8 * 300:
+        short = Sampled(lanes, [6], max_tokens=1)
+        lanes.step()
+        assert short.done
 
 
 def test_claims_are_safe_if_some_order_lets_all_end():

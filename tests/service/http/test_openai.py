@@ -171,7 +171,7 @@ def test_an_encoder_decoder_answers_completions(client, bundles):
     (choice,) = complete(client, "the a is", "t5", temperature=0).choices
     assert choice.text == tokenizer.decode(expected, skip_special_tokens=True)
     (choice,) = complete(client, "the {", "t5", temperature=0).choices
-    assert {"code": "unknown_characters", "message": "the model cannot read {"} in choice.warnings
+    assert {"code": "unknown_characters", "message": "the model cannot read '{'"} in choice.warnings
 
 
 def test_a_character_that_a_model_cannot_write_is_warned_of(client):
@@ -244,6 +244,16 @@ def test_even_a_random_model_keeps_to_a_schema(client, model):
         jsonschema.validate(json.loads(choice.text), schema)
 
 
+def test_a_bound_that_no_double_holds_is_kept_to(client):
+    schema = {"type": "integer", "minimum": 10**18 + 1, "maximum": 10**18 + 999}
+    answer = complete(client, n=30, seed=0, max_tokens=30, extra_body=schema_format(schema))
+    assert all(10**18 < int(choice.text) < 10**18 + 1000 for choice in answer.choices)
+
+
+def test_a_beam_search_in_a_chat_is_bounded_by_default(client):
+    assert chat(client, extra_body={"beam_size": 2}).usage.completion_tokens <= 256
+
+
 def test_models_say_what_they_can_do_and_a_decoder_is_the_default(client, http):
     tasks = {model.id: model.tasks for model in client.models.list()}
     assert (tasks["t5"], tasks["chat"]) == (["completion"], ["completion", "chat"])
@@ -277,8 +287,12 @@ def user_says(content, **fields):
         ({"prompt": "a", "suffix": "b"}, "suffix", "not supported"),
         ({"prompt": "a", "best_of": 3}, "best_of", "not supported"),
         ({"prompt": "a", "temprature": 0}, "temprature", "did you mean 'temperature'"),
-        ({"prompt": [5] * 700}, "prompt", "has 700 tokens.*context is 640"),
-        ({"prompt": [5] * 600, "max_tokens": 41}, "prompt", "600.*up to 41.*640"),
+        (
+            {"prompt": [5] * 700},
+            "prompt",
+            "has 700 tokens.*context is 640 tokens; shorten the prompt$",
+        ),
+        ({"prompt": [5] * 600, "max_tokens": 41}, "prompt", "600.*max_tokens is 41.*640.*to 40"),
         ({"prompt": [5] * 50_000}, "prompt", "has 50000 tokens"),
         ({"prompt": "a " * 600, "model": "t5"}, "prompt", "context is 512"),
         ({"prompt": [3, 272]}, "prompt", "272; the model's ids are 0 to 271"),
@@ -303,6 +317,11 @@ def user_says(content, **fields):
         ({"messages": HELLO, "top_logprobs": 2}, "top_logprobs", "needs logprobs"),
         ({"messages": HELLO, "max_tokens": 1, "max_completion_tokens": 2}, "max_tokens", "differ"),
         ({"messages": HELLO, "model": "pieces"}, "model", "no chat template.*chat, exact"),
+        ({"messages": HELLO * 4097}, "messages", "at most 4,096"),
+        ({"prompt": "a", "logit_bias": {"1": 101}}, "logit_bias", "from -100 to 100"),
+        ({"prompt": "a", **schema_format({"enum": [2**60 + 1]})}, "response_format", "many digits"),
+        ({"prompt": "a", **schema_format({"$ref": "#"})}, "response_format", "no reply can"),
+        ({"prompt": "a", **schema_format({"pattern": "(?=a)b"})}, "response_format", "look-around"),
         ({"messages": []}, "messages", "at least 1"),
         ({"messages": [*HELLO, {"role": "system", "content": ""}]}, "messages", "comes first"),
         (user_says("a" * 700), "messages", "context is 640"),
