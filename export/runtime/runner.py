@@ -21,7 +21,7 @@ class Graphs:
         self.threads = threads
         has_encoder = bundle.manifest.kind == "encoder-decoder"
         self.encoder = Session(bundle.folder / ENCODER, threads) if has_encoder else None
-        self.decoder = Session(bundle.folder / DECODER, threads, shapes_repeat=not has_encoder)
+        self.decoder = Session(bundle.folder / DECODER, threads, steady=not has_encoder)
 
 
 class Runner:

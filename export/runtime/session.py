@@ -1,6 +1,7 @@
 """An ONNX Runtime session whose caches are bound by address, and so are updated in place."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,11 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from attendant.export.runtime.huge_pages import in_huge_pages
+
 FATAL_ONLY = 4
+STEP_GAP_US = 2000
+"""Threads stay awake for this long, which spares waking them for the next step."""
 
 
 @dataclass(frozen=True)
@@ -22,17 +27,22 @@ class View:
 
 
 class Session:
-    def __init__(self, graph: Path, threads: int, *, shapes_repeat: bool = False) -> None:
+    def __init__(self, graph: Path, threads: int, *, steady: bool = False) -> None:
+        """A `steady` session is a model's only one: it runs step after step, on a few shapes."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.
         # Threads may spin between the operators of a run, but not while the session is idle.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if steady:
+            options.add_session_config_entry("session.intra_op.spin_duration_us", str(STEP_GAP_US))
+        else:
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         # A memory plan is kept for each new combination of input shapes.
-        options.enable_mem_pattern = shapes_repeat
-        self._session = onnxruntime.InferenceSession(
-            graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        options.enable_mem_pattern = steady
+        with in_huge_pages() if steady else nullcontext():
+            self._session = onnxruntime.InferenceSession(
+                graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
 
     def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
         """All outputs. Several threads may run one session at once."""
