@@ -7,6 +7,7 @@ import torch
 
 from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
 from attendant.export.lowering.tracing import floats
+from attendant.export.runtime.step import MAX_DRAFTS
 from attendant.models.transformer.config import Rotary, TransformerConfig
 from attendant.models.transformer.model import Stack
 from attendant.models.transformer.rotary import rotary_tables
@@ -22,7 +23,7 @@ class FusedAttention:
         self._longest = graph.op("ReduceMax", lengths, keepdims=0)
         self._rotary: list[Operand] = [None, None]
         if isinstance(config.positions, Rotary):
-            positions = torch.arange(config.max_positions)
+            positions = torch.arange(config.max_positions + MAX_DRAFTS + 1)  # With a run's padding.
             tables = rotary_tables(config.positions, config.head_size, positions)
             self._rotary = [graph.constant(floats(table)) for table in tables]
 
@@ -37,6 +38,7 @@ class FusedAttention:
         new_keys: Operand = None,
         cache: tuple[str, str] | tuple[None, None] = (None, None),
         bias: str | None = None,
+        query_lengths: str | None = None,
         **attributes: Any,
     ) -> list[str]:
         """The result [rows, queries, width], the cache after it, and the weights if asked for.
@@ -51,7 +53,7 @@ class FusedAttention:
             4 if "qk_output" in attributes else 3,
             *(query, new_keys, new_keys, *cache, self._last_keys, self._longest),
             *(self._rotary if is_self else (None, None)),
-            *(None, bias),
+            *(None, bias, None, None, None, None, None, query_lengths),
             domain=MICROSOFT,
             num_heads=self._config.heads,
             kv_num_heads=self._config.key_heads if is_self else self._config.heads,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from attendant.export.bundle import CACHE_COPY, Bundle, Shape
 from attendant.export.runtime.pages import HostPages
 from attendant.export.runtime.session import BoundSession, Session, View
+from attendant.export.runtime.step import MAX_DRAFTS
 
 Indices = NDArray[np.int64]
 
@@ -92,6 +93,11 @@ class KeyValues:
         self.lengths[rows] = lengths
         np.maximum(self._written, self.lengths, out=self._written)
 
+    def mark_written(self, rows: range, lengths: Indices) -> None:
+        """For memory that is written past the rows' ends, so that `trim` gives it back."""
+        written = self._written[rows.start : rows.stop]
+        np.maximum(written, lengths, out=written)
+
     def copy(self, copies: Sequence[RowCopy]) -> None:
         if not copies:
             return
@@ -136,7 +142,9 @@ class Cache:
         self.rows = rows
         self.tokens = tokens or shape.max_target_tokens
         self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier)
-        self.target = KeyValues("target", shape, rows, self.tokens, copier)
+        # Each row of a decoder's run needs room for as many tokens as the longest has.
+        padding = MAX_DRAFTS + 1 if bundle.manifest.kind == "decoder" else 0
+        self.target = KeyValues("target", shape, rows, self.tokens + padding, copier)
 
     def copy(self, copies: Sequence[RowCopy]) -> None:
         self.source.copy([copy for copy in copies if copy.shared is None])

@@ -1,7 +1,7 @@
 """The keys and values of prompts that were read before, kept in blocks for any row to start from.
 
-Only whole blocks of prompts are kept, and prompts are read in chunks that end where blocks do. So
-a block holds the very numbers that reading it again would give, and reuse changes no result.
+Only whole blocks of prompts are kept. In int8, a block holds the very numbers that reading it again
+would give, so reuse changes no result.
 """
 
 import hashlib

@@ -9,8 +9,9 @@ import numpy as np
 
 from attendant.export.bundle import DECODER, ENCODER, Bundle
 from attendant.export.runtime.cache import Cache, spans
+from attendant.export.runtime.ragged import MIN_QUERIES, run_ragged
 from attendant.export.runtime.session import BoundSession, Session
-from attendant.export.runtime.step import Prediction, Query
+from attendant.export.runtime.step import MAX_DRAFTS, Prediction, Query
 
 
 class Graphs:
@@ -30,6 +31,7 @@ class Runner:
     def __init__(self, graphs: Graphs, cache: Cache) -> None:
         self.cache = cache
         self.threads = graphs.threads
+        self.takes_drafts = graphs.encoder is None
         self._shape = graphs.shape
         self._encoder = (
             graphs.encoder.bind({"cache": cache.source.flat}) if graphs.encoder else None
@@ -63,17 +65,30 @@ class Runner:
     def step(self, queries: Sequence[Query]) -> list[Prediction]:
         """Append each query's tokens to its row. Fastest with the rows in order, without gaps."""
         predictions = []
-        for batch in _batches(queries):
-            is_prompt = len(batch[0].tokens) > 1
-            predictions += [self._read_prompt(batch[0])] if is_prompt else self._decode(batch)
+        for batch in _batches(queries, MAX_DRAFTS + 1 if self.takes_drafts else 1):
+            if self.takes_drafts:
+                predictions += self._decode_ragged(batch)
+            elif len(batch[0].tokens) > 1:
+                predictions.append(self._read_prompt(batch[0]))
+            else:
+                predictions += self._decode(batch)
         rows = np.array([query.row for query in queries])
         added = [len(query.tokens) for query in queries]
         self.cache.target.set_lengths(rows, self.cache.target.lengths[rows] + added)
         return predictions
 
+    def _decode_ragged(self, batch: Sequence[Query]) -> list[Prediction]:
+        rows, target = range(batch[0].row, batch[-1].row + 1), self.cache.target
+        cached = target.lengths[rows.start : rows.stop]
+        sizes = [len(query.tokens) + len(query.drafts) for query in batch]
+        if (cached + sizes).max() > self.cache.tokens:
+            raise ValueError("a row of the cache is full")
+        target.mark_written(rows, cached + np.maximum(sizes, MIN_QUERIES))
+        return run_ragged(self._decoder_for(rows), batch, cached)
+
     def _read_prompt(self, query: Query) -> Prediction:
         """In chunks no longer than the row's source, which is all that cross-attention takes."""
-        size = self.cache.source.lengths[query.row] or len(query.tokens)
+        size = self.cache.source.lengths[query.row]
         chunks = [
             self._decode([replace(query, tokens=query.tokens[done : done + size])], done)[0]
             for done in range(0, len(query.tokens), size)
@@ -110,7 +125,7 @@ class Runner:
                 "tokens": tokens,
                 "positions": cached[:, None] + np.arange(length, dtype=np.int32),
                 "lengths": cached + length,
-                **({"source_lengths": source_lengths} if self._encoder else {}),
+                "source_lengths": source_lengths,
                 "scored": np.arange(length - scored, tokens.size, dtype=np.int32),
                 "candidate_counts": np.repeat([query.candidates for query in batch], scored),
             },
@@ -137,18 +152,18 @@ class Runner:
         return self._decoder.bind(self.cache.source.views(rows) | self.cache.target.views(rows))
 
 
-def _batches(queries: Sequence[Query]) -> Iterator[Sequence[Query]]:
-    """Cut queries into what the graph takes: neighbouring rows of one token, or one longer row.
+def _batches(queries: Sequence[Query], short: int) -> Iterator[Sequence[Query]]:
+    """Cut queries into runs: neighbouring rows of up to `short` tokens, or one longer row.
 
-    Padding rows to one length would waste work, and would change the attention kernel under the
-    short ones, whose results would then depend on their company.
+    In an encoder-decoder, padding would change the attention kernel under a row of one token, whose
+    result would then depend on its company.
     """
     start = 0
     for end, last in enumerate(queries, start=1):
         joins = (
             end < len(queries)
             and queries[end].row == last.row + 1
-            and len(queries[end].tokens) == len(last.tokens) == 1
+            and all(len(each.tokens) + len(each.drafts) <= short for each in (last, queries[end]))
         )
         if not joins:
             yield queries[start:end]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_DRAFTS = 7
+
 
 @dataclass(frozen=True, slots=True)
 class Query:
@@ -17,6 +19,8 @@ class Query:
     want_attention: bool = False
     last_only: bool = False
     """Of a prompt, give the logits of the last token alone."""
+    drafts: Sequence[int] = ()
+    """For a decoder: guesses at what follows. They lie past the row's end until it is moved."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +32,5 @@ class Prediction:
     """[query tokens, vocabulary]"""
     attention: NDArray[np.float32] | None = None
     """Cross-attention weights, [layers, heads, query tokens, source tokens]."""
+    after_drafts: Sequence["Prediction"] = ()
+    """For each draft, what follows if it and those before it are right."""

@@ -26,14 +26,21 @@ PEERS = {"llama.cpp": contenders.llama_cpp_settings, "CTranslate2": contenders.c
 class Workload:
     clients: int
     requests: int
+    top_k: int = 1
 
 
-WORKLOADS = {"many": Workload(clients=16, requests=96), "single": Workload(clients=1, requests=20)}
+WORKLOADS = {
+    "many": Workload(clients=16, requests=96),
+    "single": Workload(clients=1, requests=20),
+    "single-sampled": Workload(clients=1, requests=20, top_k=40),
+}
 
 
-def measure(contender: Contender, clients: int, prompts: Sequence[list[int]]) -> Figures:
+def measure(
+    contender: Contender, clients: int, prompts: Sequence[list[int]], top_k: int = 1
+) -> Figures:
     """The first prompt of each client only warms up."""
-    bodies = [streamed(prompt, REPLY_TOKENS) for prompt in prompts]
+    bodies = [streamed(prompt, REPLY_TOKENS, top_k) for prompt in prompts]
     with contender.start() as servers:
         urls = [f"{server.url}/v1/completions" for server in servers]
         drive(urls, bodies[:clients], clients)
@@ -58,18 +65,19 @@ def compare(work: Workload, text: str, rounds: int) -> str:
     trial = prompts[: work.clients + work.requests // 3]
     servers = {"Attendant": contenders.attendant()} | {
         name: best_of(
-            settings(work.clients), lambda peer: measure(peer, work.clients, trial)["tokens/s"]
+            settings(work.clients),
+            lambda peer: measure(peer, work.clients, trial, work.top_k)["tokens/s"],
         )
         for name, settings in PEERS.items()
     }
     runs: dict[str, list[Figures]] = {name: [] for name in servers}
     for _ in range(rounds):
         for name, server in servers.items():
-            runs[name].append(measure(server, work.clients, prompts))
+            runs[name].append(measure(server, work.clients, prompts, work.top_k))
     chosen = " ".join(f"{name}: {servers[name]}." for name in PEERS)
     return (
-        f"Clients: {work.clients}; requests: {work.requests}; rounds: {rounds}. {chosen}\n\n"
-        f"{table(runs.pop('Attendant'), runs)}\n"
+        f"Clients: {work.clients}; requests: {work.requests}; top_k: {work.top_k}; "
+        f"rounds: {rounds}. {chosen}\n\n{table(runs.pop('Attendant'), runs)}\n"
     )
 
 

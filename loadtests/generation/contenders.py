@@ -17,6 +17,11 @@ from loadtests.server import ATTENDANT, Server, running
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOT_TOKENS = 256
 ATTENTIONS = ("-fa on", "-fa off", "-fa on -ctk f32 -ctv f32", "-fa off -ctk f32 -ctv f32")
+DRAFTS = (
+    "--spec-type ngram-simple",
+    "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 7",
+)
+CHOICES = (*ATTENTIONS, *(f"{ATTENTIONS[0]} {drafts}" for drafts in DRAFTS))
 
 
 @dataclass(frozen=True)
@@ -52,15 +57,15 @@ def q8_model() -> Path:
 
 
 def llama_cpp_settings(clients: int) -> Iterator[Contender]:
-    """One server on all cores or one on each, with every kind of attention and cache."""
+    """One server on all cores or one on each, with each kind of attention, or with drafts."""
     cores = usable_cores()
     command = [str(llama_cpp.program("llama-server")), "-m", str(q8_model()), "--host", "127.0.0.1"]
     # No prompt repeats, so keeping prompts would only cost it time.
-    command += ["--offline", "--cache-ram", "0", "--samplers", "top_k", "--top-k", "1", "-lv", "1"]
+    command += ["--offline", "--cache-ram", "0", "--samplers", "top_k;temperature", "-lv", "1"]
     for processes in sorted({1, min(cores, clients)}):
         slots = -(-clients // processes)
-        for attention in ATTENTIONS:
-            flags = f"-t {cores // processes} -np {slots} -c {slots * SLOT_TOKENS} {attention}"
+        for choice in CHOICES:
+            flags = f"-t {cores // processes} -np {slots} -c {slots * SLOT_TOKENS} {choice}"
             settings = f"{processes} x `{flags}`"
             yield Contender(settings, [*command, *shlex.split(flags)], processes, "/health")
 

@@ -33,12 +33,13 @@ def windows(text: str, length: int, count: int) -> Sequence[list[int]]:
     return [tokens[start : start + length] for start in range(0, length * count, length)]
 
 
-def streamed(prompt: Sequence[int], max_tokens: int) -> dict[str, object]:
-    """The body of a greedy completion of exactly `max_tokens`."""
+def streamed(prompt: Sequence[int], max_tokens: int, top_k: int = 1) -> dict[str, object]:
+    """The body of a completion of exactly `max_tokens`, greedy unless `top_k` is more than 1."""
     return {
         "prompt": prompt,
         "max_tokens": max_tokens,
-        "temperature": 0,
+        "temperature": 1 if top_k > 1 else 0,
+        "top_k": top_k,
         "ignore_eos": True,
         "stream": True,
         "stream_options": {"include_usage": True},

@@ -15,7 +15,7 @@ from loadtests.generation.events import usage_of
 PREFIX_TOKENS = 1000
 QUESTION_TOKENS = 20
 LONG_TOKENS = 4000
-STREAM_TOKENS = 400
+STREAM_TOKENS = 600
 """Enough for the streams to outlast the reading."""
 HEAD_START_S = 1
 
@@ -35,7 +35,7 @@ def prefix_line(url: str, tokens: Sequence[int]) -> str:
 
 
 def pause_line(url: str, tokens: Sequence[int], streams: int) -> str:
-    bodies = [streamed(tokens[-10 - each :], STREAM_TOKENS) for each in range(streams)]
+    bodies = [streamed(tokens[-10 - each :], STREAM_TOKENS, top_k=40) for each in range(streams)]
     with ThreadPoolExecutor(1) as pool:
         others = pool.submit(drive, url, bodies, streams)
         time.sleep(HEAD_START_S)

@@ -1,6 +1,6 @@
 """A peer: CTranslate2 in int8 behind FastAPI, with a dynamic batcher.
 
-It answers the part of `/v1/completions` that the benchmark uses: token ids in, greedy, streamed.
+It answers the part of `/v1/completions` that the benchmark uses: token ids in, streamed.
 """
 
 import asyncio
@@ -22,12 +22,14 @@ from loadtests.ctranslate2_peer import serve_peer
 class Body(BaseModel):
     prompt: list[int]
     max_tokens: int
+    top_k: int
 
 
 @dataclass(frozen=True)
 class Waiting:
     tokens: list[str]
     max_tokens: int
+    top_k: int
     written: asyncio.Queue[int | Exception] = field(default_factory=asyncio.Queue)
 
 
@@ -60,6 +62,7 @@ def _generate(
         include_prompt_in_result=False,  # This reads the prompts in one pass.
         min_length=length,
         max_length=length,
+        sampling_topk=batch[0].top_k,
         callback=on_token,
     )
 
@@ -89,7 +92,7 @@ def make_api(folder: Path, workers: int, threads: int, batch: int, wait_ms: floa
         return True
 
     async def events(body: Body) -> AsyncIterator[str]:
-        waiting = Waiting([names[token] for token in body.prompt], body.max_tokens)
+        waiting = Waiting([names[token] for token in body.prompt], body.max_tokens, body.top_k)
         queue.put_nowait(waiting)
         for _ in range(body.max_tokens):
             if isinstance(token := await waiting.written.get(), Exception):

@@ -20,10 +20,10 @@ class Batch:
         self.decodings.append(decoding)
         decoding.rows = [self._new_row(decoding)]
 
-    def queries(self, due: Sequence[Decoding] | None = None) -> list[Query]:
+    def queries(self, due: Sequence[Decoding] | None = None, boldness: int = 0) -> list[Query]:
         """The next step of all decodings, or of those that are `due`, by row."""
         decodings = self.decodings if due is None else due
-        queries = (query for decoding in decodings for query in decoding.queries())
+        queries = (query for decoding in decodings for query in decoding.queries(boldness))
         return sorted(queries, key=lambda query: query.row)
 
     def advance(self, decoding: Decoding, predictions: Sequence[Prediction]) -> list[RowCopy]:

@@ -1,7 +1,7 @@
 """One prompt's way through a lane: it is read in chunks, and then its search goes on by tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -21,6 +21,8 @@ class Search(Protocol):
     def unread(self, beam: Beam) -> tuple[int, ...]: ...
 
     def query(self, row: int, tokens: Sequence[int]) -> Query: ...
+
+    def draft(self, boldness: int, most: int) -> Sequence[int]: ...
 
     def read(self, start: int, prediction: Prediction) -> None:
         """See what the model made of the prompt's chunk that begins at `start`."""
@@ -70,8 +72,11 @@ class Decoding:
         size = BLOCK_TOKENS if self.length < FAR_TOKENS else BLOCK_TOKENS // 2
         return self.prompt.start[self.length : self.length + size]
 
-    def queries(self) -> list[Query]:
+    def queries(self, boldness: int = 0) -> list[Query]:
         if self.unread:
             return [self.search.query(self.rows[0], self.chunk())]
         beams = zip(self.rows, self.search.beams, strict=True)
-        return [self.search.query(row, self.search.unread(beam)) for row, beam in beams]
+        queries = [self.search.query(row, self.search.unread(beam)) for row, beam in beams]
+        if boldness and (drafts := self.search.draft(boldness, self.room - self.length - 1)):
+            return [replace(queries[0], drafts=drafts)]
+        return queries

@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 STALL_S = 0.01
 """Between a lane's tries, while all of its rows wait for cache that another lane holds."""
+FEW_ROWS = 3
+"""Up to here a step waits for memory, and a wrong draft costs next to nothing."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ class Lane:
 
     def _run(self, runner: Runner, due: Sequence[Decoding]) -> dict[int, Prediction]:
         """Predictions by row. If the batch fails, each row runs alone to find whose fault it is."""
-        queries = self.batch.queries(due)
+        boldness = (3 if len(due) <= FEW_ROWS else 1) if runner.takes_drafts else 0
+        queries = self.batch.queries(due, boldness)
         if not queries:
             return {}
         self._metrics.batch_rows.observe(len(queries))
@@ -145,6 +148,9 @@ class Lane:
             best = outcome.hypotheses[0] if isinstance(outcome, Decoded) else outcome
             self._metrics.completion_tokens.inc(len(best.tokens))
             decoding.request.deliver(outcome)
+            if own[0].after_drafts:
+                decoding.length += len(best.tokens) - 1
+                self.cache.target.lengths[decoding.rows] = decoding.length
         return forks
 
     def _retire(self) -> None:

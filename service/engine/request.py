@@ -99,7 +99,7 @@ class Request:
     deadline: float
     """On the clock of `time.monotonic`."""
     deliver: Callable[[Outcome], object]
-    """Called on a lane's thread, until one error: once a prompt, or once a sampled token."""
+    """Called on a lane's thread, until one error: once a prompt, or each step if it is sampled."""
     submitted: float = field(default_factory=time.monotonic)
     closed: bool = False
     """Any thread may set this. Each lane drops the request before its next step."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from attendant.export.runtime.step import Prediction, Query
+from attendant.service.engine.drafts import Drafter
 from attendant.service.engine.request import Prompt, Sampling, Token, Written
 from attendant.service.engine.sampling import COLDEST, choose, penalise, refined_logits, scored
 from attendant.service.engine.search import Beam
@@ -27,6 +28,8 @@ class Sampler:
         self._prompt_scores: list[Token] = []
         self._newest: list[Token] = []
         self._ended = False
+        self._drafter = Drafter(prompt.start)
+        self._drafts: Sequence[int] = ()
         self._is_plain = sampling.temperature < COLDEST and not (
             sampling.grammar
             or sampling.logit_bias
@@ -45,6 +48,12 @@ class Sampler:
         want_logits = not self._takes_the_best or sampling.log_probs is not None
         return Query(row, tokens, CANDIDATES, want_logits, last_only=not sampling.score_prompt)
 
+    def draft(self, boldness: int, most: int) -> Sequence[int]:
+        """Guesses for the next step. Only a greedy reply follows them often enough."""
+        is_worth_it = self._takes_the_best and self._sampling.log_probs is None
+        self._drafts = self._drafter.draft(boldness, most) if is_worth_it else ()
+        return self._drafts
+
     def read(self, start: int, prediction: Prediction) -> None:
         if self._sampling.score_prompt:
             assert prediction.logits is not None
@@ -55,25 +64,14 @@ class Sampler:
             ]
 
     def advance(self, predictions: Sequence[Prediction]) -> None:
-        self.beams = []
-        if not self._prompt.max_tokens:
-            return
         (prediction,) = predictions
-        token = prediction.tokens[0] if self._takes_the_best else self._choose(prediction)
-        alternatives = self._sampling.log_probs
-        self._newest = [
-            Token(token)
-            if alternatives is None
-            else scored(token, refined_logits(prediction), alternatives)
-        ]
-        self._length += 1
-        self._written[token] += 1
-        self._seen.add(token)
-        self._ended = token in self._end_tokens and not self._sampling.ignore_eos
-        if self._grammar and not self._ended:
-            self._ended = self._grammar.completes_with(token)
-        if not self._ended and self._length < self._prompt.max_tokens:
-            self.beams = [Beam((token,), 0.0, 0)]
+        self.beams, self._newest = [], []
+        if self._prompt.max_tokens:
+            self._write(prediction)
+        for draft, following in zip(self._drafts, prediction.after_drafts, strict=False):
+            if not self.beams or self._newest[-1].id != draft:
+                break
+            self._write(following)
 
     def outcome(self, index: int, cached_tokens: int) -> Written:
         scores, self._prompt_scores = self._prompt_scores, []
@@ -83,6 +81,24 @@ class Sampler:
     def _takes_the_best(self) -> bool:
         """Whether the graph's own choice stands, so that no logits need leave it."""
         return self._is_plain and self._length >= self._sampling.min_tokens
+
+    def _write(self, prediction: Prediction) -> None:
+        token = prediction.tokens[0] if self._takes_the_best else self._choose(prediction)
+        alternatives = self._sampling.log_probs
+        self._newest += [
+            Token(token)
+            if alternatives is None
+            else scored(token, refined_logits(prediction), alternatives)
+        ]
+        self._length += 1
+        self._written[token] += 1
+        self._seen.add(token)
+        self._drafter.tokens.append(token)
+        self._ended = token in self._end_tokens and not self._sampling.ignore_eos
+        if self._grammar and not self._ended:
+            self._ended = self._grammar.completes_with(token)
+        goes_on = not self._ended and self._length < self._prompt.max_tokens
+        self.beams = [Beam((token,), 0.0, 0)] if goes_on else []
 
     def _choose(self, prediction: Prediction) -> int:
         logits = refined_logits(prediction)

@@ -40,6 +40,9 @@ class BeamSearch:
     def query(self, row: int, tokens: Sequence[int]) -> Query:
         return Query(row, tokens, self.candidates)
 
+    def draft(self, boldness: int, most: int) -> Sequence[int]:
+        return ()
+
     def read(self, start: int, prediction: Prediction) -> None:
         """All beams share the prompt, so its scores do not count."""
 

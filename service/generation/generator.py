@@ -125,8 +125,11 @@ def size_of(given: Given) -> int:
 
 
 def _by_reply(outcome: Decoded | Written, replies: int) -> Iterator[Written]:
+    """A sampled reply comes a token at a time, though a step may have written several."""
     if isinstance(outcome, Written):
-        yield outcome
+        for token in outcome.tokens[:-1]:
+            yield Written(outcome.index, [token], False, False, outcome.cached_tokens)
+        yield replace(outcome, tokens=outcome.tokens[-1:])
         return
     for rank, best in enumerate(outcome.hypotheses[:replies]):
         index, tokens = outcome.index * replies + rank, [Token(token) for token in best.tokens]

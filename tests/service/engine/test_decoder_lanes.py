@@ -74,9 +74,23 @@ def test_company_cancelling_reuse_and_a_tight_cache_change_no_bit(llama_int8, mo
         assert sampled.tokens == alone.tokens[: len(sampled.tokens)]
 
 
+@pytest.mark.parametrize("company", [1, 6])
+def test_drafts_save_steps_and_change_no_token(llama_int8, monkeypatch, company):
+    monkeypatch.setattr(scheduler, "GROWTH_TOKENS", 16)
+    prompts = [random_prompt(3 + seed, seed) * 3 for seed in range(company)]
+    lanes = Lanes(llama_int8, threads=1)
+    jobs = [Sampled(lanes, each, CONTEXT - len(each), ignore_eos=True) for each in prompts]
+    lanes.finish()
+    assert any(len(part.tokens) > 2 for job in jobs for part in job.parts)
+    for prompt, job in zip(prompts, jobs, strict=True):
+        plain = sample(lanes, prompt, max_tokens=len(job.ids), ignore_eos=True, log_probs=0)
+        assert len(plain.parts) == CONTEXT - len(prompt)
+        assert job.ids == plain.ids
+
+
 def test_a_long_prompt_holds_up_neither_a_stream_nor_a_short_prompt(llama_int8):
     lanes = Lanes(llama_int8, threads=1)
-    stream = Sampled(lanes, [5], max_tokens=50, ignore_eos=True)
+    stream = Sampled(lanes, [5], max_tokens=50, ignore_eos=True, log_probs=0)
     long, short = Sampled(lanes, random_prompt(600)), Sampled(lanes, random_prompt(20, seed=1))
     for steps in range(1, 11):
         lanes.step()
@@ -112,7 +126,7 @@ def test_a_short_reply_never_waits_for_one_request_that_grows(llama_int8, monkey
     lanes = Lanes(llama_int8, cache_bytes=2048 * token_bytes(llama_int8.manifest.shape), threads=1)
     options, parts = SearchOptions(sampling=Sampling(temperature=0, ignore_eos=True)), []
     lanes.scheduler.add(Request([Prompt((), (5,), 300)] * 8, options, math.inf, parts.append))
-    while len(parts) < 8 * 300:
+    while sum(part.is_last for part in parts) < 8:
         short = Sampled(lanes, [6], max_tokens=1)
         lanes.step()
         assert short.done
