@@ -8,13 +8,13 @@ from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
 
-from attendant.export.errors import BundleError
+from attendant.export.errors import BundleError, DeviceError
 from attendant.models.frozen import Frozen
 
 FORMAT_VERSION: Final = 2
 """Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
 
-Format 2 only adds to format 1: the kind `decoder`, and the manifest's fields with defaults.
+Format 2 only adds to format 1: the kind `decoder`, fp16, `cuda`, and fields with defaults.
 """
 
 MANIFEST = "manifest.json"
@@ -32,7 +32,9 @@ FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
     "decoder": (DECODER, CACHE_COPY, CACHE_TRANSFER, WEIGHTS, TOKENIZER),
 }
 
-Precision = Literal["fp32", "int8"]
+Precision = Literal["fp32", "fp16", "int8"]
+Device = Literal["cpu", "cuda"]
+DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -63,7 +65,8 @@ class Manifest(Frozen):
     source: str
     revision: str | None
     precision: Precision
-    device: Literal["cpu"] = "cpu"
+    device: Device = "cpu"
+    """What it was made for. A bundle for `cuda` also runs on a CPU, slowly."""
     created: int
     """In seconds since 1970."""
     shape: Shape
@@ -92,6 +95,16 @@ class Outline(BaseModel):
 class Bundle:
     folder: Path
     manifest: Manifest
+    device: Device = "cpu"
+    """Where it is to run."""
+
+
+def precision_on(device: Device, wanted: Precision | None) -> Precision:
+    if device == "cuda" and wanted not in (None, "fp16"):
+        raise DeviceError(
+            f"ONNX Runtime has no CUDA kernels for our {wanted} graphs; on a GPU, use fp16"
+        )
+    return wanted or DEFAULT_PRECISION[device]
 
 
 def is_bundle(folder: Path) -> bool:

@@ -11,5 +11,9 @@ class BundleError(AttendantError):
     """A bundle is damaged, or of a format that this release cannot read."""
 
 
+class DeviceError(AttendantError):
+    """A model is to run on a device that is not there, or does not suit it."""
+
+
 class ChatError(AttendantError):
     """A model's chat template cannot render a conversation."""

@@ -12,12 +12,14 @@ from attendant.export.bundle import (
     MANIFEST,
     TOKENIZER,
     Bundle,
+    Device,
     Kind,
     Manifest,
     Precision,
     Shape,
     checksum,
     open_bundle,
+    precision_on,
 )
 from attendant.export.hub import locate
 from attendant.export.lowering.conditioning import calibration_text, condition
@@ -41,11 +43,16 @@ def export_bundle(
     source: str,
     out: Path,
     *,
-    precision: Precision = "int8",
+    precision: Precision | None = None,
+    device: Device = "cpu",
     revision: str | None = None,
     on_stage: Callable[[str], object] = lambda stage: None,
 ) -> Exported:
-    """Export a hub id or a checkpoint folder. `out` ends up whole and verified, or untouched."""
+    """Export a hub id or a checkpoint folder. `out` ends up whole and verified, or untouched.
+
+    It is verified on the CPU, whatever device it is for.
+    """
+    precision = precision_on(device, precision)
     fetching, loading, writing, verifying = STAGES
     with disk_faults(source, out):
         check_destination(out)
@@ -56,7 +63,9 @@ def export_bundle(
         original = Original(located.folder)
         with staged(out) as folder:
             on_stage(writing)
-            manifest = _write(checkpoint, original, folder, source, located.revision, precision)
+            manifest = _write(
+                checkpoint, original, folder, source, located.revision, precision, device
+            )
             del checkpoint  # Verifying loads the original's weights.
             on_stage(verifying)
             error = verify(open_bundle(folder), original, torch.get_num_threads())
@@ -70,6 +79,7 @@ def _write(
     source: str,
     revision: str | None,
     precision: Precision,
+    device: Device,
 ) -> Manifest:
     model, blueprint = checkpoint.model, checkpoint.blueprint
     kind: Kind = "encoder-decoder" if model.config.encoder_layers else "decoder"
@@ -77,7 +87,7 @@ def _write(
     mixings = None
     if kind == "decoder" and precision == "int8":
         mixings = condition(model, original.encode(calibration_text()))
-    write_graphs(model, precision, folder, mixings)
+    write_graphs(model, precision, folder, mixings, device)
     (folder / TOKENIZER).write_text(original.tokenizer_json(), encoding="utf-8")
     manifest = Manifest(
         kind=kind,
@@ -85,6 +95,7 @@ def _write(
         source=source,
         revision=revision,
         precision=precision,
+        device=device,
         created=int(time.time()),
         shape=_shape(checkpoint),
         start_tokens=blueprint.start_tokens,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from attendant.export.bundle import Precision
+from attendant.export.bundle import Device, Precision
 from attendant.export.errors import ExportError
 from attendant.models.errors import AttendantError
 
@@ -17,10 +17,10 @@ REFUSED = 3
 
 
 def export_in_subprocess(
-    source: str, out: Path, precision: Precision, revision: str | None
+    source: str, out: Path, precision: Precision, revision: str | None, device: Device = "cpu"
 ) -> None:
     say(f"Exporting {source} in {precision}")
-    run_exporter(__name__, source, [str(out), precision, revision or ""])
+    run_exporter(__name__, source, [str(out), precision, revision or "", device])
 
 
 def run_exporter(module: str, source: str, arguments: list[str]) -> None:
@@ -57,7 +57,7 @@ def as_exporter() -> Iterator[None]:
         sys.exit(REFUSED)
 
 
-def _child(source: str, out: str, precision: Precision, revision: str) -> None:
+def _child(source: str, out: str, precision: Precision, revision: str, device: Device) -> None:
     started = time.monotonic()
     from attendant.export.pipeline import STAGES, export_bundle
 
@@ -65,7 +65,12 @@ def _child(source: str, out: str, precision: Precision, revision: str) -> None:
         say(f"  [{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}")
 
     exported = export_bundle(
-        source, Path(out), precision=precision, revision=revision or None, on_stage=show
+        source,
+        Path(out),
+        precision=precision,
+        device=device,
+        revision=revision or None,
+        on_stage=show,
     )
     say(
         f"  Done in {time.monotonic() - started:.0f} s. Its logits are within "

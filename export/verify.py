@@ -36,7 +36,7 @@ PROMPT_TOKENS = 3
 """Of a target, at least so many are read at once, and at most `SINGLE_TOKENS` one by one."""
 SINGLE_TOKENS = 24
 
-TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "int8": 0.25}
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
 """The error of the logits over their spread. Unrelated logits give about 1.4."""
 
 
@@ -68,7 +68,7 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
         errors.append(_error(predictions, original.logits(source_ids, target_ids)))
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
-        way_out = "; try --precision fp32" if manifest.precision == "int8" else ""
+        way_out = "; try --precision fp32, on a CPU" if manifest.precision != "fp32" else ""
         raise ExportError(
             f"the {manifest.precision} bundle disagrees with {manifest.source}: its logits are off "
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"

@@ -14,6 +14,10 @@ class AttendantError(Exception):
         self.param = param
         self.code = code
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Errors cross between processes, and a subclass's arguments need not be its message."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class CheckpointError(AttendantError):
     """A checkpoint cannot be found, read or understood."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
 from attendant.export.lowering.tracing import floats
@@ -14,9 +15,15 @@ from attendant.models.transformer.rotary import rotary_tables
 
 
 class FusedAttention:
-    """`GroupQueryAttention` nodes over rows that have `lengths` keys each."""
+    """`GroupQueryAttention` nodes over rows that have `lengths` keys each.
 
-    def __init__(self, graph: Graph, config: TransformerConfig, lengths: str) -> None:
+    They work in `dtype`, which is that of the cache. Queries and results are fp32.
+    """
+
+    def __init__(
+        self, graph: Graph, config: TransformerConfig, lengths: str, dtype: DTypeLike = np.float32
+    ) -> None:
+        self._dtype = dtype
         self._graph = graph
         self._config = config
         self._last_keys = graph.op("Sub", lengths, np.array(1, np.int32))
@@ -25,7 +32,7 @@ class FusedAttention:
         if isinstance(config.positions, Rotary):
             positions = torch.arange(config.max_positions + MAX_DRAFTS + 1)  # With a run's padding.
             tables = rotary_tables(config.positions, config.head_size, positions)
-            self._rotary = [graph.constant(floats(table)) for table in tables]
+            self._rotary = [graph.constant(floats(table).astype(dtype)) for table in tables]
 
     def key_positions(self) -> str:
         """0, 1, ... up to the longest row."""
@@ -48,7 +55,8 @@ class FusedAttention:
         is_self = new_keys is None
         if is_self and self._rotary[0] is not None:
             attributes["do_rotary"] = 1
-        return self._graph.multi_op(
+        query = self.to_own_type(query)
+        mixed, keys, values, *weights = self._graph.multi_op(
             "GroupQueryAttention",
             4 if "qk_output" in attributes else 3,
             *(query, new_keys, new_keys, *cache, self._last_keys, self._longest),
@@ -60,16 +68,28 @@ class FusedAttention:
             scale=self._config.attention_scale,
             **attributes,
         )
+        return [self._to_fp32(mixed), keys, values, *map(self._to_fp32, weights)]
+
+    def to_own_type(self, value: str) -> str:
+        return value if self._dtype == np.float32 else self._graph.cast(value, self._dtype)
+
+    def _to_fp32(self, value: str) -> str:
+        return value if self._dtype == np.float32 else self._graph.cast(value, np.float32)
 
 
 def relative_bias(
-    graph: Graph, config: TransformerConfig, stack: Stack, queries: str, keys: str
+    graph: Graph,
+    config: TransformerConfig,
+    stack: Stack,
+    queries: str,
+    keys: str,
+    dtype: DTypeLike = np.float32,
 ) -> str | None:
     """The bias [rows, heads, queries, keys], from positions [rows, queries] and [keys]."""
     if stack.relative_bias is None:
         return None
     reach = config.max_positions - 1
-    by_offset = floats(stack.relative_bias(torch.arange(-reach, reach + 1)))
+    by_offset = floats(stack.relative_bias(torch.arange(-reach, reach + 1))).astype(dtype)
     shifted = graph.op("Add", keys, np.array(reach, np.int32))
     offsets = graph.op("Sub", shifted, graph.op("Unsqueeze", queries, ints(-1)))
     return graph.op("Transpose", graph.op("Gather", by_offset, offsets), perm=[0, 3, 1, 2])

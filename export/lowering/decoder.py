@@ -1,5 +1,7 @@
 """The decoder's graph: append tokens to rows of the cache, and say what may come next."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -22,13 +24,14 @@ class _OverCache:
 
     def _fused(self, lengths: str) -> FusedAttention:
         graph = self._tracer.graph
-        return FusedAttention(graph, self._config, graph.input(lengths, np.int32, ["rows"]))
+        lengths = graph.input(lengths, np.int32, ["rows"])
+        return FusedAttention(graph, self._config, lengths, self._tracer.cache_type)
 
     def _cache(self, side: str, layer: int) -> tuple[str, str]:
         heads = self._config.key_heads if side == "target" else self._config.heads
         shape: list[int | str] = ["rows", heads, f"{side}s", self._config.head_size]
         keys, values = (
-            self._tracer.graph.input(f"{side}_{part}_{layer}", np.float32, shape)
+            self._tracer.graph.input(f"{side}_{part}_{layer}", self._tracer.cache_type, shape)
             for part in ("keys", "values")
         )
         return keys, values
@@ -36,7 +39,7 @@ class _OverCache:
     def _finish(self, mixed: str, cache: tuple[str, str], after: list[str]) -> Tensor:
         graph = self._tracer.graph
         for name, value in zip(cache, after, strict=True):
-            graph.output(f"new_{name}", np.float32, value)
+            graph.output(f"new_{name}", self._tracer.cache_type, value)
         flat = graph.op("Reshape", mixed, ints(-1, self._config.attention_width))
         return self._tracer.tensor(flat)
 
@@ -49,11 +52,11 @@ class CachedAttention(_OverCache):
         graph, config = tracer.graph, model.config
         self._source = self._fused("source_lengths")
         keys = self._target.key_positions()
-        self._bias = relative_bias(graph, config, model.decoder, positions, keys)
+        self._bias = relative_bias(graph, config, model.decoder, positions, keys, tracer.cache_type)
         self._by_row = graph.op("Concat", graph.op("Shape", positions), ints(-1), axis=0)
         rows = graph.op("Shape", positions, end=1)
         empty = graph.op("Concat", rows, ints(0, config.attention_width), axis=0)
-        self._no_keys = graph.op("ConstantOfShape", empty)
+        self._no_keys = self._source.to_own_type(graph.op("ConstantOfShape", empty))
 
     def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
         cache = self._cache("target", layer)
@@ -64,15 +67,16 @@ class CachedAttention(_OverCache):
 
     def over_source(self, layer: int, query: Tensor) -> Tensor:
         cache = self._cache("source", layer)
-        mixed, *after, weights = self._source.attend(
-            self._split_rows(query),
-            new_keys=self._no_keys,
-            cache=cache,
-            causal=0,
-            qk_output=WEIGHTS_AFTER_SOFTMAX,
+        # CUDA's kernel does not give out its weights.
+        asked: dict[str, Any] = (
+            {"qk_output": WEIGHTS_AFTER_SOFTMAX} if self._tracer.device == "cpu" else {}
         )
-        self._tracer.graph.output(f"attention_{layer}", np.float32, weights)
-        return self._finish(mixed, cache, after)
+        mixed, keys, values, *weights = self._source.attend(
+            self._split_rows(query), new_keys=self._no_keys, cache=cache, causal=0, **asked
+        )
+        if weights:
+            self._tracer.graph.output(f"attention_{layer}", np.float32, weights[0])
+        return self._finish(mixed, cache, [keys, values])
 
     def _split_rows(self, x: Tensor) -> str:
         return self._tracer.graph.op("Reshape", name_of(x), self._by_row)

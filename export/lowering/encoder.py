@@ -20,10 +20,12 @@ class PackedAttention:
         self._to_padded = graph.input("to_padded", np.int32, ["rows", "longest"])
         self._to_packed = graph.input("to_packed", np.int32, ["tokens"])
         lengths = graph.input("lengths", np.int32, ["rows"])
-        self._fused = FusedAttention(graph, model.config, lengths)
+        self._fused = FusedAttention(graph, model.config, lengths, tracer.cache_type)
         keys = self._fused.key_positions()
         queries = graph.op("Unsqueeze", keys, ints(0))
-        self._bias = relative_bias(graph, model.config, model.encoder, queries, keys)
+        self._bias = relative_bias(
+            graph, model.config, model.encoder, queries, keys, tracer.cache_type
+        )
 
     def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
         op = self._tracer.graph.op
@@ -44,5 +46,7 @@ def write_encoder(tracer: Tracer, model: Transformer) -> None:
 
     key_values = graph.op("Concat", *map(name_of, model.remember(memory)), axis=1)
     vectors = graph.op("Reshape", key_values, ints(-1, head_size))
-    filled = graph.op("ScatterND", cache_input(graph, head_size), slots_input(graph), vectors)
-    graph.output("new_cache", np.float32, filled)
+    if (dtype := tracer.cache_type) != np.float32:
+        vectors = graph.cast(vectors, dtype)
+    cache = cache_input(graph, head_size, dtype)
+    graph.output("new_cache", dtype, graph.op("ScatterND", cache, slots_input(graph), vectors))

@@ -87,6 +87,9 @@ class Graph:
         """Add a node with one output."""
         return self.multi_op(kind, 1, *operands, **attributes)[0]
 
+    def cast(self, value: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
         inputs = [
             self.constant(operand) if isinstance(operand, np.ndarray) else operand or ""

@@ -1,5 +1,6 @@
 """The matrix product of a linear layer, in each precision."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,6 +14,7 @@ Floats = NDArray[np.float32]
 
 # Without VNNI, x86 adds pairs of u8 * s8 products in 16 bits. 2 * 255 * 64 just fits.
 WEIGHT_LEVELS = 64
+HALF_RANGE = 2**15
 
 
 class Products(Protocol):
@@ -44,6 +46,36 @@ class Fp32Products:
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
         return self._graph.op("Gemm", x, weight, bias, transB=1)
+
+
+class Fp16Products:
+    """Only the product is in fp16. Sums along the residual stream and norms stay in fp32.
+
+    T5's activations pass 65,504, fp16's largest number. So a token that is not fresh from a norm is
+    divided by its peak before the product, and multiplied by it afterwards.
+    """
+
+    def __init__(self, graph: Graph, normed: Collection[str]) -> None:
+        self._graph = graph
+        self._normed = normed
+
+    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
+        op = self._graph.op
+        if x in self._normed:
+            product = self._product(x, weight)
+        else:
+            # With inputs within 1, no output is larger than its weights' absolute sum.
+            shrink = max(float(np.abs(weight).sum(axis=1).max()) / HALF_RANGE, 1)
+            peak = op("ReduceMax", op("Abs", x) if signed else x, ints(-1))
+            peak = op("Max", peak, np.array(1, np.float32))
+            factor = op("Mul", peak, np.array(shrink, np.float32)) if shrink > 1 else peak
+            product = op("Mul", self._product(op("Div", x, peak), weight / shrink), factor)
+        return product if bias is None else op("Add", product, bias)
+
+    def _product(self, x: str, weight: Floats) -> str:
+        graph = self._graph
+        half = graph.op("Gemm", graph.cast(x, np.float16), weight.astype(np.float16), transB=1)
+        return graph.cast(half, np.float32)
 
 
 class Int8Products:

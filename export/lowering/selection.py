@@ -1,7 +1,6 @@
 """Choose the likeliest next tokens inside the graph, so that only they leave the device."""
 
 import numpy as np
-from onnx import TensorProto
 
 from attendant.export.lowering.graph import Graph, ints
 from attendant.export.lowering.products import Floats
@@ -13,8 +12,8 @@ BLOCK_SIZES = range(128, 15, -1)
 def write_selection(graph: Graph, hidden: str, logits: str, generator: Floats) -> None:
     """Output `candidates` and their `log_probs`, best first, as [scored, longest shortlist].
 
-    int8 logits only draw up a shortlist, which is scored again with the fp32 weights. A row's
-    shortlist has the length that the row asks for, whatever the rest of the batch asks for.
+    int8 or fp16 logits only draw up a shortlist, which is scored again with the fp32 weights.
+    A row's shortlist has the length that the row asks for, whatever the other rows ask for.
     """
     op = graph.op
     wanted = graph.input("candidate_counts", np.int64, ["scored"])
@@ -24,7 +23,7 @@ def write_selection(graph: Graph, hidden: str, logits: str, generator: Floats) -
 
     rows = _doubles(graph, op("Gather", generator, tokens))
     exact = op("MatMul", rows, op("Unsqueeze", _doubles(graph, hidden), ints(-1)))
-    exact = op("Cast", op("Squeeze", exact, ints(-1)), to=TensorProto.FLOAT)
+    exact = graph.cast(op("Squeeze", exact, ints(-1)), np.float32)
     ranks = op("Range", np.array(0), op("Squeeze", longest), np.array(1))
     listed = op("Less", ranks, op("Unsqueeze", counts, ints(-1)))
     best, order = graph.multi_op(
@@ -71,9 +70,9 @@ def _log_normaliser(graph: Graph, logits: str, tokens: str, rough: str, exact: s
     exact_shares = op("Exp", op("Sub", head(exact, MIN_SHORTLIST), rough_total))
     gain = op("ReduceSum", op("Sub", exact_shares, shares), ints(1))
     total = op("Add", rough_total, op("Log", op("Add", gain, np.array(1.0))))
-    return op("Cast", total, to=TensorProto.FLOAT)
+    return graph.cast(total, np.float32)
 
 
 def _doubles(graph: Graph, values: str) -> str:
     """The last bits of `MatMul`, `Exp` and `Log` vary with the batch. Doubles round them away."""
-    return graph.op("Cast", values, to=TensorProto.DOUBLE)
+    return graph.cast(values, np.float64)

@@ -11,10 +11,18 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from attendant.export.bundle import Precision
+from attendant.export.bundle import Device, Precision
 from attendant.export.errors import ExportError
 from attendant.export.lowering.graph import Graph, Operand
-from attendant.export.lowering.products import Floats, Fp32Products, Int8Products, Mixing, Products
+from attendant.export.lowering.products import (
+    Floats,
+    Fp16Products,
+    Fp32Products,
+    Int8Products,
+    Mixing,
+    Products,
+)
+from attendant.export.runtime.cache import cache_type
 
 
 def floats(tensor: Tensor) -> Floats:
@@ -30,11 +38,23 @@ class Tracer:
     """Has a method for each function of `torch.nn.functional` that the model calls."""
 
     def __init__(
-        self, graph: Graph, precision: Precision, mixings: Mapping[Tensor, Mixing] | None = None
+        self,
+        graph: Graph,
+        precision: Precision,
+        mixings: Mapping[Tensor, Mixing] | None = None,
+        device: Device = "cpu",
     ) -> None:
         self.graph = graph
         self._mixings = mixings or {}
-        self._products: Products = (Int8Products if precision == "int8" else Fp32Products)(graph)
+        self.device = device
+        self.cache_type = cache_type(precision)
+        self._normed: set[str] = set()
+        products: dict[Precision, Products] = {
+            "fp32": Fp32Products(graph),
+            "fp16": Fp16Products(graph, self._normed),
+            "int8": Int8Products(graph),
+        }
+        self._products = products[precision]
 
     def tensor(self, name: str) -> Tensor:
         """A stand-in for the graph's value `name`, to be given to a module."""
@@ -54,13 +74,13 @@ class Tracer:
         return Symbol(self, self._products.linear(name, matrix, offset, signed=signed))
 
     def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
-        return self.emit("RMSNormalization", x.name, floats(weight), epsilon=eps)
+        return self._norm("RMSNormalization", x.name, floats(weight), epsilon=eps)
 
     def layer_norm(
         self, x: "Symbol", _shape: object, weight: Tensor, bias: Tensor | None, eps: float
     ) -> "Symbol":
         offset = None if bias is None else floats(bias)
-        return self.emit("LayerNormalization", x.name, floats(weight), offset, epsilon=eps)
+        return self._norm("LayerNormalization", x.name, floats(weight), offset, epsilon=eps)
 
     def relu(self, x: "Symbol", inplace: bool) -> "Symbol":
         return Symbol(self, self.graph.op("Relu", x.name), signed=False)
@@ -73,6 +93,11 @@ class Tracer:
 
     def dropout(self, x: "Symbol", **_training: object) -> "Symbol":
         return x
+
+    def _norm(self, kind: str, *operands: Operand, epsilon: float) -> "Symbol":
+        normed = self.emit(kind, *operands, epsilon=epsilon)
+        self._normed.add(normed.name)
+        return normed
 
 
 @dataclass(frozen=True)

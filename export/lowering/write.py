@@ -5,13 +5,22 @@ from pathlib import Path
 
 from torch import Tensor
 
-from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, DECODER, ENCODER, WEIGHTS, Precision
+from attendant.export.bundle import (
+    CACHE_COPY,
+    CACHE_TRANSFER,
+    DECODER,
+    ENCODER,
+    WEIGHTS,
+    Device,
+    Precision,
+)
 from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_transfer
 from attendant.export.lowering.decoder import write_decoder
 from attendant.export.lowering.encoder import write_encoder
 from attendant.export.lowering.graph import Graph, WeightFile
 from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.tracing import Tracer
+from attendant.export.runtime.cache import cache_type
 from attendant.models.transformer.model import Transformer
 
 
@@ -20,16 +29,21 @@ def write_graphs(
     precision: Precision,
     folder: Path,
     mixings: Mapping[Tensor, Mixing] | None = None,
+    device: Device = "cpu",
 ) -> None:
-    head_size = model.config.head_size
+    head_size, dtype = model.config.head_size, cache_type(precision)
+
+    def tracer(graph: Graph) -> Tracer:
+        return Tracer(graph, precision, mixings, device)
+
     writers: dict[str, Callable[[Graph], None]] = {
-        DECODER: lambda graph: write_decoder(Tracer(graph, precision, mixings), model),
-        CACHE_COPY: lambda graph: write_cache_copy(graph, head_size),
+        DECODER: lambda graph: write_decoder(tracer(graph), model),
+        CACHE_COPY: lambda graph: write_cache_copy(graph, head_size, dtype),
     }
     if model.config.encoder_layers:
-        writers[ENCODER] = lambda graph: write_encoder(Tracer(graph, precision, mixings), model)
+        writers[ENCODER] = lambda graph: write_encoder(tracer(graph), model)
     else:
-        writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size)
+        writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size, dtype)
     with (folder / WEIGHTS).open("wb") as stream:
         weights = WeightFile(stream)
         for name, write in writers.items():

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from attendant.export.bundle import CACHE_COPY, Bundle, Shape
-from attendant.export.runtime.pages import HostPages
+from attendant.export.bundle import CACHE_COPY, Bundle, Precision, Shape
+from attendant.export.runtime.pages import PAGES
 from attendant.export.runtime.session import BoundSession, Session, View
 from attendant.export.runtime.step import MAX_DRAFTS
 
@@ -16,6 +17,8 @@ Indices = NDArray[np.int64]
 
 COPY_SLOTS = 8192
 """Copied at once. A copy passes through a buffer, which ONNX Runtime would never give back."""
+PADDING = MAX_DRAFTS + 1
+"""Each row of a decoder's run needs room for as many tokens as the longest has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,23 +44,36 @@ def copy_slots(copier: BoundSession, from_slots: Indices, to_slots: Indices) -> 
         copier.run({"from_slots": from_slots[part], "to_slots": to_slots[part]})
 
 
-def token_bytes(shape: Shape) -> int:
+def cache_type(precision: Precision) -> np.dtype[Any]:
+    return np.dtype(np.float16 if precision == "fp16" else np.float32)
+
+
+def token_bytes(shape: Shape, dtype: DTypeLike = np.float32) -> int:
     """What one token takes on one side of the cache."""
-    return 2 * shape.layers * shape.heads * shape.head_size * np.float32().itemsize
+    return 2 * shape.layers * shape.heads * shape.head_size * np.dtype(dtype).itemsize
 
 
 class KeyValues:
     """One side of the cache, as [layers, keys and values, rows, heads, capacity, head_size].
 
-    Every row has room for the longest text, but only the pages that were written take memory.
-    A decoder's source side has room for nothing, and no layers.
+    It lies on the copier's device. Every row has room for the longest text; on a CPU, only the
+    pages that were written take memory. A decoder's source side has no room, and no layers.
     """
 
-    def __init__(self, side: str, shape: Shape, rows: int, tokens: int, copier: Session) -> None:
+    def __init__(
+        self,
+        side: str,
+        shape: Shape,
+        rows: int,
+        tokens: int,
+        copier: Session,
+        dtype: DTypeLike = np.float32,
+    ) -> None:
         layers = range(shape.layers if tokens else 0)
         self._names = [f"{side}_{part}_{layer}" for layer in layers for part in ("keys", "values")]
-        self._slot_bytes = shape.head_size * np.float32().itemsize
-        self._page_tokens = HostPages.page_size // math.gcd(HostPages.page_size, self._slot_bytes)
+        self._slot_bytes = shape.head_size * np.dtype(dtype).itemsize
+        pages = PAGES[copier.device]
+        self._page_tokens = pages.page_size // math.gcd(pages.page_size, self._slot_bytes)
         capacity = int(self._whole_pages(tokens))
         self._row_shape = (shape.heads, capacity, shape.head_size)
         starts = np.arange(len(self._names) * rows * shape.heads).reshape(-1, rows, shape.heads)
@@ -66,8 +82,8 @@ class KeyValues:
         self._token_bytes: int = self._starts.shape[1] * self._slot_bytes
 
         slots = self._starts.size * capacity
-        self._pages = HostPages(max(slots, 1) * self._slot_bytes)
-        self.flat = View(self._pages.device, self._pages.address, (slots, shape.head_size))
+        self._pages = pages(max(slots, 1) * self._slot_bytes)
+        self.flat = View(self._pages.device, self._pages.address, (slots, shape.head_size), dtype)
         self._copier = copier.bind({"cache": self.flat})
         self.lengths = np.zeros(rows, np.int64)
         self._written = np.zeros(rows, np.int64)
@@ -80,6 +96,7 @@ class KeyValues:
                 self._pages.device,
                 self._pages.address + first * self._slot_bytes,
                 (len(rows), *self._row_shape),
+                self.flat.dtype,
             )
             for name, first in zip(self._names, firsts, strict=True)
         }
@@ -137,14 +154,14 @@ class Cache:
     def __init__(
         self, bundle: Bundle, rows: int, spare_bytes: int = 0, tokens: int | None = None
     ) -> None:
-        shape, copier = bundle.manifest.shape, Session(bundle.folder / CACHE_COPY, threads=1)
+        shape, dtype = bundle.manifest.shape, cache_type(bundle.manifest.precision)
+        copier = Session(bundle.folder / CACHE_COPY, threads=1, device=bundle.device)
         self._spare_bytes = spare_bytes
         self.rows = rows
         self.tokens = tokens or shape.max_target_tokens
-        self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier)
-        # Each row of a decoder's run needs room for as many tokens as the longest has.
-        padding = MAX_DRAFTS + 1 if bundle.manifest.kind == "decoder" else 0
-        self.target = KeyValues("target", shape, rows, self.tokens + padding, copier)
+        self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier, dtype)
+        padding = PADDING if bundle.manifest.kind == "decoder" else 0
+        self.target = KeyValues("target", shape, rows, self.tokens + padding, copier, dtype)
 
     def copy(self, copies: Sequence[RowCopy]) -> None:
         self.source.copy([copy for copy in copies if copy.shared is None])

@@ -12,15 +12,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, Bundle
-from attendant.export.runtime.cache import Indices, KeyValues, copy_slots, spans, token_bytes
+from attendant.export.runtime.cache import (
+    Indices,
+    KeyValues,
+    cache_type,
+    copy_slots,
+    spans,
+    token_bytes,
+)
 from attendant.export.runtime.session import Session
 
 BLOCK_TOKENS = 64
 
 
-def block_keys(tokens: Sequence[int]) -> list[bytes]:
-    """For each whole block, a digest of all tokens up to its end."""
-    digest, keys = hashlib.sha256(), []
+def block_keys(tokens: Sequence[int], owner: str = "") -> list[bytes]:
+    """For each whole block, a digest of its owner and of all tokens up to its end."""
+    digest, keys = hashlib.sha256(f"{owner}\0".encode()), []
     for end in range(BLOCK_TOKENS, len(tokens) + 1, BLOCK_TOKENS):
         digest.update(np.array(tokens[end - BLOCK_TOKENS : end], np.int32).tobytes())
         keys.append(digest.digest())
@@ -34,11 +41,11 @@ class Prefixes:
     """
 
     def __init__(self, bundle: Bundle, most_bytes: int) -> None:
-        shape = bundle.manifest.shape
-        count = most_bytes // (BLOCK_TOKENS * token_bytes(shape))
-        copier = Session(bundle.folder / CACHE_COPY, threads=1)
-        self._blocks = KeyValues("prefix", shape, max(count, 1), BLOCK_TOKENS, copier)
-        self._transfer = Session(bundle.folder / CACHE_TRANSFER, threads=1)
+        shape, dtype = bundle.manifest.shape, cache_type(bundle.manifest.precision)
+        count = most_bytes // (BLOCK_TOKENS * token_bytes(shape, dtype))
+        copier = Session(bundle.folder / CACHE_COPY, threads=1, device=bundle.device)
+        self._blocks = KeyValues("prefix", shape, max(count, 1), BLOCK_TOKENS, copier, dtype)
+        self._transfer = Session(bundle.folder / CACHE_TRANSFER, threads=1, device=bundle.device)
         self._free = list(range(count))
         self._kept: OrderedDict[bytes, int] = OrderedDict()
         self._lock = threading.Lock()

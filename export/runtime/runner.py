@@ -21,8 +21,12 @@ class Graphs:
         self.shape = bundle.manifest.shape
         self.threads = threads
         has_encoder = bundle.manifest.kind == "encoder-decoder"
-        self.encoder = Session(bundle.folder / ENCODER, threads) if has_encoder else None
-        self.decoder = Session(bundle.folder / DECODER, threads, steady=not has_encoder)
+        self.encoder = (
+            Session(bundle.folder / ENCODER, threads, device=bundle.device) if has_encoder else None
+        )
+        self.decoder = Session(
+            bundle.folder / DECODER, threads, steady=not has_encoder, device=bundle.device
+        )
 
 
 class Runner:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from attendant.export.bundle import Device
+from attendant.export.runtime import cuda
 from attendant.export.runtime.huge_pages import in_huge_pages
 
 FATAL_ONLY = 4
@@ -19,16 +21,26 @@ STEP_GAP_US = 2000
 
 @dataclass(frozen=True)
 class View:
-    """Contiguous fp32 values in memory that something else keeps alive."""
+    """Contiguous values in memory that something else keeps alive."""
 
     device: str
     address: int
     shape: tuple[int, ...]
+    dtype: DTypeLike = np.float32
 
 
 class Session:
-    def __init__(self, graph: Path, threads: int, *, steady: bool = False) -> None:
+    def __init__(
+        self, graph: Path, threads: int, *, steady: bool = False, device: Device = "cpu"
+    ) -> None:
         """A `steady` session is a model's only one: it runs step after step, on a few shapes."""
+        self.device, providers = device, ["CPUExecutionProvider"]
+        if device == "cuda":
+            cuda.require_gpu()
+            steady, providers = (
+                False,
+                [cuda.PROVIDER, *providers],
+            )  # Shapes are worked out on the CPU.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.
@@ -41,8 +53,10 @@ class Session:
         options.enable_mem_pattern = steady
         with in_huge_pages() if steady else nullcontext():
             self._session = onnxruntime.InferenceSession(
-                graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                graph, options, providers=providers, enable_fallback=False
             )
+        if device == "cuda":
+            cuda.check_provider(self._session.get_providers())
 
     def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
         """All outputs. Several threads may run one session at once."""
@@ -62,8 +76,9 @@ class BoundSession:
         self._binding = session.io_binding()
         self._outputs = [f"new_{name}" for name in caches]
         self._cache_count = len(caches)
+        self._device = next((view.device for view in caches.values()), "cpu")
         for name, view in {**caches, **only_read}.items():
-            place = (view.device, 0, np.float32, view.shape, view.address)
+            place = (view.device, 0, view.dtype, view.shape, view.address)
             self._binding.bind_input(name, *place)
             if name in caches:
                 self._binding.bind_output(f"new_{name}", *place)
@@ -75,8 +90,9 @@ class BoundSession:
             self._binding.bind_cpu_input(name, array)
         self._outputs += [name for name in outputs if name not in self._outputs]
         # An output stays bound to the last run's result, whose shape may differ, until bound anew.
+        # What this run does not ask for stays on the device.
         for name in self._outputs[self._cache_count :]:
-            self._binding.bind_output(name)
+            self._binding.bind_output(name, "cpu" if name in outputs else self._device)
         self._session.run_with_iobinding(self._binding)
         results = self._binding.get_outputs_as_ortvaluevector()
         return [results[self._outputs.index(name)].numpy().copy() for name in outputs]

@@ -15,7 +15,9 @@ from attendant.models.checkpoint import load_checkpoint
 from tests.tiny_decoders import END, load_reference, random_prompt, save_checkpoint
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.08)])
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 5e-3), ("int8", 0.08)]
+)
 @pytest.mark.parametrize("family", ["gpt2", "qwen2"])
 def test_each_family_exports(tmp_path, family, precision, tolerance):
     checkpoint = save_checkpoint(tmp_path / "checkpoint", family)

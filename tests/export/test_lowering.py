@@ -12,7 +12,9 @@ from attendant.models.transformer.model import Transformer
 from tests.decoding import make_runner
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.05)])
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-3), ("int8", 0.05)]
+)
 @pytest.mark.parametrize(
     "form",
     [
@@ -36,7 +38,9 @@ def test_graphs_match_the_module(fp32, tmp_path, form, precision, tolerance):
         max_source_tokens=512,
         max_target_tokens=512,
     )
-    bundle = Bundle(tmp_path, fp32.manifest.model_copy(update={"shape": shape}))
+    bundle = Bundle(
+        tmp_path, fp32.manifest.model_copy(update={"shape": shape, "precision": precision})
+    )
     runner = make_runner(bundle, rows=1, threads=1)
     source, target = torch.randint(6, (1, 9)), torch.randint(6, (1, 5))
 
