@@ -8,7 +8,7 @@ serve: .venv/.installed
 	@exec $(BIN)/attendant serve $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # mypy finds a package by its folder's name, so it is shown the three folders as `attendant`.
 lint: .venv/.installed-dev

@@ -2,31 +2,45 @@
 
 from collections.abc import Mapping
 
+import ray
 from fastapi import FastAPI
 from ray import serve
+from ray.serve.context import _get_global_client
 
-from attendant.service.bundles import Bundles, ensure_bundles
+from attendant.service.bundles import Bundles
+from attendant.service.cluster.deployments import MAX_ONGOING_REQUESTS as MAX_ONGOING_REQUESTS
+from attendant.service.cluster.deployments import QUIET_LOGS, deployment_of, hosted
+from attendant.service.cluster.depot import share_bundles
+from attendant.service.cluster.ledger import Ledger
+from attendant.service.cluster.replicas import Handle, Host, ModelReplica
+from attendant.service.cluster.room import check_room
 from attendant.service.config import Config
 from attendant.service.config_sources import validate_config
-from attendant.service.graphs.workers import RayWorkers
 from attendant.service.http.api import make_api
-from attendant.service.http.state import make_services
+from attendant.service.keys import Keys
+from attendant.service.network import check_exposure
 
-MAX_ONGOING_REQUESTS = 100_000
-"""Far above our own queue's bound: behind Ray's, bodies would pile up and health would wait."""
+NAME = "attendant"
+START_TRIES = 3
 
 
-class Replica:
-    """Takes HTTP requests and hosts the models, which saves each request a hop between actors."""
+class Replica(Host):
+    """Takes HTTP requests. Hosting a model here saves each request a hop between actors."""
 
-    def __init__(self, config: Config, bundles: Bundles) -> None:
-        self._services = make_services(config, bundles, RayWorkers(config.limits.worker_memory_mb))
+    def __init__(
+        self,
+        config: Config,
+        bundles: Bundles,
+        keys: Keys | None = None,
+        handles: Mapping[str, Handle] | None = None,
+        ledger: Handle | None = None,
+    ) -> None:
+        keys = keys or Keys.from_environment()
+        check_exposure(serving_address()[0], config, keys)
+        super().__init__(config, bundles, keys, handles, ledger)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return make_api(self._services)
-
-    def check_health(self) -> None:
-        self._services.catalog.check_health()
 
     async def drain(self) -> None:
         await self._services.traffic.drain()
@@ -36,21 +50,57 @@ class Replica:
 def build(args: Mapping[str, object]) -> serve.Application:
     """The entry point for a Serve config, whose `args` are Attendant's config."""
     config = validate_config(args)
-    return bind(config, ensure_bundles(config))
+    return bind(config, share_bundles(config), on_cluster=True)
 
 
-def bind(config: Config, bundles: Bundles) -> serve.Application:
-    deployment = serve.deployment(
+def bind(config: Config, bundles: Bundles, *, on_cluster: bool = False) -> serve.Application:
+    """`on_cluster`, a Serve config may add replicas that `config` knows nothing of."""
+    if ray.is_initialized():
+        check_room(config, bundles)
+    own = [name for name in config.models if name not in hosted(config)]
+    is_alone = not (on_cluster or own or config.deployment.most_replicas > 1)
+    ledger = None if is_alone else _ledger()
+    handles = {name: _model(name, config.alone(name), bundles.only(name), ledger) for name in own}
+    deployment = deployment_of(
         serve.ingress()(Replica),
-        name="attendant",
+        NAME,
+        config,
+        bundles,
+        max_constructor_retry_count=START_TRIES if on_cluster else 1,
+    )
+    application: serve.Application = deployment.bind(
+        config, bundles, Keys.from_environment(), handles, ledger
+    )
+    return application
+
+
+def serving_address() -> tuple[str, int]:
+    """Where Serve listens, which a cluster may have settled before we came."""
+    client = _get_global_client()
+    assert client is not None
+    return client.http_config.host or "0.0.0.0", client.http_config.port
+
+
+def _model(name: str, config: Config, bundles: Bundles, ledger: object) -> object:
+    deployment = deployment_of(
+        ModelReplica,
+        f"model-{name}",
+        config,
+        bundles,
+        max_constructor_retry_count=START_TRIES,
+        max_queued_requests=config.limits.queue_requests,
+    )
+    return deployment.bind(config, bundles, Keys(), ledger=ledger)
+
+
+def _ledger() -> object:
+    deployment = serve.deployment(
+        Ledger,
+        name="metrics",
+        ray_actor_options={"num_cpus": 0},
         max_ongoing_requests=MAX_ONGOING_REQUESTS,
-        graceful_shutdown_timeout_s=config.limits.deadline_s,
         graceful_shutdown_wait_loop_s=0.1,
         health_check_period_s=2,
-        max_constructor_retry_count=1,
-        logging_config={"enable_access_log": False, "log_level": "WARNING"},
-        # The engines choose their own threads, and a container may have less than one CPU.
-        ray_actor_options={"num_cpus": 0},
+        logging_config=QUIET_LOGS,
     )
-    application: serve.Application = deployment.bind(config, bundles)
-    return application
+    return deployment.bind()

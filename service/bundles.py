@@ -3,17 +3,22 @@
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
 from attendant.export.bundle import (
+    MANIFEST,
     Bundle,
+    Device,
     Outline,
     Precision,
+    checksum,
     is_bundle,
     open_bundle,
+    precision_on,
     read_manifest,
 )
 from attendant.export.gcn.bundle import GraphBundle, open_graph_bundle
@@ -31,6 +36,21 @@ class Bundles:
 
     text: dict[str, Bundle]
     graph: dict[str, GraphBundle]
+    blobs: dict[str, str] = field(default_factory=dict)
+    """For those that a node has to fetch: where the store keeps their files."""
+
+    def only(self, name: str) -> "Bundles":
+        text = {name: self.text[name]} if name in self.text else {}
+        return Bundles(text, {} if text else {name: self.graph[name]}, self.blobs)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A configured model's bundle, which may not exist yet."""
+
+    name: str
+    """The same on every machine, and another for each version."""
+    obtain: Callable[[], Bundle | GraphBundle]
 
 
 def expand(source: str) -> str:
@@ -38,7 +58,9 @@ def expand(source: str) -> str:
     return os.path.expanduser(source)  # noqa: PTH111 - `Path` would drop the "./" of a folder.
 
 
-def home_folder(source: str, revision: str | None, precision: Precision) -> Path:
+def home_folder(
+    source: str, revision: str | None, precision: Precision, device: Device = "cpu"
+) -> Path:
     """Where a source's bundle is kept. Finding it needs no network.
 
     A hub id keeps its first export. A folder is exported again whenever one of its files changes.
@@ -48,7 +70,8 @@ def home_folder(source: str, revision: str | None, precision: Precision) -> Path
         files = sorted(file for file in Path(source).resolve().iterdir() if file.is_file())
         identity[:1] = [f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
     digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
-    return attendant_home() / "bundles" / f"{default_name(source)[:64]}-{precision}-{digest}"
+    made = precision if device == "cpu" else f"{precision}-{device}"
+    return attendant_home() / "bundles" / f"{default_name(source)[:64]}-{made}-{digest}"
 
 
 def open_any_bundle(folder: Path) -> Bundle | GraphBundle:
@@ -57,37 +80,54 @@ def open_any_bundle(folder: Path) -> Bundle | GraphBundle:
 
 
 def ensure_bundles(config: Config) -> Bundles:
+    return sort_bundles(config, {name: wanted(config, name).obtain() for name in config.models})
+
+
+def wanted(config: Config, name: str) -> Wanted:
+    model, device = config.models[name], config.device_of(name) or "cpu"
+    source = expand(model.source)
+    if is_bundle(folder := Path(source)):
+        mark = checksum(folder / MANIFEST)[:12] if (folder / MANIFEST).is_file() else "damaged"
+        return Wanted(f"given-{mark}", partial(_given_bundle, folder.resolve(), model))
+    if is_graph_source(source):
+        folder = home_folder(source, None, "fp32")
+        export = partial(export_gcn_in_subprocess, source, folder)
+    else:
+        precision = precision_on(device, model.precision)
+        folder = home_folder(source, model.revision, precision, device)
+        export = partial(export_in_subprocess, source, folder, precision, model.revision, device)
+    return Wanted(folder.name, partial(_exported, folder, export))
+
+
+def sort_bundles(config: Config, found: dict[str, Bundle | GraphBundle]) -> Bundles:
+    """Also checks each against its config, so that a mistake fails here and not in a replica."""
     bundles = Bundles({}, {})
-    for name, model in config.models.items():
-        if isinstance(bundle := _ensure_bundle(model), GraphBundle):
+    for name, bundle in found.items():
+        model = config.models[name]
+        if isinstance(bundle, GraphBundle):
+            if model.device == "cuda" or (model.deployment and config.device_of(name) == "cuda"):
+                raise StartupError(f"{name} is a graph model, and runs on the CPU; give it no GPU")
             bundles.graph[name] = bundle
-        else:
-            prompts_for(name, model, bundle.manifest)  # Fails here rather than in a replica.
-            bundles.text[name] = bundle
+            continue
+        prompts_for(name, model, bundle.manifest)
+        if model.context and bundle.manifest.kind != "decoder":
+            raise StartupError(f"{name} is not a decoder; leave its context out")
+        device = config.device_of(name) or bundle.manifest.device
+        if device not in ("cpu", bundle.manifest.device):
+            raise StartupError(
+                f"the bundle of {name} was made for a CPU; export it with --device {device}, "
+                "or give the model the device cpu"
+            )
+        bundles.text[name] = replace(bundle, device=device)
     return bundles
 
 
-def _ensure_bundle(model: ModelConfig) -> Bundle | GraphBundle:
-    source = expand(model.source)
-    if is_bundle(Path(source)):
-        return _given_bundle(Path(source).resolve(), model)
-    if is_graph_source(source):
-        return _exported(
-            home_folder(source, None, "fp32"), lambda out: export_gcn_in_subprocess(source, out)
-        )
-    precision = model.precision or "int8"
-    return _exported(
-        home_folder(source, model.revision, precision),
-        lambda out: export_in_subprocess(source, out, precision, model.revision),
-    )
-
-
-def _exported(folder: Path, export: Callable[[Path], None]) -> Bundle | GraphBundle:
+def _exported(folder: Path, export: Callable[[], None]) -> Bundle | GraphBundle:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / ".lock"):
             if not folder.exists():
-                export(folder)
+                export()
     return open_any_bundle(folder)
 
 

@@ -1,20 +1,24 @@
 """The server's one config. Flags override the environment, which overrides the YAML file."""
 
+import math
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
-from attendant.export.bundle import Precision
+from attendant.export.bundle import Device, Precision
 from attendant.export.gcn.process import EXAMPLE
 from attendant.models.graphs.options import SizeLimits
 from attendant.service.translation.languages import parse_pair
@@ -38,6 +42,22 @@ def _checked_store(place: str) -> str:
     return place
 
 
+def _checked_origin(origin: str) -> str:
+    """As a browser writes it."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
+        raise ValueError("should be an origin such as https://app.example.org, with no path, or *")
+    return origin
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
 def default_name(source: str) -> str:
     """The last part of a hub id or of a path, in lower case."""
     last = Path(source).resolve().name.removeprefix("example:")
@@ -45,6 +65,7 @@ def default_name(source: str) -> str:
 
 
 ModelName = Annotated[str, AfterValidator(_checked_name)]
+Origin = Annotated[str, AfterValidator(_checked_origin)]
 PairText = Annotated[str, AfterValidator(lambda text: str(parse_pair(text)))]
 
 
@@ -58,6 +79,10 @@ class Limits(_Section):
     deadline_s: PositiveFloat = 300
     queue_requests: Annotated[int, Field(ge=1, le=2000)] = 256
     """Requests that one model holds at once, waiting or running. HAProxy takes 4,096 in all."""
+    requests_per_minute: PositiveInt | None = None
+    """For each tenant, at each replica that takes HTTP requests."""
+    stuck_s: PositiveFloat = 60
+    """An engine whose step takes longer has its replica replaced."""
     body_bytes: PositiveInt = 32 * 2**20
     json_depth: Annotated[int, Field(ge=2, le=500)] = 64
     texts: PositiveInt = 2048
@@ -77,17 +102,53 @@ class Limits(_Section):
     """By default half of the machine's."""
 
 
+class Deployment(_Section):
+    """What each replica reserves, and how many there are."""
+
+    num_cpus: NonNegativeFloat | None = None
+    num_gpus: Annotated[float, Field(ge=0, le=1)] = 0
+    """A model runs on one GPU. Replicas with fractions share one."""
+    min_replicas: NonNegativeInt = 1
+    max_replicas: PositiveInt | None = None
+    target_load: PositiveFloat = 32
+    """Rows for each replica, running or waiting. A request to a graph model counts as one."""
+    upscale_delay_s: NonNegativeFloat = 5
+    downscale_delay_s: NonNegativeFloat = 300
+    surge: bool = True
+    """Start a new version's replica before an old one stops, which needs room for one more."""
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or max(self.min_replicas, 1)
+
+    @property
+    def cores(self) -> int | None:
+        return math.ceil(self.num_cpus) if self.num_cpus else None
+
+    @model_validator(mode="after")
+    def _bounds_are_in_order(self) -> Self:
+        if self.min_replicas > self.most_replicas:
+            raise ValueError("min_replicas is more than max_replicas")
+        return self
+
+
 class ModelConfig(_Section):
     source: Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
     revision: str | None = None
     precision: Precision | None = None
-    """Unset, a bundle keeps its own and a checkpoint gets int8. Graph models stay fp32."""
+    """Unset, a bundle keeps its own and a checkpoint gets its device's. Graph models stay fp32."""
+    device: Device | None = None
+    """Unset, `cuda` if its replica reserves a GPU, or its source is a bundle for one."""
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     cache_mb: PositiveInt | None = None
     """Unset, it depends on the kind of model."""
     max_rows: Annotated[int, Field(ge=1, le=4096)] = 128
+    context: Annotated[int, Field(ge=64)] | None = None
+    """For a decoder, if less than its own. On a GPU, each row takes memory for all of it."""
     languages: Annotated[list[PairText], Field(min_length=1)] | None = None
     prompt: str | None = None
+    deployment: Deployment | None = None
+    """Unset, the model runs in the replicas that take the HTTP requests."""
 
     @model_validator(mode="after")
     def _prompt_has_its_pair(self) -> Self:
@@ -106,8 +167,38 @@ class Config(_Section):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     allow_unauthenticated: bool = False
-    """Needed to listen beyond loopback."""
+    """Needed to listen beyond loopback without API keys."""
+    cors_origins: Annotated[list[Origin], BeforeValidator(_listed)] = []
+    log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(_lower)] = "info"
     store: Annotated[str, AfterValidator(_checked_store)] | None = None
     """A folder or a bucket's URL. By default `ATTENDANT_HOME`."""
     limits: Limits = Limits()
     models: dict[ModelName, ModelConfig] = Field(default_factory=_default_models, min_length=1)
+    deployment: Deployment = Deployment()
+    """Of the replicas that take the HTTP requests."""
+
+    @model_validator(mode="after")
+    def _someone_takes_requests(self) -> Self:
+        if not self.deployment.min_replicas:
+            raise ValueError(
+                "deployment.min_replicas should be at least 1; only a model's may be 0"
+            )
+        return self
+
+    def device_of(self, name: str) -> Device | None:
+        """None if nothing in the config decides it."""
+        model = self.models[name]
+        return model.device or ("cuda" if (model.deployment or self.deployment).num_gpus else None)
+
+    def alone(self, name: str) -> "Config":
+        """The config of a replica in the model's own deployment."""
+        model = self.models[name]
+        assert model.deployment is not None
+        cpus = model.deployment.num_cpus
+        reserved = {"num_cpus": (model.threads or 1) if cpus is None else cpus}
+        return self.model_copy(
+            update={
+                "models": {name: model.model_copy(update={"deployment": None})},
+                "deployment": model.deployment.model_copy(update=reserved),
+            }
+        )

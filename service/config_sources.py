@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from attendant.export.bundle import Precision
+from attendant.export.bundle import Device, Precision
 from attendant.models.validation import explain
 from attendant.models.yaml_file import read_yaml
-from attendant.service.config import Config, Limits, ModelConfig, default_name
+from attendant.service.config import Config, Deployment, Limits, ModelConfig, default_name
 from attendant.service.errors import StartupError
 
 
@@ -18,17 +18,22 @@ def load_config(
     *,
     models: Sequence[str] = (),
     precision: Precision | None = None,
+    device: Device | None = None,
     **flags: object,
 ) -> Config:
-    """`models` are `[NAME=]SOURCE`. A flag of `None` was not given."""
+    """`models` are `[NAME=]SOURCE`. `device` is that of the HTTP replicas. `None` is not given."""
     values = read_yaml(file, StartupError) if file else {}
-    values |= _from_environment("", Config.model_fields.keys() - {"limits", "models"})
+    values |= _from_environment("", Config.model_fields.keys() - {"limits", "models", "deployment"})
     limits = values.get("limits", {})
     if isinstance(limits, dict):
         values["limits"] = limits | _from_environment("LIMITS_", set(Limits.model_fields))
     values |= {name: value for name, value in flags.items() if value is not None}
     if models:
         values["models"] = _from_model_flags(models)
+    deployment = values.get("deployment", {})
+    if device and isinstance(deployment, dict):
+        gpus = (deployment.get("num_gpus") or 1) if device == "cuda" else 0
+        values["deployment"] = deployment | {"num_gpus": gpus}
     config = validate_config(values)
     if precision is None:
         return config
@@ -43,7 +48,10 @@ def validate_config(values: Mapping[str, object]) -> Config:
     except ValidationError as error:
         fault = error.errors()[0]
         sections: dict[int, type[BaseModel]] = {1: Config, 2: Limits, 3: ModelConfig}
-        known = sections.get(len(fault["loc"]), Config).model_fields
+        in_deployment = fault["loc"][-2:-1] == ("deployment",) and len(fault["loc"]) != 3
+        known = (
+            Deployment if in_deployment else sections.get(len(fault["loc"]), Config)
+        ).model_fields
         raise StartupError(f"the config is invalid: {explain(fault, known)}") from None
 
 

@@ -7,6 +7,14 @@ class InvalidRequestError(AttendantError):
     """The request is wrong, and will be as wrong the next time."""
 
 
+class UnauthorizedError(AttendantError):
+    """The request has no valid API key."""
+
+
+class ForbiddenError(AttendantError):
+    """A browser sent the request for a page of another site."""
+
+
 class NotFoundError(AttendantError):
     """The request names something that does not exist."""
 
@@ -27,6 +35,15 @@ class QueueFullError(AttendantError):
     """The model already holds as many requests as it may."""
 
 
+class RateLimitError(QueueFullError):
+    def __init__(self, rate: int, wait_s: int) -> None:
+        super().__init__(
+            f"the limit is {rate:,} requests a minute; try again in {wait_s} s",
+            code="rate_limit_exceeded",
+        )
+        self.wait_s = wait_s
+
+
 class UnavailableError(AttendantError):
     """The model is not running, or the store cannot be reached."""
 
@@ -34,6 +51,11 @@ class UnavailableError(AttendantError):
 class EngineStoppedError(UnavailableError):
     def __init__(self) -> None:
         super().__init__("a model's engine has stopped; try again shortly", code="engine_stopped")
+
+
+class ReplicaLostError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("the model's replica was lost; try again shortly", code="replica_lost")
 
 
 class StoreError(UnavailableError):

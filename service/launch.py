@@ -1,4 +1,4 @@
-"""Run the server on this machine, until a signal says to stop."""
+"""Run the server, on this machine or on a cluster, until a signal says to stop."""
 
 import asyncio
 import logging
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 import httpx
 
+from attendant.export.runtime.cuda import count_gpus
 from attendant.service.bundles import Bundles
 from attendant.service.config import Config
 from attendant.service.errors import StartupError, UnavailableError
-from attendant.service.network import url_of
-from attendant.service.quiet_ray import quiet_ray
+from attendant.service.network import is_loopback, url_of
+from attendant.service.quiet_ray import joined_ray, quiet_ray
 
 if TYPE_CHECKING:
     from ray.serve.handle import DeploymentHandle
@@ -29,7 +30,7 @@ FLUSH_S = 0.5
 
 def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str], object]) -> None:
     """`on_ready` is given the server's URL once that answers."""
-    with quiet_ray() as ray_runs:
+    with quiet_ray(count_gpus()) as ray_runs:
         replica = _deploy(config, bundles, host)
         url = url_of(host, config.port)
         _await_ready(url)
@@ -39,23 +40,52 @@ def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str]
             pass
         if not ray_runs():
             raise UnavailableError("one of Ray's processes has died, so the server has stopped")
-        with suppress(OSError):  # After SIGHUP, the terminal is gone.
-            print(
-                "Stopping once running requests finish; Ctrl-C again to stop now", file=sys.stderr
-            )
-        asyncio.run(_drain(replica, config.limits.deadline_s + WATCH_S))
+        _stop(replica, config)
 
 
-def _deploy(config: Config, bundles: Bundles, host: str) -> "DeploymentHandle[object]":
+def join(
+    config: Config,
+    bundles: Bundles,
+    address: str,
+    on_ready: Callable[[str], object],
+    *,
+    detach: bool = False,
+) -> None:
+    """Deploy on a cluster, or update what runs there. Unless `detach`, remove it at a signal."""
+    with joined_ray(address):
+        from ray import serve
+
+        from attendant.service.app import NAME, serving_address
+
+        replica = _deploy(config, bundles, config.host, on_cluster=True)
+        host, port = serving_address()
+        url = url_of(host if host != "0.0.0.0" else address.rpartition(":")[0], port)
+        stop = _catch_first_signal()
+        on_ready(url)
+        if not detach:
+            stop.wait()
+            _stop(replica, config)
+            serve.delete(NAME)
+
+
+def _deploy(
+    config: Config, bundles: Bundles, host: str, *, on_cluster: bool = False
+) -> "DeploymentHandle[object]":
     from ray import serve
 
-    from attendant.service.app import bind
+    from attendant.service.app import NAME, bind
 
     logging.getLogger("ray.serve").disabled = True  # Its failures arrive as exceptions too.
     quiet = {"log_level": "WARNING", "enable_access_log": False}
-    serve.start(http_options={"host": host, "port": config.port}, logging_config=quiet)
+    application = bind(config, bundles, on_cluster=on_cluster)
+    if not serve.status().proxies:
+        serve.start(
+            proxy_location="HeadOnly" if is_loopback(host) else "EveryNode",
+            http_options={"host": host, "port": config.port},
+            logging_config=quiet,
+        )
     try:
-        return serve.run(bind(config, bundles), name="attendant")
+        return serve.run(application, name=NAME)
     except RuntimeError as error:
         cause = str(error).strip().splitlines()[-1]
         raise StartupError(f"the models did not load: {cause}") from None
@@ -87,10 +117,16 @@ def _catch_first_signal() -> threading.Event:
     return stop
 
 
+def _stop(replica: "DeploymentHandle[object]", config: Config) -> None:
+    with suppress(OSError):  # After SIGHUP, the terminal is gone.
+        print("Stopping once running requests finish; Ctrl-C again to stop now", file=sys.stderr)
+    asyncio.run(_drain(replica, config.limits.deadline_s + WATCH_S))
+
+
 async def _drain(replica: "DeploymentHandle[object]", timeout_s: float) -> None:
     from ray.exceptions import RayError
 
     with suppress(RayError, TimeoutError):
         async with asyncio.timeout(timeout_s):
-            await replica.drain.remote()
+            await replica.broadcast("drain").results_async(return_exceptions=True)
     await asyncio.sleep(FLUSH_S)

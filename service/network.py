@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 from attendant.service.config import Config
 from attendant.service.errors import StartupError
+from attendant.service.keys import API_KEYS, Keys
 
 
 def free_ports(count: int) -> list[int]:
@@ -23,11 +24,7 @@ def listening_address(config: Config) -> str:
         raise StartupError(f"the host {config.host!r} is not an address; try 127.0.0.1") from None
     family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     host = str(address[0])
-    if not ipaddress.ip_address(host).is_loopback and not config.allow_unauthenticated:
-        raise StartupError(
-            f"on {config.host}, anyone who can reach this machine could use the server; "
-            "add --allow-unauthenticated if that is meant"
-        )
+    check_exposure(host, config, Keys.from_environment())
     try:
         socket.create_server((host, config.port), family=family).close()
     except OSError as error:
@@ -37,6 +34,21 @@ def listening_address(config: Config) -> str:
             ) from None
         raise StartupError(f"cannot listen on {config.host}: {error.strerror}") from None
     return host
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_exposure(host: str, config: Config, keys: Keys) -> None:
+    if not (is_loopback(host) or keys.tenants or config.allow_unauthenticated):
+        raise StartupError(
+            f"on {host}, anyone who can reach this machine could use the server; set {API_KEYS}, "
+            "or add --allow-unauthenticated (in a config, allow_unauthenticated) if that is meant"
+        )
 
 
 def url_of(host: str, port: int) -> str:

@@ -1,4 +1,4 @@
-"""The one way in which this project starts Ray.
+"""The one place that says how this project starts Ray, or joins it.
 
 Left to its defaults, Ray probes cloud metadata addresses, even with usage statistics off, and
 listens on every interface.
@@ -15,7 +15,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from attendant.models.errors import first_line
 from attendant.service.children import Children
+from attendant.service.errors import StartupError
 from attendant.service.home import attendant_home
 from attendant.service.network import free_ports
 
@@ -25,57 +27,29 @@ CHATTER = (
     r"|from HAProxy on other nodes"
 )
 """What Serve's controller prints at every start, whatever its log level."""
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""It works on Linux too."""
+TOKEN_SOURCES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 
 
 def quiet_environment(folder: Path) -> dict[str, str]:
-    """The variables that Ray's processes need. Makes their home directory in `folder`."""
-    home = folder / "home"
-    home.mkdir()
-    # Ray takes this file for a cluster's config, and then asks no cloud where it runs.
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return {
-        "HOME": str(home),
-        # What would otherwise move with HOME.
-        "ATTENDANT_HOME": str(attendant_home()),
-        "HF_HOME": str(Path(os.environ.get("HF_HOME") or user_cache / "huggingface").expanduser()),
-        "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Loopback only, on Linux too.
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "disabled://",
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    }
+    """The variables that a private Ray's processes need. Makes their home directory in `folder`."""
+    return _without_probes(folder / "home") | LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 def serve_environment(folder: Path) -> dict[str, str]:
     """Ray Serve's cheap request path, on ports and files that no other server here uses."""
-    variables = {
-        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
-        "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "attendant.service.http.headers.middlewares",
-        # That path would turn a replica's standard error into lines below our log level.
-        "RAY_SERVE_LOG_TO_STDERR": "1",
-        # At its default of 0.1 s, the idle controller takes 4% of a core.
-        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
+    variables = _serve_settings() | {
         "RAY_DEDUP_LOGS_SKIP_REGEX": CHATTER,
-        "TOKENIZERS_PARALLELISM": "false",
-        "OPENBLAS_NUM_THREADS": "1",
-        # Ray would run the replica at niceness 15, with little room below it for fits.
-        "RAY_worker_niceness": "0",
-        # Arrow's own allocator keeps freed memory, and reserves gigabytes against a worker's cap.
-        "ARROW_DEFAULT_MEMORY_POOL": "system",
+        # Our JSON lines reach the terminal as they are.
+        "RAY_DEDUP_LOGS_ALLOW_REGEX": r"^\{",
+        "RAY_DISABLE_WORKER_LOG_PREFIX": "1",
     }
     if sys.platform != "linux":
-        return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
+        return variables
     fallback_http, fallback_grpc = map(str, free_ports(2))
     return variables | {
-        "RAY_SERVE_ENABLE_HA_PROXY": "1",
         "RAY_SERVE_HAPROXY_NBTHREAD": "1",
-        # After splicing a request's body, HAProxy may miss that its client has left, and the work
-        # would go on. Serve has no setting for splicing, so the line follows Serve's own default.
-        "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure\n    no option splice-request",
-        "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
-        "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": fallback_http,
         "RAY_SERVE_FALLBACK_PROXY_GRPC_PORT": fallback_grpc,
         "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": str(folder / "haproxy.cfg"),
@@ -86,8 +60,69 @@ def serve_environment(folder: Path) -> dict[str, str]:
     }
 
 
+def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
+    """For a node or a client of a cluster. What the user has set of Serve's settings stands."""
+    variables = {name: os.environ.get(name, value) for name, value in _serve_settings().items()}
+    if not any(map(os.environ.get, TOKEN_SOURCES)):
+        if not (token := Path.home() / ".ray" / "auth_token").is_file():
+            raise StartupError(
+                "a cluster's nodes and clients share a secret; set RAY_AUTH_TOKEN to it on each, "
+                "such as the output of `openssl rand -hex 32`"
+            )
+        variables["RAY_AUTH_TOKEN_PATH"] = str(token)
+    return variables | _without_probes(attendant_home() / "ray") | (LOOPBACK if loopback else {})
+
+
+def _without_probes(home: Path) -> dict[str, str]:
+    home.mkdir(parents=True, exist_ok=True)
+    # Ray takes this file for a cluster's config, and then asks no cloud where it runs.
+    if not (bootstrap := home / "ray_bootstrap_config.yaml").exists():
+        bootstrap.write_text("{}\n")
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return {
+        "HOME": str(home),
+        # What would otherwise move with HOME.
+        "ATTENDANT_HOME": str(attendant_home()),
+        "HF_HOME": str(Path(os.environ.get("HF_HOME") or user_cache / "huggingface").expanduser()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+        "RAY_AUTH_MODE": "token",
+    }
+
+
+def _serve_settings() -> dict[str, str]:
+    variables = {
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "attendant.service.http.headers.middlewares",
+        # That path would turn a replica's standard error into lines below our log level.
+        "RAY_SERVE_LOG_TO_STDERR": "1",
+        # At its default of 0.1 s, the idle controller takes 4% of a core.
+        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
+        # A frozen replica would keep its requests and its GPU until their deadline.
+        "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3",
+        "TOKENIZERS_PARALLELISM": "false",
+        "OPENBLAS_NUM_THREADS": "1",
+        # Ray would run the replica at niceness 15, with little room below it for fits.
+        "RAY_worker_niceness": "0",
+        # Arrow's own allocator keeps freed memory, and reserves gigabytes against a worker's cap.
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
+    }
+    if sys.platform != "linux":
+        return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
+    return variables | {
+        "RAY_SERVE_ENABLE_HA_PROXY": "1",
+        # After splicing a request's body, HAProxy may miss that its client has left, and the work
+        # would go on. Serve has no setting for splicing, so the line follows Serve's own default.
+        "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure\n    no option splice-request",
+        "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
+        "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
+    }
+
+
 @contextmanager
-def quiet_ray() -> Iterator[Callable[[], bool]]:
+def quiet_ray(gpus: int = 0) -> Iterator[Callable[[], bool]]:
     """Run a private Ray on loopback for the length of the block, and leave nothing behind.
 
     Yields a function that tells whether Ray still runs.
@@ -105,7 +140,7 @@ def quiet_ray() -> Iterator[Callable[[], bool]]:
                 ray.init(
                     address="local",
                     include_dashboard=False,
-                    num_gpus=0,
+                    num_gpus=gpus,
                     object_store_memory=100 * 2**20,
                     logging_level=logging.ERROR,
                     _temp_dir=folder,
@@ -122,6 +157,24 @@ def quiet_ray() -> Iterator[Callable[[], bool]]:
                 children.kill()
                 os.environ.clear()
                 os.environ.update(before)
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Be a client of the cluster whose head has this address. That starts no process."""
+    host = address.rpartition(":")[0]
+    os.environ.update(cluster_environment(loopback=host in ("127.0.0.1", "localhost")))
+    import ray
+
+    try:
+        with _stop_signals_blocked():
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise StartupError(f"cannot join the cluster at {address}: {first_line(error)}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
 
 
 @contextmanager

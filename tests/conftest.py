@@ -1,4 +1,5 @@
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from attendant.models.graphs.example import write_example
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, running
-from tests import tiny, tiny_decoders
+from tests import programs, tiny, tiny_decoders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -77,6 +78,20 @@ def server(home):
 
 
 @pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with programs.seaweed(tmp_path_factory.mktemp("s3")) as bucket:
+        yield bucket
+
+
+@pytest.fixture(params=["folder", "s3"])
+def place(request, tmp_path):
+    """An empty store of each kind."""
+    if request.param == "folder":
+        return str(tmp_path / "store")
+    return f"{request.getfixturevalue('s3')}/{secrets.token_hex(4)}"
+
+
+@pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     return tiny_decoders.save_checkpoint(tmp_path_factory.mktemp("checkpoints") / "Llama")
 
@@ -94,3 +109,14 @@ def llama_fp32(llama, tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama_int8(llama, tmp_path_factory):
     return export_bundle(str(llama), tmp_path_factory.mktemp("int8"), precision="int8").bundle
+
+
+@pytest.fixture(scope="session")
+def for_cuda(checkpoint, tmp_path_factory):
+    """Until it is given another device, it runs on the CPU."""
+    return export_bundle(str(checkpoint), tmp_path_factory.mktemp("cuda"), device="cuda").bundle
+
+
+@pytest.fixture(scope="session")
+def llama_for_cuda(llama, tmp_path_factory):
+    return export_bundle(str(llama), tmp_path_factory.mktemp("cuda"), device="cuda").bundle

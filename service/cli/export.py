@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import get_args
 
-from attendant.export.bundle import Precision, is_bundle
+from attendant.export.bundle import Device, Precision, is_bundle, precision_on
 from attendant.export.errors import ExportError
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess
@@ -23,9 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help="default: in ATTENDANT_HOME, where serve looks"
     )
     parser.add_argument(
-        "--precision", choices=get_args(Precision), help="default: int8; graph models stay fp32"
+        "--precision", choices=get_args(Precision), help="default: int8, or fp16 for cuda"
     )
-    parser.add_argument("--device", choices=["cpu"], default="cpu", help="default: cpu")
+    parser.add_argument(
+        "--device",
+        choices=get_args(Device),
+        default="cpu",
+        help="default: cpu. This machine need not have it",
+    )
     parser.add_argument("--revision", help="a branch, tag or commit on the hub")
     parser.add_argument(
         "--graph-config", type=Path, metavar="YAML", help="describes weights from PyTorch Geometric"
@@ -44,14 +49,17 @@ def run(args: argparse.Namespace) -> None:
         open_any_bundle(Path(source))
         raise ExportError(f"{source} is a bundle already; serve it with --model {source}")
     if args.graph_config or is_graph_source(source):
-        if args.precision == "int8":
+        if args.precision not in (None, "fp32"):
             raise ExportError("graph models stay fp32; leave --precision out")
+        if args.device != "cpu":
+            raise ExportError("graph models run on the CPU; leave --device out")
         out = args.out.expanduser() if args.out else home_folder(source, None, "fp32")
         export_gcn_in_subprocess(source, out, args.graph_config, args.check)
     elif args.check or (source.endswith(WEIGHT_SUFFIXES) and Path(source).is_file()):
         raise ExportError("describe the weights of a PyTorch Geometric model with --graph-config")
     else:
-        precision: Precision = args.precision or "int8"
-        out = args.out.expanduser() if args.out else home_folder(source, args.revision, precision)
-        export_in_subprocess(source, out, precision, args.revision)
+        precision = precision_on(args.device, args.precision)
+        usual = home_folder(source, args.revision, precision, args.device)
+        out = args.out.expanduser() if args.out else usual
+        export_in_subprocess(source, out, precision, args.revision, args.device)
     print(out)

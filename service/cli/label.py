@@ -15,6 +15,7 @@ from attendant.models.gcn.card import Validation
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.notices import Notice
+from attendant.service.api_key import authorization
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
 from attendant.service.cli.progress import progress_bar
 from attendant.service.errors import InvalidRequestError, UnavailableError
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         }
     try:
         with (
-            httpx.Client(base_url=args.url, timeout=TIMEOUT_S) as client,
+            httpx.Client(base_url=args.url, timeout=TIMEOUT_S, headers=authorization()) as client,
             _job(client, paths, fields) as job,
         ):
             _await(client, job)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from attendant.models.errors import AttendantError
-from attendant.service.cli import evaluate, example, export, label, serve, train
+from attendant.service.cli import cluster, evaluate, example, export, label, serve, train
 
 COMMANDS = {
     "serve": serve,
@@ -16,6 +16,7 @@ COMMANDS = {
     "label": label,
     "example": example,
     "eval": evaluate,
+    "cluster": cluster,
 }
 INTERRUPTED = 130
 

@@ -6,13 +6,16 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from attendant.export.bundle import Precision
+from attendant.export.bundle import Device, Precision
+from attendant.export.runtime.cuda import require_gpu
 from attendant.models.errors import first_line
+from attendant.service.api_key import API_KEY
 from attendant.service.bundles import Bundles, ensure_bundles
 from attendant.service.config import Config
 from attendant.service.config_sources import load_config
 from attendant.service.errors import StartupError, StoreError
-from attendant.service.network import listening_address
+from attendant.service.keys import API_KEYS, Keys
+from attendant.service.network import check_exposure, listening_address
 from attendant.service.translation.prompts import prompts_for
 
 
@@ -26,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Hugging Face id, a checkpoint folder or a bundle; repeat it to serve several",
     )
     parser.add_argument(
-        "--precision", choices=get_args(Precision), help="default: int8; graph models stay fp32"
+        "--precision", choices=get_args(Precision), help="default: int8 on a CPU, fp16 on a GPU"
+    )
+    parser.add_argument(
+        "--device", choices=get_args(Device), help="for text models without their own deployment"
     )
     parser.add_argument("--host", help="default: 127.0.0.1")
     parser.add_argument("--port", type=int, help="default: 8000")
@@ -34,25 +40,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--allow-unauthenticated",
         action="store_true",
         default=None,
-        help="listen beyond loopback, open to anyone who can reach the port",
+        help=f"listen beyond loopback without {API_KEYS}, open to anyone who can reach the port",
+    )
+    parser.add_argument(
+        "--address",
+        metavar="HOST:PORT",
+        help="of a Ray cluster's head; default: start a private Ray",
+    )
+    parser.add_argument(
+        "--detach", action="store_true", help="with --address: exit, and leave the models running"
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    from attendant.service.launch import launch
+    from attendant.service.cluster.depot import share_bundles
+    from attendant.service.launch import join, launch
 
     config = load_config(
         args.config,
         models=args.model,
         precision=args.precision,
+        device=args.device,
         host=args.host,
         port=args.port,
         allow_unauthenticated=args.allow_unauthenticated,
     )
-    host = listening_address(config)
-    bundles = ensure_bundles(config)
+    keys = Keys.from_environment()
+    if args.address:
+        check_exposure(config.host, config, keys)
+    elif args.detach:
+        raise StartupError("--detach leaves the models on a cluster; name one with --address")
+    else:
+        host = listening_address(config)
+        if "cuda" in map(config.device_of, config.models):
+            require_gpu()  # Before the minutes that an export may take.
     _check_store(config)
+    bundles = share_bundles(config) if args.address else ensure_bundles(config)
     example = _example(config, bundles)
+    if keys.tenants:
+        example += f' -H "Authorization: Bearer ${API_KEY}"'
 
     def announce(url: str) -> None:
         print(
@@ -62,7 +88,10 @@ def run(args: argparse.Namespace) -> None:
         )
 
     print("Starting Ray Serve", file=sys.stderr)
-    launch(config, bundles, host, announce)
+    if args.address:
+        join(config, bundles, args.address, announce, detach=args.detach)
+    else:
+        launch(config, bundles, host, announce)
 
 
 def _check_store(config: Config) -> None:

@@ -49,6 +49,8 @@ class Decoding:
     length: int = 0
     """The tokens in each of its rows."""
     cached_tokens: int = 0
+    advanced: float | None = None
+    """When it last wrote a token."""
 
     @property
     def prompt(self) -> Prompt:
@@ -56,7 +58,7 @@ class Decoding:
 
     @cached_property
     def block_keys(self) -> list[bytes]:
-        return block_keys(self.prompt.start)
+        return block_keys(self.prompt.start, self.prompt.tenant)
 
     @property
     def unread(self) -> int:

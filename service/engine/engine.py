@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -18,7 +19,9 @@ IDLE_S = 5.0
 
 
 class Engine:
-    def __init__(self, lanes: Sequence[Lane], max_requests: int) -> None:
+    def __init__(self, lanes: Sequence[Lane], max_requests: int, stuck_s: float = math.inf) -> None:
+        self._lanes = lanes
+        self._stuck_s = stuck_s
         self._scheduler = lanes[0].scheduler
         self.context = lanes[0].cache.tokens
         """The most tokens that the decoder holds for one text."""
@@ -34,6 +37,18 @@ class Engine:
     @property
     def running(self) -> bool:
         return self._scheduler.running
+
+    @property
+    def load(self) -> int:
+        """The rows that its requests would fill, running or waiting."""
+        return self._scheduler.demand()
+
+    def stop_if_stuck(self) -> None:
+        """A thread cannot be ended, but its requests can be failed, and its replica replaced."""
+        overdue = time.monotonic() - self._stuck_s
+        if self.running and any((lane.busy_since or math.inf) < overdue for lane in self._lanes):
+            logger.error("the engine is stuck in a step, and was stopped")
+            self._scheduler.stop()
 
     @contextmanager
     def place(self) -> Iterator[None]:

@@ -58,13 +58,17 @@ class Lane:
         self._number = number
         self._gate = gate
         self._metrics = metrics
+        self.busy_since: float | None = None
+        """When the step that it is in began."""
 
     def step(self, patience_s: float = 0) -> bool:
         """Decode a token for every row. With no rows, wait so long for some, or return false."""
         self._retire()
+        self.busy_since = None
         joining = self._schedule(0 if self.batch.owners else patience_s)
         if not self.batch.owners:
             return False
+        self.busy_since = time.monotonic()
         is_alone = self.scheduler.lane_rows[self._number] == self.scheduler.reserved.rows
         runner = self.runners.alone if is_alone else self.runners.beside_others
         with self._gate.turn(runner.threads), self._metrics.step_seconds.time():
@@ -144,6 +148,7 @@ class Lane:
         else:
             decoding.length += 1
         forks = self.batch.advance(decoding, own)
+        self._time(decoding)
         if outcome := decoding.search.outcome(decoding.index, decoding.cached_tokens):
             best = outcome.hypotheses[0] if isinstance(outcome, Decoded) else outcome
             self._metrics.completion_tokens.inc(len(best.tokens))
@@ -152,6 +157,14 @@ class Lane:
                 decoding.length += len(best.tokens) - 1
                 self.cache.target.lengths[decoding.rows] = decoding.length
         return forks
+
+    def _time(self, decoding: Decoding) -> None:
+        now = time.monotonic()
+        if decoding.advanced is not None:
+            self._metrics.between_tokens_seconds.observe(now - decoding.advanced)
+        elif decoding.index == 0:
+            self._metrics.first_token_seconds.observe(now - decoding.request.submitted)
+        decoding.advanced = now
 
     def _retire(self) -> None:
         """Free the rows of what has ended, failed or been cancelled."""
@@ -165,5 +178,5 @@ class Lane:
 
 def _blame(request: Request) -> None:
     if not request.closed:
-        logger.exception("the model failed on a request")
+        logger.exception("the model failed", extra={"fields": {"request_id": request.id}})
         request.fail(EngineError("the model failed on this request; the server's log says why"))

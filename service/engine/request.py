@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from attendant.models.errors import AttendantError
 from attendant.service.engine.grammar import Grammar
+from attendant.service.logs import request_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +17,8 @@ class Prompt:
     """What the decoder reads before it writes."""
     max_tokens: int
     seed: tuple[int, ...] | None = None
+    tenant: str = ""
+    """Prefixes are reused within a tenant only: a hit tells what someone else has sent."""
 
     @property
     def most_cached(self) -> int:
@@ -105,6 +108,7 @@ class Request:
     """Any thread may set this. Each lane drops the request before its next step."""
     dropped: set[int] = field(default_factory=set)
     """The same for single prompts, once they run."""
+    id: str | None = field(default_factory=request_id.get)
 
     def fail(self, error: AttendantError) -> None:
         if not self.closed:

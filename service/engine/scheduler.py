@@ -77,6 +77,16 @@ class Scheduler:
         with self._changed:
             return sum(map(self._unadmitted, self._requests))
 
+    def demand(self) -> int:
+        """The rows that are held or waited for. A request counts as no more than it may hold."""
+        with self._changed:
+            demand = 0
+            for request, held in self._requests.items():
+                beam_size = request.options.beam_size
+                wanted = held.rows + beam_size * self._unadmitted(request)
+                demand += min(wanted, max(self._half.rows, beam_size))
+            return demand
+
     def cache_bytes(self, prompt: Prompt, beam_size: int) -> int:
         """What a prompt's beams take at their longest."""
         return beam_size * self._row_bytes(len(prompt.source), prompt.most_cached)
@@ -194,12 +204,7 @@ class Scheduler:
 
     def _quota(self, lane: int) -> float:
         """A lane admits while it has fewer rows than this: an even part, or all of a light load."""
-        demand = 0
-        for request, held in self._requests.items():
-            beam_size = request.options.beam_size
-            wanted = held.rows + beam_size * self._unadmitted(request)
-            demand += min(wanted, max(self._half.rows, beam_size))
-        demand, lanes = min(demand, self.budget.rows), len(self.lane_rows)
+        demand, lanes = min(self.demand(), self.budget.rows), len(self.lane_rows)
         if demand >= MIN_LANE_ROWS * lanes:
             return demand / lanes
         return demand if self.lane_rows[lane] == max(self.lane_rows) else 0

@@ -8,6 +8,7 @@ import httpx
 from tqdm import tqdm
 
 from attendant.models.errors import first_line
+from attendant.service.api_key import authorization
 from attendant.service.errors import InvalidRequestError, UnavailableError
 
 REQUESTS_AT_ONCE = 3
@@ -54,7 +55,7 @@ def post_all(
 
     results: list[Result] = []
     with (
-        httpx.Client(timeout=httpx.Timeout(None, connect=10)) as client,
+        httpx.Client(timeout=httpx.Timeout(None, connect=10), headers=authorization()) as client,
         ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool,
         tqdm(total=len(texts), unit=f" {unit}", disable=None, leave=False) as progress,
     ):

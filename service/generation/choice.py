@@ -43,6 +43,7 @@ class Choice:
         speller.add(opening.unfinished if continues else b"")
         speller.length = len(opening.text)
         self._reply = Reply(vocabulary, speller, job.stops)
+        self._spellings = None if job.sampling.log_probs is None else vocabulary.spellings
         self._echo = opening if job.echo else None
         self._min_tokens = job.sampling.min_tokens
         self._end_tokens = manifest.end_tokens
@@ -70,4 +71,14 @@ class Choice:
             read = map(Placed, (Token(echo.tokens[0]), *written.prompt), echo.offsets)
             text, tokens, self._echo = echo.text + text, [*read, *tokens], None
         notices = self._notices if self.finish_reason else ()
-        return Piece(written.index, text, tokens, self.finish_reason, notices)
+        return Piece(written.index, text, tokens, self.finish_reason, notices, self._spelt(tokens))
+
+    def _spelt(self, tokens: Sequence[Placed]) -> dict[int, bytes]:
+        if self._spellings is None:
+            return {}
+        ids = (
+            each
+            for placed in tokens
+            for each in (placed.token.id, *dict(placed.token.alternatives))
+        )
+        return {each: self._spellings[each] for each in ids}

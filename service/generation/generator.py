@@ -15,7 +15,7 @@ from attendant.service.engine.request import Decoded, Prompt, SearchOptions, Tok
 from attendant.service.errors import InvalidRequestError
 from attendant.service.generation.choice import Choice, Opening
 from attendant.service.generation.inputs import Conversation, Given, Input, InputReader
-from attendant.service.generation.job import Job, Piece, Summary
+from attendant.service.generation.job import Job, Part, Summary
 
 INLINE_SIZE = 1000
 """In characters or ids. Up to here, reading takes about as long as handing it to a thread would."""
@@ -31,7 +31,7 @@ class Generator:
         self._grammars: Grammars | None = None
         self._making_grammars = threading.Lock()
 
-    async def generate(self, job: Job) -> AsyncGenerator[Piece | Summary]:
+    async def generate(self, job: Job) -> AsyncGenerator[Part]:
         """The replies' pieces as they come, then the summary. Closing the generator cancels."""
         with self._engine.place():
             options = await self._options(job)
@@ -107,7 +107,7 @@ class Generator:
             raise _too_long(needs, context, field, f"lower {name} to {room}")
         for number in range(1 if job.beam_size > 1 else job.replies):
             seed = None if job.seed is None else (job.seed % 2**64, number)
-            yield Prompt(source, start, wanted, seed)
+            yield Prompt(source, start, wanted, seed, job.tenant)
 
     def _choices(self, job: Job, given: Given, read: Input) -> Iterator[Choice]:
         is_chat = isinstance(given, Conversation)

@@ -1,7 +1,7 @@
 """What the generation task is asked, and the pieces in which it answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from attendant.models.notices import Notice
@@ -27,6 +27,8 @@ class Job:
     schema: Mapping[str, object] | None
     echo: bool
     deadline: float
+    streamed: bool
+    tenant: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,8 @@ class Piece:
     finish_reason: FinishReason | None
     notices: Sequence[Notice] = ()
     """In a reply's last piece."""
+    spellings: Mapping[int, bytes] = field(default_factory=dict)
+    """Of its tokens and their alternatives, if they are scored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +51,6 @@ class Summary:
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
+
+
+Part = Piece | Summary

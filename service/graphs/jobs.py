@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 from attendant.service.config import Limits
 from attendant.service.errors import ConflictError, QueueFullError, StoreError
@@ -35,6 +37,12 @@ class Jobs:
         self._store, self._workers, self._describe = store, workers, describe
         self._most, self._turns = limits.queue_jobs, asyncio.Semaphore(limits.running_jobs)
         self._tasks: set[asyncio.Task[JobEnd | Exception]] = set()
+
+    def over(self, store: Store) -> Self:
+        """For another tenant's store, with the same queue."""
+        jobs = copy(self)
+        jobs._store = store
+        return jobs
 
     def check_room(self) -> None:
         if len(self._tasks) >= self._most:

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
-from typing import NoReturn
+from collections.abc import Callable, Collection, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import NoReturn, Self
 
 from attendant.export.gcn.bundle import GraphBundle
 from attendant.models.graphs.options import SizeLimits
 from attendant.service.config import Config
-from attendant.service.cores import usable_cores
 from attendant.service.engine.gate import Gate
 from attendant.service.graphs.batcher import Batcher
 from attendant.service.graphs.compute import Compute
@@ -18,6 +19,7 @@ from attendant.service.graphs.predict import Predictor
 from attendant.service.graphs.shelf import Shelf
 from attendant.service.graphs.workers import Workers
 from attendant.service.metrics import Metrics
+from attendant.service.remote import Remote
 from attendant.service.store.jobs import sweep_jobs
 from attendant.service.store.records import JobFault
 from attendant.service.store.scratch import sweep_scratch
@@ -37,11 +39,18 @@ class GraphService:
         workers: Workers,
         metrics: Metrics,
         describe: Callable[[Exception], JobFault],
+        remotes: Mapping[str, Remote] | None = None,
     ) -> None:
         limits = config.limits
         self.store = open_store(config)
-        self.shelf = Shelf(self.store, bundles)
-        self.compute = Compute(gate, usable_cores(), limits.queue_requests)
+        self.manifests = {name: bundle.manifest for name, bundle in bundles.items()}
+        """Of the config's models, wherever they run."""
+        self.remotes = {name: remote for name, remote in (remotes or {}).items() if name in bundles}
+        hosted = {name: bundle for name, bundle in bundles.items() if name not in self.remotes}
+        self.shelf = Shelf(self.store, hosted)
+        for name in hosted:
+            metrics.replicas.labels(name).set(1)
+        self.compute = Compute(gate, gate.cores, limits.queue_requests)
         self.predictor = Predictor(self.compute, Batcher(self.compute, metrics))
         self.intake = Intake(
             workers,
@@ -51,10 +60,17 @@ class GraphService:
         )
         self.jobs = Jobs(self.store, workers, limits, describe)
 
-    async def keep_tidy(self) -> NoReturn:
+    def of(self, tenant: str) -> Self:
+        service = copy(self)
+        service.store = store = replace(self.store, tenant=tenant)
+        service.shelf, service.jobs = self.shelf.over(store), self.jobs.over(store)
+        return service
+
+    async def keep_tidy(self, other_tenants: Collection[str] = ()) -> NoReturn:
         while True:
             try:
-                await asyncio.to_thread(self._sweep)
+                for tenant in {self.store.tenant, *other_tenants}:
+                    await asyncio.to_thread(self.of(tenant)._sweep)
             except Exception:
                 logger.exception("the store was not swept")
             await asyncio.sleep(SWEEP_S)

@@ -9,12 +9,21 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 
+from attendant.service.errors import (
+    ForbiddenError,
+    QueueFullError,
+    UnauthorizedError,
+    UnavailableError,
+)
 from attendant.service.http import models, operation, translate
+from attendant.service.http.access import OPEN_PATHS
 from attendant.service.http.envelope import Envelope
-from attendant.service.http.errors import answer_invalid_body, answer_unrouted
+from attendant.service.http.errors import answer_invalid_body, answer_unrouted, documented
 from attendant.service.http.graphs import fits, inference, jobs, stored
 from attendant.service.http.openai import routes as generation
+from attendant.service.http.origins import cors
 from attendant.service.http.state import Services
 
 
@@ -25,21 +34,36 @@ def make_api(services: Services) -> FastAPI:
         version=version("attendant"),
         redoc_url=None,
         lifespan=_lifespan,
+        swagger_ui_oauth2_redirect_url=None,
+        middleware=[*cors(services.cors_origins), Middleware(Envelope, services=services)],
     )
     api.state.services = services
-    for module in (translate, generation, fits, inference, stored, jobs, models, operation):
-        api.include_router(module.router)
+    refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
+    for module in (translate, generation, fits, inference, stored, jobs, models):
+        api.include_router(module.router, responses=refusals)
+    api.include_router(operation.router)
     api.add_api_route("/", _to_docs, include_in_schema=False)
     api.add_exception_handler(RequestValidationError, answer_invalid_body)
     api.add_exception_handler(HTTPException, answer_unrouted)
-    api.add_middleware(Envelope, services=services)
+    if services.access.keys.tenants:
+        _document_keys(api)
     return api
+
+
+def _document_keys(api: FastAPI) -> None:
+    """So that `/docs` offers to send one. `Envelope` checks them, before any route is chosen."""
+    schema = api.openapi()
+    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path in schema["paths"].keys() - OPEN_PATHS:
+        for method in schema["paths"][path].values():
+            method["security"] = [{"key": []}]
 
 
 @asynccontextmanager
 async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     services: Services = api.state.services
-    tidying = asyncio.create_task(services.graphs.keep_tidy())
+    tenants = {tenant for _, tenant in services.access.keys.tenants}
+    tidying = asyncio.create_task(services.graphs.keep_tidy(tenants))
     yield
     tidying.cancel()
     await services.graphs.jobs.interrupt()

@@ -1,16 +1,23 @@
-"""What every request gets: a deadline, an answer to any exception, and a count."""
+"""What every request gets: a check of its sender, a deadline, an answer to any fault, a count."""
 
 import asyncio
+import logging
 import time
 
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from attendant.service.errors import DeadlineError
-from attendant.service.http.errors import error_response
-from attendant.service.http.state import Services
+from attendant.service.http.errors import FAULT, error_response
+from attendant.service.http.origins import check_origin
+from attendant.service.http.state import DEADLINE, TENANT, Services
+from attendant.service.logs import request_id
+
+logger = logging.getLogger(__name__)
 
 CLIENT_LEFT = 499
 WHILE_DRAINING = ("/health/live", "/metrics")
+UNLOGGED = (*WHILE_DRAINING, "/health/ready")
 GRACE_S = 1.0
 """The engine enforces the deadline first, so that a stream can still end with an error event."""
 
@@ -25,7 +32,8 @@ class Envelope:
             await self._app(scope, receive, send)
             return
         services, started = self._services, time.monotonic()
-        scope["attendant.deadline"] = started + services.limits.deadline_s
+        scope[DEADLINE] = started + services.limits.deadline_s
+        request_id.set(Headers(scope=scope).get("x-request-id"))
         status: int | None = None
 
         async def watched_send(message: Message) -> None:
@@ -34,6 +42,8 @@ class Envelope:
             await send(message)
 
         try:
+            check_origin(scope, services.cors_origins)
+            scope[TENANT] = services.access.admit(scope)
             with services.traffic.request(while_draining=scope["path"] in WHILE_DRAINING):
                 async with asyncio.timeout(services.limits.deadline_s + GRACE_S):
                     await self._app(scope, receive, watched_send)
@@ -43,6 +53,23 @@ class Envelope:
             late = isinstance(failure, TimeoutError)
             await error_response(DeadlineError() if late else failure)(scope, receive, watched_send)
         finally:
-            route = getattr(scope.get("route"), "path", "other")
-            services.metrics.requests.labels(route, status or CLIENT_LEFT).inc()
-            services.metrics.request_seconds.labels(route).observe(time.monotonic() - started)
+            self._record(scope, status or CLIENT_LEFT, time.monotonic() - started)
+
+    def _record(self, scope: Scope, status: int, seconds: float) -> None:
+        """By the route's pattern: a path may hold a user's text."""
+        metrics, route = self._services.metrics, getattr(scope.get("route"), "path", "other")
+        metrics.requests.labels(route, status).inc()
+        metrics.request_seconds.labels(route).observe(seconds)
+        if fault := scope.get(FAULT):
+            metrics.errors.labels(fault.type, fault.code or "").inc()
+        if status == 200 and route in UNLOGGED:
+            return
+        fields = {
+            "tenant": scope.get(TENANT),
+            "method": scope["method"],
+            "route": route,
+            "status": status,
+            "ms": round(seconds * 1000, 1),
+            "error": fault and (fault.code or fault.type),
+        }
+        logger.info("request", extra={"fields": fields})

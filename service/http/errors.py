@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from attendant.export.errors import ChatError
 from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
@@ -21,6 +22,8 @@ KINDS: dict[type[AttendantError], tuple[int, str]] = {
     errors.InvalidRequestError: (400, "invalid_request_error"),
     ChatError: (400, "invalid_request_error"),
     GraphError: (400, "invalid_request_error"),
+    errors.UnauthorizedError: (401, "authentication_error"),
+    errors.ForbiddenError: (403, "permission_error"),
     errors.NotFoundError: (404, "not_found_error"),
     errors.MethodNotAllowedError: (405, "invalid_request_error"),
     errors.ConflictError: (409, "conflict_error"),
@@ -32,6 +35,8 @@ KINDS: dict[type[AttendantError], tuple[int, str]] = {
 }
 UNFORESEEN = (500, "server_error")
 RETRY_AFTER_S = {429: "1", 503: "5"}
+FAULT = "attendant.fault"
+"""Where a request's scope keeps the error that it ended in, for the metrics and the log."""
 
 
 class ErrorDetail(BaseModel):
@@ -68,12 +73,18 @@ FAULTS = documented(
 """What any route that runs a model may answer."""
 
 
-def describe(failure: Exception) -> tuple[int, ErrorResponse]:
+def foreseen(failure: Exception) -> AttendantError:
+    """The same, or an error that a user may read."""
+    if isinstance(failure, AttendantError):
+        return failure
     if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
-        failure = errors.UnavailableError("the server's disk is full", code="disk_full")
-    if not isinstance(failure, AttendantError):
-        logger.error("a request failed", exc_info=failure)
-        failure = AttendantError("the server failed on this request; its log has the cause")
+        return errors.UnavailableError("the server's disk is full", code="disk_full")
+    logger.error("a request failed", exc_info=failure)
+    return AttendantError("the server failed on this request; its log has the cause")
+
+
+def describe(failure: Exception) -> tuple[int, ErrorResponse]:
+    failure = foreseen(failure)
     status, kind = next((KINDS[base] for base in KINDS if isinstance(failure, base)), UNFORESEEN)
     # A quoted field name may hold half of a surrogate pair, which UTF-8 cannot carry.
     message, param = (
@@ -88,10 +99,25 @@ def job_fault(failure: Exception) -> JobFault:
     return JobFault.model_validate(describe(failure)[1].error, from_attributes=True)
 
 
+class _Refusal(Response):
+    def __init__(self, status: int, body: ErrorResponse) -> None:
+        super().__init__(body.model_dump_json(), status, media_type="application/json")
+        self._fault = body.error
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[FAULT] = self._fault
+        await super().__call__(scope, receive, send)
+
+
 def error_response(failure: Exception) -> Response:
-    status, body = describe(failure)
-    headers = {"Retry-After": RETRY_AFTER_S[status]} if status in RETRY_AFTER_S else None
-    return Response(body.model_dump_json(), status, headers, "application/json")
+    response = _Refusal(*describe(failure))
+    if isinstance(failure, errors.RateLimitError):
+        response.headers["Retry-After"] = str(failure.wait_s)
+    elif response.status_code in RETRY_AFTER_S:
+        response.headers["Retry-After"] = RETRY_AFTER_S[response.status_code]
+    elif isinstance(failure, errors.UnauthorizedError):
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
 async def answer_invalid_body(request: Request, failure: Exception) -> Response:

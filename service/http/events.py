@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from attendant.service.http.errors import FAULTS, describe
+from attendant.service.http.errors import FAULT, FAULTS, ErrorResponse, describe
 
 
 class EventStream(StreamingResponse):
@@ -22,12 +22,15 @@ class EventStream(StreamingResponse):
     def __init__(self, events: AsyncGenerator[BaseModel]) -> None:
         self._events = events
         self._first: BaseModel | None = None
+        self._fault: ErrorResponse | None = None
         super().__init__(self._lines(), headers={"Cache-Control": "no-cache"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._events):
             self._first = await anext(self._events)
             await super().__call__(scope, receive, send)
+        if self._fault:
+            scope[FAULT] = self._fault.error
 
     async def _lines(self) -> AsyncGenerator[str]:
         event = self._first
@@ -36,7 +39,8 @@ class EventStream(StreamingResponse):
                 yield _line(event)
                 event = await anext(self._events, None)
         except Exception as failure:
-            yield _line(describe(failure)[1])
+            self._fault = describe(failure)[1]
+            yield _line(self._fault)
         else:
             yield "data: [DONE]\n\n"
 

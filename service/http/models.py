@@ -10,6 +10,7 @@ from attendant.models.errors import quote, quote_all
 from attendant.models.gcn.card import Validation
 from attendant.models.gcn.config import Task
 from attendant.service.errors import InvalidRequestError, NotFoundError
+from attendant.service.graphs.shelf import version_of
 from attendant.service.http.errors import documented
 from attendant.service.http.graphs.schemas import Deleted
 from attendant.service.http.state import Services, services_of
@@ -29,7 +30,11 @@ class ModelCard(BaseModel):
     object: Literal["model"] = "model"
     created: int = Field(description="When it was exported, in seconds since 1970.")
     owned_by: str = "attendant"
-    status: str = Field("ready", description="`ready`, or `unavailable`.")
+    status: str = Field(
+        "ready",
+        description="`ready`; `idle` (scaled to zero) or `starting`, when a request waits; "
+        "or `unavailable`.",
+    )
     tasks: list[str] = Field(description="What it can do.", examples=[["translation"]])
     family: str = Field(description="Its architecture.", examples=["t5"])
     precision: str = Field(description="The precision of its weights.", examples=["int8"])
@@ -106,19 +111,21 @@ def _configured(services: Services) -> Iterator[ModelCard]:
         yield ModelCard(
             id=model.name,
             created=model.manifest.created,
-            status="ready" if model.engine.running else "unavailable",
+            status=model.status(),
             tasks=model.tasks,
             family=model.manifest.family,
             precision=model.manifest.precision,
             revision=model.manifest.revision,
-            context_length=model.engine.context,
+            context_length=model.context,
         )
-    for gcn in services.graphs.shelf.configured.values():
+    for name, gcn in services.graphs.manifests.items():
+        remote = services.graphs.remotes.get(name)
         yield GraphModelCard(
-            id=gcn.name,
-            created=gcn.manifest.created,
+            id=name,
+            created=gcn.created,
+            status=remote.status() if remote else "ready",
             tasks=[TASKS[gcn.card.config.task]],
-            revision=gcn.version,
+            revision=version_of(gcn),
             fitted=False,
             classes=list(gcn.card.classes),
             features=gcn.card.recipe.summary(),

@@ -3,11 +3,10 @@
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
-from attendant.service.errors import UnavailableError
+from attendant.service.errors import UnauthorizedError, UnavailableError
 from attendant.service.http.errors import documented
 from attendant.service.http.state import services_of
 
@@ -31,8 +30,15 @@ async def ready(request: Request) -> Health:
     return Health()
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@router.get(
+    "/metrics",
+    response_model=str,
+    responses={
+        200: {"content": {"text/plain": {}}},
+        **documented(UnauthorizedError, UnavailableError),
+    },
+)
 async def metrics(request: Request) -> Response:
-    """The replica's metrics, in Prometheus's text format."""
-    text = generate_latest(services_of(request).metrics.registry)
+    """The metrics, summed over all replicas, in Prometheus's text format."""
+    text = await services_of(request).metrics.exposition()
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -1,6 +1,7 @@
 """What every route can reach."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from fastapi import Request
 
@@ -11,9 +12,15 @@ from attendant.service.cores import usable_cores
 from attendant.service.engine.gate import Gate
 from attendant.service.graphs.service import GraphService
 from attendant.service.graphs.workers import Workers
+from attendant.service.http.access import Access
 from attendant.service.http.errors import job_fault
 from attendant.service.http.traffic import Traffic
+from attendant.service.keys import Keys
 from attendant.service.metrics import Metrics
+from attendant.service.remote import Remote
+
+DEADLINE = "attendant.deadline"
+TENANT = "attendant.tenant"
 
 
 @dataclass(frozen=True)
@@ -23,20 +30,48 @@ class Services:
     limits: Limits
     metrics: Metrics
     traffic: Traffic = field(default_factory=Traffic)
+    access: Access = field(default_factory=lambda: Access(Keys()))
+    cors_origins: Collection[str] = ()
+
+    def of(self, tenant: str) -> "Services":
+        """The same, with only this tenant's graphs, jobs and fitted models in reach."""
+        if tenant == self.graphs.store.tenant:
+            return self
+        return replace(self, graphs=self.graphs.of(tenant))
 
 
-def make_services(config: Config, bundles: Bundles, workers: Workers) -> Services:
-    gate, metrics = Gate(usable_cores()), Metrics()
-    graphs = GraphService(config, bundles.graph, gate, workers, metrics, job_fault)
-    return Services(Catalog(config, bundles.text, gate, metrics), graphs, config.limits, metrics)
+def make_services(
+    config: Config,
+    bundles: Bundles,
+    workers: Workers,
+    *,
+    keys: Keys | None = None,
+    remotes: Mapping[str, Remote] | None = None,
+    metrics: Metrics | None = None,
+) -> Services:
+    """Loads every model but the `remotes`. By default the keys are the environment's."""
+    gate, metrics = Gate(config.deployment.cores or usable_cores()), metrics or Metrics()
+    return Services(
+        Catalog(config, bundles.text, gate, metrics, remotes),
+        GraphService(config, bundles.graph, gate, workers, metrics, job_fault, remotes),
+        config.limits,
+        metrics,
+        access=Access(keys or Keys.from_environment(), config.limits.requests_per_minute),
+        cors_origins=config.cors_origins,
+    )
 
 
 def services_of(request: Request) -> Services:
     services: Services = request.app.state.services
-    return services
+    return services.of(tenant_of(request))
+
+
+def tenant_of(request: Request) -> str:
+    tenant: str = request.scope[TENANT]
+    return tenant
 
 
 def deadline_of(request: Request) -> float:
     """Set by `Envelope`, on the clock of `time.monotonic`."""
-    deadline: float = request.scope["attendant.deadline"]
+    deadline: float = request.scope[DEADLINE]
     return deadline

@@ -9,7 +9,7 @@ from attendant.service.errors import UnavailableError
 
 class Traffic:
     def __init__(self) -> None:
-        self._in_flight = 0
+        self._in_flight = self._most = 0
         self._draining = False
 
     @contextmanager
@@ -17,10 +17,16 @@ class Traffic:
         if self._draining and not while_draining:
             raise UnavailableError("the server is stopping; try again shortly", code="draining")
         self._in_flight += 1
+        self._most = max(self._most, self._in_flight)
         try:
             yield
         finally:
             self._in_flight -= 1
+
+    def load(self) -> int:
+        """The requests in flight; 1 if there are none, but were some since the last call."""
+        was_busy, self._most = self._most > 0, self._in_flight
+        return max(self._in_flight, was_busy)
 
     async def drain(self) -> None:
         """Refuse new requests, and return when the others are answered."""

@@ -43,8 +43,9 @@ async def translate(
         alternatives=body.alternatives,
         split_sentences=body.split_sentences,
         deadline=deadline_of(request),
+        streamed=body.stream,
     )
-    pieces = model.translator.translate(job)
+    pieces = model.translate(job)
     if body.stream:
         return EventStream(_events(model.name, pieces))
 
@@ -77,7 +78,7 @@ async def languages(request: Request) -> schemas.LanguageList:
         data=[
             schemas.LanguagePair(source=pair.source, target=pair.target, model=model.name)
             for model in services_of(request).catalog.models.values()
-            for pair in model.translator.pairs
+            for pair in model.pairs
         ]
     )
 

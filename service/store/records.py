@@ -26,6 +26,16 @@ class Versioned(BaseModel):
     format_version: int = FORMAT_VERSION
 
 
+class BundleRecord(Versioned):
+    """A configured model's bundle, which belongs to no tenant."""
+
+    blob: str
+
+
+class ExportLease(Versioned):
+    lease_end: float
+
+
 class Record(Versioned):
     tenant: str
     created: int = Field(default_factory=lambda: int(time.time()))

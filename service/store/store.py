@@ -17,6 +17,7 @@ from attendant.models.errors import quote
 from attendant.service.config import Config
 from attendant.service.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
 from attendant.service.home import attendant_home
+from attendant.service.keys import DEFAULT_TENANT as DEFAULT_TENANT
 from attendant.service.store.bucket import Bucket
 from attendant.service.store.folder import Folder
 from attendant.service.store.objects import Objects
@@ -25,16 +26,14 @@ from attendant.service.store.records import (
     ID_PATTERN,
     GraphRecord,
     ModelRecord,
-    Record,
     Versioned,
 )
 from attendant.service.store.scratch import scratch_root
 
-DEFAULT_TENANT = "default"
 ORPHAN_S = 86400
 """A younger blob that nothing names may be about to get its record, or be lent to a job."""
 
-Kind = TypeVar("Kind", bound=Record)
+Kind = TypeVar("Kind", bound=Versioned)
 
 
 @dataclass(frozen=True)

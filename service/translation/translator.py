@@ -28,6 +28,8 @@ class Job:
     alternatives: int
     split_sentences: bool
     deadline: float
+    streamed: bool = False
+    """Whether the user sees pieces as they come. If not, a lost replica's work can be redone."""
 
 
 @dataclass(frozen=True, slots=True)

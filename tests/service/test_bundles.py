@@ -16,7 +16,7 @@ def ensure(**model):
 def exports(monkeypatch, int8, tmp_path):
     calls = []
 
-    def export(source, out, precision, revision):
+    def export(source, out, precision, revision, device):
         calls.append((source, precision, revision))
         shutil.copytree(int8.folder, out)
 

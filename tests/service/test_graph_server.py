@@ -96,7 +96,7 @@ def test_the_cause_of_a_server_error_is_in_the_log(server, home):
     record.unlink()
     assert status == 500
     give_up = time.monotonic() + 20
-    while "Invalid JSON" not in server.log.read_text():
+    while '"type": "ValidationError"' not in server.log.read_text():
         assert time.monotonic() < give_up
         time.sleep(0.1)
 

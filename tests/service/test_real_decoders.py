@@ -3,6 +3,7 @@
 import math
 import shutil
 import statistics
+from functools import partial
 
 import pytest
 import torch
@@ -17,13 +18,14 @@ from tests.decoding import Lanes, Sampled
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 TIE = 1e-3
+thorough = partial(pytest.param, marks=pytest.mark.thorough)
 
 
 def load(source):
     return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
 
 
-@pytest.mark.parametrize("source", [GPT2, "distilbert/distilgpt2", SMOLLM2])
+@pytest.mark.parametrize("source", [thorough(GPT2), "distilbert/distilgpt2", SMOLLM2])
 @torch.inference_mode()
 def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source):
     """If each token is the best after those before it, they are the greedy reply."""
@@ -43,7 +45,7 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source
     assert max(behind) < TIE
 
 
-@pytest.mark.parametrize("source", [GPT2, SMOLLM2])
+@pytest.mark.parametrize("source", [thorough(GPT2), SMOLLM2])
 @torch.inference_mode()
 def test_int8_keeps_the_perplexity_within_two_percent(newstest, source):
     bundle = ensure_bundles(validate_config({"models": {"it": {"source": source}}})).text["it"]

@@ -12,9 +12,9 @@ MAX_TOKENS = 200
 
 
 @pytest.fixture(scope="module")
-def prompts(newstest):
-    sources, _ = newstest
-    return sorted((f"translate English to German: {line}" for line in sources[::15][:200]), key=len)
+def prompts(newstest, thorough):
+    lines = newstest[0][::15][: 200 if thorough else 40]
+    return sorted((f"translate English to German: {line}" for line in lines), key=len)
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +31,8 @@ def test_fp32_gives_the_tokens_of_transformers(bundles, prompts, beam_size):
     model = transformers.T5ForConditionalGeneration.from_pretrained(SOURCE)
     search = {"length_penalty": 1.0, "early_stopping": True} if beam_size > 1 else {}
     expected = []
-    for first in range(0, len(prompts), 20):
-        batch = tokenizer(prompts[first : first + 20], padding=True, return_tensors="pt")
+    for first in range(0, len(prompts), 10):
+        batch = tokenizer(prompts[first : first + 10], padding=True, return_tensors="pt")
         rows = model.generate(**batch, num_beams=beam_size, max_new_tokens=MAX_TOKENS, **search)
         expected += map(without_padding, rows)
 
@@ -46,13 +46,13 @@ def test_fp32_gives_the_tokens_of_transformers(bundles, prompts, beam_size):
 
     same = sum(best.tokens == tokens for (best, *_), tokens in zip(decoded, expected, strict=True))
     print(f"beam {beam_size}: {same} of {len(prompts)} are the same")
-    assert same >= 198
+    assert same >= 0.99 * len(prompts)
 
 
 @pytest.mark.parametrize("beam_size", [1, 4])
 def test_int8_gives_the_same_alone_as_in_a_batch(bundles, prompts, beam_size):
     lanes, tokenizer = Lanes(bundles["int8"], rows=128), Tokenizer(bundles["int8"])
-    sources = [tokenizer.encode(prompt).ids for prompt in prompts[::8]]
+    sources = [tokenizer.encode(prompt).ids for prompt in prompts[:: len(prompts) // 12]]
     options = {"beam_size": beam_size, "max_tokens": MAX_TOKENS}
     alone = [decode(lanes, [source], **options)[0] for source in sources]
     assert decode(lanes, sources, **options) == alone

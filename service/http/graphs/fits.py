@@ -11,17 +11,15 @@ from attendant.models.gcn.training.checks import check_fit
 from attendant.models.gcn.training.options import FitOptions
 from attendant.service import errors
 from attendant.service.graphs.fitting import Fit, fit_model, label_nodes
-from attendant.service.graphs.intake import Taken
 from attendant.service.graphs.jobs import Started
 from attendant.service.http.errors import FAULTS, documented
 from attendant.service.http.graphs import schemas
 from attendant.service.http.graphs.answers import stored_predictions, streamed
 from attendant.service.http.graphs.jobs import accepted, labelled
 from attendant.service.http.graphs.openapi import OR_CSV, body_of
-from attendant.service.http.graphs.receive import Scratch, receive
+from attendant.service.http.graphs.receive import receive
 from attendant.service.http.state import deadline_of, services_of
-from attendant.service.store.records import new_id
-from attendant.service.store.store import Store, name_taken
+from attendant.service.store.store import name_taken
 
 router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 
@@ -46,7 +44,7 @@ async def label(request: Request) -> Response:
         if isinstance(body.graph, str):
             blob, spent = body.graph, None
         else:
-            blob = spent = await asyncio.to_thread(_lend, graphs.store, taken, received.scratch)
+            blob = spent = await received.lend(taken)
     fit = Fit(blob, "node", options, tuple(taken.notices))
     started = await graphs.jobs.start(partial(label_nodes, fit, body.output), spent)
     del taken, received
@@ -69,7 +67,7 @@ async def fit(graph: str, request: Request) -> Response:
     async with receive(request, schemas.FitRequest) as received:
         body = received.body
         taken = await received.graph(graph)
-    if body.name in services.catalog.models or body.name in graphs.shelf.configured:
+    if body.name in services.catalog.models or body.name in graphs.manifests:
         raise errors.ConflictError(
             f"the name {quote(body.name)} belongs to a model of the config; choose another",
             param="name",
@@ -86,12 +84,6 @@ async def fit(graph: str, request: Request) -> Response:
 
 def _fit_options(body: FitOptions) -> FitOptions:
     return FitOptions(**{name: getattr(body, name) for name in FitOptions.model_fields})
-
-
-def _lend(store: Store, taken: Taken, scratch: Scratch) -> str:
-    """Put the graph where a worker on any machine finds it."""
-    with store.new_blob(blob := new_id("lent"), taken.saved(scratch.path)):
-        return blob
 
 
 async def _awaited(started: Started, deadline: float) -> Response:

@@ -1,31 +1,15 @@
 """The routes that run a graph model."""
 
-import asyncio
-from functools import partial
-
 from fastapi import APIRouter, Request, Response
-from pydantic_core import to_json
 
-from attendant.models.errors import quote
-from attendant.models.gcn.config import Task
-from attendant.models.graphs.graph import Graph
-from attendant.models.graphs.options import GraphOptions, SizeLimits
-from attendant.models.graphs.overlay import Overlay, lay_over
-from attendant.models.graphs.readers.node_link import node_link_tables
-from attendant.models.notices import Notices
-from attendant.service.errors import InvalidRequestError, TooLargeError
-from attendant.service.graphs.intake import Taken
-from attendant.service.graphs.model import GraphModel
-from attendant.service.graphs.predict import Extras
 from attendant.service.http.errors import FAULTS
 from attendant.service.http.graphs import schemas
-from attendant.service.http.graphs.answers import predicted, with_field
+from attendant.service.http.graphs.forwarding import forward
 from attendant.service.http.graphs.openapi import OR_CSV, body_of
+from attendant.service.http.graphs.questions import ROUTES as ROUTES
+from attendant.service.http.graphs.questions import Asking, answer
 from attendant.service.http.graphs.receive import receive
-from attendant.service.http.models import no_such_model
-from attendant.service.http.state import Services, services_of
-
-ROUTES: dict[Task, str] = {"node": "classify-nodes", "link": "predict-links", "graph": "classify"}
+from attendant.service.http.state import deadline_of, services_of
 
 router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 
@@ -38,26 +22,7 @@ router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 )
 async def classify_nodes(request: Request) -> Response:
     """Classify a graph's nodes. For `node_ids`, only their neighbourhood is computed."""
-    services = services_of(request)
-    async with receive(request, schemas.ClassifyNodesRequest) as received:
-        body = received.body
-        model = await asyncio.to_thread(_model, services, body.model, "node")
-        taken = await received.graph(body.graph)
-        graph = Overlay(taken.graph)
-        if body.add is not None:
-            graph = await asyncio.to_thread(
-                _laid_over, taken, body.add, services.graphs.intake.limits
-            )
-        most = services.limits.explained_nodes
-        if body.explain and len(body.node_ids or graph) > most:
-            raise TooLargeError(
-                f"explain takes at most {most} nodes; name them in node_ids", param="explain"
-            )
-        extras = Extras(body.logits, body.embeddings, body.explain)
-        predictions = await services.graphs.predictor.nodes(
-            model, graph, body.node_ids, extras, taken.notices
-        )
-        return await predicted(_opening(model, taken.notices), predictions, body.output)
+    return await _infer(request, schemas.ClassifyNodesRequest)
 
 
 @router.post(
@@ -68,19 +33,7 @@ async def classify_nodes(request: Request) -> Response:
 )
 async def predict_links(request: Request) -> Response:
     """Score pairs of nodes, or find the likeliest links that some nodes do not have yet."""
-    services = services_of(request)
-    predictor = services.graphs.predictor
-    async with receive(request, schemas.PredictLinksRequest) as received:
-        body = received.body
-        model = await asyncio.to_thread(_model, services, body.model, "link")
-        taken = await received.graph(body.graph)
-        graph, notices = Overlay(taken.graph), taken.notices
-        if body.node_ids is not None:
-            links = await predictor.new_links(model, graph, body.node_ids, body.top_k, notices)
-        else:
-            links = await predictor.pairs(model, graph, body.pairs or (), notices)
-    pieces = with_field(_opening(model, notices), "links", [to_json(links)])
-    return Response(b"".join(pieces), media_type="application/json")
+    return await _infer(request, schemas.PredictLinksRequest)
 
 
 @router.post(
@@ -91,47 +44,12 @@ async def predict_links(request: Request) -> Response:
 )
 async def classify_graphs(request: Request) -> Response:
     """Classify whole graphs. One upload holds many if it has a `graph_column`."""
-    services, notices = services_of(request), Notices()
-    async with receive(request, schemas.ClassifyGraphsRequest) as received:
-        body = received.body
-        model = await asyncio.to_thread(_model, services, body.model, "graph")
-        if body.graphs is not None and body.graph is not None:
-            raise InvalidRequestError("give either graph or graphs", param="graphs")
-
-        async def load(given: str | schemas.InlineGraph | None, name: str) -> Graph:
-            taken = await received.graph(given, name)
-            for notice in taken.notices:
-                notices.add(notice.code, notice.message)
-            return taken.graph
-
-        loaders = [
-            partial(load, given, f"graphs[{index}]")
-            for index, given in enumerate(body.graphs or ())
-        ]
-        predictions = await services.graphs.predictor.graphs(
-            model, loaders or [partial(load, body.graph, "the graph")], notices
-        )
-        return await predicted(_opening(model, notices), predictions, body.output)
+    return await _infer(request, schemas.ClassifyGraphsRequest)
 
 
-def _model(services: Services, name: str, task: Task) -> GraphModel:
-    if name in services.catalog.models:
-        raise InvalidRequestError(f"{name} is not a graph model", param="model", code="wrong_task")
-    if (model := services.graphs.shelf.model(name)) is None:
-        raise no_such_model(services, name)
-    if (actual := model.card.config.task) != task:
-        raise InvalidRequestError(
-            f"the model {quote(name)} answers at /v1/graphs/{ROUTES[actual]}",
-            param="model",
-            code="wrong_task",
-        )
-    return model
-
-
-def _laid_over(taken: Taken, add: schemas.Addition, limits: SizeLimits) -> Overlay:
-    tables = node_link_tables(add.nodes, add.edges, None, "add", GraphOptions(), limits)
-    return lay_over(taken.graph, tables, taken.notices)
-
-
-def _opening(model: GraphModel, notices: Notices) -> schemas.Answered:
-    return schemas.Answered(model=model.name, model_version=model.version, warnings=notices)
+async def _infer(request: Request, schema: type[Asking]) -> Response:
+    services = services_of(request)
+    async with receive(request, schema) as received:
+        if remote := services.graphs.remotes.get(received.body.model):
+            return await forward(remote, received, deadline_of(request))
+        return await answer(services, received)

@@ -17,16 +17,18 @@ from attendant.models.errors import quote
 from attendant.models.graphs.assemble import assemble
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.graphs.readers.node_link import node_link_tables
-from attendant.models.notices import Notices
+from attendant.models.notices import Notice, Notices
 from attendant.models.validation import explain, field_path, first_fault
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError
 from attendant.service.graphs.intake import Taken, Upload
 from attendant.service.graphs.service import GraphService
+from attendant.service.graphs.shelf import load_graph
 from attendant.service.http.graphs.multipart import read_form
 from attendant.service.http.graphs.schemas import InlineGraph
 from attendant.service.http.json_body import ValueLimit, parse_json, read_json
 from attendant.service.http.state import services_of
+from attendant.service.store.records import new_id
 from attendant.service.store.scratch import scratch_root
 
 LISTS = ("features", "unlabeled_values", "node_ids")
@@ -48,9 +50,17 @@ class Scratch:
 
 
 @dataclass(frozen=True)
+class Lent:
+    """An upload that another replica has read, and put in the store."""
+
+    blob: str
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True)
 class Received(Generic[Body]):
     body: Body
-    upload: Upload | None
+    upload: Upload | Lent | None
     scratch: Scratch
     graphs: GraphService
 
@@ -61,12 +71,25 @@ class Received(Generic[Body]):
                 "give one graph: as graph (an id or JSON), or upload a file, or nodes and edges",
                 param="graph",
             )
+        if isinstance(self.upload, Lent):
+            graph = await asyncio.to_thread(load_graph, self.graphs.store, self.upload.blob)
+            return Taken(graph, Notices(self.upload.notices))
         if self.upload is not None:
             return await self.graphs.intake.read(self.upload)
         if isinstance(given, str):
             return Taken(await asyncio.to_thread(self.graphs.shelf.graph, given), Notices())
         assert given is not None
         return await asyncio.to_thread(self._inline, given, name)
+
+    async def lend(self, taken: Taken) -> str:
+        """Put the graph where a process on any machine finds it. Gives its blob."""
+
+        def keep() -> str:
+            folder = taken.saved(self.scratch.path)
+            with self.graphs.store.new_blob(blob := new_id("lent"), folder):
+                return blob
+
+        return await asyncio.to_thread(keep)
 
     def _inline(self, given: InlineGraph, name: str) -> Taken:
         limits, notices = self.graphs.intake.limits, Notices()

@@ -12,7 +12,7 @@ from attendant.service.http.openai.requests import (
     ChatRequest,
     CompletionRequest,
 )
-from attendant.service.http.state import deadline_of, services_of
+from attendant.service.http.state import deadline_of, services_of, tenant_of
 
 Body = CompletionRequest | ChatRequest
 
@@ -73,6 +73,8 @@ def make_job(body: Body, request: Request) -> Job:
         schema=schema,
         echo=echo,
         deadline=deadline_of(request),
+        streamed=body.stream,
+        tenant=tenant_of(request),
     )
 
 

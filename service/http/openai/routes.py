@@ -10,9 +10,8 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from attendant.service.catalog import ServedModel
 from attendant.service.config import Limits
-from attendant.service.generation.job import Piece, Summary
+from attendant.service.generation.job import Part, Piece
 from attendant.service.http.events import WHOLE_OR_STREAMED, EventStream
 from attendant.service.http.json_body import VALUES_BESIDE_TEXTS, JsonRoute, ValueLimit
 from attendant.service.http.openai import responses
@@ -20,6 +19,7 @@ from attendant.service.http.openai.jobs import Body, make_job
 from attendant.service.http.openai.requests import ChatRequest, CompletionRequest
 from attendant.service.http.openai.writers import ChatWriter, TextWriter, Writer
 from attendant.service.http.state import services_of
+from attendant.service.text_models import TextModel
 
 CHARACTERS_PER_ID = 4
 
@@ -50,11 +50,11 @@ async def chat(body: ChatRequest, request: Request) -> Response:
     return await _answer(body, request, model, ChatWriter)
 
 
-async def _answer(body: Body, request: Request, model: ServedModel, kind: type[Writer]) -> Response:
-    job, generator = make_job(body, request), model.generator
+async def _answer(body: Body, request: Request, model: TextModel, kind: type[Writer]) -> Response:
+    job = make_job(body, request)
     scores = job.sampling.log_probs is not None
-    writer = kind(model.name, generator.vocabulary, scores=scores)
-    parts = generator.generate(job)
+    writer = kind(model.name, scores=scores)
+    parts = model.generate(job)
     if body.stream:
         return EventStream(_events(parts, writer, body.stream_options.include_usage))
 
@@ -70,7 +70,7 @@ async def _answer(body: Body, request: Request, model: ServedModel, kind: type[W
 
 
 async def _events(
-    parts: AsyncGenerator[Piece | Summary], writer: Writer, with_usage: bool
+    parts: AsyncGenerator[Part], writer: Writer, with_usage: bool
 ) -> AsyncGenerator[BaseModel]:
     async with aclosing(parts):
         while isinstance(part := await anext(parts), Piece):
@@ -83,4 +83,5 @@ async def _events(
 def _joined(pieces: Sequence[Piece]) -> Piece:
     text = "".join(piece.text for piece in pieces)
     tokens = [token for piece in pieces for token in piece.tokens]
-    return replace(pieces[-1], text=text, tokens=tokens)
+    spellings = dict(each for piece in pieces for each in piece.spellings.items())
+    return replace(pieces[-1], text=text, tokens=tokens, spellings=spellings)

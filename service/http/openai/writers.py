@@ -7,7 +7,6 @@ from typing import TypedDict
 
 from pydantic import BaseModel
 
-from attendant.export.runtime.vocabulary import Vocabulary
 from attendant.service.engine.request import Token
 from attendant.service.generation.job import Piece, Summary
 from attendant.service.http.openai import responses
@@ -23,11 +22,10 @@ class Header(TypedDict):
 class Writer:
     prefix: str
 
-    def __init__(self, model: str, vocabulary: Vocabulary, *, scores: bool) -> None:
+    def __init__(self, model: str, *, scores: bool) -> None:
         self._id = f"{self.prefix}-{uuid.uuid4().hex}"
         self._created = int(time.time())
         self._model = model
-        self._spellings = vocabulary.spellings
         self._scores = scores
 
     def whole(self, replies: Sequence[Piece], summary: Summary) -> str:
@@ -82,9 +80,9 @@ class TextWriter(Writer):
         if self._scores:
             tokens = [placed.token for placed in piece.tokens]
             logprobs = responses.TextLogprobs(
-                tokens=[self._name(token.id) for token in tokens],
+                tokens=[self._name(piece.spellings[token.id]) for token in tokens],
                 token_logprobs=[token.log_prob for token in tokens],
-                top_logprobs=list(map(self._top, tokens)),
+                top_logprobs=[self._top(piece, token) for token in tokens],
                 text_offset=[placed.offset for placed in piece.tokens],
             )
         return responses.TextChoice(
@@ -95,15 +93,14 @@ class TextWriter(Writer):
             warnings=list(piece.notices),
         )
 
-    def _top(self, token: Token) -> dict[str, float] | None:
+    def _top(self, piece: Piece, token: Token) -> dict[str, float] | None:
         """The chosen token is always among them."""
         if token.log_prob is None:
             return None
         scores = (*token.alternatives, (token.id, token.log_prob))
-        return {self._name(each): log_prob for each, log_prob in scores}
+        return {self._name(piece.spellings[each]): log_prob for each, log_prob in scores}
 
-    def _name(self, token: int) -> str:
-        spelling = self._spellings[token]
+    def _name(self, spelling: bytes) -> str:
         try:
             return spelling.decode()
         except UnicodeDecodeError:
@@ -113,8 +110,8 @@ class TextWriter(Writer):
 class ChatWriter(Writer):
     prefix = "chatcmpl"
 
-    def __init__(self, model: str, vocabulary: Vocabulary, *, scores: bool) -> None:
-        super().__init__(model, vocabulary, scores=scores)
+    def __init__(self, model: str, *, scores: bool) -> None:
+        super().__init__(model, scores=scores)
         self._begun: set[int] = set()
 
     def chunks(self, piece: Piece) -> Iterator[responses.ChatChunk]:
@@ -157,14 +154,14 @@ class ChatWriter(Writer):
             return None
         content = [
             responses.TokenLogprob(
-                **dict(self._alternative(token.id, token.log_prob or 0.0)),
-                top_logprobs=[self._alternative(*each) for each in token.alternatives],
+                **dict(self._alternative(piece, token.id, token.log_prob or 0.0)),
+                top_logprobs=[self._alternative(piece, *each) for each in token.alternatives],
             )
             for token in (placed.token for placed in piece.tokens)
         ]
         return responses.ChatLogprobs(content=content)
 
-    def _alternative(self, token: int, log_prob: float) -> responses.Alternative:
-        spelling = self._spellings[token]
+    def _alternative(self, piece: Piece, token: int, log_prob: float) -> responses.Alternative:
+        spelling = piece.spellings[token]
         name = spelling.decode(errors="backslashreplace")
         return responses.Alternative(token=name, logprob=log_prob, bytes=list(spelling))

@@ -19,8 +19,8 @@ def make_client(int8, fp32):
     }
     with ExitStack() as stack:
 
-        def make(**limits):
-            config = validate_config({"models": models, "limits": limits})
+        def make(settings=None, **limits):
+            config = validate_config({"models": models, "limits": limits, **(settings or {})})
             services = make_services(config, ensure_bundles(config), ThreadWorkers())
             stack.callback(services.catalog.close)
             return stack.enter_context(TestClient(make_api(services)))

@@ -1,7 +1,13 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from attendant.export.runtime.runner import Runner
 from attendant.service.translation.translator import Translator
+from tests.programs import until
 
 BODY = {"text": "Hi.", "target": "de"}
 
@@ -64,3 +70,17 @@ def test_the_schemas_example_works_and_every_field_is_described(client):
     assert all(field["description"] for field in request["properties"].values())
     assert client.post("/v1/translate", json=request["examples"][0]).status_code == 200
     assert "422" not in schema["paths"]["/v1/translate"]["post"]["responses"]
+
+
+def test_a_stuck_engine_fails_its_requests_and_its_health_check(make_client, monkeypatch):
+    client, release = make_client(stuck_s=0.2), threading.Event()
+    monkeypatch.setattr(Runner, "step", lambda *_: release.wait())
+    time.sleep(0.3)
+    assert client.get("/health/ready").status_code == 200  # Being idle is not being stuck.
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            stuck = pool.submit(client.post, "/v1/translate", json=BODY)
+            until(lambda: client.get("/health/ready").status_code == 503, 10)
+            assert stuck.result(10).json()["error"]["code"] == "engine_stopped"
+        finally:
+            release.set()

@@ -1,11 +1,8 @@
 import json
-import os
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from attendant.service.config import Config
 from attendant.service.errors import (
@@ -15,43 +12,14 @@ from attendant.service.errors import (
     TooLargeError,
     UnavailableError,
 )
-from attendant.service.network import free_ports
 from attendant.service.store import jobs, store
 from attendant.service.store.jobs import StoredJob, sweep_jobs
 from attendant.service.store.records import GraphRecord, ModelRecord, new_id
 from attendant.service.store.store import Store, open_store
 
 
-@pytest.fixture(scope="module")
-def s3():
-    """A mock on loopback. With keys in the environment, no client looks for them elsewhere."""
-    (port,) = free_ports(1)
-    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in {
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-            "DEFAULT_REGION": "us-east-1",
-            "ENDPOINT_URL": f"http://127.0.0.1:{port}",
-            "ALLOW_HTTP": "true",
-            "EC2_METADATA_DISABLED": "true",
-        }.items():
-            patch.setenv(f"AWS_{name}", value)
-        server.start()
-        boto3.client("s3").create_bucket(Bucket="attendant")
-        yield "s3://attendant"
-        server.stop()
-
-
-@pytest.fixture(params=["folder", "s3"])
-def replicas(request, tmp_path):
-    place = (
-        str(tmp_path / "store")
-        if request.param == "folder"
-        else f"{request.getfixturevalue('s3')}/{secrets.token_hex(4)}"
-    )
+@pytest.fixture
+def replicas(place):
     return [open_store(Config(store=place, limits={"store_bytes": 1000})) for _ in range(2)]
 
 

@@ -1,0 +1,15 @@
+"""The key with which the commands call a server. A flag would show it to every user here."""
+
+import os
+
+from attendant.service.errors import InvalidRequestError
+
+API_KEY = "ATTENDANT_API_KEY"
+
+
+def authorization() -> dict[str, str]:
+    """The header, if there is a key."""
+    key = os.environ.get(API_KEY, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidRequestError(f"{API_KEY} should be ASCII, on one line")
+    return {"Authorization": f"Bearer {key}"} if key else {}

@@ -1,0 +1,25 @@
+"""Run `ray` or `serve` with the settings that keep Ray quiet and Serve's request path cheap."""
+
+import argparse
+import os
+import shutil
+import sysconfig
+
+from attendant.service.errors import StartupError
+from attendant.service.quiet_ray import cluster_environment
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--loopback", action="store_true", help="for a cluster of one node, on this machine"
+    )
+    parser.add_argument("program", choices=["ray", "serve"])
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="its arguments")
+
+
+def run(args: argparse.Namespace) -> None:
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    if (program := shutil.which(args.program, path=path)) is None:
+        raise StartupError(f"Ray's program {args.program} is not installed")
+    environment = {**os.environ, **cluster_environment(loopback=args.loopback)}
+    os.execve(program, [program, *args.arguments], environment)

@@ -1,0 +1,1 @@
+"""Many replicas: their deployments, the calls between them, and what they share."""

@@ -1,0 +1,153 @@
+"""Call a model's own deployment, and try another replica if one is lost before it has answered."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import BackPressureError, RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from attendant.models.errors import AttendantError
+from attendant.service.errors import (
+    DeadlineError,
+    EngineStoppedError,
+    QueueFullError,
+    ReplicaLostError,
+    UnavailableError,
+)
+from attendant.service.logs import request_id
+from attendant.service.metrics import Metrics
+from attendant.service.remote import Method, Status
+
+PAUSES_S = (0.2, 4.0)
+"""Before each further try. The last outlasts three failed health checks, which remove a replica.
+
+There are no more, since the request may be what kills them.
+"""
+CEILING_S = 1.0
+STATUS_S = 1.0
+
+
+@dataclass(frozen=True)
+class Call:
+    method: Method
+    job: Any
+    seconds: float
+    """Until the deadline. No two machines share a monotonic clock."""
+    streamed: bool
+    request_id: str | None
+
+
+Message = Sequence[object] | AttendantError
+"""From the replica: the next parts of the answer, or its end."""
+
+
+class Deployed:
+    def __init__(self, name: str, handle: DeploymentHandle[Any], metrics: Metrics) -> None:
+        self._name = name
+        # Serve's gRPC path caps a message at 4 MB, and never learns that a node has gone silent.
+        self._handle = handle.options(method_name="run", stream=True, _by_reference=True)
+        self._retries = metrics.retries.labels(name)
+        self._held = 0
+        self._ceiling = (0, -math.inf)
+        """How many requests the replicas had no room beyond, and until when that is believed."""
+        self._status: tuple[Status, float] = ("unavailable", -math.inf)
+        metrics.forwarded.labels(name).set_function(lambda: self._held)
+        metrics.replicas.labels(name).set(0)
+
+    async def call(
+        self, method: Method, job: object, deadline: float, *, streamed: bool
+    ) -> AsyncGenerator[Any]:
+        has_answered = False
+        with self._place():
+            for pause in (*PAUSES_S, None):
+                call = Call(method, job, deadline - time.monotonic(), streamed, request_id.get())
+                try:
+                    async with aclosing(self._parts(call, deadline)) as parts:
+                        async for part in parts:
+                            has_answered = True
+                            yield part
+                    return
+                except (ReplicaLostError, EngineStoppedError):
+                    if has_answered and not streamed:
+                        return  # All of it came in one message.
+                    if has_answered or pause is None or time.monotonic() + pause > deadline:
+                        raise
+                self._retries.inc()
+                await asyncio.sleep(pause)
+
+    def status(self) -> Status:
+        if time.monotonic() > self._status[1]:
+            self._status = (self._ask_status(), time.monotonic() + STATUS_S)
+        return self._status[0]
+
+    @contextmanager
+    def _place(self) -> Iterator[None]:
+        """Once the replicas are full, refuse here for a moment: a call costs five times as much."""
+        most, until = self._ceiling
+        if self._held >= most and time.monotonic() < until:
+            raise self._full()
+        self._held += 1
+        try:
+            yield
+        except QueueFullError:
+            self._ceiling = (max(self._held - 1, 1), time.monotonic() + CEILING_S)
+            raise
+        finally:
+            self._held -= 1
+
+    async def _parts(self, call: Call, deadline: float) -> AsyncGenerator[object]:
+        messages: Any = self._handle.remote(call)
+        has_ended = False
+        try:
+            while (message := await self._next(messages, deadline)) is not None:
+                if isinstance(message, AttendantError):
+                    raise message
+                for part in message:
+                    yield part
+            has_ended = True
+        finally:
+            if not has_ended:
+                messages.cancel()
+
+    async def _next(self, messages: Any, deadline: float) -> Message | None:
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                message: Message | None = await anext(messages, None)
+        except TimeoutError:
+            raise DeadlineError(
+                f"send less at once, or see whether /v1/models has {self._name} as ready"
+            ) from None
+        except BackPressureError:
+            raise self._full() from None
+        except RayError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None  # Serve turns ours into an error of Ray's.
+            raise ReplicaLostError from error
+        except RayServeException as error:
+            raise UnavailableError(
+                f"{self._name} failed to start; the server's log says why", code="model_unavailable"
+            ) from error
+        return message
+
+    def _full(self) -> QueueFullError:
+        return QueueFullError("the model's queue is full; try again shortly", code="queue_full")
+
+    def _ask_status(self) -> Status:
+        try:
+            application = serve.status().applications[self._handle.app_name]
+            deployment = application.deployments[self._handle.deployment_name]
+        except (RayError, RayServeException, KeyError):
+            return "unavailable"
+        replicas = deployment.replica_states
+        if "RUNNING" in replicas:
+            return "ready"
+        if deployment.status in ("DEPLOY_FAILED", "UNHEALTHY") and "STARTING" not in replicas:
+            return "unavailable"
+        return "starting" if self._held or "STARTING" in replicas else "idle"

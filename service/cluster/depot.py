@@ -1,0 +1,150 @@
+"""Bundles in the store, so that a model is exported once and every node can fetch it."""
+
+import shutil
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from filelock import FileLock
+
+from attendant.export.bundle import MANIFEST, Bundle, Manifest, Outline, read_manifest
+from attendant.export.gcn.bundle import GraphBundle, GraphManifest
+from attendant.export.staging import staged
+from attendant.service.bundles import (
+    Bundles,
+    Wanted,
+    ensure_bundles,
+    open_any_bundle,
+    sort_bundles,
+    wanted,
+)
+from attendant.service.config import Config
+from attendant.service.errors import StartupError, StoreError
+from attendant.service.home import attendant_home
+from attendant.service.store.records import BundleRecord, ExportLease, new_id
+from attendant.service.store.scratch import scratch_root
+from attendant.service.store.store import Store, open_store
+
+LEASE_S = 30.0
+POLL_S = 1.0
+
+AnyBundle = TypeVar("AnyBundle", Bundle, GraphBundle)
+
+
+def share_bundles(config: Config) -> Bundles:
+    """Export what the store lacks. Without a store, all nodes have to see this one's folders."""
+    if config.store is None:
+        return ensure_bundles(config)
+    depot = Depot(open_store(config))
+    blobs = {name: depot.provide(wanted(config, name)) for name in config.models}
+    outlines = {name: depot.outline(blob) for name, blob in blobs.items()}
+    return replace(sort_bundles(config, outlines), blobs=blobs)
+
+
+def fetch_bundles(config: Config, bundles: Bundles, names: Collection[str]) -> Bundles:
+    """The same, with the files of these models on this node."""
+
+    def here(name: str, bundle: AnyBundle) -> AnyBundle:
+        if name not in names:
+            return bundle
+        if name in bundles.blobs:
+            return replace(bundle, folder=Depot(open_store(config)).fetch(bundles.blobs[name]))
+        if not bundle.folder.is_dir():
+            raise StartupError(
+                f"this node lacks {bundle.folder}; set store to a place that all nodes can reach"
+            )
+        return bundle
+
+    return Bundles(
+        {name: here(name, bundle) for name, bundle in bundles.text.items()},
+        {name: here(name, bundle) for name, bundle in bundles.graph.items()},
+    )
+
+
+@dataclass(frozen=True)
+class Depot:
+    store: Store
+
+    def provide(self, bundle: Wanted) -> str:
+        """The bundle's blob. Of all who ask for it at once, one exports it and the others wait."""
+        key, turn = f"bundles/{bundle.name}.json", 0
+        while (record := self.store.read(BundleRecord, key)) is None:
+            lease = f"bundles/leases/{bundle.name}/{turn}.json"
+            if self.store.objects.create(lease, _lease(LEASE_S)):
+                with self._renewing(lease):
+                    self._publish(key, bundle.obtain().folder)
+            elif (held := self.store.read(ExportLease, lease)) and held.lease_end > time.time():
+                time.sleep(POLL_S)
+            elif self.store.read(BundleRecord, key) is None:
+                turn += 1
+        return record.blob
+
+    def outline(self, blob: str) -> Bundle | GraphBundle:
+        """With its manifest, and the folder that `fetch` would fill."""
+        with TemporaryDirectory(dir=scratch_root()) as scratch:
+            if (text := self.store.objects.read(f"{_prefix(blob)}/{MANIFEST}")) is None:
+                raise StartupError(
+                    f"the store lacks {_prefix(blob)}; delete the record that names it"
+                )
+            (folder := Path(scratch)).joinpath(MANIFEST).write_bytes(text)
+            if read_manifest(folder, Outline).kind == "graph":
+                return GraphBundle(_folder(blob), read_manifest(folder, GraphManifest))
+            return Bundle(_folder(blob), read_manifest(folder, Manifest))
+
+    def fetch(self, blob: str) -> Path:
+        """Once for each node. The copy is checked before it is put in place."""
+        (folder := _folder(blob)).parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                with (
+                    self.store.objects.download(_prefix(blob), scratch_root()) as files,
+                    staged(folder) as copy,
+                ):
+                    shutil.copytree(files, copy, dirs_exist_ok=True)
+                    open_any_bundle(copy)
+        return folder
+
+    def _publish(self, key: str, folder: Path) -> None:
+        record = BundleRecord(blob=new_id("bundle"))
+        with TemporaryDirectory(dir=scratch_root()) as scratch:
+            (copy := Path(scratch, "bundle")).mkdir()
+            for file in filter(Path.is_file, folder.iterdir()):
+                shutil.copyfile(file, copy / file.name)
+            self.store.objects.upload(_prefix(record.blob), copy)
+        if not self.store.objects.create(key, record.model_dump_json().encode()):
+            self.store.objects.delete(_prefix(record.blob))
+
+    @contextmanager
+    def _renewing(self, lease: str) -> Iterator[None]:
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(LEASE_S / 3):
+                with suppress(StoreError):
+                    self.store.objects.write(lease, _lease(LEASE_S))
+
+        (renewer := threading.Thread(target=renew, daemon=True)).start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
+            with suppress(StoreError):
+                self.store.objects.write(lease, _lease(0))
+
+
+def _lease(seconds: float) -> bytes:
+    return ExportLease(lease_end=time.time() + seconds).model_dump_json().encode()
+
+
+def _prefix(blob: str) -> str:
+    return f"bundles/blobs/{blob}"
+
+
+def _folder(blob: str) -> Path:
+    return attendant_home() / "fetched" / blob

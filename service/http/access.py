@@ -1,0 +1,64 @@
+"""Who a request is from, and whether they may make it now."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from starlette.types import Scope
+
+from attendant.service.errors import RateLimitError, UnauthorizedError
+from attendant.service.keys import DEFAULT_TENANT, METRICS_KEY, Keys
+
+OPEN_PATHS = frozenset({"/", "/docs", "/openapi.json", "/health/live", "/health/ready"})
+MINUTE_S = 60
+
+
+@dataclass
+class _Bucket:
+    requests: float
+    filled: float
+
+
+class Access:
+    """A tenant may spend a minute's requests at once, and gets them back evenly."""
+
+    def __init__(self, keys: Keys, requests_per_minute: int | None = None) -> None:
+        self.keys = keys
+        self._rate = requests_per_minute
+        self._buckets: dict[str, _Bucket] = {}
+
+    def admit(self, scope: Scope) -> str:
+        """The request's tenant. Nothing of its body has been read yet."""
+        if scope["path"] in OPEN_PATHS:
+            return DEFAULT_TENANT
+        key = _bearer(scope)
+        if scope["path"] == "/metrics":
+            if not self.keys.opens_metrics(key):
+                raise UnauthorizedError(
+                    f"/metrics needs the header 'Authorization: Bearer KEY', with {METRICS_KEY}",
+                    code="invalid_api_key",
+                )
+            return DEFAULT_TENANT
+        if (tenant := self.keys.tenant_of(key)) is None:
+            fault = "the API key is not valid" if key else "the request has no API key"
+            raise UnauthorizedError(
+                f"{fault}; send one as 'Authorization: Bearer KEY'", code="invalid_api_key"
+            )
+        if self._rate is not None:
+            self._spend(tenant, self._rate)
+        return tenant
+
+    def _spend(self, tenant: str, rate: int) -> None:
+        now = time.monotonic()
+        bucket = self._buckets.setdefault(tenant, _Bucket(rate, now))
+        bucket.requests = min(bucket.requests + (now - bucket.filled) * rate / MINUTE_S, rate)
+        bucket.filled = now
+        if bucket.requests < 1:
+            raise RateLimitError(rate, math.ceil((1 - bucket.requests) * MINUTE_S / rate))
+        bucket.requests -= 1
+
+
+def _bearer(scope: Scope) -> bytes:
+    header: bytes = dict(scope["headers"]).get(b"authorization", b"")
+    scheme, _, key = header.partition(b" ")
+    return key.strip() if scheme.lower() == b"bearer" else b""

@@ -1,0 +1,118 @@
+"""Answer what the inference routes ask, with a model that runs in this process."""
+
+import asyncio
+from functools import partial
+
+from fastapi import Response
+from pydantic_core import to_json
+
+from attendant.models.errors import quote
+from attendant.models.gcn.config import Task
+from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.options import GraphOptions, SizeLimits
+from attendant.models.graphs.overlay import Overlay, lay_over
+from attendant.models.graphs.readers.node_link import node_link_tables
+from attendant.models.notices import Notices
+from attendant.service.errors import InvalidRequestError, TooLargeError
+from attendant.service.graphs.intake import Taken
+from attendant.service.graphs.model import GraphModel
+from attendant.service.graphs.predict import Extras
+from attendant.service.http.graphs import schemas
+from attendant.service.http.graphs.answers import predicted, with_field
+from attendant.service.http.graphs.receive import Received
+from attendant.service.http.models import no_such_model
+from attendant.service.http.state import Services
+
+ROUTES: dict[Task, str] = {"node": "classify-nodes", "link": "predict-links", "graph": "classify"}
+
+Asking = schemas.ClassifyNodesRequest | schemas.PredictLinksRequest | schemas.ClassifyGraphsRequest
+
+
+async def answer(services: Services, received: Received[Asking]) -> Response:
+    match body := received.body:
+        case schemas.ClassifyNodesRequest():
+            return await _nodes(services, received, body)
+        case schemas.PredictLinksRequest():
+            return await _links(services, received, body)
+        case schemas.ClassifyGraphsRequest():
+            return await _graphs(services, received, body)
+
+
+async def _nodes(
+    services: Services, received: Received[Asking], body: schemas.ClassifyNodesRequest
+) -> Response:
+    model = await asyncio.to_thread(_model, services, body.model, "node")
+    taken = await received.graph(body.graph)
+    graph = Overlay(taken.graph)
+    if body.add is not None:
+        graph = await asyncio.to_thread(_laid_over, taken, body.add, services.graphs.intake.limits)
+    most = services.limits.explained_nodes
+    if body.explain and len(body.node_ids or graph) > most:
+        raise TooLargeError(
+            f"explain takes at most {most} nodes; name them in node_ids", param="explain"
+        )
+    extras = Extras(body.logits, body.embeddings, body.explain)
+    predictions = await services.graphs.predictor.nodes(
+        model, graph, body.node_ids, extras, taken.notices
+    )
+    return await predicted(_opening(model, taken.notices), predictions, body.output)
+
+
+async def _links(
+    services: Services, received: Received[Asking], body: schemas.PredictLinksRequest
+) -> Response:
+    predictor = services.graphs.predictor
+    model = await asyncio.to_thread(_model, services, body.model, "link")
+    taken = await received.graph(body.graph)
+    graph, notices = Overlay(taken.graph), taken.notices
+    if body.node_ids is not None:
+        links = await predictor.new_links(model, graph, body.node_ids, body.top_k, notices)
+    else:
+        links = await predictor.pairs(model, graph, body.pairs or (), notices)
+    pieces = with_field(_opening(model, notices), "links", [to_json(links)])
+    return Response(b"".join(pieces), media_type="application/json")
+
+
+async def _graphs(
+    services: Services, received: Received[Asking], body: schemas.ClassifyGraphsRequest
+) -> Response:
+    model, notices = await asyncio.to_thread(_model, services, body.model, "graph"), Notices()
+    if body.graphs is not None and body.graph is not None:
+        raise InvalidRequestError("give either graph or graphs", param="graphs")
+
+    async def load(given: str | schemas.InlineGraph | None, name: str) -> Graph:
+        taken = await received.graph(given, name)
+        for notice in taken.notices:
+            notices.add(notice.code, notice.message)
+        return taken.graph
+
+    loaders = [
+        partial(load, given, f"graphs[{index}]") for index, given in enumerate(body.graphs or ())
+    ]
+    predictions = await services.graphs.predictor.graphs(
+        model, loaders or [partial(load, body.graph, "the graph")], notices
+    )
+    return await predicted(_opening(model, notices), predictions, body.output)
+
+
+def _model(services: Services, name: str, task: Task) -> GraphModel:
+    if name in services.catalog.models:
+        raise InvalidRequestError(f"{name} is not a graph model", param="model", code="wrong_task")
+    if (model := services.graphs.shelf.model(name)) is None:
+        raise no_such_model(services, name)
+    if (actual := model.card.config.task) != task:
+        raise InvalidRequestError(
+            f"the model {quote(name)} answers at /v1/graphs/{ROUTES[actual]}",
+            param="model",
+            code="wrong_task",
+        )
+    return model
+
+
+def _laid_over(taken: Taken, add: schemas.Addition, limits: SizeLimits) -> Overlay:
+    tables = node_link_tables(add.nodes, add.edges, None, "add", GraphOptions(), limits)
+    return lay_over(taken.graph, tables, taken.notices)
+
+
+def _opening(model: GraphModel, notices: Notices) -> schemas.Answered:
+    return schemas.Answered(model=model.name, model_version=model.version, warnings=notices)

@@ -1,0 +1,104 @@
+"""A text model as the routes see it, whether its engine runs in this process or elsewhere."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+
+from attendant.export.bundle import Bundle, Manifest
+from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.service.config import Config
+from attendant.service.engine.assembly import make_lanes
+from attendant.service.engine.budget import budget_for, divide
+from attendant.service.engine.engine import Engine
+from attendant.service.engine.gate import Gate
+from attendant.service.generation import job as generation
+from attendant.service.generation.generator import Generator
+from attendant.service.metrics import EngineMetrics, Metrics
+from attendant.service.remote import Remote, Status
+from attendant.service.translation import translator as translation
+from attendant.service.translation.languages import Pair
+from attendant.service.translation.prompts import prompts_for
+
+MAX_DEFAULT_THREADS = 8
+"""A step is hundreds of small operators, and every thread is waited for after each."""
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    manifest: Manifest
+    engine: Engine
+    translator: translation.Translator
+    generator: Generator | None = None
+
+    @property
+    def pairs(self) -> Sequence[Pair]:
+        return self.translator.pairs
+
+    @property
+    def context(self) -> int:
+        return self.engine.context
+
+    @property
+    def tasks(self) -> list[str]:
+        return _tasks(self)
+
+    def status(self) -> Status:
+        return "ready" if self.engine.running else "unavailable"
+
+    def translate(self, job: translation.Job) -> AsyncGenerator[translation.Piece]:
+        return self.translator.translate(job)
+
+    def generate(self, job: generation.Job) -> AsyncGenerator[generation.Part]:
+        assert self.generator is not None
+        return self.generator.generate(job)
+
+
+@dataclass(frozen=True)
+class RemoteModel:
+    name: str
+    manifest: Manifest
+    pairs: Sequence[Pair]
+    context: int
+    remote: Remote
+
+    @property
+    def tasks(self) -> list[str]:
+        return _tasks(self)
+
+    def status(self) -> Status:
+        return self.remote.status()
+
+    def translate(self, job: translation.Job) -> AsyncGenerator[translation.Piece]:
+        return self.remote.call("translate", job, job.deadline, streamed=job.streamed)
+
+    def generate(self, job: generation.Job) -> AsyncGenerator[generation.Part]:
+        return self.remote.call("generate", job, job.deadline, streamed=job.streamed)
+
+
+TextModel = ServedModel | RemoteModel
+
+
+def load_model(
+    config: Config, name: str, bundle: Bundle, gate: Gate, metrics: Metrics
+) -> ServedModel:
+    model, manifest = config.models[name], bundle.manifest
+    threads = model.threads or min(gate.cores, MAX_DEFAULT_THREADS)
+    budget = budget_for(bundle, model)
+    lanes = make_lanes(bundle, threads, budget, gate, EngineMetrics(metrics, name), model.context)
+    engine = Engine(lanes, config.limits.queue_requests, config.limits.stuck_s)
+    tokenizer, prompts = Tokenizer(bundle), prompts_for(name, model, manifest)
+    translator = translation.Translator(engine, tokenizer, manifest, prompts)
+    return ServedModel(name, manifest, engine, translator, Generator(engine, bundle, tokenizer))
+
+
+def remote_model(config: Config, name: str, bundle: Bundle, remote: Remote) -> RemoteModel:
+    """Only the bundle's manifest is read. Its files may be on other nodes alone."""
+    model, manifest = config.models[name], bundle.manifest
+    pairs = list(prompts_for(name, model, manifest))
+    context = divide(bundle, budget_for(bundle, model), model.context).context
+    return RemoteModel(name, manifest, pairs, context, remote)
+
+
+def _tasks(model: TextModel) -> list[str]:
+    can = {"translation": model.pairs, "completion": True, "chat": model.manifest.chat}
+    return [task for task, able in can.items() if able]

@@ -1,0 +1,30 @@
+"""Which tests run, and which of them share a process when several run side by side."""
+
+import pytest
+
+# They use the default models' bundles, which take a minute to export.
+WITH_THE_SERVER = {"test_real_decoders.py"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough", action="store_true", help="more real models, sentences and fuzzed requests"
+    )
+
+
+@pytest.fixture(scope="session")
+def thorough(pytestconfig):
+    return pytestconfig.getoption("thorough")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """A file stays together, and so do all that need the server. The longest groups start first."""
+    served = {item.path for item in items if "server" in item.fixturenames}
+    served |= {item.path for item in items if item.path.name in WITH_THE_SERVER}
+    for item in items:
+        group = "server" if item.path in served else f"{item.path.parent.name}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            item.add_marker(pytest.mark.skip("it runs with --thorough"))
+    items.sort(key=lambda item: (item.path not in served, "cluster" not in item.fixturenames))
