@@ -15,6 +15,8 @@ from attendant.service.cores import usable_cores
 from attendant.service.home import attendant_home
 
 BATCH_SIZES = (4, 8, 16, 32)
+COMPUTE_TYPES = {"cpu": "int8", "cuda": "auto"}
+"""On a GPU, CTranslate2 chooses its fastest."""
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,13 @@ def converted(source: str) -> Path:
 
 
 def serve_peer(
-    make_api: Callable[[Path, int, int, int, float], FastAPI], about: str | None
+    make_api: Callable[[Path, int, int, int, float, str], FastAPI], about: str | None
 ) -> None:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("folder", type=Path, help="a converted model, with its tokenizer.json")
     for flag in ("--workers", "--threads", "--batch", "--wait-ms", "--port"):
         parser.add_argument(flag, type=int, required=True)
+    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    api = make_api(args.folder, args.workers, args.threads, args.batch, args.wait_ms)
+    api = make_api(args.folder, args.workers, args.threads, args.batch, args.wait_ms, args.device)
     uvicorn.run(api, host="127.0.0.1", port=args.port, log_level="warning", access_log=False)

@@ -13,8 +13,9 @@ from collections.abc import Iterator
 
 from locust import HttpUser, events, task
 
-TOPICS = ("tides", "sourdough", "compound interest", "glaciers", "chess openings", "bird migration")
-REQUESTS = ("Explain {} to a child.", "List five facts about {}.", "Write a short poem about {}.")
+from attendant.service.api_key import authorization
+from loadtests.texts import REQUESTS, TOPICS
+
 FOLLOW_UP = "Tell me more."
 TURNS = 3
 
@@ -28,6 +29,9 @@ def add_options(parser: ArgumentParser) -> None:
 
 class ChattingUser(HttpUser):
     host = "http://127.0.0.1:8000"
+
+    def on_start(self) -> None:
+        self.client.headers.update(authorization())
 
     @task
     def converse(self) -> None:

@@ -16,7 +16,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from loadtests.ctranslate2_peer import serve_peer
+from loadtests.ctranslate2_peer import COMPUTE_TYPES, serve_peer
 
 
 class Body(BaseModel):
@@ -67,10 +67,16 @@ def _generate(
     )
 
 
-def make_api(folder: Path, workers: int, threads: int, batch: int, wait_ms: float) -> FastAPI:
+def make_api(
+    folder: Path, workers: int, threads: int, batch: int, wait_ms: float, device: str = "cpu"
+) -> FastAPI:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     generator = ctranslate2.Generator(
-        str(folder), compute_type="int8", inter_threads=workers, intra_threads=threads
+        str(folder),
+        device,
+        compute_type=COMPUTE_TYPES[device],
+        inter_threads=workers,
+        intra_threads=threads,
     )
     names = {token: name for name, token in tokenizer.get_vocab().items()}
     queue: asyncio.Queue[Waiting] = asyncio.Queue()

@@ -13,14 +13,10 @@ from locust import FastHttpUser, events, task
 from locust.env import Environment
 
 from attendant.models.graphs.example import PAPERS, write_example
+from attendant.service.api_key import authorization
+from loadtests.texts import SMALL_NODES, TITLES, small_graph
 
 HOST = "http://127.0.0.1:8000"
-SMALL_NODES = 20
-TITLES = (
-    "Robust decoding for machine translation",
-    "Sparse attention for object detection",
-    "Simple pretraining for noisy labels",
-)
 
 
 @events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
@@ -33,25 +29,28 @@ def store_example(environment: Environment) -> None:
     with TemporaryDirectory() as folder:
         nodes, edges = (file.read_bytes() for file in write_example(Path(folder)))
     stored = httpx.post(
-        f"{environment.host or HOST}/v1/graphs", files={"nodes": nodes, "edges": edges}
+        f"{environment.host or HOST}/v1/graphs",
+        files={"nodes": nodes, "edges": edges},
+        headers=authorization(),
     )
     GraphUser.stored = stored.raise_for_status().json()["id"]
 
 
 @events.test_stop.add_listener  # type: ignore[untyped-decorator]
 def delete_example(environment: Environment) -> None:
-    httpx.delete(f"{environment.host or HOST}/v1/graphs/{GraphUser.stored}")
+    httpx.delete(
+        f"{environment.host or HOST}/v1/graphs/{GraphUser.stored}", headers=authorization()
+    )
 
 
 class GraphUser(FastHttpUser):
     host = HOST
+    default_headers = authorization()
     stored = ""
 
     @task(4)
     def small_graph(self) -> None:
-        nodes = [{"id": node, "title": random.choice(TITLES)} for node in range(SMALL_NODES)]
-        edges = [[node, random.randrange(node)] for node in range(1, SMALL_NODES)]
-        self._classify("small graph", SMALL_NODES, graph={"nodes": nodes, "edges": edges})
+        self._classify("small graph", SMALL_NODES, graph=small_graph(random.Random()))
 
     @task(4)
     def stored_node(self) -> None:

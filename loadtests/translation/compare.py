@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
+from attendant.export.bundle import Device
 from attendant.models.errors import AttendantError
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.evaluation.translation import score
@@ -56,35 +58,47 @@ def measure(server: AbstractContextManager[Server], work: Workload, pairs: Pairs
     }
 
 
-def compare(work: Workload, corpus: Pairs, rounds: int) -> str:
+def compare(work: Workload, corpus: Pairs, rounds: int, device: Device = "cpu") -> str:
     pairs = corpus[: work.sentences]
     trial = pairs[: work.sentences * 2 // 5]
-    peer = best_peer(work.clients, lambda peer: measure(peer.start(), work, trial)["requests/s"])
+    peer = best_peer(
+        work.clients, lambda peer: measure(peer.start(device), work, trial)["requests/s"]
+    )
     ours, theirs = [], []
     for _ in range(rounds):
-        ours.append(measure(attendant(), work, pairs))
-        theirs.append(measure(peer.start(), work, pairs))
+        ours.append(measure(attendant(device), work, pairs))
+        theirs.append(measure(peer.start(device), work, pairs))
     return (
         f"Clients: {work.clients}; beam: {work.beam_size}; sentences: {len(pairs)}; "
         f"rounds: {rounds}. The peer: {peer}.\n\n{table(ours, {'CTranslate2': theirs})}\n"
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_corpus_options(parser: argparse.ArgumentParser) -> None:
     data = Path(os.environ.get("ATTENDANT_DATA", "data")) / "wmt14"
     parser.add_argument("--sources", type=Path, default=data / "newstest2014.en-de.en")
     parser.add_argument("--references", type=Path, default=data / "newstest2014.en-de.de")
-    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
+
+
+def read_corpus(args: argparse.Namespace) -> Pairs:
     try:
         corpus = list(zip(*read_parallel_text(args.sources, args.references), strict=True))
     except AttendantError as error:
         sys.exit(f"{error}; give --sources and --references")
     random.Random(0).shuffle(corpus)
+    return corpus
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_corpus_options(parser)
+    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", choices=get_args(Device), default="cpu", help="cuda: in fp16")
+    args = parser.parse_args()
+    corpus = read_corpus(args)
     for name in args.workload or WORKLOADS:
-        print(compare(WORKLOADS[name], corpus, args.rounds), flush=True)
+        print(compare(WORKLOADS[name], corpus, args.rounds, args.device), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from attendant.export.bundle import Device
 from attendant.service.network import free_ports
 from loadtests.ctranslate2_peer import Batching, batchings
 from loadtests.server import ATTENDANT, Server, running
@@ -11,14 +12,15 @@ from loadtests.tuning import best_of
 SOURCE = "google-t5/t5-small"
 
 
-def attendant() -> AbstractContextManager[Server]:
+def attendant(device: Device = "cpu") -> AbstractContextManager[Server]:
     """With the shipped defaults."""
-    return running([ATTENDANT, "serve", "--model", SOURCE], free_ports(1)[0])
+    return running([ATTENDANT, "serve", "--model", SOURCE, "--device", device], free_ports(1)[0])
 
 
 class Peer(Batching):
-    def start(self) -> AbstractContextManager[Server]:
-        return running(self.command("loadtests.translation.peer", SOURCE), free_ports(1)[0])
+    def start(self, device: Device = "cpu") -> AbstractContextManager[Server]:
+        command = self.command("loadtests.translation.peer", SOURCE)
+        return running([*command, "--device", device], free_ports(1)[0])
 
 
 def best_peer(clients: int, throughput: Callable[[Peer], float]) -> Peer:

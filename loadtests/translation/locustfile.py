@@ -10,18 +10,10 @@ from pathlib import Path
 
 from locust import FastHttpUser, events, task
 
+from attendant.service.api_key import authorization
+from loadtests.texts import SENTENCES
+
 PARAGRAPH_SENTENCES = 8
-OWN_SENTENCES = (
-    "Good morning.",
-    "The meeting has been moved to Thursday afternoon.",
-    "Please check your order before you pay.",
-    "After a week of heavy rain, the river rose above its banks and closed the old bridge.",
-    "The new library will open in the spring, with room for twice as many books.",
-    "Nobody had expected the small team from the coast to reach the final.",
-    "If the parcel has not arrived by Monday, we will send another one free of charge.",
-    "Prices rose more slowly this year, although rents in the larger cities kept climbing, "
-    "according to figures that were published on Tuesday.",
-)
 
 
 @events.init_command_line_parser.add_listener  # type: ignore[untyped-decorator]
@@ -34,12 +26,13 @@ def add_options(parser: ArgumentParser) -> None:
 
 @cache
 def read_sentences(file: str) -> list[str]:
-    lines = Path(file).read_text(encoding="utf-8-sig").splitlines() if file else OWN_SENTENCES
+    lines = Path(file).read_text(encoding="utf-8-sig").splitlines() if file else SENTENCES
     return [line for line in lines if line.strip()]
 
 
 class TranslatingUser(FastHttpUser):
     host = "http://127.0.0.1:8000"
+    default_headers = authorization()
 
     @task(9)
     def sentence(self) -> None:

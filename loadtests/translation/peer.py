@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from loadtests.ctranslate2_peer import serve_peer
+from loadtests.ctranslate2_peer import COMPUTE_TYPES, serve_peer
 
 PROMPT = "translate English to German: "
 
@@ -73,11 +73,17 @@ class Batcher:
         return batch
 
 
-def make_api(folder: Path, workers: int, threads: int, batch: int, wait_ms: float) -> FastAPI:
+def make_api(
+    folder: Path, workers: int, threads: int, batch: int, wait_ms: float, device: str = "cpu"
+) -> FastAPI:
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     ids = tokenizer.get_vocab()
     translator = ctranslate2.Translator(
-        str(folder), compute_type="int8", inter_threads=workers, intra_threads=threads
+        str(folder),
+        device,
+        compute_type=COMPUTE_TYPES[device],
+        inter_threads=workers,
+        intra_threads=threads,
     )
     batcher = Batcher(translator, batch, wait_ms / 1000)
 

@@ -1,0 +1,1 @@
+"""Translation, chat and graphs together: a Locust scenario, and a search for capacity."""

@@ -1,0 +1,1 @@
+"""A server with more replicas, with too much load or input, and over time."""
