@@ -1,0 +1,102 @@
+# kubectl apply -f deploy/kuberay/cpu.yaml
+# First make the secret `attendant` and name your image and bucket, as docs/deployment.md says.
+apiVersion: ray.io/v1
+kind: RayService
+metadata:
+  name: attendant
+spec:
+  excludeHeadPodFromServeSvc: true
+  # A change here rolls out within the cluster. A change below starts a new cluster beside it.
+  serveConfigV2: |
+    proxy_location: EveryNode
+    http_options: {host: 0.0.0.0, port: 8000}
+    applications:
+      - name: attendant
+        import_path: attendant.service.app:build
+        args:
+          store: s3://your-bucket/attendant
+          limits: {deadline_s: 120}
+          deployment: {num_cpus: 1, min_replicas: 2, max_replicas: 6, target_load: 256}
+          models:
+            t5-small:
+              source: google-t5/t5-small
+              deployment: {num_cpus: 2, min_replicas: 2, max_replicas: 8}
+            smollm2-135m-instruct:
+              source: HuggingFaceTB/SmolLM2-135M-Instruct
+              deployment: {num_cpus: 2, min_replicas: 0, max_replicas: 4, target_load: 16}
+            citations:
+              source: example:citations
+  rayClusterConfig:
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    headGroupSpec:
+      rayStartParams: {num-cpus: "0", dashboard-host: 0.0.0.0}
+      template:
+        metadata: &metadata
+          annotations: {ray.io/overwrite-container-cmd: "true"}
+        spec:
+          securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+          volumes: &volumes [{name: data, emptyDir: {}}]
+          containers:
+            - name: ray
+              image: &image attendant:cpu
+              command: &command
+                - bash
+                - -c
+                - ulimit -n 65536; eval "exec attendant cluster $KUBERAY_GEN_RAY_START_CMD"
+              envFrom: &secrets [{secretRef: {name: attendant}}]
+              volumeMounts: &mounts [{name: data, mountPath: /data}]
+              securityContext: &confined
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+              ports:
+                - {name: gcs-server, containerPort: 6379}
+                - {name: dashboard, containerPort: 8265}
+                - {name: serve, containerPort: 8000}
+              # Models are exported here, which takes three times their weights in fp32.
+              resources:
+                limits: {cpu: "2", memory: 8Gi}
+              readinessProbe:
+                httpGet: {path: /api/gcs_healthz, port: 8265}
+                timeoutSeconds: 5
+              startupProbe: &starts
+                httpGet: &raylet {path: /api/local_raylet_healthz, port: 52365}
+                periodSeconds: 5
+                failureThreshold: 60
+              livenessProbe: &lives
+                httpGet: *raylet
+                timeoutSeconds: 5
+                failureThreshold: 6
+    workerGroupSpecs:
+      - groupName: cpu
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 8
+        rayStartParams: {}
+        template:
+          metadata: *metadata
+          spec:
+            securityContext: *user
+            volumes: *volumes
+            terminationGracePeriodSeconds: 190
+            containers:
+              - name: ray
+                image: *image
+                command: *command
+                envFrom: *secrets
+                env:
+                  # At SIGTERM: time to start replicas elsewhere, and for the longest request.
+                  - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "180"}
+                volumeMounts: *mounts
+                securityContext: *confined
+                ports: [{name: serve, containerPort: 8000}]
+                resources:
+                  limits: {cpu: "4", memory: 12Gi}
+                # Serve runs its proxy on nodes that have replicas. Only those get traffic.
+                readinessProbe:
+                  httpGet: {path: /-/healthz, port: 8000}
+                  periodSeconds: 2
+                  failureThreshold: 1
+                startupProbe: *starts
+                livenessProbe: *lives
