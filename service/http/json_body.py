@@ -17,6 +17,8 @@ from attendant.service.http.body import chunks_of
 from attendant.service.http.state import services_of
 
 INLINE_BYTES = 65536
+PROBED_BYTES = 2**20
+"""Measuring a body takes five times its size, and most that fail do so this early."""
 VALUES_BESIDE_TEXTS = 10_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 
@@ -76,7 +78,10 @@ def parse_json(body: bytes | bytearray, limits: Limits, values: ValueLimit | Non
         "too_many_texts",
     )
     try:
-        text = body.decode(json.detect_encoding(body))
+        encoding = json.detect_encoding(body)
+        if len(body) > PROBED_BYTES and encoding == "utf-8":
+            _check_structure(bytes(body[:PROBED_BYTES]), limits, values)
+        text = body.decode(encoding)
         _check_structure(text.encode(), limits, values)
         return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constants)
     except UnicodeDecodeError as error:

@@ -17,6 +17,7 @@ from attendant.models.graphs.tables import Table
 
 BLOCK_BYTES = 16 * 2**20
 """Also the longest row."""
+_NO_REMARK = r"^\s*[^\s#%\p{Z}]"
 _NETWORKX_DATA = r"\s+\{.*\}$"
 _NETWORKX_WEIGHT = r"\s+\{.*'weight': (?:np\.\w+\()?([^,})]+).*\}\s*$"
 
@@ -99,7 +100,7 @@ def _parse(
 
     names = [str(position) for position in range(width)]
     try:
-        table = csv.read_csv(
+        reader = csv.open_csv(
             pa.OSFile(str(path)),
             csv.ReadOptions(
                 use_threads=False, block_size=BLOCK_BYTES, skip_rows=skipped, column_names=names
@@ -113,11 +114,16 @@ def _parse(
             ),
             csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
         )
+        batches, rows = [], -1  # One may be a header.
+        for batch in reader:
+            rows += pc.match_substring_regex(batch[0], _NO_REMARK).true_count
+            source.check_rows(rows)
+            batches.append(batch)
     except pa.ArrowInvalid as error:
         raise source.fault(
             faults[0] if faults else f"is no table: {first_line(error)}", "delimiter"
         ) from None
-    return list(table.columns)
+    return list(pa.Table.from_batches(batches, reader.schema).columns)
 
 
 def _ragged(row: int, found: int, width: int, text: str) -> str:

@@ -48,7 +48,8 @@ def unpack(
         )
     sources, size, notices = {}, 0, Notices()
     for role, file in files.items():
-        source = Source(file.path, quote(file.name), scratch, options, limits, notices)
+        rows_are = "nodes" if role == "nodes" else "edges"
+        source = Source(file.path, quote(file.name), scratch, options, limits, notices, rows_are)
         sources[role] = source.unpacked(size)
         size += unpacked_size(sources[role])
         limits.check(size=size)

@@ -1,5 +1,6 @@
 """NumPy's NPZ, with the names that PyTorch Geometric uses."""
 
+import math
 import zipfile
 import zlib
 from typing import Any
@@ -18,11 +19,25 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedErro
 
 
 def unpacked_size(source: Source) -> int:
+    """From the headers, which also tell a graph that has too many nodes or edges."""
     try:
         with zipfile.ZipFile(source.path) as archive:
+            nodes = max(_shape(archive, "x")[:1] + _shape(archive, "y")[:1], default=0)
+            source.limits.check(nodes=nodes, edges=math.prod(_shape(archive, "edge_index")) // 2)
             return sum(member.file_size for member in archive.infolist())
     except _DAMAGE as error:
         raise source.fault(f"is a damaged archive: {first_line(error)}") from None
+
+
+def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    """Empty if the array is missing or damaged, which reading it will tell."""
+    try:
+        with archive.open(f"{name}.npy") as stream:
+            if np.lib.format.read_magic(stream) == (1, 0):
+                return np.lib.format.read_array_header_1_0(stream)[0]
+            return np.lib.format.read_array_header_2_0(stream)[0]
+    except (KeyError, ValueError):
+        return ()
 
 
 def read_arrays(source: Source) -> dict[str, NDArray[Any]]:

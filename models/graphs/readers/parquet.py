@@ -19,6 +19,7 @@ def unpacked_size(source: Source) -> int:
         footer = pq.read_metadata(source.path)
     except (pa.ArrowException, OSError) as error:
         raise source.fault(f"is not valid Parquet: {first_line(error)}") from None
+    source.check_rows(footer.num_rows)
     groups = map(footer.row_group, range(footer.num_row_groups))
     chunks = (group.column(index) for group in groups for index in range(group.num_columns))
     return sum(

@@ -28,6 +28,8 @@ class Source:
     options: ReadOptions
     limits: SizeLimits
     notices: Notices
+    rows_are: str = "edges"
+    """Or `nodes`, if the file is a table."""
 
     @cached_property
     def head(self) -> bytes:
@@ -41,6 +43,9 @@ class Source:
 
     def fault(self, message: str, param: str | None = None) -> GraphError:
         return GraphError(f"{self.name} {message}", param=param, code="unreadable_file")
+
+    def check_rows(self, count: int) -> None:
+        self.limits.check(**{self.rows_are: count})
 
     def unpacked(self, already: int) -> Self:
         """Without gzip. `already` bytes of the upload's limit are taken by other files."""
