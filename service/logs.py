@@ -30,9 +30,10 @@ class JsonLines(logging.Formatter):
 def log_as_json(level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonLines())
-    logger = logging.getLogger("attendant")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(level.upper())
+    for name, least in {"attendant": level.upper(), "ray.serve": "WARNING"}.items():
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(least)
 
 
 def _chain(error: BaseException) -> list[dict[str, object]]:

@@ -49,8 +49,16 @@ Message = Sequence[object] | AttendantError
 
 
 class Deployed:
-    def __init__(self, name: str, handle: DeploymentHandle[Any], metrics: Metrics) -> None:
+    def __init__(
+        self,
+        name: str,
+        handle: DeploymentHandle[Any],
+        metrics: Metrics,
+        most_held: float = math.inf,
+    ) -> None:
+        """A replica does not wait for a slow client, so its queue does not bound what is held."""
         self._name = name
+        self._most_held = most_held
         # Serve's gRPC path caps a message at 4 MB, and never learns that a node has gone silent.
         self._handle = handle.options(method_name="run", stream=True, _by_reference=True)
         self._retries = metrics.retries.labels(name)
@@ -91,7 +99,7 @@ class Deployed:
     def _place(self) -> Iterator[None]:
         """Once the replicas are full, refuse here for a moment: a call costs five times as much."""
         most, until = self._ceiling
-        if self._held >= most and time.monotonic() < until:
+        if self._held >= (most if time.monotonic() < until else self._most_held):
             raise self._full()
         self._held += 1
         try:

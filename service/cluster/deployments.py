@@ -65,7 +65,7 @@ def deployment_of(replica: Any, name: str, config: Config, bundles: Bundles, **o
             graceful_shutdown_timeout_s=config.limits.deadline_s,
             graceful_shutdown_wait_loop_s=0.1,
             health_check_period_s=1,
-            health_check_timeout_s=8,
+            health_check_timeout_s=5,
             logging_config=QUIET_LOGS,
             **options,
         )

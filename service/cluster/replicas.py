@@ -14,6 +14,7 @@ from attendant.service.cluster.calls import Call, Deployed, Message
 from attendant.service.cluster.deployments import hosted
 from attendant.service.cluster.depot import fetch_bundles
 from attendant.service.cluster.ledger import SummedMetrics
+from attendant.service.cluster.packing import all_at_once, in_bursts, one_by_one
 from attendant.service.config import Config
 from attendant.service.graphs.workers import RayWorkers
 from attendant.service.http.errors import foreseen
@@ -39,12 +40,16 @@ class Host:
     ) -> None:
         log_as_json(config.log_level)
         self._metrics = metrics = Metrics() if ledger is None else SummedMetrics(ledger)
+        remotes = {
+            name: Deployed(name, handle, metrics, _most_held(config.alone(name)))
+            for name, handle in (handles or {}).items()
+        }
         self._services = make_services(
             config,
             fetch_bundles(config, bundles, hosted(config)),
             RayWorkers(config.limits.worker_memory_mb),
             keys=keys,
-            remotes={name: Deployed(name, each, metrics) for name, each in (handles or {}).items()},
+            remotes=remotes,
             metrics=metrics,
         )
         if isinstance(metrics, SummedMetrics):
@@ -69,12 +74,11 @@ class ModelReplica(Host):
         request_id.set(call.request_id)
         try:
             with self._services.traffic.request(while_draining=True):
-                async with aclosing(self._parts(call)) as parts:
-                    if call.streamed:
-                        async for part in parts:
-                            yield [part]
-                    else:
-                        yield [part async for part in parts]
+                packed = in_bursts if call.streamed else all_at_once
+                messages = (one_by_one if call.method == "infer" else packed)(self._parts(call))
+                async with aclosing(messages):
+                    async for message in messages:
+                        yield message
         except Exception as failure:
             yield foreseen(failure)
 
@@ -90,3 +94,7 @@ class ModelReplica(Host):
             return catalog.find(name).generate(job)
         # During an update, the caller may know another version's pairs.
         return catalog.for_translation(name, *job.pair)[0].translate(job)
+
+
+def _most_held(config: Config) -> int:
+    return config.limits.queue_requests * config.deployment.most_replicas

@@ -16,7 +16,7 @@ def check_room(config: Config, bundles: Bundles) -> None:
         return
     own = {name: config.alone(name) for name in config.models if name not in hosted(config)}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    totals = dict.fromkeys(("CPU", "GPU"), 0.0)
+    totals, spare = ({"CPU": 0.0, "GPU": 0.0} for _ in range(2))
     for name, part in {"the server": config, **own}.items():
         reserved = reservation(part, bundles)
         needs = {"CPU": reserved.cpus, "GPU": reserved.gpus}
@@ -29,11 +29,17 @@ def check_room(config: Config, bundles: Bundles) -> None:
             )
         for kind, count in needs.items():
             totals[kind] += count * part.deployment.min_replicas
+            spare[kind] = max(spare[kind], 0 if part.deployment.min_replicas else count)
     for kind, total in totals.items():
         if round(total, 4) > (present := sum(node.get(kind, 0) for node in nodes)):
             raise StartupError(
                 f"the deployments' min_replicas need {total:g} {kind}, and there are {present:g}; "
                 f"lower them, or num_{kind.lower()}s"
+            )
+        if round(total + spare[kind], 4) > present:
+            raise StartupError(
+                f"the deployments' min_replicas take {total:g} of {present:g} {kind}, so a model "
+                f"that needs {spare[kind]:g} could never start from zero; lower num_{kind.lower()}s"
             )
 
 

@@ -59,7 +59,7 @@ class Lane:
         self._gate = gate
         self._metrics = metrics
         self.busy_since: float | None = None
-        """When the step that it is in began."""
+        """When its step began, or its wait for the cores, which a stuck graph model may hold."""
 
     def step(self, patience_s: float = 0) -> bool:
         """Decode a token for every row. With no rows, wait so long for some, or return false."""
@@ -72,6 +72,7 @@ class Lane:
         is_alone = self.scheduler.lane_rows[self._number] == self.scheduler.reserved.rows
         runner = self.runners.alone if is_alone else self.runners.beside_others
         with self._gate.turn(runner.threads), self._metrics.step_seconds.time():
+            self.busy_since = time.monotonic()
             self._encode(runner, joining)
             self._retire()
             due = self._reader.choose(list(filter(self._has_room, self.batch.decodings)))

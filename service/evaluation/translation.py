@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
+from attendant.service.evaluation.remote import REQUESTS_AT_ONCE as REQUESTS_AT_ONCE
 from attendant.service.evaluation.remote import post_all
 from attendant.service.translation.languages import language_of
 

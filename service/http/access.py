@@ -27,7 +27,7 @@ class Access:
         self._rate = requests_per_minute
         self._buckets: dict[str, _Bucket] = {}
 
-    def admit(self, scope: Scope) -> str:
+    def identify(self, scope: Scope) -> str:
         """The request's tenant. Nothing of its body has been read yet."""
         if scope["path"] in OPEN_PATHS:
             return DEFAULT_TENANT
@@ -44,11 +44,11 @@ class Access:
             raise UnauthorizedError(
                 f"{fault}; send one as 'Authorization: Bearer KEY'", code="invalid_api_key"
             )
-        if self._rate is not None:
-            self._spend(tenant, self._rate)
         return tenant
 
-    def _spend(self, tenant: str, rate: int) -> None:
+    def spend(self, tenant: str, path: str) -> None:
+        if (rate := self._rate) is None or path in OPEN_PATHS or path == "/metrics":
+            return
         now = time.monotonic()
         bucket = self._buckets.setdefault(tenant, _Bucket(rate, now))
         bucket.requests = min(bucket.requests + (now - bucket.filled) * rate / MINUTE_S, rate)

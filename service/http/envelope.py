@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from attendant.service.errors import DeadlineError
-from attendant.service.http.errors import FAULT, error_response
+from attendant.service.http.errors import FAULT, describe, error_response
 from attendant.service.http.origins import check_origin
 from attendant.service.http.state import DEADLINE, TENANT, Services
 from attendant.service.logs import request_id
@@ -43,15 +43,17 @@ class Envelope:
 
         try:
             check_origin(scope, services.cors_origins)
-            scope[TENANT] = services.access.admit(scope)
+            scope[TENANT] = services.access.identify(scope)
+            services.access.spend(scope[TENANT], scope["path"])
             with services.traffic.request(while_draining=scope["path"] in WHILE_DRAINING):
                 async with asyncio.timeout(services.limits.deadline_s + GRACE_S):
                     await self._app(scope, receive, watched_send)
         except Exception as failure:
-            if status is not None:
-                raise
-            late = isinstance(failure, TimeoutError)
-            await error_response(DeadlineError() if late else failure)(scope, receive, watched_send)
+            fault = DeadlineError() if isinstance(failure, TimeoutError) else failure
+            if status is not None:  # Only a cut connection can tell the client now.
+                scope[FAULT] = describe(fault)[1].error
+                raise ConnectionAbortedError("the answer broke off") from None
+            await error_response(fault)(scope, receive, watched_send)
         finally:
             self._record(scope, status or CLIENT_LEFT, time.monotonic() - started)
 
@@ -60,7 +62,7 @@ class Envelope:
         metrics, route = self._services.metrics, getattr(scope.get("route"), "path", "other")
         metrics.requests.labels(route, status).inc()
         metrics.request_seconds.labels(route).observe(seconds)
-        if fault := scope.get(FAULT):
+        if (fault := scope.get(FAULT)) and scope["path"] not in UNLOGGED:
             metrics.errors.labels(fault.type, fault.code or "").inc()
         if status == 200 and route in UNLOGGED:
             return

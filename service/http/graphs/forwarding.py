@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import AsyncExitStack, aclosing
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
 
+from attendant.service.errors import UnavailableError
 from attendant.service.graphs.intake import Upload
 from attendant.service.http.graphs.questions import Asking, answer
 from attendant.service.http.graphs.receive import Lent, Received, Scratch
 from attendant.service.http.state import Services
 from attendant.service.remote import Remote
+from attendant.service.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,24 @@ class Opening:
     """None if it follows in pieces."""
 
 
-async def forward(remote: Remote, received: Received[Asking], deadline: float) -> Response:
-    store, lent = received.graphs.store, None
-    async with AsyncExitStack() as stack:
-        if isinstance(received.upload, Upload):
-            taken = await received.graphs.intake.read(received.upload)
-            lent = Lent(await received.lend(taken), tuple(taken.notices))
-            stack.push_async_callback(asyncio.to_thread, store.delete_blob, lent.blob)
-        question = Question(store.tenant, received.body, lent)
-        parts = remote.call("infer", question, deadline, streamed=True)
+async def question_of(received: Received[Asking]) -> Question:
+    lent = None
+    if isinstance(received.upload, Upload):
+        taken = await received.graphs.intake.read(received.upload)
+        lent = Lent(await received.lend(taken), tuple(taken.notices))
+    return Question(received.graphs.store.tenant, received.body, lent)
+
+
+async def forward(remote: Remote, question: Question, store: Store, deadline: float) -> Response:
+    parts = remote.call("infer", question, deadline, streamed=True)
+    try:
         opening: Opening = await anext(parts)
+    finally:
+        if question.upload:
+            await asyncio.to_thread(store.delete_blob, question.upload.blob)
     if opening.body is None:
         return StreamingResponse(parts, headers=opening.headers)
-    async with aclosing(parts):
+    with suppress(UnavailableError):  # The answer is whole, whatever becomes of its replica.
         await anext(parts, None)
     return Response(opening.body, headers=opening.headers)
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from attendant.service.http.errors import FAULTS
 from attendant.service.http.graphs import schemas
-from attendant.service.http.graphs.forwarding import forward
+from attendant.service.http.graphs.forwarding import forward, question_of
 from attendant.service.http.graphs.openapi import OR_CSV, body_of
 from attendant.service.http.graphs.questions import ROUTES as ROUTES
 from attendant.service.http.graphs.questions import Asking, answer
@@ -50,6 +50,8 @@ async def classify_graphs(request: Request) -> Response:
 async def _infer(request: Request, schema: type[Asking]) -> Response:
     services = services_of(request)
     async with receive(request, schema) as received:
-        if remote := services.graphs.remotes.get(received.body.model):
-            return await forward(remote, received, deadline_of(request))
-        return await answer(services, received)
+        if not (remote := services.graphs.remotes.get(received.body.model)):
+            return await answer(services, received)
+        question = await question_of(received)
+    # It has left this replica's queue, where its wait would hold up the other models.
+    return await forward(remote, question, services.graphs.store, deadline_of(request))

@@ -12,6 +12,7 @@ from attendant.service import errors
 from attendant.service.cluster import calls, ledger
 from attendant.service.cluster.calls import Deployed
 from attendant.service.cluster.ledger import Ledger, SummedMetrics
+from attendant.service.cluster.packing import in_bursts
 from attendant.service.metrics import Metrics
 
 SILENCE = object()
@@ -102,6 +103,51 @@ def test_once_the_replicas_are_full_the_excess_is_refused_without_a_call(monkeyp
         return refused, await outcome(deployed)
 
     assert asyncio.run(scenario()) == ([["queue_full"]] * 5, ["a"])
+
+
+def test_answers_that_slow_clients_have_not_read_are_bounded():
+    deployed = Deployed("m", Scripted([["a"], ["b"]]), Metrics(), most_held=1)
+
+    async def scenario():
+        unread = deployed.call("translate", None, math.inf, streamed=True)
+        return await anext(unread), await outcome(deployed)
+
+    assert asyncio.run(scenario()) == ("a", ["queue_full"])
+
+
+def test_parts_that_are_ready_share_a_message_and_an_error_comes_after_them():
+    async def parts():
+        yield 1
+        await asyncio.sleep(0.001)
+        yield 2
+        yield 3
+        raise errors.DeadlineError
+
+    async def scenario():
+        messages = in_bursts(parts())
+        assert [await anext(messages), await anext(messages)] == [[1], [2, 3]]
+        with pytest.raises(errors.DeadlineError):
+            await anext(messages)
+
+    asyncio.run(scenario())
+
+
+def test_closing_the_bursts_closes_their_source():
+    async def scenario():
+        closed = asyncio.Event()
+
+        async def parts():
+            try:
+                yield 1
+                await asyncio.Event().wait()
+            finally:
+                closed.set()
+
+        await anext(messages := in_bursts(parts()))
+        await messages.aclose()
+        return await asyncio.wait_for(closed.wait(), 5)
+
+    assert asyncio.run(scenario())
 
 
 class LedgerHandle:

@@ -3,9 +3,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from fastapi.responses import StreamingResponse
+from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from attendant.export.runtime.runner import Runner
+from attendant.service.errors import ReplicaLostError
 from attendant.service.translation.translator import Translator
 from tests.programs import until
 
@@ -62,6 +65,18 @@ def test_a_bug_has_the_error_shape_and_gives_nothing_away(client, monkeypatch):
     response = client.post("/v1/translate", json=BODY)
     assert (response.status_code, response.json()["error"]["type"]) == (500, "server_error")
     assert "secret" not in response.text
+
+
+def test_an_answer_that_breaks_off_is_counted_and_gives_nothing_away(client):
+    async def pieces():
+        yield b"["
+        raise ReplicaLostError from KeyError("secret")
+
+    client.app.add_api_route("/long", lambda: StreamingResponse(pieces()))
+    with pytest.raises(ConnectionAbortedError) as caught:
+        TestClient(client.app).get("/long")
+    assert caught.value.__suppress_context__
+    assert 'code="replica_lost",type="unavailable_error"} 1' in client.get("/metrics").text
 
 
 def test_the_schemas_example_works_and_every_field_is_described(client):
