@@ -8,6 +8,7 @@ serve: .venv/.installed
 	@exec $(BIN)/attendant serve $(ARGS)
 
 test: .venv/.installed-dev
+	@$(BIN)/python -m compileall -q models export service
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 # mypy finds a package by its folder's name, so it is shown the three folders as `attendant`.

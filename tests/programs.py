@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from attendant.service.network import free_ports
+from attendant.service.store.bucket import Bucket
 
 
 def installed(name):
@@ -30,9 +31,11 @@ def until(condition, timeout=90):
 
 
 @contextmanager
-def started(command, log):
+def started(command, log, **environment):
     with log.open("wb") as stream:
-        process = subprocess.Popen(command, stdout=stream, stderr=stream, cwd=log.parent)
+        process = subprocess.Popen(
+            command, stdout=stream, stderr=stream, cwd=log.parent, env=os.environ | environment
+        )
     with process:
         try:
             yield process
@@ -65,7 +68,8 @@ def seaweed(folder):
         *(f"-{name}={port}" for name, port in ports.items()),
     ]
     url = f"http://127.0.0.1:{ports['s3.port']}"
-    with pytest.MonkeyPatch.context() as patch, started(command, folder / "log"):
+    server = started(command, folder / "log", WEED_MASTER_VOLUME_GROWTH_COPY_1="1")
+    with pytest.MonkeyPatch.context() as patch, server:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         for name, value in {
@@ -78,7 +82,8 @@ def seaweed(folder):
         }.items():
             patch.setenv(f"AWS_{name}", value)
         until(lambda: httpx.get(f"{url}/status").is_success)
-        (client := boto3.client("s3")).create_bucket(Bucket="attendant")
-        # Conditional writes wait for its locks, which take 20 s to start.
-        client.put_object(Bucket="attendant", Key="first", Body=b"", IfNoneMatch="*")
+        boto3.client("s3").create_bucket(Bucket="attendant")
+        for _ in range(3):  # Soon after its start, it holds up one write for 20 s.
+            Bucket("s3://attendant").write("warm/up", b"1")
+            time.sleep(1)
         yield "s3://attendant"

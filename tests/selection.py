@@ -1,5 +1,7 @@
 """Which tests run, and which of them share a process when several run side by side."""
 
+import os
+
 import pytest
 
 # They use the default models' bundles, which take a minute to export.
@@ -8,8 +10,13 @@ WITH_THE_SERVER = {"test_real_decoders.py"}
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--thorough", action="store_true", help="more real models, sentences and fuzzed requests"
+        "--thorough", action="store_true", help="also the slowest tests, and larger samples"
     )
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses"):  # PyTorch's threads spin while they wait for a core.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +35,8 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("thorough") and not config.getoption("thorough"):
             item.add_marker(pytest.mark.skip("it runs with --thorough"))
     items.sort(key=lambda item: (item.path not in served, "cluster" not in item.fixturenames))
+
+
+def pytest_make_parametrize_id(val):
+    """An archive holds the time, and all processes have to give a test the same name."""
+    return "bytes" if isinstance(val, bytes) else None

@@ -30,7 +30,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "many": Workload(clients=16, requests=96),
+    "many": Workload(clients=16, requests=48),
     "single": Workload(clients=1, requests=20),
     "single-sampled": Workload(clients=1, requests=20, top_k=40),
 }

@@ -75,10 +75,11 @@ class Depot:
         key, turn = f"bundles/{bundle.name}.json", 0
         while (record := self.store.read(BundleRecord, key)) is None:
             lease = f"bundles/leases/{bundle.name}/{turn}.json"
-            if self.store.objects.create(lease, _lease(LEASE_S)):
-                with self._renewing(lease):
-                    self._publish(key, bundle.obtain().folder)
-            elif (held := self.store.read(ExportLease, lease)) and held.lease_end > time.time():
+            if (held := self.store.read(ExportLease, lease)) is None:
+                if self.store.objects.create(lease, _lease(LEASE_S)):
+                    with self._renewing(lease):
+                        self._publish(key, bundle.obtain().folder)
+            elif held.lease_end > time.time():
                 time.sleep(POLL_S)
             elif self.store.read(BundleRecord, key) is None:
                 turn += 1

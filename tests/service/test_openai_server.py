@@ -112,6 +112,7 @@ def test_a_json_object_is_one(client):
     assert "Ann" in json.loads(choice.message.content).values()
 
 
+@pytest.mark.thorough
 def test_a_hundred_sampled_replies_keep_to_ten_schemas(client):
     def finished(subject):
         schema = SCHEMAS[subject]

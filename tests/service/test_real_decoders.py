@@ -25,7 +25,7 @@ def load(source):
     return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
 
 
-@pytest.mark.parametrize("source", [thorough(GPT2), "distilbert/distilgpt2", SMOLLM2])
+@pytest.mark.parametrize("source", [thorough(GPT2), "distilbert/distilgpt2", thorough(SMOLLM2)])
 @torch.inference_mode()
 def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source):
     """If each token is the best after those before it, they are the greedy reply."""

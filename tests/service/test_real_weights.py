@@ -13,7 +13,7 @@ MAX_TOKENS = 200
 
 @pytest.fixture(scope="module")
 def prompts(newstest, thorough):
-    lines = newstest[0][::15][: 200 if thorough else 40]
+    lines = newstest[0][::15][: 200 if thorough else 20]
     return sorted((f"translate English to German: {line}" for line in lines), key=len)
 
 

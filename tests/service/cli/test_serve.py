@@ -48,7 +48,7 @@ def await_announcement(server):
         time.sleep(0.1)
 
 
-@pytest.mark.parametrize("stop", [ctrl_c, terminate])
+@pytest.mark.parametrize("stop", [pytest.param(ctrl_c, marks=pytest.mark.thorough), terminate])
 def test_a_signal_drains_and_leaves_no_process(int8, stop):
     command = [ATTENDANT, "serve", "--model", str(int8.folder)]
     body = {"text": "Take one of them. " * 400, "target": "de", "stream": True}
@@ -70,6 +70,7 @@ def test_a_signal_drains_and_leaves_no_process(int8, stop):
     assert not list(filter(is_alive, processes))
 
 
+@pytest.mark.thorough
 def test_it_outlives_a_hangup_under_nohup_but_not_the_death_of_ray(int8):
     command = ["nohup", ATTENDANT, "serve", "--model", str(int8.folder)]
     with running(command, free_ports(1)[0]) as server:

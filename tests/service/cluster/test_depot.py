@@ -16,7 +16,8 @@ from attendant.service.store.store import open_store
 @pytest.fixture
 def depots(place, monkeypatch):
     monkeypatch.setattr(depot, "POLL_S", 0.05)
-    monkeypatch.setattr(depot, "LEASE_S", 1.5)
+    # SeaweedFS holds up writes to one key for a second each.
+    monkeypatch.setattr(depot, "LEASE_S", 9 if place.startswith("s3") else 2)
     return [Depot(open_store(Config(store=place))) for _ in range(3)]
 
 
@@ -24,7 +25,7 @@ def test_of_three_who_want_a_model_one_exports_it(depots, int8):
     exports = []
 
     def export():
-        exports.append(time.sleep(2))  # Longer than a lease, so that has to be renewed.
+        exports.append(time.sleep(depot.LEASE_S + 0.5))  # So the lease has to be renewed.
         return int8
 
     with ThreadPoolExecutor(3) as pool:
