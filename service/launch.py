@@ -6,8 +6,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import httpx
@@ -79,16 +79,26 @@ def _deploy(
     quiet = {"log_level": "WARNING", "enable_access_log": False}
     application = bind(config, bundles, on_cluster=on_cluster)
     if not serve.status().proxies:
-        serve.start(
-            proxy_location="HeadOnly" if is_loopback(host) else "EveryNode",
-            http_options={"host": host, "port": config.port},
-            logging_config=quiet,
-        )
-    try:
+        with _failing_as(f"cannot serve on port {config.port}"):
+            serve.start(
+                proxy_location="HeadOnly" if is_loopback(host) else "EveryNode",
+                http_options={"host": host, "port": config.port},
+                logging_config=quiet,
+            )
+    with _failing_as("the models did not load"):
         return serve.run(application, name=NAME)
-    except RuntimeError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise StartupError(f"the models did not load: {cause}") from None
+
+
+@contextmanager
+def _failing_as(problem: str) -> Iterator[None]:
+    """Ray's errors carry a remote traceback, whose last line is the cause."""
+    from ray.exceptions import RayError
+
+    try:
+        yield
+    except (RuntimeError, TimeoutError, RayError) as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise StartupError(f"{problem}: {cause}") from None
 
 
 def _await_ready(url: str) -> None:

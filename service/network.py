@@ -2,18 +2,31 @@
 
 import errno
 import ipaddress
+import secrets
 import socket
-from contextlib import ExitStack
+from itertools import islice
 
 from attendant.service.config import Config
 from attendant.service.errors import StartupError
 from attendant.service.keys import API_KEYS, Keys
 
+UNCLAIMED_PORTS = range(20_000, 30_000)
+"""Above those of Ray's workers, and below those of its replicas and those that the system gives to
+any socket that names none. So one that is free now is still free when a server has started."""
+
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
+    # Not by the shared generator, which two processes may have seeded alike.
+    shuffled = secrets.SystemRandom().sample(UNCLAIMED_PORTS, len(UNCLAIMED_PORTS))
+    return list(islice(filter(_is_free, shuffled), count))
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def listening_address(config: Config) -> str:
