@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -61,6 +61,7 @@ class Deployed:
         self._most_held = most_held
         # Serve's gRPC path caps a message at 4 MB, and never learns that a node has gone silent.
         self._handle = handle.options(method_name="run", stream=True, _by_reference=True)
+        self._whole = handle.options(method_name="answer", stream=False, _by_reference=True)
         self._retries = metrics.retries.labels(name)
         self._held = 0
         self._ceiling = (0, -math.inf)
@@ -83,8 +84,6 @@ class Deployed:
                             yield part
                     return
                 except (ReplicaLostError, EngineStoppedError):
-                    if has_answered and not streamed:
-                        return  # All of it came in one message.
                     if has_answered or pause is None or time.monotonic() + pause > deadline:
                         raise
                 self._retries.inc()
@@ -111,23 +110,26 @@ class Deployed:
             self._held -= 1
 
     async def _parts(self, call: Call, deadline: float) -> AsyncGenerator[object]:
-        messages: Any = self._handle.remote(call)
+        """A stream costs both replicas more than a plain call, even if it has one message."""
+        response: Any = (self._handle if call.streamed else self._whole).remote(call)
         has_ended = False
         try:
-            while (message := await self._next(messages, deadline)) is not None:
+            while not has_ended:
+                coming = anext(response, None) if call.streamed else response
+                message = await self._next(coming, deadline)
+                has_ended = message is None or not call.streamed
                 if isinstance(message, AttendantError):
                     raise message
-                for part in message:
+                for part in message or ():
                     yield part
-            has_ended = True
         finally:
             if not has_ended:
-                messages.cancel()
+                response.cancel()
 
-    async def _next(self, messages: Any, deadline: float) -> Message | None:
+    async def _next(self, coming: Awaitable[Message | None], deadline: float) -> Message | None:
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                message: Message | None = await anext(messages, None)
+                message = await coming
         except TimeoutError:
             raise DeadlineError(
                 f"send less at once, or see whether /v1/models has {self._name} as ready"

@@ -82,6 +82,11 @@ class ModelReplica(Host):
         except Exception as failure:
             yield foreseen(failure)
 
+    async def answer(self, call: Call) -> Message:
+        """For a call that is not streamed."""
+        (message,) = [message async for message in self.run(call)]
+        return message
+
     def _parts(self, call: Call) -> AsyncGenerator[object]:
         if call.method == "infer":
             return reply(self._services, call.job)

@@ -45,6 +45,9 @@ class Played:
             raise step
         return pickle.loads(pickle.dumps(step))
 
+    def __await__(self):
+        return anext(self).__await__()
+
     def cancel(self):
         self._handle.cancelled += 1
 
