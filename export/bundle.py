@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal, TypeVar
 
-from pydantic import BaseModel, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from attendant.export.errors import BundleError, DeviceError
 from attendant.models.frozen import Frozen
@@ -58,6 +58,17 @@ class Chat(Frozen):
     """The special tokens that a template may name, such as `bos_token`."""
 
 
+class Languages(Frozen):
+    """Of a model that takes no prompt. Each language has the token that names it, if one does."""
+
+    sources: dict[str, int | None] = Field(default_factory=dict)
+    targets: dict[str, int | None] = Field(default_factory=dict)
+    default_source: int | None = None
+    """The tokeniser writes this one, and the source's token takes its place."""
+    target_in: Literal["source", "start"] = "start"
+    """The target's token comes before the source, or after the start tokens."""
+
+
 class Manifest(Frozen):
     format_version: Literal[1, 2] = FORMAT_VERSION
     kind: Kind = "encoder-decoder"
@@ -76,6 +87,9 @@ class Manifest(Frozen):
     unknown_token: int | None
     prompts: dict[str, str]
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
+    languages: Languages | None = None
+    banned_tokens: tuple[int, ...] = ()
+    """A beam search never writes these."""
     chat: Chat | None = None
     sha256: dict[str, str]
 

@@ -1,9 +1,12 @@
 """A checkpoint as transformers reads it: the reference that a bundle is held to."""
 
+import json
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,13 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Chat
+from attendant.export.bundle import Chat, Languages
+from attendant.export.languages import opus_languages, token_languages
 from attendant.export.runtime.chat import Message
+from attendant.export.sentencepiece_model import rebuild_tokenizer
 from attendant.models.errors import CheckpointError, first_line
 
-TOKENIZER_FILES = ("tokenizer.json", "*.model", "merges.txt")
+TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt")
 
 
 class Original:
@@ -29,7 +34,8 @@ class Original:
         if not any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES):
             raise CheckpointError(f"{folder} has no tokeniser (tokenizer.json or spiece.model)")
         self._folder = folder
-        with self._loading():
+        with self._loading(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's asks for it, unused.
             self._config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
                 folder, trust_remote_code=False
@@ -38,14 +44,28 @@ class Original:
 
     def end_tokens(self) -> list[int]:
         """A chat model's end of a turn may be named in any one of three files."""
-        holders: list[Any] = [self._config, self._tokenizer]
-        if (self._folder / "generation_config.json").exists():
-            with self._loading():
-                holders.insert(0, transformers.GenerationConfig.from_pretrained(self._folder))
+        holders = [self._generation, self._config, self._tokenizer]
         named = np.hstack([holder.eos_token_id for holder in holders]).tolist()
         if not (ends := [t for t in dict.fromkeys(named) if t in range(self._config.vocab_size)]):
             raise CheckpointError(f"{self._folder} names no eos_token_id within its vocabulary")
         return ends
+
+    def forced_tokens(self) -> tuple[int, ...]:
+        """BART's decoder has to write `<s>` first. M2M100's token is chosen by each request."""
+        token = self._generation.forced_bos_token_id
+        return (token,) if self._config.model_type == "bart" and token is not None else ()
+
+    def banned_tokens(self) -> tuple[int, ...]:
+        """Marian's padding token is untrained, and its logit may be the highest."""
+        return (self._config.pad_token_id,) if self._config.model_type == "marian" else ()
+
+    def languages(self) -> Languages | None:
+        tokenizer, family = self._tokenizer, self._config.model_type
+        if family == "marian":
+            return opus_languages(tokenizer.source_lang, tokenizer.target_lang, self._ids)
+        if family == "m2m_100":
+            return token_languages(self._ids, self.encode(""))
+        return Languages() if family == "bart" else None
 
     def chat(self) -> Chat | None:
         template = self._tokenizer.chat_template
@@ -64,7 +84,8 @@ class Original:
 
     def tokenizer_json(self) -> str:
         """The tokeniser, without the padding and truncation that training may have left on."""
-        copy = tokenizers.Tokenizer.from_str(self._tokenizer.backend_tokenizer.to_str())
+        backend = getattr(self._tokenizer, "backend_tokenizer", None) or self._rebuilt_tokenizer()
+        copy = tokenizers.Tokenizer.from_str(backend.to_str())
         copy.no_padding()
         copy.no_truncation()
         text: str = copy.to_str()
@@ -89,6 +110,44 @@ class Original:
         with torch.inference_mode():
             logits: NDArray[np.float32] = model(**inputs, use_cache=False).logits[0].numpy()
         return logits
+
+    def _rebuilt_tokenizer(self) -> tokenizers.Tokenizer:
+        tokenizer = self._tokenizer
+        model = getattr(tokenizer, "spm_source", None) or getattr(tokenizer, "sp_model", None)
+        if model is None or getattr(tokenizer, "separate_vocabs", False):
+            raise CheckpointError(
+                f"{self._folder} needs a tokenizer.json, or a SentencePiece model with one "
+                "vocabulary for both languages"
+            )
+        *before, end = list(tokenizer.convert_ids_to_tokens(self.encode("")))
+        special = [
+            *tokenizer.all_special_tokens,
+            *getattr(tokenizer, "lang_token_to_id", ()),
+            *getattr(tokenizer, "supported_language_codes", ()),
+        ]
+        return rebuild_tokenizer(
+            model.serialized_model_proto(),
+            self._ids,
+            [name for name in special if name in self._ids],
+            tokenizer.unk_token,
+            [*before, "$A", end],
+        )
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        """M2M100's tokeniser numbers its languages apart from its vocabulary."""
+        return {**self._tokenizer.get_vocab(), **getattr(self._tokenizer, "lang_token_to_id", {})}
+
+    @cached_property
+    def _generation(self) -> Any:
+        """Older checkpoints keep these settings in `config.json`."""
+        has_own = (self._folder / "generation_config.json").exists()
+        with self._loading():
+            if has_own:
+                return transformers.GenerationConfig.from_pretrained(self._folder)
+            settings = json.loads((self._folder / "config.json").read_bytes())
+        names = ("eos_token_id", "forced_bos_token_id")
+        return SimpleNamespace(**{name: settings.get(name) for name in names})
 
     @cached_property
     def _model(self) -> Any:

@@ -13,6 +13,7 @@ from attendant.models.errors import CheckpointError, first_line
 from attendant.models.families import FAMILIES
 from attendant.models.families.blueprint import Blueprint
 from attendant.models.transformer.model import Transformer
+from attendant.models.transformer.positions import sinusoid_table
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. Each pattern also matches the shards of a large checkpoint."""
@@ -57,7 +58,7 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     for token in (*blueprint.start_tokens, blueprint.end_token):
         if token is not None and token not in range(blueprint.config.vocabulary):
             raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
-    return Checkpoint(family, blueprint, _assemble(blueprint, stored, folder))
+    return Checkpoint(family, blueprint, _assemble(blueprint, blueprint.adapt(stored), folder))
 
 
 def _bad_config(config_file: Path, error: ValidationError) -> CheckpointError:
@@ -102,6 +103,9 @@ def _assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) 
                 )
         joined = torch.cat([stored[name] for name in theirs]).float()
         state[ours] = torch.nn.Parameter(joined.T.contiguous() if is_transposed else joined)
+    if (table := sinusoid_table(blueprint.config)) is not None:
+        fixed = torch.nn.Parameter(table, requires_grad=False)
+        state |= {name: fixed for name in expected if name.endswith(".positions.weight")}
     if blueprint.config.tied_generator:
         state["generator.weight"] = state["embedding.weight"]
     model.load_state_dict(state, assign=True)

@@ -12,7 +12,8 @@ from attendant.service.metrics import Metrics
 from attendant.service.remote import Remote
 from attendant.service.text_models import MAX_DEFAULT_THREADS as MAX_DEFAULT_THREADS
 from attendant.service.text_models import ServedModel, TextModel, load_model, remote_model
-from attendant.service.translation.languages import Pair, listing
+from attendant.service.translation.languages import Pair
+from attendant.service.translation.routes import Routes
 
 
 class Catalog:
@@ -25,6 +26,7 @@ class Catalog:
         remotes: Mapping[str, Remote] | None = None,
     ) -> None:
         self.models: dict[str, TextModel] = {}
+        self._routes: dict[str | None, Routes] = {}
         for name, bundle in bundles.items():
             if remotes and name in remotes:
                 self.models[name] = remote_model(config, name, bundle, remotes[name])
@@ -46,23 +48,25 @@ class Catalog:
             )
         return self.models[name]
 
+    def routes(self, name: str | None = None) -> Routes:
+        """Over every model, or over the named one."""
+        if name not in self._routes:
+            models = self.models.values() if name is None else [self.find(name)]
+            self._routes[name] = Routes(models, name)
+        return self._routes[name]
+
     def for_translation(
         self, name: str | None, source: str | None, target: str
     ) -> tuple[TextModel, Pair]:
         """The first model with the pair. Without a source, the first pair into the target."""
-        models = list(self.models.values()) if name is None else [self.find(name)]
-        offers = [(model, pair) for model in models for pair in model.pairs]
-        for model, pair in offers:
-            if pair.target == target and source in (None, pair.source):
-                return model, pair
-        served = dict.fromkeys(pair for _, pair in offers)
-        subject = "no served model translates" if name is None else f"{name} does not translate"
-        raise InvalidRequestError(
-            f"{subject} {f'from {source} ' if source else ''}into {target}; "
-            f"served pairs: {listing(served) or 'none'}",
-            param="source" if any(pair.target == target for pair in served) else "target",
-            code="unsupported_language",
-        )
+        legs = self.routes(name).find(source, target).legs
+        if len(legs) != 1:
+            raise InvalidRequestError(
+                f"no one model translates from {source} into {target}",
+                param="source",
+                code="unsupported_language",
+            )
+        return legs[0].model, legs[0].pair
 
     def for_completion(self, name: str | None) -> TextModel:
         """Unnamed, a decoder: a translation model listed before it would not continue a text."""

@@ -89,6 +89,10 @@ class Limits(_Section):
     characters: PositiveInt = 1_000_000
     beam_size: PositiveInt = 16
     upload_bytes: PositiveInt = SizeLimits.upload_bytes
+    document_bytes: PositiveInt = 128 * 2**20
+    """A file to translate, unpacked."""
+    queue_files: PositiveInt = 16
+    """Such files that a replica holds at once."""
     graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = SizeLimits.graph_nodes
     graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = SizeLimits.graph_edges
     """Both directions and the self-loops have to fit an index of 32 bits."""

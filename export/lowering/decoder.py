@@ -116,5 +116,6 @@ def write_decoder(tracer: Tracer, model: Transformer) -> None:
     # The generator is the largest product, and most tokens of a prompt need none of it.
     scored = graph.op("Gather", name_of(hidden), graph.input("scored", np.int32, ["scored"]))
     logits = name_of(model.generator(tracer.tensor(scored)))
-    write_selection(graph, scored, logits, floats(model.generator.weight))
+    bias = floats(model.generator.bias) if model.config.generator_bias else None
+    write_selection(graph, scored, logits, floats(model.generator.weight), bias)
     graph.output("logits", np.float32, logits)

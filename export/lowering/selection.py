@@ -9,7 +9,9 @@ MIN_SHORTLIST = 8
 BLOCK_SIZES = range(128, 15, -1)
 
 
-def write_selection(graph: Graph, hidden: str, logits: str, generator: Floats) -> None:
+def write_selection(
+    graph: Graph, hidden: str, logits: str, generator: Floats, bias: Floats | None = None
+) -> None:
     """Output `candidates` and their `log_probs`, best first, as [scored, longest shortlist].
 
     int8 or fp16 logits only draw up a shortlist, which is scored again with the fp32 weights.
@@ -24,6 +26,8 @@ def write_selection(graph: Graph, hidden: str, logits: str, generator: Floats) -
     rows = _doubles(graph, op("Gather", generator, tokens))
     exact = op("MatMul", rows, op("Unsqueeze", _doubles(graph, hidden), ints(-1)))
     exact = graph.cast(op("Squeeze", exact, ints(-1)), np.float32)
+    if bias is not None:
+        exact = op("Add", exact, op("Gather", bias, tokens))
     ranks = op("Range", np.array(0), op("Squeeze", longest), np.array(1))
     listed = op("Less", ranks, op("Unsqueeze", counts, ints(-1)))
     best, order = graph.multi_op(

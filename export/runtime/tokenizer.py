@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import tokenizers
 
@@ -34,6 +35,7 @@ class Tokenizer:
             for token, added in self._tokenizer.get_added_tokens_decoder().items()
             if added.special
         }
+        self.reads = lru_cache(maxsize=8192)(self._reads)
 
     def encode(self, text: str) -> Tokenized:
         """The model's input for a text, with the marks that the model expects around it."""
@@ -60,9 +62,23 @@ class Tokenizer:
         marks = encoding.special_tokens_mask
         return [start for (start, _), mark in zip(encoding.offsets, marks, strict=True) if not mark]
 
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """Where each token of `encode` lies, if the text spells no special token."""
+        return list(self._encode(text).offsets)
+
+    def ends(self, ids: Sequence[int]) -> list[int]:
+        """Where in the text of `decode` each token ends."""
+        heads = [list(ids[: count + 1]) for count in range(len(ids))]
+        return list(map(len, self._tokenizer.decode_batch(heads, skip_special_tokens=True)))
+
     def decode(self, ids: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(list(ids), skip_special_tokens=True)
         return text
+
+    def _reads(self, text: str) -> bool:
+        """Whether a character, with its accents, reaches the model with its meaning."""
+        tokenized = self.encode(text)
+        return not (tokenized.unknown or tokenized.altered)
 
     def _encode(self, text: str) -> tokenizers.Encoding:
         # Unlike `encode`, this lets other threads run meanwhile.

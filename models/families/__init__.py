@@ -1,10 +1,13 @@
 """The checkpoint families that load into the Transformer, by their `model_type`."""
 
-from attendant.models.families import gpt2, llama, t5
+from attendant.models.families import bart, gpt2, llama, t5
 from attendant.models.families.blueprint import Family
 
 FAMILIES: dict[str, Family] = {
     "t5": t5.blueprint,
+    "bart": bart.bart,
+    "marian": bart.marian,
+    "m2m_100": bart.m2m100,
     "gpt2": gpt2.blueprint,
     "llama": llama.blueprint,
     "qwen2": llama.blueprint,

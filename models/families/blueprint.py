@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from torch import Tensor
+
 from attendant.models.transformer.config import Activation, TransformerConfig
 
 ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
@@ -25,6 +27,8 @@ class Blueprint:
     """For each of our weights, the checkpoint's weights that are stacked to make it."""
     transposed: Collection[str] = ()
     """Those of our weights that the checkpoint keeps as [in, out]."""
+    adapt: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]] = dict
+    """Renames or reshapes the checkpoint's weights, before `weights` looks them up."""
     start_tokens: tuple[int, ...] = ()
     """What the decoder reads before it writes."""
     end_token: int | None = None

@@ -26,6 +26,9 @@ def _encoding(name: str) -> str:
         raise ValueError("should be an encoding, such as utf-8, cp1252 or shift_jis") from None
 
 
+Encoding = Annotated[str, AfterValidator(_encoding)]
+
+
 class Options(BaseModel):
     # With a limit on its length, pydantic also refuses a string that holds half a surrogate pair.
     model_config = ConfigDict(
@@ -64,7 +67,7 @@ class ReadOptions(GraphOptions):
         None, description="What separates a table's cells: a character, `tab` or `space`."
     )
     decimal: Literal[".", ","] | None = Field(None, description="A table's decimal mark.")
-    encoding: Annotated[str, AfterValidator(_encoding)] | None = Field(
+    encoding: Encoding | None = Field(
         None, description="The encoding of a text file that is not in UTF-8 or UTF-16."
     )
 

@@ -22,6 +22,17 @@ class Rotary:
     amplitude: float = 1
 
 
+@dataclass(frozen=True)
+class Sinusoids:
+    """The defaults are the paper's, which `"sinusoidal"` stands for."""
+
+    interleaved: bool = True
+    """If not, all sines come before all cosines."""
+    first: int = 0
+    reaches_base: bool = False
+    """Whether the slowest rate is 1 / 10,000 itself, and not one step short of it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
     """The defaults are the choices of the original paper."""
@@ -40,6 +51,7 @@ class TransformerConfig:
 
     norm: Literal["layer", "rms"] = "layer"
     norm_first: bool = False
+    embedding_norm: bool = False
     norm_epsilon: float = 1e-5
     activation: Activation = "relu"
     gated: bool = False
@@ -48,11 +60,12 @@ class TransformerConfig:
     """Give self-attention's inputs a bias even where nothing else has one."""
     dropout: float = 0.1
 
-    positions: Literal["sinusoidal", "learned", "relative"] | Rotary = "sinusoidal"
+    positions: Literal["sinusoidal", "learned", "relative"] | Sinusoids | Rotary = "sinusoidal"
     relative_buckets: int = 32
     relative_max_distance: int = 128
 
     tied_generator: bool = True
+    generator_bias: bool = False
     scale_embeddings: bool = True
     """Multiply embeddings by sqrt(width)."""
     scale_attention: bool = True

@@ -20,6 +20,7 @@ class Stack(nn.Module):
         self.relative_bias = (
             RelativeBias(config, causal=is_decoder) if config.positions == "relative" else None
         )
+        self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
         reads_source = is_decoder and config.encoder_layers > 0
         self.layers = nn.ModuleList(
@@ -30,7 +31,7 @@ class Stack(nn.Module):
     def forward(self, x: Tensor, positions: Tensor, attention: Attention) -> Tensor:
         if self.positions is not None:
             x = x + self.positions(positions)
-        x = self.dropout(x)
+        x = self.dropout(self.embedding_norm(x))
         for layer in self.layers:
             x = layer(x, attention)
         output: Tensor = self.final_norm(x)
@@ -54,7 +55,7 @@ class Transformer(nn.Module):
         if config.encoder_layers:
             self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
         self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
-        self.generator = nn.Linear(config.width, config.vocabulary, bias=False)
+        self.generator = nn.Linear(config.width, config.vocabulary, bias=config.generator_bias)
         if config.tied_generator:
             self.generator.weight = self.embedding.weight
 

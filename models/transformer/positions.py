@@ -5,19 +5,26 @@ import math
 import torch
 from torch import Tensor, nn
 
-from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.config import Sinusoids, TransformerConfig
 
 
 def absolute_positions(config: TransformerConfig) -> nn.Embedding | None:
     """The table that is added to token embeddings, where the config has one."""
     if config.positions == "learned":
         return nn.Embedding(config.max_positions, config.width)
-    if config.positions == "sinusoidal":
-        rates = 10_000 ** (-torch.arange(0, config.width, 2) / config.width)
-        angles = torch.arange(config.max_positions)[:, None] * rates
-        table = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
-        return nn.Embedding.from_pretrained(table[:, : config.width], freeze=True)  # type: ignore[no-any-return]
-    return None
+    table = sinusoid_table(config)
+    return None if table is None else nn.Embedding.from_pretrained(table, freeze=True)
+
+
+def sinusoid_table(config: TransformerConfig) -> Tensor | None:
+    kind = Sinusoids() if config.positions == "sinusoidal" else config.positions
+    if not isinstance(kind, Sinusoids):
+        return None
+    steps = torch.arange(0, config.width, 2, dtype=torch.float64)
+    rates = 10_000 ** (-steps / (config.width - 2 * kind.reaches_base))
+    angles = (kind.first + torch.arange(config.max_positions))[:, None] * rates
+    table = torch.stack([angles.sin(), angles.cos()], dim=2 if kind.interleaved else 1)
+    return table.flatten(1)[:, : config.width].float()
 
 
 class RelativeBias(nn.Module):

@@ -10,18 +10,16 @@ from pathlib import Path
 
 import httpx
 
-from attendant.models.errors import first_line
 from attendant.models.gcn.card import Validation
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.notices import Notice
-from attendant.service.api_key import authorization
+from attendant.service.cli.calls import add_url_argument, checked, connected
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
 from attendant.service.cli.progress import progress_bar
-from attendant.service.errors import InvalidRequestError, UnavailableError
+from attendant.service.errors import InvalidRequestError
 
 POLL_S = 0.25
-TIMEOUT_S = 600
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", "--output", type=Path, metavar="FILE", help="default: standard output"
     )
-    parser.add_argument("--url", default="http://127.0.0.1:8000", help="default: %(default)s")
+    add_url_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -47,17 +45,9 @@ def run(args: argparse.Namespace) -> None:
             name: value if isinstance(value, str) else json.dumps(value)
             for name, value in given.items()
         }
-    try:
-        with (
-            httpx.Client(base_url=args.url, timeout=TIMEOUT_S, headers=authorization()) as client,
-            _job(client, paths, fields) as job,
-        ):
-            _await(client, job)
-            _download(client, job, args.out)
-    except (httpx.TransportError, httpx.InvalidURL) as error:
-        raise UnavailableError(
-            f"cannot reach {args.url} ({first_line(error)}); is the server running?"
-        ) from None
+    with connected(args.url) as client, _job(client, paths, fields) as job:
+        _await(client, job)
+        _download(client, job, args.out)
 
 
 @contextmanager
@@ -69,7 +59,7 @@ def _job(client: httpx.Client, paths: list[Path], fields: dict[str, str]) -> Ite
             role: stack.enter_context(path.open("rb"))
             for role, path in zip(roles, paths, strict=True)
         }
-        accepted = _checked(client.post("/v1/graphs/label", data=fields, files=files))
+        accepted = checked(client.post("/v1/graphs/label", data=fields, files=files))
     job = f"/v1/jobs/{accepted.json()['id']}"
     try:
         yield job
@@ -80,7 +70,7 @@ def _job(client: httpx.Client, paths: list[Path], fields: dict[str, str]) -> Ite
 
 def _await(client: httpx.Client, job: str) -> None:
     with progress_bar("Fitting") as show:
-        while (state := _checked(client.get(job)).json())["status"] in ("queued", "running"):
+        while (state := checked(client.get(job)).json())["status"] in ("queued", "running"):
             show(state["progress"])
             time.sleep(POLL_S)
     if (result := state["result"]) is None:
@@ -93,18 +83,9 @@ def _await(client: httpx.Client, job: str) -> None:
 
 def _download(client: httpx.Client, job: str, out: Path | None) -> None:
     with client.stream("GET", f"{job}/output") as response:
-        pieces = _checked(response).iter_bytes()
+        pieces = checked(response).iter_bytes()
         if out is None:
             sys.stdout.buffer.writelines(pieces)
             return
         with out.open("wb") as stream:
             stream.writelines(pieces)
-
-
-def _checked(response: httpx.Response) -> httpx.Response:
-    if response.is_success:
-        return response
-    message = f"{response.url} answered {response.status_code}"
-    with suppress(ValueError, KeyError, TypeError):
-        message = json.loads(response.read())["error"]["message"]
-    raise InvalidRequestError(message)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from attendant.models.errors import AttendantError
-from attendant.service.cli import cluster, evaluate, example, export, label, serve, train
+from attendant.service.cli import cluster, evaluate, example, export, label, serve, train, translate
 
 COMMANDS = {
     "serve": serve,
     "export": export,
     "train": train,
+    "translate": translate,
     "label": label,
     "example": example,
     "eval": evaluate,

@@ -5,12 +5,13 @@ import math
 import threading
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from attendant.service.engine.inbox import Inbox
 from attendant.service.engine.lane import Lane
 from attendant.service.engine.request import Decoded, Hypothesis, Prompt, Request, SearchOptions
-from attendant.service.errors import InvalidRequestError, QueueFullError
+from attendant.service.errors import InvalidRequestError
+from attendant.service.places import Places
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +26,8 @@ class Engine:
         self._scheduler = lanes[0].scheduler
         self.context = lanes[0].cache.tokens
         """The most tokens that the decoder holds for one text."""
-        self._max_requests = max_requests
-        self._places = threading.BoundedSemaphore(max_requests)
+        self.rows = self._scheduler.budget.rows
+        self._places = Places(max_requests, "the model's queue")
         self._threads = [
             threading.Thread(target=self._serve, args=[lane], name="lane", daemon=True)
             for lane in lanes
@@ -50,18 +51,9 @@ class Engine:
             logger.error("the engine is stuck in a step, and was stopped")
             self._scheduler.stop()
 
-    @contextmanager
-    def place(self) -> Iterator[None]:
+    def place(self) -> AbstractContextManager[None]:
         """Hold one of the queue's places. Take it before tokenising, so that a refusal is cheap."""
-        if not self._places.acquire(blocking=False):
-            raise QueueFullError(
-                f"the model's queue is full ({self._max_requests} requests); try again shortly",
-                code="queue_full",
-            )
-        try:
-            yield
-        finally:
-            self._places.release()
+        return self._places.place()
 
     async def decode(
         self, prompts: Sequence[Prompt], options: SearchOptions, deadline: float = math.inf

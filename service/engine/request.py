@@ -4,6 +4,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 from attendant.models.errors import AttendantError
 from attendant.service.engine.grammar import Grammar
 from attendant.service.logs import request_id
@@ -19,6 +22,8 @@ class Prompt:
     seed: tuple[int, ...] | None = None
     tenant: str = ""
     """Prefixes are reused within a tenant only: a hit tells what someone else has sent."""
+    aligned: bool = False
+    """Whether a beam search keeps the cross-attention weights."""
 
     @property
     def most_cached(self) -> int:
@@ -50,6 +55,9 @@ class SearchOptions:
     length_penalty: float = 1.0
     sampling: Sampling | None = None
     """In place of a beam search."""
+    banned: tuple[int, ...] = ()
+    unique_run: int = 0
+    """If set, a beam search writes no run of so many tokens twice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +67,9 @@ class Hypothesis:
     score: float
     """The log-probability over length ** length_penalty."""
     ended: bool
+    attention: Sequence[NDArray[np.float32]] = field(default=(), compare=False)
+    """If its prompt is `aligned`: for each step, the weights over the source for the token that
+    it read, and for the one that it wrote."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,7 +57,7 @@ class Generator:
 
     async def _options(self, job: Job) -> SearchOptions:
         if job.beam_size > 1:
-            return SearchOptions(job.beam_size)
+            return SearchOptions(job.beam_size, banned=self._manifest.banned_tokens)
         self._reader.check_ids(list(job.sampling.logit_bias), "logit_bias")
         if job.sampling.score_prompt and not self._is_decoder:
             raise InvalidRequestError(

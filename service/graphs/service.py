@@ -20,6 +20,7 @@ from attendant.service.graphs.shelf import Shelf
 from attendant.service.graphs.workers import Workers
 from attendant.service.metrics import Metrics
 from attendant.service.remote import Remote
+from attendant.service.store.downloads import sweep_downloads
 from attendant.service.store.jobs import sweep_jobs
 from attendant.service.store.records import JobFault
 from attendant.service.store.scratch import sweep_scratch
@@ -78,4 +79,5 @@ class GraphService:
     def _sweep(self) -> None:
         sweep_scratch()
         sweep_jobs(self.store)
+        sweep_downloads(self.store)
         self.store.sweep()

@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from starlette.types import Scope
 
 from attendant.service.errors import RateLimitError, UnauthorizedError
+from attendant.service.http.dropins.dialects import dialect_of
 from attendant.service.keys import DEFAULT_TENANT, METRICS_KEY, Keys
 
-OPEN_PATHS = frozenset({"/", "/docs", "/openapi.json", "/health/live", "/health/ready"})
+OPEN_PATHS = frozenset({"/", "/docs", "/openapi.json", "/health/live", "/health/ready"}) | {
+    "/languages",
+    "/frontend/settings",
+    "/download_file/{name}",
+}
 MINUTE_S = 60
+BEARER_ADVICE = "send one as 'Authorization: Bearer KEY'"
 
 
 @dataclass
@@ -29,7 +35,7 @@ class Access:
 
     def identify(self, scope: Scope) -> str:
         """The request's tenant. Nothing of its body has been read yet."""
-        if scope["path"] in OPEN_PATHS:
+        if _is_open(scope["path"]):
             return DEFAULT_TENANT
         key = _bearer(scope)
         if scope["path"] == "/metrics":
@@ -39,15 +45,23 @@ class Access:
                     code="invalid_api_key",
                 )
             return DEFAULT_TENANT
+        dialect = dialect_of(scope["path"])
+        return self.tenant_with(key, dialect.key_advice if dialect else BEARER_ADVICE)
+
+    def waits_for_body(self, scope: Scope) -> bool:
+        """Whether the key has to be among the fields, so that the route checks it."""
+        if not self.keys.tenants or _is_open(scope["path"]) or _bearer(scope):
+            return False
+        return dialect_of(scope["path"]) is not None
+
+    def tenant_with(self, key: bytes, advice: str) -> str:
         if (tenant := self.keys.tenant_of(key)) is None:
             fault = "the API key is not valid" if key else "the request has no API key"
-            raise UnauthorizedError(
-                f"{fault}; send one as 'Authorization: Bearer KEY'", code="invalid_api_key"
-            )
+            raise UnauthorizedError(f"{fault}; {advice}", code="invalid_api_key")
         return tenant
 
     def spend(self, tenant: str, path: str) -> None:
-        if (rate := self._rate) is None or path in OPEN_PATHS or path == "/metrics":
+        if (rate := self._rate) is None or _is_open(path) or path == "/metrics":
             return
         now = time.monotonic()
         bucket = self._buckets.setdefault(tenant, _Bucket(rate, now))
@@ -58,7 +72,11 @@ class Access:
         bucket.requests -= 1
 
 
+def _is_open(path: str) -> bool:
+    return path in OPEN_PATHS or path.startswith("/download_file/")
+
+
 def _bearer(scope: Scope) -> bytes:
     header: bytes = dict(scope["headers"]).get(b"authorization", b"")
     scheme, _, key = header.partition(b" ")
-    return key.strip() if scheme.lower() == b"bearer" else b""
+    return key.strip() if scheme.lower() in (b"bearer", b"deepl-auth-key") else b""

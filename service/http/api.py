@@ -17,14 +17,16 @@ from attendant.service.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from attendant.service.http import models, operation, translate
+from attendant.service.http import models, operation, translate, translate_file
 from attendant.service.http.access import OPEN_PATHS
+from attendant.service.http.dropins import deepl, libretranslate
 from attendant.service.http.envelope import Envelope
 from attendant.service.http.errors import answer_invalid_body, answer_unrouted, documented
 from attendant.service.http.graphs import fits, inference, jobs, stored
 from attendant.service.http.openai import routes as generation
 from attendant.service.http.origins import cors
 from attendant.service.http.state import Services
+from attendant.service.translation.detection import identifier
 
 
 def make_api(services: Services) -> FastAPI:
@@ -39,9 +41,10 @@ def make_api(services: Services) -> FastAPI:
     )
     api.state.services = services
     refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
-    for module in (translate, generation, fits, inference, stored, jobs, models):
+    for module in (translate, translate_file, generation, fits, inference, stored, jobs, models):
         api.include_router(module.router, responses=refusals)
-    api.include_router(operation.router)
+    for module in (libretranslate, deepl, operation):
+        api.include_router(module.router)
     api.add_api_route("/", _to_docs, include_in_schema=False)
     api.add_exception_handler(RequestValidationError, answer_invalid_body)
     api.add_exception_handler(HTTPException, answer_unrouted)
@@ -64,6 +67,8 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     services: Services = api.state.services
     tenants = {tenant for _, tenant in services.access.keys.tenants}
     tidying = asyncio.create_task(services.graphs.keep_tidy(tenants))
+    if services.catalog.routes().targets:
+        await asyncio.to_thread(identifier)
     yield
     tidying.cancel()
     await services.graphs.jobs.interrupt()

@@ -43,8 +43,9 @@ class Envelope:
 
         try:
             check_origin(scope, services.cors_origins)
-            scope[TENANT] = services.access.identify(scope)
-            services.access.spend(scope[TENANT], scope["path"])
+            if not services.access.waits_for_body(scope):
+                scope[TENANT] = services.access.identify(scope)
+                services.access.spend(scope[TENANT], scope["path"])
             with services.traffic.request(while_draining=scope["path"] in WHILE_DRAINING):
                 async with asyncio.timeout(services.limits.deadline_s + GRACE_S):
                     await self._app(scope, receive, watched_send)

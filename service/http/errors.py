@@ -14,6 +14,7 @@ from attendant.export.errors import ChatError
 from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
 from attendant.models.validation import explain, field_path, fields_beside, first_fault
 from attendant.service import errors
+from attendant.service.http.dropins.dialects import dialect_of
 from attendant.service.store.records import JobFault
 
 logger = logging.getLogger(__name__)
@@ -106,6 +107,10 @@ class _Refusal(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[FAULT] = self._fault
+        if dialect := dialect_of(scope["path"]):
+            self.status_code, body = dialect.refusal(self.status_code, self._fault.message)
+            self.body = body.model_dump_json().encode()
+            self.headers["Content-Length"] = str(len(self.body))
         await super().__call__(scope, receive, send)
 
 

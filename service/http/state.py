@@ -1,5 +1,6 @@
 """What every route can reach."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -17,10 +18,12 @@ from attendant.service.http.errors import job_fault
 from attendant.service.http.traffic import Traffic
 from attendant.service.keys import Keys
 from attendant.service.metrics import Metrics
+from attendant.service.places import Places
 from attendant.service.remote import Remote
 
 DEADLINE = "attendant.deadline"
 TENANT = "attendant.tenant"
+FILES = "the queue of files"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Services:
     traffic: Traffic = field(default_factory=Traffic)
     access: Access = field(default_factory=lambda: Access(Keys()))
     cors_origins: Collection[str] = ()
+    files: Places = field(default_factory=lambda: Places(Limits().queue_files, FILES))
+    characters: Counter[str] = field(default_factory=Counter)
+    """What each tenant has sent to DeepL's route."""
 
     def of(self, tenant: str) -> "Services":
         """The same, with only this tenant's graphs, jobs and fitted models in reach."""
@@ -58,12 +64,18 @@ def make_services(
         metrics,
         access=Access(keys or Keys.from_environment(), config.limits.requests_per_minute),
         cors_origins=config.cors_origins,
+        files=Places(config.limits.queue_files, FILES),
     )
 
 
 def services_of(request: Request) -> Services:
     services: Services = request.app.state.services
     return services.of(tenant_of(request))
+
+
+def limits_of(request: Request) -> Limits:
+    limits: Limits = request.app.state.services.limits
+    return limits
 
 
 def tenant_of(request: Request) -> str:

@@ -1,21 +1,20 @@
 """The translation routes."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from attendant.service import errors
-from attendant.service.config import Limits
-from attendant.service.engine.request import SearchOptions
+from attendant.service.documents.formats import FORMATS
+from attendant.service.documents.translation import translate_marked_up
 from attendant.service.http import translate_schemas as schemas
 from attendant.service.http.events import WHOLE_OR_STREAMED, EventStream
-from attendant.service.http.fields import check_beam_size, check_sizes
 from attendant.service.http.json_body import JsonRoute
-from attendant.service.http.state import deadline_of, services_of
+from attendant.service.http.orders import checked_texts, collected, order_of
+from attendant.service.http.state import services_of
 from attendant.service.translation.collector import Collector
-from attendant.service.translation.translator import Job, Piece
+from attendant.service.translation.translator import Piece
 
 router = APIRouter(prefix="/v1", tags=["Translation"], route_class=JsonRoute)
 
@@ -30,44 +29,30 @@ async def translate(
 ) -> schemas.TranslateResponse | EventStream:
     """Translate a text, or a list of texts.
 
-    With `stream`, the events are `{"index", "delta"}` for each sentence in order, then one
+    With `stream`, the events are `{"index", "delta"}` for each sentence or block in order, then one
     `{"model", "usage", "warnings"}`, then `[DONE]`.
     """
-    services = services_of(request)
-    source = None if body.source == schemas.AUTO else body.source
-    model, pair = services.catalog.for_translation(body.model, source, body.target)
-    job = Job(
-        texts=_checked_texts(body, services.limits),
-        pair=pair,
-        search=SearchOptions(_checked_beam_size(body, services.limits), body.length_penalty),
-        alternatives=body.alternatives,
-        split_sentences=body.split_sentences,
-        deadline=deadline_of(request),
-        streamed=body.stream,
+    order = order_of(request, body, body.alternatives)
+    reader = None if body.format == "text" else FORMATS[body.format].read
+    translating = await translate_marked_up(
+        order, checked_texts(request, "text", body.text), reader
     )
-    pieces = model.translate(job)
     if body.stream:
-        return EventStream(_events(model.name, pieces))
+        return EventStream(_events(translating.model, translating.pieces))
 
-    collector = Collector()
-    async with aclosing(pieces):
-        async for piece in pieces:
-            collector.add(piece)
+    collector = await collected(translating)
     translations = [
         schemas.Translation(
             text=best,
-            source=pair.source,
+            source=route.source,
             alternatives=alternatives,
-            warnings=[
-                schemas.TranslationWarning(code=notice.code, message=notice.message)
-                for notice in text.notices()
-            ],
+            warnings=schemas.warnings_of(text.notices()),
         )
-        for text in collector.texts
+        for text, route in zip(collector.texts, translating.routes, strict=True)
         for best, *alternatives in [text.versions()]
     ]
     return schemas.TranslateResponse(
-        model=model.name, translations=translations, usage=_usage(collector)
+        model=translating.model, translations=translations, usage=_usage(collector)
     )
 
 
@@ -103,26 +88,3 @@ def _usage(collector: Collector) -> schemas.Usage:
         completion_tokens=collector.completion_tokens,
         total_tokens=collector.prompt_tokens + collector.completion_tokens,
     )
-
-
-def _checked_texts(body: schemas.TranslateRequest, limits: Limits) -> Sequence[str]:
-    texts = [body.text] if isinstance(body.text, str) else body.text
-    check_sizes(limits, "text", len(texts), sum(map(len, texts)))
-    return texts
-
-
-def _checked_beam_size(body: schemas.TranslateRequest, limits: Limits) -> int:
-    beam_size = body.beam_size
-    if "beam_size" not in body.model_fields_set:
-        beam_size = min(max(beam_size, body.alternatives + 1), limits.beam_size)
-    check_beam_size(limits, beam_size)
-    if body.alternatives >= beam_size:
-        raise errors.InvalidRequestError(
-            f"a beam_size of {beam_size} gives at most {beam_size - 1} alternatives",
-            param="alternatives",
-        )
-    if body.alternatives and body.stream:
-        raise errors.InvalidRequestError(
-            "a stream carries no alternatives; leave one of the two out", param="alternatives"
-        )
-    return beam_size

@@ -1,42 +1,78 @@
 """The bodies of the translation routes."""
 
+import re
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    field_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from attendant.service.http.fields import StrictBody, Whole, whole_characters
-from attendant.service.translation.languages import language_of
+from attendant.models.errors import quote
+from attendant.models.graphs.options import Encoding
+from attendant.models.notices import Notice
+from attendant.service.documents.formats import FORMATS
+from attendant.service.http.fields import StrictBody, Whole, lower_case, whole_characters
+from attendant.service.translation.languages import code_of
+from attendant.service.translation.tags import RESERVED
 
 AUTO = "auto"
 DEFAULT_BEAM_SIZE = 4
+TERM_CHARACTERS = 200
+
+_NOT_IN_TERM = re.compile(f"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff{RESERVED}]")
 
 
-def _source_language(tag: str) -> str:
-    return AUTO if tag.strip().lower() == AUTO else language_of(tag)
+def source_code(tag: str) -> str:
+    return AUTO if tag.strip().lower() == AUTO else code_of(tag)
 
 
-class TranslateRequest(StrictBody):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]},
-    )
+def _texts(text: object) -> object:
+    for index, item in enumerate(text if isinstance(text, list) else [text]):
+        if not isinstance(item, str):
+            which = f"; item {index} is not one" if isinstance(text, list) else ""
+            raise ValueError(f"should be a string or a list of strings{which}")
+        whole_characters(item, f"text {index}")
+    return text
 
-    text: str | list[str] = Field(
-        description="A text, or a list of texts. White space between sentences is kept.",
-        examples=["The house is wonderful.", ["Good morning.", "Thank you."]],
-    )
-    target: Annotated[str, AfterValidator(language_of)] = Field(
-        description="A BCP 47 code, in any letter case. Only its language counts.",
+
+def _glossary(terms: dict[str, str]) -> dict[str, str]:
+    trimmed: dict[str, str] = {}
+    for entry in terms.items():
+        term, wanted = (side.strip() for side in entry)
+        if any(not 0 < len(s) <= TERM_CHARACTERS or _NOT_IN_TERM.search(s) for s in (term, wanted)):
+            raise ValueError(
+                f"{quote(term)} and its translation should each be one line of 1 to "
+                f"{TERM_CHARACTERS} characters"
+            )
+        if trimmed.setdefault(term, wanted) != wanted:
+            raise ValueError(f"{quote(term)} has two translations")
+    return trimmed
+
+
+def _format(name: object) -> object:
+    """By its name or its suffix."""
+    name = lower_case(name)
+    return next((each.name for each in FORMATS.values() if f".{name}" in each.suffixes), name)
+
+
+def _known_format(name: str) -> str:
+    if name not in FORMATS:
+        raise ValueError(f"should be one of {', '.join(FORMATS)}")
+    return name
+
+
+Texts = Annotated[str | list[str], BeforeValidator(_texts)]
+
+
+class Options(StrictBody):
+    """What texts and files have in common."""
+
+    target: Annotated[str, AfterValidator(code_of)] = Field(
+        description="A BCP 47 code, in any letter case. Its language and script count.",
         examples=["de", "fr-CA"],
     )
-    source: Annotated[str, AfterValidator(_source_language)] = Field(
+    source: Annotated[str, AfterValidator(source_code)] = Field(
         default=AUTO,
-        description="A BCP 47 code. `auto` takes the first served language that reaches `target`.",
+        description="A BCP 47 code. `auto` detects each text's language.",
         examples=["en"],
     )
     model: str | None = Field(
@@ -55,24 +91,44 @@ class TranslateRequest(StrictBody):
         description="Hypotheses rank by log-probability over length to this power: "
         "higher favours longer ones.",
     )
-    alternatives: Annotated[int, Field(ge=0), Whole] = Field(
-        default=0, description="How many runners-up to return, at most `beam_size` - 1."
-    )
     split_sentences: bool = Field(
         default=True, description="If false, each text reaches the model as one input."
     )
-    format: Literal["text"] = Field(default="text", description="How the text is marked up.")
-    stream: bool = Field(default=False, description="Send server-sent events, one a sentence.")
+    glossary: Annotated[dict[str, str], AfterValidator(_glossary)] = Field(
+        default={},
+        description="Terms, and how each must be written. One in lower case matches in any case.",
+        examples=[{"pull request": "Pull-Request"}],
+    )
+    stream: bool = Field(default=False, description="Send server-sent events.")
 
-    @field_validator("text", mode="before")
-    @classmethod
-    def _is_text(cls, text: object) -> object:
-        for index, item in enumerate(text if isinstance(text, list) else [text]):
-            if not isinstance(item, str):
-                which = f"; item {index} is not one" if isinstance(text, list) else ""
-                raise ValueError(f"should be a string or a list of strings{which}")
-            whole_characters(item, f"text {index}")
-        return text
+
+class TranslateRequest(Options):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]},
+    )
+
+    text: Texts = Field(
+        description="A text, or a list of texts. White space between sentences is kept.",
+        examples=["The house is wonderful.", ["Good morning.", "Thank you."]],
+    )
+    alternatives: Annotated[int, Field(ge=0), Whole] = Field(
+        default=0, description="How many runners-up to return, at most `beam_size` - 1."
+    )
+    format: Annotated[Literal["text", "html", "markdown"], BeforeValidator(_format)] = Field(
+        default="text", description="How the text is marked up."
+    )
+
+
+class FileOptions(Options):
+    format: Annotated[str, AfterValidator(_known_format), BeforeValidator(_format)] | None = Field(
+        default=None, description=f"One of {', '.join(FORMATS)}. By default, the file's name tells."
+    )
+    encoding: Encoding | None = Field(
+        default=None, description="Of a file that is not in Unicode.", examples=["cp1251"]
+    )
+    output: Literal["file", "json"] = Field(
+        default="file", description="With `json`, the file comes in base64, beside its warnings."
+    )
 
 
 class Usage(BaseModel):
@@ -86,6 +142,10 @@ class TranslationWarning(BaseModel):
     message: str = Field(description="What happened, and to which sentence.")
 
 
+def warnings_of(notices: Iterable[Notice]) -> list[TranslationWarning]:
+    return [TranslationWarning(code=notice.code, message=notice.message) for notice in notices]
+
+
 class Translation(BaseModel):
     text: str = Field(description="The best translation.", examples=["Das Haus ist wunderbar."])
     source: str = Field(description="The language that it was translated from.", examples=["en"])
@@ -94,9 +154,22 @@ class Translation(BaseModel):
 
 
 class TranslateResponse(BaseModel):
-    model: str = Field(description="The model that answered.", examples=["t5-small"])
+    model: str = Field(
+        description="The models that answered, joined by `+`.", examples=["t5-small"]
+    )
     translations: list[Translation] = Field(description="One for each text, in order.")
     usage: Usage
+
+
+class FileResponse(BaseModel):
+    filename: str = Field(description="With the target in it.", examples=["guide.de.md"])
+    content_base64: str
+    source: str = Field(description="The language that it was translated from.", examples=["en"])
+    warnings: list[TranslationWarning]
+
+
+class ProgressEvent(BaseModel):
+    progress: float = Field(description="From 0 to 1.")
 
 
 class DeltaEvent(BaseModel):

@@ -36,6 +36,12 @@ class ExportLease(Versioned):
     lease_end: float
 
 
+class DownloadRecord(Versioned):
+    filename: str
+    media_type: str
+    expires: float
+
+
 class Record(Versioned):
     tenant: str
     created: int = Field(default_factory=lambda: int(time.time()))

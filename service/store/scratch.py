@@ -1,13 +1,28 @@
 """Temporary folders on the disk of `ATTENDANT_HOME`, since /tmp may be memory."""
 
+import asyncio
 import os
 import shutil
 import socket
+from functools import cached_property
 from pathlib import Path
+from tempfile import mkdtemp
 
 import psutil
 
 from attendant.service.home import attendant_home
+
+
+class Scratch:
+    """A folder that is made if it is needed."""
+
+    @cached_property
+    def path(self) -> Path:
+        return Path(mkdtemp(dir=scratch_root()))
+
+    async def remove(self) -> None:
+        if "path" in vars(self):
+            await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
 
 
 def scratch_root() -> Path:

@@ -6,6 +6,39 @@ from attendant.models.errors import shorten
 from attendant.models.notices import Notice
 from attendant.service.engine.request import Hypothesis
 from attendant.service.translation.plan import Sentence
+from attendant.service.translation.rendering import Draft
+
+
+def for_draft(draft: Draft, unknown_token: int | None) -> Iterator[Notice]:
+    sentence, best = draft.unit.sentence, draft.hypothesis
+    if not (draft.fault or sentence.is_fragment or sentence.unknown or sentence.altered):
+        return
+    source = draft.unit.marked.plain()
+    yield from notices(sentence, source, best, draft.text, unknown_token)
+    about = f"the translation of {shorten(source)!r}"
+    if draft.fault == "loop" and best.ended:
+        yield Notice("repetition", f"{about} repeats itself")
+    elif draft.fault == "dropped":
+        yield Notice("possibly_incomplete", f"{about} is so short that it may leave some out")
+
+
+def in_parts(source: str) -> Notice:
+    return Notice(
+        "translated_in_parts",
+        f"the model lost or repeated some of {shorten(source)!r}, so it was translated in parts",
+    )
+
+
+def unreadable_text(source: str) -> Notice:
+    return Notice(
+        "not_translated", f"the model cannot read {shorten(source)!r}, so it is left as is"
+    )
+
+
+def not_translated(source: str) -> Notice:
+    return Notice(
+        "not_translated", f"the model gave nothing for {shorten(source)!r}, so it is left as is"
+    )
 
 
 def notices(
@@ -17,7 +50,7 @@ def notices(
             "long_sentence_split", "a very long sentence was cut up, and its parts translated apart"
         )
     if not translated:
-        yield Notice("not_translated", f"the model gave nothing for {quoted}, so it is left as is")
+        yield not_translated(source)
     elif sentence.unknown:
         lacking = shorten(" ".join(dict.fromkeys(sentence.unknown)))
         yield Notice(

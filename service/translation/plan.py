@@ -2,9 +2,10 @@
 
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from attendant.export.bundle import Manifest
+from attendant.export.bundle import Languages, Manifest
 from attendant.export.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.engine.request import Prompt
 from attendant.service.errors import InvalidRequestError
@@ -36,28 +37,59 @@ class Planner:
     manifest: Manifest
     language: str
     prefix: str
+    target: str = ""
 
     def whole(self, text: str, index: int) -> Iterator[Sentence]:
         """The text as one input, however many sentences it holds."""
         start, stop = span = trimmed(text, (0, len(text)))
-        if not _has_words(text):
+        if not has_words(text):
             return
         most = self.manifest.shape.max_source_tokens
         if stop - start > most * MOST_CHARACTERS_A_TOKEN:
-            raise _too_long(index, f"{stop - start:,} characters", most)
+            raise too_long(index, f"{stop - start:,} characters", most)
         tokenized = self._tokenize(text, span)
         if len(tokenized.ids) > most:
-            raise _too_long(index, f"{len(tokenized.ids):,} tokens", most)
+            raise too_long(index, f"{len(tokenized.ids):,} tokens", most)
         yield self._sentence(span, tokenized, is_fragment=False)
 
     def split(self, text: str) -> Iterator[Sentence]:
-        for span in sentences(text, self.language):
+        for span in sentences(text, self.language.partition("-")[0]):
             yield from self._fit(text, span, is_fragment=False)
+
+    def exactly(self, text: str) -> Sentence:
+        """The text as it is, even if that is more than the model reads."""
+        span = (0, len(text))
+        return self._sentence(span, self._tokenize(text, span), is_fragment=False)
+
+    def token_spans(self, text: str) -> list[Span]:
+        """Where in the text each token of its prompt lies. The model's own lie nowhere."""
+        shift = len(self.prefix)
+        spans = [(0, 0)] * len(self._lead) + self.tokenizer.spans(self.prefix + text)
+        return [(max(start - shift, 0), max(stop - shift, 0)) for start, stop in spans]
+
+    @cached_property
+    def own_tokens(self) -> int:
+        """How many of a prompt's tokens are not its text's, beside the end token."""
+        return max(len(self._tokenize("", (0, 0)).ids) - 1, 0)
+
+    @cached_property
+    def _languages(self) -> Languages:
+        return self.manifest.languages or Languages()
+
+    @cached_property
+    def _cue(self) -> tuple[int, ...]:
+        """What names the target."""
+        token = self._languages.targets.get(self.target)
+        return () if token is None else (token,)
+
+    @property
+    def _lead(self) -> tuple[int, ...]:
+        return self._cue if self._languages.target_in == "source" else ()
 
     def _fit(self, text: str, span: Span, *, is_fragment: bool) -> Iterator[Sentence]:
         start, stop = span = trimmed(text, span)
         sentence = text[start:stop]
-        if not _has_words(sentence):
+        if not has_words(sentence):
             return
         tokenized = self._tokenize(text, span)
         room = self.manifest.shape.max_source_tokens
@@ -77,21 +109,26 @@ class Planner:
         yield self._sentence(span, tokenized, is_fragment=is_fragment)
 
     def _tokenize(self, text: str, span: Span) -> Tokenized:
-        return self.tokenizer.encode(self.prefix + text[slice(*span)])
+        tokenized = self.tokenizer.encode(self.prefix + text[slice(*span)])
+        default, own = self._languages.default_source, self._languages.sources.get(self.language)
+        if own is None and not self._lead:
+            return tokenized
+        ids = (own if own is not None and token == default else token for token in tokenized.ids)
+        return replace(tokenized, ids=[*self._lead, *ids])
 
     def _sentence(self, span: Span, tokenized: Tokenized, *, is_fragment: bool) -> Sentence:
-        start = self.manifest.start_tokens
+        start = self.manifest.start_tokens + (() if self._lead else self._cue)
         room = self.manifest.shape.max_target_tokens - len(start) + 1
         max_tokens = min(GROWTH * len(tokenized.ids) + SPARE_TOKENS, room)
         prompt = Prompt(array("i", tokenized.ids), start, max_tokens)
         return Sentence(span, prompt, tokenized.unknown, tokenized.altered, is_fragment)
 
 
-def _has_words(text: str) -> bool:
+def has_words(text: str) -> bool:
     return any(map(str.isalpha, text))
 
 
-def _too_long(index: int, size: str, most: int) -> InvalidRequestError:
+def too_long(index: int, size: str, most: int) -> InvalidRequestError:
     return InvalidRequestError(
         f"text[{index}] is {size} long, and the model reads {most} tokens at once; "
         "let split_sentences be true, or send shorter texts",

@@ -56,6 +56,13 @@ def _best_break(text: str, earliest: int, latest: int) -> int:
     return next((matches[-1].end() for matches in found if matches), latest)
 
 
+def halves(text: str) -> list[Span]:
+    """Cut at the best break near the middle. Nothing if there is no such break."""
+    latest = 2 * len(text) // 3
+    cut = _best_break(text, len(text) // 3, latest)
+    return [] if cut == latest else [(0, cut), (cut, len(text))]
+
+
 def trimmed(text: str, span: Span) -> Span:
     """The span without the white space, or the byte order mark, at its ends."""
     start, stop = span

@@ -1,23 +1,32 @@
 """The translation task: plan the sentences, have the engine decode them, put the texts together."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from itertools import islice
 
 from attendant.export.bundle import Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.models.notices import Notice
 from attendant.service.engine.engine import Engine
-from attendant.service.engine.request import Hypothesis, SearchOptions
+from attendant.service.engine.request import SearchOptions
+from attendant.service.translation.glossary import Glossary
 from attendant.service.translation.languages import Pair
-from attendant.service.translation.notices import notices
-from attendant.service.translation.plan import Planner, Sentence
+from attendant.service.translation.marks import Marked
+from attendant.service.translation.mending import Mender, Rendered
+from attendant.service.translation.notices import unreadable_text
+from attendant.service.translation.ordered import Later, in_order
+from attendant.service.translation.plan import Planner
+from attendant.service.translation.protection import protect
+from attendant.service.translation.rendering import Draft
+from attendant.service.translation.units import Unit, units
 
 INLINE_CHARACTERS = 1000
 """Up to here, planning takes about as long as handing it to a thread would."""
 SLICE_SENTENCES = 200
+MENDED_AT_ONCE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +39,9 @@ class Job:
     deadline: float
     streamed: bool = False
     """Whether the user sees pieces as they come. If not, a lost replica's work can be redone."""
+    glossary: Mapping[str, str] = field(default_factory=dict)
+    tagged: bool = False
+    """Whether the texts are a document's, with its markup as tags."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +54,25 @@ class Piece:
     notices: Sequence[Notice] = ()
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    is_last: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class _Slot:
+    """A sentence's place in its text. A text without words has one, with no sentence."""
+
+    index: int
+    before: str
+    unit: Unit | None = None
+    after: str | None = None
+    """Only in a text's last."""
+    notices: Sequence[Notice] = ()
+
+    def filled(self, rendered: Rendered) -> Piece:
+        read = len(self.unit.sentence.prompt.source) if self.unit else 0
+        versions = [self.before + version + (self.after or "") for version in rendered.versions]
+        is_last = self.after is not None
+        return Piece(self.index, versions, rendered.notices, read, rendered.tokens, is_last)
 
 
 class Translator:
@@ -49,66 +80,73 @@ class Translator:
         self, engine: Engine, tokenizer: Tokenizer, manifest: Manifest, prompts: Mapping[Pair, str]
     ) -> None:
         self._engine = engine
-        self._tokenizer = tokenizer
-        self._unknown_token = manifest.unknown_token
-        self._planners = {
-            pair: Planner(tokenizer, manifest, pair.source, prefix)
-            for pair, prefix in prompts.items()
-        }
+        self._banned = manifest.banned_tokens
+        self._planner = lru_cache(maxsize=1024)(
+            lambda pair: Planner(tokenizer, manifest, pair.source, prompts[pair], pair.target)
+        )
         self.pairs = list(prompts)
 
     async def translate(self, job: Job) -> AsyncGenerator[Piece]:
         """At least one piece for each text, in order. Closing the generator cancels the rest."""
         with self._engine.place():
-            plans = await self._plan(job)
-            prompts = [sentence.prompt for plan in plans for sentence in plan]
-            async with aclosing(self._engine.decode(prompts, job.search, job.deadline)) as decoded:
-                for index, (text, plan) in enumerate(zip(job.texts, plans, strict=True)):
-                    if not plan:
-                        yield Piece(index, [text])
-                    done = 0
-                    for sentence in plan:
-                        until = len(text) if sentence is plan[-1] else sentence.span[1]
-                        hypotheses = (await anext(decoded))[: 1 + job.alternatives]
-                        yield self._piece(index, text, (done, until), sentence, hypotheses)
-                        done = until
+            slots = await self._plan(job)
+            async with aclosing(in_order(self._pieces(job, slots), MENDED_AT_ONCE)) as pieces:
+                async for piece in pieces:
+                    yield piece
 
-    async def _plan(self, job: Job) -> list[list[Sentence]]:
-        """Each text's sentences. A long job goes in slices, so others get turns and it can stop."""
-        planner = self._planners[job.pair]
-        planned = (
-            (index, sentence)
-            for index, text in enumerate(job.texts)
-            for sentence in (
-                planner.split(text) if job.split_sentences else planner.whole(text, index)
-            )
-        )
+    async def _plan(self, job: Job) -> list[_Slot]:
+        """A long job goes in slices, so others get turns and it can stop."""
+        planned = _slots(self._planner(job.pair), job)
 
-        def next_slice() -> list[tuple[int, Sentence]]:
+        def next_slice() -> list[_Slot]:
             return list(islice(planned, SLICE_SENTENCES))
 
-        is_short = sum(map(len, job.texts)) <= INLINE_CHARACTERS
-        plans: list[list[Sentence]] = [[] for _ in job.texts]
+        is_short = sum(map(len, [*job.texts, *job.glossary])) <= INLINE_CHARACTERS
+        slots: list[_Slot] = []
         while found := next_slice() if is_short else await asyncio.to_thread(next_slice):
-            for index, sentence in found:
-                plans[index].append(sentence)
-        return plans
+            slots += found
+        return slots
 
-    def _piece(
-        self,
-        index: int,
-        text: str,
-        extent: tuple[int, int],
-        sentence: Sentence,
-        hypotheses: Sequence[Hypothesis],
-    ) -> Piece:
-        start, stop = sentence.span
-        before, source, after = text[extent[0] : start], text[start:stop], text[stop : extent[1]]
-        versions = [self._tokenizer.decode(hypothesis.tokens).strip() for hypothesis in hypotheses]
-        return Piece(
-            index,
-            [before + (version or source) + after for version in versions],
-            list(notices(sentence, source, hypotheses[0], versions[0], self._unknown_token)),
-            len(sentence.prompt.source),
-            len(hypotheses[0].tokens),
+    async def _pieces(self, job: Job, slots: list[_Slot]) -> AsyncGenerator[Piece | Later[Piece]]:
+        search = replace(job.search, banned=self._banned) if self._banned else job.search
+        mender = Mender(
+            self._engine,
+            self._planner(job.pair),
+            search,
+            job.deadline,
+            job.alternatives,
+            trusts=not job.split_sentences,
         )
+        prompts = [slot.unit.sentence.prompt for slot in slots if slot.unit]
+        async with aclosing(self._engine.decode(prompts, search, job.deadline)) as decoded:
+            for slot in slots:
+                if slot.unit is None:
+                    yield slot.filled(Rendered([""], 0, slot.notices))
+                    continue
+                found = mender.choose(slot.unit, await anext(decoded))
+                if isinstance(found, Rendered):
+                    yield slot.filled(found)
+                else:
+                    yield Later(partial(_mended, mender, slot, slot.unit, found))
+                if slot.unit.form.anchors:
+                    await asyncio.sleep(0)  # Aligning takes a while, and many may be ready.
+
+
+async def _mended(mender: Mender, slot: _Slot, unit: Unit, drafts: list[Draft]) -> Piece:
+    return slot.filled(await mender.mend(unit, drafts))
+
+
+def _slots(planner: Planner, job: Job) -> Iterator[_Slot]:
+    glossary, split, reads = Glossary(job.glossary), job.split_sentences, planner.tokenizer.reads
+    for index, text in enumerate(job.texts):
+        marked = Marked.of(text, tagged=job.tagged)
+        marked = protect(marked, glossary, reads, has_layout=split)
+        slot, done = _Slot(index, ""), 0
+        for unit in units(planner, marked, index, split=split):
+            if slot.unit:
+                yield slot
+            start, stop = unit.sentence.span
+            slot, done = _Slot(index, marked[done, start].written(), unit), stop
+        if slot.unit is None and not all(map(reads, filter(str.isalpha, set(text)))):
+            slot = replace(slot, notices=[unreadable_text(marked.plain())])
+        yield replace(slot, after=marked[done, len(marked.text)].written())

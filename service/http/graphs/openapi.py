@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from attendant.models.graphs.options import ReadOptions
+from attendant.service.http.openapi import standalone
 
 FILES = {
     "file": "One whole graph, or an edge list.",
@@ -16,7 +17,7 @@ OR_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 
 def body_of(schema: type[BaseModel], upload: bool = True) -> dict[str, Any]:
     """A route's `openapi_extra`."""
-    as_json = _standalone(schema)
+    as_json = standalone(schema)
     content = {"application/json": {"schema": as_json}}
     if upload:
         files = {
@@ -28,7 +29,7 @@ def body_of(schema: type[BaseModel], upload: bool = True) -> dict[str, Any]:
             for name, value in as_json["properties"].items()
             if name not in ("graph", "graphs", "multigraph", *FILES)
         }
-        properties = files | fields | _standalone(ReadOptions)["properties"]
+        properties = files | fields | standalone(ReadOptions)["properties"]
         content["multipart/form-data"] = {
             "schema": {
                 "type": "object",
@@ -37,18 +38,3 @@ def body_of(schema: type[BaseModel], upload: bool = True) -> dict[str, Any]:
             }
         }
     return {"requestBody": {"required": True, "content": content}}
-
-
-def _standalone(schema: type[BaseModel]) -> dict[str, Any]:
-    described = schema.model_json_schema()
-    definitions = described.pop("$defs", {})
-
-    def inlined(part: Any) -> Any:
-        if isinstance(part, list):
-            return list(map(inlined, part))
-        if not isinstance(part, dict):
-            return part
-        target = definitions.get(part.get("$ref", "").rpartition("/")[2], {})
-        return {key: inlined(value) for key, value in (target | part).items() if key != "$ref"}
-
-    return dict(inlined(described))

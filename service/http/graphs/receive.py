@@ -1,13 +1,9 @@
 """Read a graph route's request, which is JSON or an upload with its fields."""
 
 import asyncio
-import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from tempfile import mkdtemp
 from typing import Generic, TypeVar
 
 from fastapi import Request
@@ -29,24 +25,12 @@ from attendant.service.http.graphs.schemas import InlineGraph
 from attendant.service.http.json_body import ValueLimit, parse_json, read_json
 from attendant.service.http.state import services_of
 from attendant.service.store.records import new_id
-from attendant.service.store.scratch import scratch_root
+from attendant.service.store.scratch import Scratch as Scratch
 
 LISTS = ("features", "unlabeled_values", "node_ids")
 NESTED = ("class_weight", "add", "pairs", "graphs", "graph")
 
 Body = TypeVar("Body", bound=BaseModel)
-
-
-class Scratch:
-    """A folder that is made if it is needed."""
-
-    @cached_property
-    def path(self) -> Path:
-        return Path(mkdtemp(dir=scratch_root()))
-
-    async def remove(self) -> None:
-        if "path" in vars(self):
-            await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
 
 
 @dataclass(frozen=True)

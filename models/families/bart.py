@@ -1,0 +1,163 @@
+"""BART, and the two families that keep its weights' names: Marian (OPUS-MT) and M2M100 (NLLB)."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Literal, Self
+
+from pydantic import BaseModel, PositiveInt, model_validator
+from torch import Tensor
+
+from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint
+from attendant.models.transformer.config import Sinusoids, TransformerConfig
+
+FIRST_POSITION = 2
+"""In BART and M2M100, which count on from the padding token's id."""
+LOGITS_BIAS = "final_logits_bias"
+
+
+class BartSettings(BaseModel):
+    """The keys of `config.json` that matter, with the defaults that transformers gives them."""
+
+    vocab_size: PositiveInt = 50265
+    max_position_embeddings: PositiveInt = 1024
+    d_model: PositiveInt = 1024
+    encoder_layers: PositiveInt = 12
+    decoder_layers: PositiveInt = 12
+    encoder_ffn_dim: PositiveInt = 4096
+    decoder_ffn_dim: PositiveInt = 4096
+    encoder_attention_heads: PositiveInt = 16
+    decoder_attention_heads: PositiveInt = 16
+    activation_function: ActivationName = "gelu"
+    dropout: float = 0.1
+    scale_embedding: bool = False
+    tie_word_embeddings: bool = True
+    decoder_start_token_id: int = 2
+    eos_token_id: int = 2
+
+    @model_validator(mode="after")
+    def _stacks_are_alike(self) -> Self:
+        for size in ("ffn_dim", "attention_heads"):
+            if getattr(self, f"encoder_{size}") != getattr(self, f"decoder_{size}"):
+                raise ValueError(f"encoder_{size} and decoder_{size} differ, which is unsupported")
+        return self
+
+
+class MarianSettings(BartSettings):
+    vocab_size: PositiveInt = 58101
+    decoder_start_token_id: int = 58100
+    eos_token_id: int = 0
+    share_encoder_decoder_embeddings: Literal[True] = True
+
+
+class M2M100Settings(BartSettings):
+    vocab_size: PositiveInt = 128112
+    activation_function: ActivationName = "relu"
+    scale_embedding: bool = True
+
+
+def bart(config_json: str, stored: Collection[str]) -> Blueprint:
+    settings = BartSettings.model_validate_json(config_json)
+    config = replace(_config(settings, stored), positions="learned", embedding_norm=True)
+    return _blueprint(settings, config, stored)
+
+
+def marian(config_json: str, stored: Collection[str]) -> Blueprint:
+    settings = MarianSettings.model_validate_json(config_json)
+    config = replace(_config(settings, stored), positions=Sinusoids(interleaved=False))
+    return _blueprint(settings, config, stored)
+
+
+def m2m100(config_json: str, stored: Collection[str]) -> Blueprint:
+    settings = M2M100Settings.model_validate_json(config_json)
+    positions = Sinusoids(interleaved=False, first=FIRST_POSITION, reaches_base=True)
+    config = replace(_config(settings, stored), positions=positions, norm_first=True)
+    return _blueprint(settings, config, stored)
+
+
+def _config(settings: BartSettings, stored: Collection[str]) -> TransformerConfig:
+    return TransformerConfig(
+        vocabulary=settings.vocab_size,
+        width=settings.d_model,
+        heads=settings.encoder_attention_heads,
+        head_size=settings.d_model // settings.encoder_attention_heads,
+        feed_forward=settings.encoder_ffn_dim,
+        encoder_layers=settings.encoder_layers,
+        decoder_layers=settings.decoder_layers,
+        max_positions=settings.max_position_embeddings,
+        activation=ACTIVATIONS[settings.activation_function],
+        dropout=settings.dropout,
+        tied_generator=settings.tie_word_embeddings,
+        generator_bias=LOGITS_BIAS in stored,
+        scale_embeddings=settings.scale_embedding,
+    )
+
+
+def _blueprint(
+    settings: BartSettings, config: TransformerConfig, stored: Collection[str]
+) -> Blueprint:
+    return Blueprint(
+        config=config,
+        weights=_weights(config, stored),
+        adapt=partial(_adapted, config.positions == "learned"),
+        start_tokens=(settings.decoder_start_token_id,),
+        end_token=settings.eos_token_id,
+    )
+
+
+def _adapted(learned: bool, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    weights = {name.removeprefix("model."): weight for name, weight in stored.items()}
+    for name, weight in weights.items():
+        if learned and name.endswith("embed_positions.weight"):
+            weights[name] = weight[FIRST_POSITION:]
+        elif name == LOGITS_BIAS:
+            weights[name] = weight.flatten()
+    return weights
+
+
+def _weights(config: TransformerConfig, stored: Collection[str]) -> dict[str, tuple[str, ...]]:
+    # Of weights that are tied, safetensors keeps whichever one it met first.
+    tied = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+    found = (
+        name for name in tied if f"{name}.weight" in stored or f"model.{name}.weight" in stored
+    )
+    names: dict[str, tuple[str, ...]] = {"embedding.weight": (f"{next(found, tied[0])}.weight",)}
+    if not config.tied_generator:
+        names["generator.weight"] = ("lm_head.weight",)
+    if config.generator_bias:
+        names["generator.bias"] = (LOGITS_BIAS,)
+    for stack, depth in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
+        modules = {
+            f"layers.{index}.{ours}": [f"layers.{index}.{part}" for part in theirs]
+            for index in range(depth)
+            for ours, theirs in _layer(is_decoder=stack == "decoder").items()
+        }
+        if config.norm_first:
+            modules["final_norm"] = ["layer_norm"]
+        if config.embedding_norm:
+            modules["embedding_norm"] = ["layernorm_embedding"]
+        if config.positions == "learned":
+            names[f"{stack}.positions.weight"] = (f"{stack}.embed_positions.weight",)
+        for ours, theirs in modules.items():
+            for kind in ("weight", "bias"):
+                names[f"{stack}.{ours}.{kind}"] = tuple(f"{stack}.{part}.{kind}" for part in theirs)
+    return names
+
+
+def _layer(*, is_decoder: bool) -> dict[str, list[str]]:
+    names = {
+        "self_attention.norm": ["self_attn_layer_norm"],
+        "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],
+        "self_attention.output": ["self_attn.out_proj"],
+        "feed_forward.norm": ["final_layer_norm"],
+        "feed_forward.hidden": ["fc1"],
+        "feed_forward.output": ["fc2"],
+    }
+    if is_decoder:
+        names |= {
+            "cross_attention.norm": ["encoder_attn_layer_norm"],
+            "cross_attention.query": ["encoder_attn.q_proj"],
+            "cross_attention.key_value": [f"encoder_attn.{part}_proj" for part in "kv"],
+            "cross_attention.output": ["encoder_attn.out_proj"],
+        }
+    return names

@@ -1,0 +1,71 @@
+"""A glossary in a file: a JSON object, or a table of terms and their translations."""
+
+import csv
+import io
+import json
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from attendant.models.errors import quote
+from attendant.service.documents.document import DamagedError
+from attendant.service.documents.encodings import decode
+from attendant.service.errors import InvalidRequestError
+
+_HEADER = re.compile(r"(source|term|from|original)\w*\t(target|translation|to)\w*", re.I)
+"""Any other first row is a term."""
+
+Row = tuple[str, list[str]]
+
+
+def read_glossary(path: Path) -> dict[str, str]:
+    try:
+        decoded = decode(path.read_bytes(), "text", None, None)
+        text = decoded.text
+        terms = _terms(_from_json(text) if text.lstrip().startswith("{") else _from_table(text))
+    except DamagedError as error:
+        raise InvalidRequestError(f"{path}, {error}") from None
+    for notice in decoded.notices:
+        print(f"warning: {path}: {notice.message.partition(';')[0]}", file=sys.stderr)
+    return terms
+
+
+def _from_json(text: str) -> list[Row]:
+    try:
+        pairs = json.loads(text, object_pairs_hook=list)
+    except json.JSONDecodeError as error:
+        raise DamagedError(f"line {error.lineno}", error.msg) from None
+    return [(quote(k), [k, v] if isinstance(v, str) else [k]) for k, v in pairs]
+
+
+def _from_table(text: str) -> list[Row]:
+    """With the separator that gives the most rows two cells. Only a first row may have one."""
+    rows = max(
+        (_rows(text, sign) for sign in "\t;,|"),
+        key=lambda rows: sum(len(cells) == 2 for _, cells in rows),
+    )
+    if len(rows) > 1 and len(rows[0][1]) == 1:
+        print(f"warning: the glossary's {rows.pop(0)[0]} is taken for a title", file=sys.stderr)
+    return rows[1:] if rows and _HEADER.fullmatch("\t".join(rows[0][1])) else rows
+
+
+def _rows(text: str, separator: str) -> list[Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [
+            (f"line {reader.line_num}", [c.strip() for c in row if c.strip()]) for row in reader
+        ]
+    except csv.Error as error:
+        raise DamagedError(f"line {reader.line_num}", str(error)) from None
+    return [row for row in rows if row[1]]
+
+
+def _terms(rows: Iterable[Row]) -> dict[str, str]:
+    terms: dict[str, str] = {}
+    for place, cells in rows:
+        if len(cells) != 2:
+            raise DamagedError(place, "there should be a term and its translation")
+        if terms.setdefault(cells[0], cells[1]) != cells[1]:
+            raise DamagedError(place, f"{quote(cells[0])} has another translation above")
+    return terms

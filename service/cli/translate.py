@@ -1,0 +1,98 @@
+"""Have a running server translate files."""
+
+import argparse
+import json
+import sys
+from base64 import b64decode
+from pathlib import Path
+
+import httpx
+
+from attendant.service.cli.calls import add_url_argument, checked, connected
+from attendant.service.cli.glossary import read_glossary
+from attendant.service.cli.progress import progress_bar
+from attendant.service.errors import InvalidRequestError, UnavailableError
+
+STANDARD_OUTPUT = Path("-")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="txt, md, html, srt, vtt, po, json, docx",
+    )
+    add("--target", "--to", required=True, metavar="LANGUAGE", help="such as de")
+    add("--source", "--from", metavar="LANGUAGE", help="default: detected")
+    add("--glossary", type=Path, metavar="FILE", help="a JSON object, or a table of two columns")
+    add("--out", "--output", type=Path, help="a file, a folder or -; default: beside each file")
+    add("--force", action="store_true", help="overwrite translations that are there")
+    add("--format", help="default: by the file's name")
+    add("--encoding", help="of a file that is not in Unicode, such as cp1251")
+    add("--model", help="default: the first that serves the pair")
+    add("--beam-size", type=int, metavar="N", help="default: 4")
+    add_url_argument(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    names = ("target", "source", "format", "encoding", "model", "beam_size")
+    fields = {name: str(vars(args)[name]) for name in names if vars(args)[name] is not None}
+    if args.glossary:
+        fields["glossary"] = json.dumps(read_glossary(args.glossary))
+    _check_paths(args.files, args.out)
+    written: list[Path] = []
+    with connected(args.url) as client:
+        for path in args.files:
+            name, data = _translate(client, path, fields)
+            if args.out == STANDARD_OUTPUT:
+                sys.stdout.buffer.write(data)
+                continue
+            out = (
+                args.out if args.out and not args.out.is_dir() else (args.out or path.parent) / name
+            )
+            _check_free(out, [*args.files, *written], args.force or out == args.out)
+            out.write_bytes(data)
+            written.append(out)
+            print(out)
+
+
+def _check_paths(files: list[Path], out: Path | None) -> None:
+    if missing := next((path for path in files if not path.exists() or path.is_dir()), None):
+        raise InvalidRequestError(f"{missing} is not a file")
+    if out is None or out == STANDARD_OUTPUT or out.is_dir():
+        return
+    if len(files) > 1 or not out.parent.is_dir():
+        raise InvalidRequestError(
+            f"--out should be a folder that exists, or one file in one: {out}"
+        )
+    _check_free(out, files, may_replace=True)
+
+
+def _check_free(out: Path, needed: list[Path], may_replace: bool) -> None:
+    if out.exists() and any(map(out.samefile, needed)):
+        raise InvalidRequestError(f"a translation would overwrite {out}; give another --out")
+    if out.exists() and not may_replace:
+        raise InvalidRequestError(f"{out} exists; give --force to overwrite it")
+
+
+def _translate(client: httpx.Client, path: Path, fields: dict[str, str]) -> tuple[str, bytes]:
+    form, files = fields | {"stream": "true"}, {"file": (path.name, path.read_bytes())}
+    with (
+        progress_bar(path.name) as show,
+        client.stream("POST", "/v1/translate/file", data=form, files=files) as response,
+    ):
+        lines = (line for line in checked(response).iter_lines() if line.startswith("data: {"))
+        for event in (json.loads(line.removeprefix("data: ")) for line in lines):
+            if "error" in event:
+                raise InvalidRequestError(f"{path}: {event['error']['message']}")
+            if "progress" not in event:
+                break
+            show(event["progress"])
+        else:
+            raise UnavailableError(f"the answer for {path} broke off")
+    for warning in event["warnings"]:
+        print(f"warning: {path}: {warning['message']}", file=sys.stderr)
+    return Path(event["filename"]).name, b64decode(event["content_base64"])

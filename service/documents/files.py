@@ -1,0 +1,64 @@
+"""Translate a file."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from attendant.models.notices import Notice
+from attendant.service.config import Limits
+from attendant.service.documents.document import Part
+from attendant.service.documents.formats import File, read_file
+from attendant.service.documents.translation import translate_documents, words_of
+from attendant.service.errors import TooLargeError
+from attendant.service.translation.collector import Collector
+from attendant.service.translation.orders import Order
+
+NAME_CHARACTERS = 150
+
+
+@dataclass(frozen=True)
+class TranslatedFile:
+    name: str
+    media_type: str
+    data: bytes
+    source: str
+    notices: Sequence[Notice]
+
+
+async def translate_file(
+    order: Order, file: File, limits: Limits
+) -> AsyncGenerator[float | TranslatedFile]:
+    """The share that is done, whenever it grows by a hundredth, and then the file."""
+    order.routes.find(order.source, order.target)
+    document = await asyncio.to_thread(read_file, file, order.source, order.target, limits)
+    if (size := len(await asyncio.to_thread(words_of, document))) > limits.characters:
+        raise TooLargeError(
+            f"the file has {size:,} characters of text, and the limit is {limits.characters:,}; "
+            "send it in parts",
+            param="file",
+            code="too_many_characters",
+        )
+    translating = await translate_documents(order, [document])
+    count = 1 + sum(isinstance(item, Part) for item in document.items)
+    collector, done = Collector(), 0
+    async with aclosing(translating.pieces) as pieces:
+        async for piece in pieces:
+            collector.add(piece)
+            done += 1
+            if 100 * done // count > 100 * (done - 1) // count:
+                yield 100 * done // count / 100
+    (text,), source = collector.texts, translating.routes[0].source
+    data = await asyncio.to_thread(document.pack, text.versions()[0])
+    name = translated_name(file, source, order.target)
+    yield TranslatedFile(name, file.format.media_type, data, source, text.notices())
+
+
+def translated_name(file: File, source: str, target: str) -> str:
+    """`guide.de.md` for `guide.md` or `guide.en.md`, and `de.json` for `en.json`."""
+    path = PurePosixPath("".join(filter(str.isprintable, file.name)).replace("\\", "/"))
+    stem = re.sub(rf"(?i)(?:\A|\.){source}(?:[-_][a-z]{{2}})?\Z", "", path.stem)[:NAME_CHARACTERS]
+    is_known = path.suffix.lower() in file.format.suffixes and path.suffix.lower() != ".pot"
+    return f"{stem}.{target}".lstrip(".") + (path.suffix if is_known else file.format.suffixes[0])

@@ -1,0 +1,114 @@
+"""The formats of documents, and which of them a file is in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from attendant.models.errors import quote
+from attendant.models.notices import Notice
+from attendant.service.config import Limits
+from attendant.service.documents.document import DamagedError, Document
+from attendant.service.documents.docx import read_docx
+from attendant.service.documents.encodings import decode
+from attendant.service.documents.html import read_html
+from attendant.service.documents.locales import read_locale
+from attendant.service.documents.markdown import read_markdown
+from attendant.service.documents.plain import read_plain
+from attendant.service.documents.po import read_po
+from attendant.service.documents.subtitles import read_srt, read_vtt
+from attendant.service.errors import InvalidRequestError, TooLargeError
+
+MARKUP_BYTES = 8
+"""A file may have this many bytes for each character of the limit, as most may be markup."""
+XML_BYTES = 32
+"""The same for the XML in a docx."""
+
+Reader = Callable[[str, str], Document]
+"""Takes the text and the target language."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    suffixes: tuple[str, ...]
+    media_type: str
+    read: Reader | None
+    """None if it is not text."""
+
+
+WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("text", (".txt", ".text"), "text/plain", read_plain),
+        Format("markdown", (".md", ".markdown"), "text/markdown", read_markdown),
+        Format("html", (".html", ".htm", ".xhtml"), "text/html", read_html),
+        Format("srt", (".srt",), "application/x-subrip", read_srt),
+        Format("vtt", (".vtt",), "text/vtt", read_vtt),
+        Format("po", (".po", ".pot"), "text/x-gettext-translation", read_po),
+        Format("json", (".json", ".jsonc", ".arb"), "application/json", read_locale),
+        Format("docx", (".docx",), WORD, None),
+    )
+}
+SUFFIXES = [suffix for each in FORMATS.values() for suffix in each.suffixes]
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    data: bytes
+    format: Format
+    encoding: str | None = None
+
+
+def format_of(name: str, given: str | None = None) -> Format:
+    suffix = PurePosixPath(name.strip().lower()).suffix
+    found = (
+        FORMATS[given]
+        if given
+        else next((f for f in FORMATS.values() if suffix in f.suffixes), None)
+    )
+    if found is None:
+        raise InvalidRequestError(
+            f"{quote(name)} should end in one of {' '.join(SUFFIXES)}; or set format",
+            param="file",
+            code="unsupported_format",
+        )
+    return found
+
+
+def read_file(file: File, source: str | None, target: str, limits: Limits) -> Document:
+    with naming(quote(file.name), "file"):
+        if file.format.read is None:
+            xml_bytes = XML_BYTES * limits.characters
+            document = read_docx(file.data, target, limits.document_bytes, xml_bytes)
+        else:
+            _check_size(file, MARKUP_BYTES * limits.characters)
+            decoded = decode(file.data, file.format.name, file.encoding, source)
+            document = file.format.read(decoded.text, target)
+            document = Document(
+                document.items, [*decoded.notices, *document.notices], decoded.encode
+            )
+    if document.texts:
+        return document
+    notice = Notice("nothing_to_translate", "the file has no words that are to be translated")
+    return replace(document, notices=[*document.notices, notice])
+
+
+@contextmanager
+def naming(name: str, param: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        raise InvalidRequestError(f"{name}, {error}", param=param, code=error.code) from None
+
+
+def _check_size(file: File, most: int) -> None:
+    if len(file.data) > most:
+        raise TooLargeError(
+            f"{quote(file.name)} has {len(file.data):,} bytes, and limits.characters allows "
+            f"{most:,}; send it in parts",
+            param="file",
+            code="file_too_large",
+        )

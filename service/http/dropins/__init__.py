@@ -1,0 +1,1 @@
+"""The routes of other translation services, so that their clients work unchanged."""

@@ -1,0 +1,71 @@
+"""Tell a text's language, offline."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import regex
+
+from attendant.export.languages import canonical
+from attendant.service.translation.placeholders import PROTECTED
+
+SAMPLE = 3000
+"""Characters. A longer text is judged by its start, middle and end."""
+CLEAR = 0.9
+LEAST_LETTERS = 20
+"""Fewer are never clear. A letter of a script that writes syllables counts three times."""
+
+_SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
+_AKIN = {"wuu": "zh", "yue": "zh", "nn": "no", "ary": "ar", "arz": "ar", "pcm": "en"}
+"""The detector often takes the second for the first."""
+_NO_LANGUAGE = "zxx"
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Detected:
+    shares: Mapping[str, float]
+    """Each language's probability, the likeliest first. Empty if there are no letters."""
+    letters: int
+
+    @property
+    def language(self) -> str | None:
+        return next(iter(self.shares), None)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.letters >= LEAST_LETTERS and max(self.shares.values()) >= CLEAR
+
+    def share_of(self, code: str) -> float:
+        return self.shares.get(canonical(code.partition("-")[0]), 0.0)
+
+
+def detect(text: str) -> Detected:
+    if len(text) > SAMPLE:
+        third = SAMPLE // 3
+        text = " ".join(text[at : at + third] for at in (0, len(text) // 2, len(text) - third))
+    words = PROTECTED.sub(" ", text)
+    letters = sum(map(str.isalpha, words)) + 2 * len(_SYLLABLE.findall(words))
+    if not letters:
+        return Detected({}, 0)
+    shares = Counter[str]()
+    for language, share in identifier().rank(words.lower() if words.isupper() else words):
+        if language != _NO_LANGUAGE:
+            shares[_AKIN.get(language) or canonical(language)] += share
+    return Detected(dict(shares.most_common()), letters)
+
+
+def identifier() -> Any:
+    """The first call takes a while."""
+    with _loading:
+        return _load()
+
+
+@cache
+def _load() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

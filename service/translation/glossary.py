@@ -1,0 +1,54 @@
+"""Find a glossary's terms in a text."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
+
+import regex
+
+from attendant.service.translation.marks import Found, Mark, Marked
+from attendant.service.translation.tags import Kind
+
+_UNSEEN = f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}{Kind.SOFT}{Kind.SPACE}"
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+_UNIT = regex.compile(rf"[\w--[{_UNSPACED}]]++|[^\s{_UNSEEN}]|[\t\n\r]", regex.V1)
+
+
+class Glossary:
+    """The longest term wins. One in lower case matches in any case, and another as it is spelt."""
+
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        self._terms = {tuple(_UNIT.findall(_plain(term))): wanted for term, wanted in terms.items()}
+        sizes: dict[str, set[int]] = {}
+        for units in filter(None, self._terms):
+            sizes.setdefault(units[0].lower(), set()).add(len(units))
+        self._sizes = {first: sorted(each, reverse=True) for first, each in sizes.items()}
+
+    def find(self, marked: Marked, reads: Callable[[str], bool]) -> Iterator[Found]:
+        """Markup inside a term goes around it, or after it."""
+        if not self._sizes:
+            return
+        spans = [unit.span() for unit in _UNIT.finditer(marked.text)]
+        units = [_plain(marked.text[start:stop]) or "\n" for start, stop in spans]
+        index = 0
+        while index < len(units):
+            size, wanted = self._longest(units, index)
+            if wanted is not None:
+                span = (spans[index][0], spans[index + size - 1][1])
+                inner = [mark for mark in marked[span].marks if mark.kind != Kind.SPACE]
+                opening = list(takewhile(lambda mark: mark.kind == Kind.OPEN, inner))
+                is_legible = wanted.isprintable() and all(map(reads, wanted.replace(" ", "")))
+                term = Mark(Kind.ATOM, wanted, wanted * is_legible, is_term=True)
+                yield span, [*opening, term, *inner[len(opening) :]]
+            index += size
+
+    def _longest(self, units: list[str], index: int) -> tuple[int, str | None]:
+        for size in self._sizes.get(units[index].lower(), ()):
+            spelt = tuple(units[index : index + size])
+            for key in (spelt, tuple(map(str.lower, spelt))):
+                if key in self._terms:
+                    return len(key), self._terms[key]
+        return 1, None
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split()).replace("’", "'")

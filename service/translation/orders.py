@@ -1,0 +1,133 @@
+"""A user's texts, each on its own route, through one model or two."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass, field, replace
+
+from attendant.models.notices import Notice
+from attendant.service.engine.request import SearchOptions
+from attendant.service.translation.collector import Collector
+from attendant.service.translation.languages import name_of
+from attendant.service.translation.routes import Leg, Route, Routes
+from attendant.service.translation.translator import INLINE_CHARACTERS, Job, Piece
+
+INLINE_TEXTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    routes: Routes
+    source: str | None
+    """None to detect each text's."""
+    target: str
+    search: SearchOptions
+    deadline: float
+    alternatives: int = 0
+    split_sentences: bool = True
+    glossary: Mapping[str, str] = field(default_factory=dict)
+    streamed: bool = False
+
+
+@dataclass(frozen=True)
+class Translating:
+    routes: Sequence[Route]
+    """One for each text."""
+    model: str
+    """The names of all that have a part, joined by `+`."""
+    pieces: AsyncGenerator[Piece]
+
+
+async def translate_texts(order: Order, texts: Sequence[str]) -> Translating:
+    routes = await route(order, texts)
+    return Translating(routes, model_names(order, routes), run(order, routes, texts, tagged=False))
+
+
+async def route(order: Order, texts: Sequence[str]) -> list[Route]:
+    given = order.routes.find(order.source, order.target)
+    if order.source is not None:
+        return [given] * len(texts)
+
+    def detected() -> list[Route]:
+        return [
+            order.routes.detect(text, order.target, f"text[{index}]" if texts[1:2] else "the text")
+            for index, text in enumerate(texts)
+        ]
+
+    is_short = len(texts) <= INLINE_TEXTS and sum(map(len, texts)) <= INLINE_CHARACTERS
+    return detected() if is_short else await asyncio.to_thread(detected)
+
+
+def model_names(order: Order, routes: Sequence[Route]) -> str:
+    legs = [leg for route in routes for leg in route.legs]
+    legs = legs or [*order.routes.find(None, order.target).legs]
+    return "+".join(dict.fromkeys(leg.model.name for leg in legs))
+
+
+async def run(
+    order: Order, routes: Sequence[Route], texts: Sequence[str], *, tagged: bool
+) -> AsyncGenerator[Piece]:
+    """At least one piece for each text, in order. The texts of one route go as one job."""
+    groups: dict[Route, list[str]] = {}
+    for each, text in zip(routes, texts, strict=True):
+        groups.setdefault(each, []).append(text)
+    async with AsyncExitStack() as stack:
+        flows = {
+            each: await stack.enter_async_context(aclosing(_along(order, each, group, tagged)))
+            for each, group in groups.items()
+        }
+        for index, each in enumerate(routes):
+            async for piece in flows[each]:
+                yield piece if piece.index == index else replace(piece, index=index)
+                if piece.is_last:
+                    break
+        for flow in flows.values():
+            await anext(flow, None)  # A call to a replica that is closed early is cancelled.
+
+
+async def _along(
+    order: Order, route: Route, texts: Sequence[str], tagged: bool
+) -> AsyncGenerator[Piece]:
+    if not route.legs:
+        notice = Notice("same_language", f"the text is in {name_of(route.source)} already")
+        for index, text in enumerate(texts):
+            yield Piece(index, [text], [notice])
+        return
+    earlier = Collector()
+    if len(route.legs) > 1:
+        first = replace(order, alternatives=0, streamed=False)
+        async with aclosing(_over(first, route.legs[0], texts, tagged)) as pieces:
+            async for piece in pieces:
+                earlier.add(piece)
+        texts = [text.versions()[0] for text in earlier.texts]
+        # The terms are in the target's words by now, and have to stay so.
+        order = replace(order, glossary={term: term for term in order.glossary.values()})
+    async with aclosing(_over(order, route.legs[-1], texts, tagged)) as pieces:
+        async for piece in pieces:
+            yield _with_earlier(piece, earlier) if earlier.texts and piece.is_last else piece
+
+
+def _over(order: Order, leg: Leg, texts: Sequence[str], tagged: bool) -> AsyncGenerator[Piece]:
+    job = Job(
+        texts=texts,
+        pair=leg.pair,
+        search=order.search,
+        alternatives=order.alternatives,
+        split_sentences=order.split_sentences,
+        deadline=order.deadline,
+        streamed=order.streamed,
+        glossary=order.glossary,
+        tagged=tagged,
+    )
+    return leg.model.translate(job)
+
+
+def _with_earlier(piece: Piece, earlier: Collector) -> Piece:
+    """The first leg's warnings. Its tokens are counted with the first text."""
+    is_first = piece.index == 0
+    return replace(
+        piece,
+        notices=[*earlier.texts[piece.index].notices(), *piece.notices],
+        prompt_tokens=piece.prompt_tokens + is_first * earlier.prompt_tokens,
+        completion_tokens=piece.completion_tokens + is_first * earlier.completion_tokens,
+    )

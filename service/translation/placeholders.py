@@ -1,0 +1,90 @@
+"""What has to come through any model exactly: placeholders, addresses, code and emoji."""
+
+from collections.abc import Iterator
+
+import regex
+
+from attendant.service.translation.marks import Found, Mark
+from attendant.service.translation.tags import RESERVED, Kind
+
+NUMBER = "37"
+"""The likeness of a placeholder for a count: a plural, and too large to be spelt out."""
+
+_IN = rf"\n{RESERVED}"
+"""What nothing here runs over. Lengths are bounded too, which keeps the search linear."""
+_PRINTF_TAIL = r"[-+0#]{0,3}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:hh|ll|[hlLqjzt])?"
+_EMOJI = r"[\p{Extended_Pictographic}\p{Regional_Indicator}★☆]|[0-9#*]\ufe0f?\u20e3"
+_PATTERNS = {
+    "wall": (
+        rf"\{{\{{\s?(?:[#/^!]|else\b)[^{{}}{_IN}]{{0,200}}\}}\}}",
+        rf"\{{%[^{{}}{_IN}]{{0,200}}%\}}",
+    ),
+    "ordered": (
+        rf"(?<!\d)%{_PRINTF_TAIL}[diuxXfFeEgGcsrp@]",
+        rf"\{{(?:[:!][^{{}}{_IN}]{{0,20}})?\}}",
+    ),
+    "atom": (
+        rf"%(?:\d{{1,2}}\$|\([\w.]{{1,80}}\)){_PRINTF_TAIL}[a-zA-Z@]",
+        r"%%|(?<![\d ])%\d|(?<!\d )%\d\b",
+        rf"\{{\{{\{{[^{{}}{_IN}]{{1,200}}\}}\}}\}}|\{{\{{[^{{}}{_IN}]{{1,200}}\}}\}}",
+        rf"[$%#]?\{{ ?[\w.\[\]-]{{1,80}} ?(?:[,:!][^{{}}{_IN}]{{0,80}})?\}}",
+        rf"\$t\([^(){_IN}]{{1,200}}\)|(?<!\w)\$[A-Za-z_]\w*+\$?|&#?\w{{1,32}};",
+        rf"``[^`{_IN}]{{1,500}}``|`[^`{_IN}]{{1,500}}`(?!\w)",
+        rf"</?[A-Za-z0-9|][\w|:-]{{0,40}}(?: [^<>={_IN}]{{1,40}}=[^<>{_IN}]{{1,500}})? ?/?>",
+        # An address does not end in the sentence's punctuation, or in its closing bracket.
+        rf"(?<![\w.+-])(?:[a-zA-Z][a-zA-Z0-9+]{{1,15}}://|www\.|mailto:)"
+        rf"(?:[.,;:!?'*]*+(?:[^\s<>\"“”„«»()\[\].,;:!?'*。，、{RESERVED}]"
+        rf"|\([^\s()<>{RESERVED}]{{0,200}}\)|\[[^\s\[\]{RESERVED}]{{0,200}}\]))++",
+        r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+",
+        r"(?<![\w.-])(?:[a-z0-9-]{1,63}\.){1,5}(?:com|org|net|edu|gov|io)\b(?:/[\w/=?&#%-]*+)?",
+        r"(?<![\w./-])(?:~|\.{1,2})?(?:/\.?[\w-]++(?:\.[\w-]++)*+){2,}+/?",
+        r"(?<![\w.])(?:\w++\.){0,8}(?:\w++\(\)|(?=_*+[^\W_]++_++[^\W_])\w++(?:\.[a-z]\w*+)*+)",
+        r"(?<![\w-])--[a-z][\w-]*+|(?<![\w&])[@#][^\W\d]\w*+",
+    ),
+    "void": (
+        rf"(?![©®™](?!\ufe0f))(?:(?={_EMOJI})[^{RESERVED}]"
+        r"[\p{Grapheme_Extend}\p{Emoji_Modifier}\u200d\u20e3]*+)++",
+        r"(?<!\S)(?:[:;]-?[()DPp]|<3|\([\^*>oT;-][_.o-][\^*<oT;-]\)|\^[_.]?\^)(?![^\s.,!?])",
+    ),
+}
+PROTECTED = regex.compile(
+    "|".join(f"(?P<{name}>{'|'.join(patterns)})" for name, patterns in _PATTERNS.items())
+)
+_SIGNS = regex.compile(r"[^A-Za-z0-9\s,.;?!'\"’“”-]|\.[a-z]|--|;-?[DPp]")
+"""Most sentences have none, and are spared the search."""
+_COUNT = regex.compile(r"^%.*[diufF]$|\b(?:n|num|number|count|total)\b|[a-z_]count\b", regex.I)
+_CHOICE = regex.compile(
+    r"\{\s*+[\w.]++\s*+,\s*+(?P<kind>plural|selectordinal|select)\s*+,(?:\s*+offset:\d++)?"
+    r"\s*+[=\w]++\s*+\{"
+    r"|(?P<next>\}\s*+[=\w]++\s*+\{)|(?P<last>\}\s*+\})|\{[^{}]{0,200}\}|#"
+)
+
+
+def placeholders(text: str, count: str = NUMBER) -> Iterator[Found]:
+    if not _SIGNS.search(text):
+        return
+    for found in PROTECTED.finditer(text):
+        written = found[0]
+        if found["wall"]:
+            yield found.span(), [Mark(Kind.WALL, written)]
+        elif found["void"]:
+            yield found.span(), [Mark(Kind.VOID, written, " ")]
+        else:
+            likeness = count if _COUNT.search(written) and "/" not in written else ""
+            mark = Mark(Kind.ATOM, written, likeness, is_ordered=bool(found["ordered"]))
+            yield found.span(), [mark]
+
+
+def choices(text: str) -> Iterator[tuple[tuple[int, int], Kind]]:
+    """The syntax of ICU's `plural` and `select`, whose branches are translated one by one."""
+    kinds: list[str] = []
+    for found in _CHOICE.finditer(text) if "{" in text else ():
+        if found["kind"]:
+            kinds.append(found["kind"])
+        elif kinds and found["last"]:
+            kinds.pop()
+        elif not (kinds and found["next"]):
+            if found[0] == "#" and any(kind != "select" for kind in kinds[-8:]):
+                yield found.span(), Kind.ATOM
+            continue
+        yield found.span(), Kind.WALL
