@@ -95,6 +95,9 @@ class Original:
         return list(self._tokenizer(text).input_ids)
 
     def decode(self, ids: list[int]) -> str:
+        """Only some checkpoints of M2M100 say that its languages are special tokens."""
+        languages = getattr(self._tokenizer, "id_to_lang_token", ())
+        ids = [token for token in ids if token not in languages]
         return str(
             self._tokenizer.decode(
                 ids, skip_special_tokens=True, clean_up_tokenization_spaces=False

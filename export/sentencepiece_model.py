@@ -15,7 +15,7 @@ from tokenizers import (
 )
 
 NEVER = -1e4
-"""The score of a piece that only the target's side has. It is still better than being unknown."""
+"""The score of a letter that only the target's side has. Its longer pieces are never chosen."""
 
 
 def rebuild_tokenizer(
@@ -35,7 +35,7 @@ def rebuild_tokenizer(
         merges = _merges({piece: score for piece, score in scores.items() if piece in numbered})
         tokenizer = Tokenizer(models.BPE(numbered, merges, unk_token=unknown, fuse_unk=True))
     else:
-        scored = [(piece, scores.get(piece, NEVER)) for piece in pieces]
+        scored = [(piece, scores.get(piece, NEVER * len(piece) ** 2)) for piece in pieces]
         tokenizer = Tokenizer(models.Unigram(scored, ids[unknown]))
 
     steps = [normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")]

@@ -43,8 +43,7 @@ class Passage:
             self.mark(Kind.VOID, source)
         else:
             for index, part in enumerate(_RESERVED.split(text)):
-                spelt = part.translate(str.maketrans(dict(self._escapes)))
-                self._entries.append(_Entry(Kind.VOID if index % 2 else None, part, spelt))
+                self._entries.append(_Entry(Kind.VOID if index % 2 else None, part, part))
 
     def mark(self, kind: Kind, source: Item, likeness: str = "") -> None:
         self._entries.append(_Entry(kind, likeness, source))

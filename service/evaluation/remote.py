@@ -14,17 +14,18 @@ from attendant.service.errors import InvalidRequestError, UnavailableError
 REQUESTS_AT_ONCE = 3
 """So that the server's batch stays full while one request waits for its longest text."""
 
+Text = TypeVar("Text")
 Result = TypeVar("Result")
 
 
 def post_all(
     url: str,
     route: str,
-    texts: Sequence[str],
+    texts: Sequence[Text],
     *,
     unit: str,
     per_request: int,
-    body: Callable[[Sequence[str]], Mapping[str, object]],
+    body: Callable[[Sequence[Text]], Mapping[str, object]],
     read: Callable[[Any], list[Result]],
     too_long: str = "",
 ) -> list[Result]:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,6 +15,8 @@ from attendant.service.translation.placeholders import PROTECTED
 SAMPLE = 3000
 """Characters. A longer text is judged by its start, middle and end."""
 CLEAR = 0.9
+LIKELY = 0.5
+NEGLIGIBLE = 1e-4
 LEAST_LETTERS = 20
 """Fewer are never clear. A letter of a script that writes syllables counts three times."""
 
@@ -35,9 +37,11 @@ class Detected:
     def language(self) -> str | None:
         return next(iter(self.shares), None)
 
-    @property
-    def is_clear(self) -> bool:
-        return self.letters >= LEAST_LETTERS and max(self.shares.values()) >= CLEAR
+    def is_none_of(self, codes: Iterable[str]) -> bool:
+        """Whether it is clearly in another language, though perhaps in Russian or Bulgarian."""
+        best, theirs = max(self.shares.values(), default=0), max(map(self.share_of, codes))
+        is_clear = best >= CLEAR or (best >= LIKELY and not theirs)
+        return self.letters >= LEAST_LETTERS and is_clear and theirs < best
 
     def share_of(self, code: str) -> float:
         return self.shares.get(canonical(code.partition("-")[0]), 0.0)
@@ -53,6 +57,8 @@ def detect(text: str) -> Detected:
         return Detected({}, 0)
     shares = Counter[str]()
     for language, share in identifier().rank(words.lower() if words.isupper() else words):
+        if share < NEGLIGIBLE:
+            break
         if language != _NO_LANGUAGE:
             shares[_AKIN.get(language) or canonical(language)] += share
     return Detected(dict(shares.most_common()), letters)

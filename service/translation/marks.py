@@ -11,7 +11,9 @@ from attendant.service.translation.segments import Span
 from attendant.service.translation.tags import RESERVED, TAG, Kind, untagged
 
 MARK = re.compile(f"[{RESERVED}]")
-_VIEW = str.maketrans({kind.value: {Kind.ATOM: "#", Kind.WALL: "\n"}.get(kind, " ") for kind in Kind})
+_VIEW = str.maketrans(
+    {kind.value: {Kind.ATOM: "#", Kind.WALL: "\n"}.get(kind, " ") for kind in Kind}
+)
 _UNSEEN = frozenset((Kind.OPEN, Kind.CLOSE, Kind.VOID, Kind.SPACE, " "))
 
 

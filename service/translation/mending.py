@@ -47,7 +47,7 @@ class Mender:
         rest = (render(self.planner, unit, hypothesis) for hypothesis in hypotheses)
         for draft in rest:
             if draft.fault is None or (self.trusts and draft.fault != "marks"):
-                others = filter(None, (other.text for other in rest))
+                others = (o.text for o in rest if o.text and (self.trusts or o.fault is None))
                 return self._accepted(draft, list(islice(others, self.alternatives)))
             drafts.append(draft)
         return drafts

@@ -52,6 +52,7 @@ PROTECTED = regex.compile(
 )
 _SIGNS = regex.compile(r"[^A-Za-z0-9\s,.;?!'\"’“”-]|\.[a-z]|--|;-?[DPp]")
 """Most sentences have none, and are spared the search."""
+_JOINTS = ("", *"/:.-_=x")
 _COUNT = regex.compile(r"^%.*[diufF]$|\b(?:n|num|number|count|total)\b|[a-z_]count\b", regex.I)
 _CHOICE = regex.compile(
     r"\{\s*+[\w.]++\s*+,\s*+(?P<kind>plural|selectordinal|select)\s*+,(?:\s*+offset:\d++)?"
@@ -63,16 +64,30 @@ _CHOICE = regex.compile(
 def placeholders(text: str, count: str = NUMBER) -> Iterator[Found]:
     if not _SIGNS.search(text):
         return
-    for found in PROTECTED.finditer(text):
-        written = found[0]
-        if found["wall"]:
-            yield found.span(), [Mark(Kind.WALL, written)]
-        elif found["void"]:
-            yield found.span(), [Mark(Kind.VOID, written, " ")]
+    for run in _runs(PROTECTED.finditer(text)):
+        span = (run[0].start(), run[-1].end())
+        written = text[slice(*span)]
+        if run[0]["wall"]:
+            yield span, [Mark(Kind.WALL, written)]
+        elif run[0]["void"]:
+            yield span, [Mark(Kind.VOID, written, " ")]
         else:
             likeness = count if _COUNT.search(written) and "/" not in written else ""
-            mark = Mark(Kind.ATOM, written, likeness, is_ordered=bool(found["ordered"]))
-            yield found.span(), [mark]
+            is_ordered = any(found["ordered"] for found in run)
+            yield span, [Mark(Kind.ATOM, written, likeness, is_ordered=is_ordered)]
+
+
+def _runs(matches: Iterator[regex.Match[str]]) -> Iterator[list[regex.Match[str]]]:
+    """Atoms with no space between them are one word, as in `%d/%d` or `{name}{suffix}`."""
+    run: list[regex.Match[str]] = []
+    for found in matches:
+        is_atom = run and not any(each["wall"] or each["void"] for each in (run[-1], found))
+        if run and not (is_atom and found.string[run[-1].end() : found.start()] in _JOINTS):
+            yield run
+            run = []
+        run.append(found)
+    if run:
+        yield run
 
 
 def choices(text: str) -> Iterator[tuple[tuple[int, int], Kind]]:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from attendant.service.errors import InvalidRequestError
 from attendant.service.text_models import TextModel
-from attendant.service.translation.detection import CLEAR, detect
+from attendant.service.translation.detection import detect
 from attendant.service.translation.languages import Pair, among, listing, name_of
 
 PIVOT = "en"
@@ -73,17 +73,18 @@ class Routes:
 
     def detect(self, text: str, target: str, what: str) -> Route:
         """A text that is short or unclear is taken to be in the likeliest served language."""
-        detected, sources = detect(text), self.sources_into(target)
-        source = max(
-            [*sources, target] if detected.is_clear else sources,
-            key=detected.share_of,
-            default=None,
-        )
-        certainty = detected.share_of(source) if source else 0.0
-        if sources and detected.is_clear and certainty < CLEAR and (language := detected.language):
-            way = f"from {language} into {target}"
-            raise self._refusal(way, "source", f"{what} is in {name_of(language)}, and ")
-        return replace(self.find(source, target), certainty=certainty)
+        sources = self.sources_into(target)
+        if not sources:
+            raise self._refusal(f"into {target}", "target")
+        detected = detect(text)
+        if not detected.is_none_of(sources):
+            source = max(sources, key=detected.share_of)
+        elif not detected.is_none_of([target]):
+            source = target
+        else:
+            way, name = f"from {detected.language} into {target}", name_of(detected.language or "")
+            raise self._refusal(way, "source", f"{what} is in {name}, and ")
+        return replace(self.find(source, target), certainty=detected.share_of(source))
 
     def _refusal(self, way: str, param: str, cause: str = "") -> InvalidRequestError:
         subject = f"{self._name} does not translate" if self._name else "no served model translates"

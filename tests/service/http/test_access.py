@@ -42,8 +42,10 @@ def test_every_route_but_health_and_the_pages_needs_a_key(locked):
         for method, described in methods.items():
             for headers in ({}, bearer("wrong"), bearer(""), {"Authorization": b"Basic \xff"}):
                 response = locked.request(method, re.sub("[{}]", "", path), headers=headers)
-                is_open = path.startswith("/health/")
-                assert response.status_code == (200 if is_open else 401), (method, path)
+                is_open = path.startswith(("/health/", "/languages", "/frontend/", "/download_"))
+                is_drop_in = path.startswith(("/translate", "/detect", "/v2/"))
+                expected = (200, 404) if is_open else (403,) if is_drop_in else (401,)
+                assert response.status_code in expected, (method, path)
                 assert ("security" in described) != is_open
     assert response.headers["www-authenticate"] == "Bearer"
     assert locked.get("/").status_code == 200

@@ -34,7 +34,7 @@ def test_a_stopped_engine_is_live_but_not_ready(make_client):
 
 def test_metrics_count_requests_and_tokens(make_client):
     client = make_client()
-    usage = client.post("/v1/translate", json=BODY).json()["usage"]
+    usage = client.post("/v1/translate", json=BODY | {"split_sentences": False}).json()["usage"]
     client.post("/v1/translate", json={})
     client.get("/private-words")
     text = client.get("/metrics").text

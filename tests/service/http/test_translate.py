@@ -72,8 +72,8 @@ def test_the_pair_chooses_the_model(client):
 
 
 def test_the_beam_grows_to_fit_the_alternatives(client):
-    grown = translate(client, alternatives=6).json()
-    assert grown == translate(client, alternatives=6, beam_size=7).json()
+    grown = translate(client, alternatives=6, split_sentences=False).json()
+    assert grown == translate(client, alternatives=6, beam_size=7, split_sentences=False).json()
     (translation,) = grown["translations"]
     assert len({translation["text"], *translation["alternatives"]}) > 4
 
@@ -82,7 +82,7 @@ def test_losses_are_warned_of(client):
     sources = ["Łódź is far.", "so on " * 100, *(f"Take {n} of them." for n in range(30))]
     translations = translate(client, sources, beam_size=1).json()["translations"]
     found = [{w["code"]: w["message"] for w in each["warnings"]} for each in translations]
-    assert "Ł ó ź" in found[0]["unknown_characters"]
+    assert translations[0]["text"].count("Łódź") == 1
     assert "long_sentence_split" in found[1]
     assert any("length_limit" in warnings for warnings in found)
 
@@ -103,7 +103,12 @@ def test_a_stream_joins_to_the_plain_answer(client):
     joined = ["".join(d["delta"] for d in deltas if d["index"] == index) for index in range(3)]
     assert joined == texts(plain)
     assert summary["usage"] == plain.json()["usage"]
-    assert (0, "unknown_characters") in [(w["index"], w["code"]) for w in summary["warnings"]]
+    warned = [
+        {"index": index, **warning}
+        for index, translation in enumerate(plain.json()["translations"])
+        for warning in translation["warnings"]
+    ]
+    assert summary["warnings"] == warned != []
     assert done == "[DONE]"
 
 

@@ -1,0 +1,93 @@
+import time
+
+import pytest
+
+from attendant.service.store import downloads
+
+ASKED = {"q": "the cat", "source": "en", "target": "de"}
+
+
+@pytest.fixture(scope="module")
+def locked(make_client):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ATTENDANT_API_KEYS", "acme:one,rival:two")
+        return make_client()
+
+
+def test_json_and_both_forms_give_the_same(client):
+    (own,) = client.post("/v1/translate", json={"text": "the cat", "target": "de"}).json()[
+        "translations"
+    ]
+    multipart = {name: (None, value) for name, value in ASKED.items()}
+    for sent in ({"json": ASKED}, {"data": ASKED}, {"files": multipart}, {"params": ASKED}):
+        assert client.post("/translate", **sent).json() == {"translatedText": own["text"]}
+    form = {"text": ["the cat", ""], "target_lang": "DE"}
+    results = client.post("/v2/translate", data=form).json()["translations"]
+    assert [(each["text"], each["billed_characters"]) for each in results] == [
+        (own["text"], 7),
+        ("", 0),
+    ]
+
+
+def test_a_list_gets_lists(client):
+    answer = client.post("/translate", json={"q": ["1", "2"], "target": "de", "alternatives": 1})
+    assert answer.json() == {
+        "translatedText": ["1", "2"],
+        "alternatives": [[], []],
+        "detectedLanguage": [{"confidence": 0, "language": "en"}] * 2,
+    }
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field", "cause"),
+    [
+        ("/translate", {"q": "a"}, "error", "target is required"),
+        ("/translate", {"q": "a", "target": "zt"}, "error", "into zh-Hant; served pairs"),
+        ("/detect", [], "error", "a JSON object"),
+        ("/translate_file", {"target": "de"}, "error", "file is required"),
+        ("/v2/translate", {"text": [1], "target_lang": "DE"}, "message", "item 0"),
+        (
+            "/v2/translate",
+            {"text": "a", "target_lang": "DE", "formality": "more"},
+            "message",
+            "formality",
+        ),
+        (
+            "/v2/translate",
+            {"text": "a", "target_lang": "DE", "glossary_id": "x"},
+            "message",
+            "glossary_id",
+        ),
+    ],
+)
+def test_an_error_has_its_services_shape(client, path, body, field, cause):
+    response = client.post(path, json=body)
+    assert (response.status_code, list(response.json())) == (400, [field])
+    assert cause in response.json()[field]
+
+
+def test_a_key_goes_where_its_service_has_it(locked):
+    assert locked.post("/translate", data=ASKED | {"api_key": "one"}).status_code == 200
+    refused = locked.post("/translate", json=ASKED | {"api_key": "three"})
+    assert (refused.status_code, refused.json()["error"][:24]) == (403, "the API key is not valid")
+    body, key = {"text": ["12"], "target_lang": "DE"}, {"Authorization": "DeepL-Auth-Key one"}
+    assert locked.post("/v2/translate", json=body, headers=key).status_code == 200
+    counts = [locked.get("/v2/usage", params={"auth_key": key}).json() for key in ("one", "two")]
+    assert [each["character_count"] for each in counts] == [2, 0]
+    assert locked.get("/frontend/settings").json()["keyRequired"] is True
+
+
+def test_a_file_is_fetched_without_a_key_until_it_expires(locked, monkeypatch):
+    form, file = {"target": "de", "api_key": "one"}, {"file": ("a.html", "<p>12</p>")}
+    url = locked.post("/translate_file", data=form, files=file).json()["translatedFileUrl"]
+    response = locked.get(url)
+    assert response.text == "<p>12</p>"
+    assert response.headers["content-disposition"].startswith('attachment; filename="a.de.html"')
+
+    store, later = locked.app.state.services.graphs.store, time.time() + downloads.LIFE_S + 1
+    downloads.sweep_downloads(store)
+    assert locked.get(url).status_code == 200
+    monkeypatch.setattr(downloads.time, "time", lambda: later)
+    assert locked.get(url).status_code == 404
+    downloads.sweep_downloads(store)
+    assert store.objects.entries("downloads") == []

@@ -1,0 +1,31 @@
+"""Documents with a translation that anyone can check: their words in capitals."""
+
+import re
+
+from attendant.service.config import Limits
+from attendant.service.documents.document import written
+from attendant.service.documents.formats import FORMATS, File, read_file
+from attendant.service.translation.tags import TAG
+
+
+def shout(text):
+    return re.sub(f"{TAG.pattern}|%[sd]|.", lambda f: f[0] if f[0][1:] else f[0].upper(), text)
+
+
+def read(data, kind, target="de", source=None, encoding=None, **limits):
+    data = data.encode() if isinstance(data, str) else data
+    return read_file(
+        File("sample", data, FORMATS[kind], encoding), source, target, Limits(**limits)
+    )
+
+
+def translated(data, kind, translate=shout, **options):
+    document = read(data, kind, **options)
+    packed = document.pack("".join(written(document.items, map(translate, document.texts))))
+    return packed.decode() if isinstance(data, str) else packed
+
+
+def passages(data, kind):
+    """With a sign for each tag: < and > for a stretch, and void, atom, wall, soft and space."""
+    signs = dict(zip(map(chr, range(0xFDD0, 0xFDD7)), "<>°#|~_", strict=True))
+    return [TAG.sub(lambda found: signs[found[1]], text) for text in read(data, kind).texts]

@@ -1,0 +1,130 @@
+"""Small random Marian, M2M100, NLLB and BART checkpoints, with the files that real ones have."""
+
+import io
+import json
+import random
+
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+
+WORDS = "the a is house cat sleeps train late We She bought 12 eggs. Größe été ¿qué? Hello, world!"
+SHAPE = {
+    "d_model": 48,
+    "encoder_layers": 2,
+    "decoder_layers": 3,
+    "encoder_attention_heads": 3,
+    "decoder_attention_heads": 3,
+    "encoder_ffn_dim": 64,
+    "decoder_ffn_dim": 64,
+    "max_position_embeddings": 128,
+    "init_std": 0.15,
+}
+
+
+def corpus(count=200, seed=0):
+    chance = random.Random(seed)
+    return [" ".join(chance.choices(WORDS.split(), k=chance.randint(1, 9))) for _ in range(count)]
+
+
+def save_marian(folder, source="de", target="en", targets=()):
+    """The vocabulary is of both sides, numbered apart from SentencePiece's own numbers."""
+    folder.mkdir(parents=True)
+    pieces = _train(folder / "source.spm", corpus(), "unigram")
+    pieces += _train(folder / "target.spm", [line.upper() for line in corpus()], "unigram")
+    names = ["</s>", "<unk>", *(f">>{code}<<" for code in targets), *sorted(set(pieces)), "<pad>"]
+    _write(folder / "vocab.json", {name: token for token, name in enumerate(names)})
+    _write(folder / "tokenizer_config.json", {"source_lang": source, "target_lang": target})
+    pad = len(names) - 1
+    config = transformers.MarianConfig(
+        **SHAPE,
+        vocab_size=len(names),
+        pad_token_id=pad,
+        decoder_start_token_id=pad,
+        activation_function="swish",
+        scale_embedding=True,
+    )
+    model = _random(transformers.MarianMTModel, config)
+    model.config.save_pretrained(folder)
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    return folder
+
+
+def save_m2m100(folder):
+    folder.mkdir(parents=True)
+    pieces = _train(folder / "sentencepiece.bpe.model", corpus(), "bpe")
+    names = ["<s>", "<pad>", "</s>", "<unk>", *sorted(pieces)]
+    _write(folder / "vocab.json", {name: token for token, name in enumerate(names)})
+    config = transformers.M2M100Config(**SHAPE, vocab_size=len(names) + 108)
+    model = _random(transformers.M2M100ForConditionalGeneration, config)
+    model.config.save_pretrained(folder)
+    torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    return folder
+
+
+def save_nllb(folder):
+    vocabulary, merges = _merges(tokenizers.pre_tokenizers.Metaspace())
+    tokenizer = transformers.NllbTokenizer(vocab=vocabulary, merges=merges)
+    tokenizer.save_pretrained(folder)
+    config = transformers.M2M100Config(**SHAPE, vocab_size=len(tokenizer) + 2)
+    _random(transformers.M2M100ForConditionalGeneration, config).save_pretrained(folder)
+    return folder
+
+
+def save_bart(folder):
+    bytewise = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    vocabulary, merges = _merges(bytewise, bytewise.alphabet())
+    tokenizer = transformers.BartTokenizer(vocab=vocabulary, merges=merges)
+    tokenizer.save_pretrained(folder)
+    config = transformers.BartConfig(**SHAPE, vocab_size=len(tokenizer))
+    model = _random(transformers.BartForConditionalGeneration, config)
+    model.generation_config.forced_bos_token_id = 0
+    model.save_pretrained(folder)
+    return folder
+
+
+def _random(kind, config):
+    torch.manual_seed(0)
+    model = kind(config)
+    with torch.no_grad():
+        for name, weight in model.state_dict().items():
+            if name.endswith("bias"):
+                weight.normal_(std=0.2)
+            elif "norm" in name:
+                weight.uniform_(0.5, 1.5)
+            elif "_proj" in name or ".fc" in name:
+                weight.mul_(1.5)  # Or tied embeddings would repeat one token.
+    return model
+
+
+def _train(path, lines, kind):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_writer=(written := io.BytesIO()),
+        model_type=kind,
+        vocab_size=70,
+        hard_vocab_limit=False,
+        minloglevel=2,
+    )
+    path.write_bytes(written.getvalue())
+    model = sentencepiece.SentencePieceProcessor(model_proto=written.getvalue())
+    return [model.id_to_piece(token) for token in range(3, model.vocab_size())]
+
+
+def _merges(splitter, alphabet=()):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = splitter
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=len(alphabet) + 70,
+        special_tokens=["<s>", "<pad>", "</s>", "<unk>"],
+        initial_alphabet=list(alphabet),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(corpus(), trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    return model["vocab"], list(map(tuple, model["merges"]))
+
+
+def _write(path, value):
+    path.write_text(json.dumps(value))
