@@ -5,6 +5,7 @@ import re
 import subprocess
 import textwrap
 from collections import Counter
+from contextlib import closing
 from io import BytesIO
 
 import deepl
@@ -209,7 +210,7 @@ def test_the_command_writes_beside_each_file(server, tmp_path):
 
 
 def test_the_deepl_client_works(server):
-    with deepl.DeepLClient("any", server_url=server.url, send_platform_info=False) as client:
+    with closing(deepl.DeepLClient("any", server_url=server.url)) as client:
         used = client.get_usage().character.count
         result = client.translate_text("The house is wonderful.", target_lang="DE")
         assert (result.text, result.detected_source_lang) == ("Das Haus ist wunderbar.", "EN")
