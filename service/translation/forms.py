@@ -27,6 +27,7 @@ _AFTER_SPACE = regex.compile(f"(?r)[{_SPACES}][{_TAGS}]*+")
 class Atom:
     mark: Mark
     stand_in: str
+    """What its translation has to have."""
     span: Span
 
 
@@ -50,9 +51,11 @@ class Form:
         """Each atom in a translation. None if its stand-in is not there as often as it should."""
         own = Counter(atom.stand_in for atom in self.atoms)
         terms = {atom.stand_in for atom in self.atoms if atom.stand_in == atom.mark.written}
+        # Of the model's own choice, "Applikation" is not the term "App".
+        compounds = terms - {atom.stand_in for atom in self.atoms if atom.mark.original}
         spans: dict[str, Iterator[Span]] = {}
         for stand_in in sorted(own, key=len, reverse=True):
-            found = _occurrences(stand_in, translated, is_term=stand_in in terms)
+            found = _occurrences(stand_in, translated, is_term=stand_in in compounds)
             if len(found) == own[stand_in] or (stand_in in terms and len(found) > own[stand_in]):
                 spans[stand_in] = iter(found)
             for start, stop in found:
@@ -75,8 +78,9 @@ def form_of(sentence: Marked, attempt: int = 0) -> Form:
         if mark.kind == Kind.ATOM:
             text += " " * text[-1:].isalnum()
             stand_in = next(stand_ins)
-            atoms.append(Atom(mark, stand_in, (len(text), len(text) + len(stand_in))))
-            text += stand_in
+            shown = (attempt == 0 and mark.original) or stand_in
+            atoms.append(Atom(mark, stand_in, (len(text), len(text) + len(shown))))
+            text += shown
         elif mark.kind != Kind.SPACE:
             before = _AFTER_SPACE.match(sentence.text, 0, offset)
             after = _BEFORE_SPACE.match(sentence.text, offset + 1)

@@ -9,6 +9,7 @@ from attendant.service.translation.marks import Found, Mark, Marked
 from attendant.service.translation.tags import Kind
 
 _UNSEEN = f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}{Kind.SOFT}{Kind.SPACE}"
+_SEEN = str.maketrans(f"{Kind.SOFT}{Kind.SPACE}", "  ", f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}")
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _UNIT = regex.compile(rf"[\w--[{_UNSPACED}]]++|[^\s{_UNSEEN}]|[\t\n\r]", regex.V1)
 
@@ -36,8 +37,11 @@ class Glossary:
                 span = (spans[index][0], spans[index + size - 1][1])
                 inner = [mark for mark in marked[span].marks if mark.kind != Kind.SPACE]
                 opening = list(takewhile(lambda mark: mark.kind == Kind.OPEN, inner))
-                is_legible = wanted.isprintable() and all(map(reads, wanted.replace(" ", "")))
-                term = Mark(Kind.ATOM, wanted, wanted * is_legible, is_term=True)
+                own = " ".join(marked.text[slice(*span)].translate(_SEEN).split())
+                likeness, original = (_if_legible(words, reads) for words in (wanted, own))
+                term = Mark(
+                    Kind.ATOM, wanted, likeness, is_term=True, original=likeness and original
+                )
                 yield span, [*opening, term, *inner[len(opening) :]]
             index += size
 
@@ -48,6 +52,10 @@ class Glossary:
                 if key in self._terms:
                     return len(key), self._terms[key]
         return 1, None
+
+
+def _if_legible(words: str, reads: Callable[[str], bool]) -> str:
+    return words if words.isprintable() and all(map(reads, words.replace(" ", ""))) else ""
 
 
 def _plain(text: str) -> str:

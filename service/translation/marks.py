@@ -2,9 +2,10 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 from attendant.service.translation.segments import Span
@@ -28,6 +29,8 @@ class Mark:
     """From the glossary."""
     is_ordered: bool = False
     """A placeholder that is filled by position, such as `%s`."""
+    original: str = ""
+    """A term's own words. The model reads these first, as it may well translate them as wanted."""
 
 
 Found = tuple[Span, Sequence[Mark]]
@@ -68,7 +71,8 @@ class Marked:
 
     def plain(self) -> str:
         """For quoting."""
-        return " ".join(untagged(self.written()).split()) if self.marks else self.text
+        words = (mark.original or mark.written for mark in self.marks)
+        return " ".join(untagged(MARK.sub(lambda _: next(words), self.text)).split())
 
     def replace(self, found: Iterable[Found]) -> "Marked":
         """The spans are in order, and do not overlap."""
@@ -82,6 +86,15 @@ class Marked:
         parts.append(self[done, len(self.text)])
         text = "".join(part.text for part in parts)
         return Marked(text, [mark for part in parts for mark in part.marks])
+
+    def insisting(self, atoms: Collection[int] | None = None) -> "Marked":
+        """With the wanted words for these of its atoms, or for all."""
+        numbers = accumulate(mark.kind == Kind.ATOM for mark in self.marks)
+        marks = [
+            replace(mark, original="") if atoms is None or number - 1 in atoms else mark
+            for mark, number in zip(self.marks, numbers, strict=True)
+        ]
+        return Marked(self.text, marks)
 
     def widened(self, span: Span) -> Span:
         """A sentence, with the tags at its edges whose other halves are inside it."""

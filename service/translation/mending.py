@@ -11,6 +11,7 @@ from attendant.service.engine.request import Hypothesis, SearchOptions
 from attendant.service.errors import InvalidRequestError
 from attendant.service.translation import notices
 from attendant.service.translation.guard import RUN
+from attendant.service.translation.marks import Marked
 from attendant.service.translation.plan import Planner, has_words
 from attendant.service.translation.rendering import Draft, render
 from attendant.service.translation.segments import Span, halves, trimmed
@@ -54,9 +55,8 @@ class Mender:
 
     async def mend(self, unit: Unit, drafts: list[Draft], cuts: int = 0) -> Rendered:
         """Without drafts, this is a part's first try."""
-        marked, is_fragment = unit.marked, unit.sentence.is_fragment
-        span = (0, len(marked.text))
-        for attempt, search in self._tries(unit, drafts):
+        span, is_fragment = (0, len(unit.marked.text)), unit.sentence.is_fragment
+        for marked, attempt, search in self._tries(unit, drafts):
             again = unit_of(self.planner, marked, span, attempt, is_fragment=is_fragment)
             found = self.choose(again, await self._decode(again, search))
             if isinstance(found, Rendered):
@@ -69,7 +69,9 @@ class Mender:
             if whole is None or _is_better(joined, whole):
                 return joined
         if whole is None:
-            return Rendered([marked.written()], 0, [notices.not_translated(marked.plain())])
+            return Rendered(
+                [unit.marked.written()], 0, [notices.not_translated(unit.marked.plain())]
+            )
         return self._accepted(whole)
 
     def _accepted(self, draft: Draft, others: Sequence[str] = ()) -> Rendered:
@@ -77,13 +79,18 @@ class Mender:
         found = notices.for_draft(draft, self.planner.manifest.unknown_token)
         return Rendered(versions, len(draft.hypothesis.tokens), list(found))
 
-    def _tries(self, unit: Unit, drafts: list[Draft]) -> Iterator[tuple[int, SearchOptions]]:
+    def _tries(
+        self, unit: Unit, drafts: list[Draft]
+    ) -> Iterator[tuple[Marked, int, SearchOptions]]:
         """Stand-ins and searches. `drafts` grows between one and the next."""
-        search = self.search
+        marked, search = unit.marked, self.search
         if not drafts:
-            yield 0, search
+            yield marked, 0, search
+        for atoms in (_least_lost(drafts), None):
+            if (insisting := marked.insisting(atoms)).marks != list(marked.marks):
+                yield (marked := insisting), 0, search
         if unit.form.atoms:
-            yield 1, search
+            yield marked, 1, search
         faults, unknown = {draft.fault for draft in drafts}, self.planner.manifest.unknown_token
         search = replace(search, beam_size=max(search.beam_size, min(WIDER_BEAM, self.engine.rows)))
         if "loop" in faults:
@@ -91,7 +98,7 @@ class Mender:
         if "unknown" in faults and unknown is not None:
             search = replace(search, banned=(*search.banned, unknown))
         if search != self.search:
-            yield 0, search
+            yield marked, 0, search
 
     async def _decode(self, unit: Unit, search: SearchOptions) -> Sequence[Hypothesis]:
         if not fits(self.planner, unit):
@@ -127,11 +134,14 @@ def _parts(unit: Unit, drafts: Sequence[Draft], whole: Draft | None, cuts: int) 
         is_mendable = whole is None or whole.fault != "unknown"
         return halves(marked.view()) if is_mendable and cuts < MOST_CUTS else []
     offsets = marked.offsets
-    lost = min((draft.lost for draft in drafts if draft.lost), key=len, default=())
-    if lost and cuts < MOST_CUTS:
+    if (lost := _least_lost(drafts)) and cuts < MOST_CUTS:
         atoms = [at for at in offsets if marked.text[at] == Kind.ATOM]
         offsets = [atoms[index] for index in lost]
     return [(start + 1, stop) for start, stop in pairwise([-1, *offsets, len(marked.text)])]
+
+
+def _least_lost(drafts: Sequence[Draft]) -> Sequence[int]:
+    return min((draft.lost for draft in drafts if draft.lost), key=len, default=())
 
 
 def _badness(draft: Draft) -> tuple[int, int]:
