@@ -52,11 +52,18 @@ class Lanes:
 
 class Submitted:
     def __init__(
-        self, lanes, sources, beam_size=1, length_penalty=1.0, max_tokens=24, deadline=math.inf
+        self,
+        lanes,
+        sources,
+        beam_size=1,
+        length_penalty=1.0,
+        max_tokens=24,
+        deadline=math.inf,
+        start=(0,),
     ):
         self.results = {}
         self.error = None
-        prompts = [Prompt(source, (0,), max_tokens) for source in sources]
+        prompts = [Prompt(source, start, max_tokens) for source in sources]
         options = SearchOptions(beam_size, length_penalty)
         self.request = Request(prompts, options, deadline, self._receive)
         lanes.scheduler.add(self.request)

@@ -17,7 +17,7 @@ from attendant.service.translation.units import Unit
 
 _NO_WORDS = re.compile(f"[\t-\r\x1c-\x1e\x85\u2028\u2029{RESERVED}]")
 """A model that writes bytes can write these, which would change the layout."""
-_ENDING = re.compile("[a-zA-Z]*")
+_ENDING = re.compile(r"[a-z]{1,2}\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +64,13 @@ def _set_apart(translated: str, atoms: list[Atom]) -> tuple[str, list[Atom]]:
         is_open = mark.written[-1:].isalnum() or mark.written.endswith(("/", "_", "="))
         if is_open and not mark.is_term and not mark.written.isalpha():
             ending = _ENDING.match(translated, stop)
-            if ending and starts.isdisjoint(range(*ending.span())):
+            if ending and stop not in starts:
                 stop = ending.end()
+            elif translated[stop : stop + 1].isascii() and translated[stop : stop + 1].isalnum():
+                mark = replace(mark, written=f"{mark.written} ")
             if translated[stop : stop + 1] == "-" and not mark.written.startswith("%"):
                 translated = f"{translated[:stop]} {translated[stop + 1 :]}"
-        apart.append(replace(atom, span=(start, stop)))
+        apart.append(replace(atom, mark=mark, span=(start, stop)))
     return translated, apart
 
 

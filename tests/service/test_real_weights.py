@@ -56,3 +56,22 @@ def test_int8_gives_the_same_alone_as_in_a_batch(bundles, prompts, beam_size):
     options = {"beam_size": beam_size, "max_tokens": MAX_TOKENS}
     alone = [decode(lanes, [source], **options)[0] for source in sources]
     assert decode(lanes, sources, **options) == alone
+
+
+@pytest.mark.thorough
+def test_bart_gives_the_tokens_of_transformers(newstest, tmp_path):
+    """Its code is Marian's and M2M100's too, whose weights are not checked."""
+    source, room = "facebook/bart-large-cnn", 24
+    bundle = export_bundle(source, tmp_path, precision="fp32").bundle
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    model = transformers.BartForConditionalGeneration.from_pretrained(source)
+    plain = {"min_length": 0, "no_repeat_ngram_size": 0, "forced_eos_token_id": None}
+    lanes, start = Lanes(bundle, rows=4), bundle.manifest.start_tokens
+    for first, beam_size in ((0, 1), (100, 1), (200, 4), (300, 4)):
+        text = " ".join(newstest[0][first : first + 5])
+        search = {"num_beams": beam_size, "length_penalty": 1.0, "early_stopping": beam_size > 1}
+        inputs = tokenizer(text, return_tensors="pt")
+        (expected,) = model.generate(**inputs, **plain, **search, max_new_tokens=room + 1).tolist()
+        ids = Tokenizer(bundle).encode(text).ids
+        ((best, *_),) = decode(lanes, [ids], beam_size=beam_size, max_tokens=room, start=start)
+        assert [*start, *best.tokens] == expected
