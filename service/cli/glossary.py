@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,8 +12,9 @@ from attendant.service.documents.document import DamagedError
 from attendant.service.documents.encodings import decode
 from attendant.service.errors import InvalidRequestError
 
-_HEADER = re.compile(r"(source|term|from|original)\w*\t(target|translation|to)\w*", re.I)
-"""Any other first row is a term."""
+_COLUMNS = (("source", "term", "original"), ("target", "translation"))
+"""A table's header names its columns so. Any other first row is a term."""
+HEADER_WITHIN = 10
 
 Row = tuple[str, list[str]]
 
@@ -40,25 +40,33 @@ def _from_json(text: str) -> list[Row]:
 
 
 def _from_table(text: str) -> list[Row]:
-    """With the separator that gives the most rows two cells. Only a first row may have one."""
-    rows = max(
-        (_rows(text, sign) for sign in "\t;,|"),
-        key=lambda rows: sum(len(cells) == 2 for _, cells in rows),
-    )
+    """Without a header, by the separator that gives the most rows two cells."""
+    tables = [_rows(text, separator) for separator in "\t;,|"]
+    for rows in tables:
+        for index, (_, cells) in enumerate(rows[:HEADER_WITHIN]):
+            if columns := _named_columns(cells):
+                below = rows[index + 1 :]
+                return [(at, [c[i] for i in columns if c[i:] and c[i]]) for at, c in below]
+    tables = [[(at, list(filter(None, cells))) for at, cells in rows] for rows in tables]
+    rows = max(tables, key=lambda rows: sum(len(cells) == 2 for _, cells in rows))
     if len(rows) > 1 and len(rows[0][1]) == 1:
         print(f"warning: the glossary's {rows.pop(0)[0]} is taken for a title", file=sys.stderr)
-    return rows[1:] if rows and _HEADER.fullmatch("\t".join(rows[0][1])) else rows
+    return rows
+
+
+def _named_columns(cells: list[str]) -> list[int]:
+    names = [cell.lower().partition(" ")[0] for cell in cells]
+    found = [[at for at, name in enumerate(names) if name in known] for known in _COLUMNS]
+    return [first for first, *_ in found] if all(found) else []
 
 
 def _rows(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
-        rows = [
-            (f"line {reader.line_num}", [c.strip() for c in row if c.strip()]) for row in reader
-        ]
+        rows = [(f"line {reader.line_num}", [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise DamagedError(f"line {reader.line_num}", str(error)) from None
-    return [row for row in rows if row[1]]
+    return [row for row in rows if any(row[1])]
 
 
 def _terms(rows: Iterable[Row]) -> dict[str, str]:

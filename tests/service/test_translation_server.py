@@ -58,6 +58,7 @@ def upload(client, name, data, **fields):
             "Send {{user.id}} the %2$d files at https://example.org/a_b?c=1.",
             ["{{user.id}}", "%2$d Dateien", "https://example.org/a_b?c=1."],
         ),
+        ("The \x1b[1;32mhouse\x1b[0m is red.\a", ["\x1b[1;32mHaus\x1b[0m", "\a"]),
         ("★★★ great film (^_^)", ["★★★", "Film", "(^_^)"]),
         (
             "Text holding </s>, <pad> or <extra_id_0> is text.",

@@ -11,6 +11,7 @@ from attendant.service.errors import InvalidRequestError
         '{"size": "Größe", "yes, sir": "jawohl"}',
         'size,Größe\n"yes, sir",jawohl',
         "size\tGröße\r\n\r\nyes, sir\tjawohl\r\n",
+        'Made,today\nnote,Translation,Term\n,Größe,size\nrare,jawohl,"yes, sir"',
         "Our terms;;\nSOURCE;TARGET;\n size ; Größe;\n;;\nyes, sir;jawohl;\n",
     ],
 )
