@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     fields = {name: str(vars(args)[name]) for name in names if vars(args)[name] is not None}
     if args.glossary:
         fields["glossary"] = json.dumps(read_glossary(args.glossary))
-    _check_paths(args.files, args.out)
+    _check_paths(args.files, args.out, args.force)
     written: list[Path] = []
     with connected(args.url) as client:
         for path in args.files:
@@ -53,13 +53,13 @@ def run(args: argparse.Namespace) -> None:
             out = (
                 args.out if args.out and not args.out.is_dir() else (args.out or path.parent) / name
             )
-            _check_free(out, [*args.files, *written], args.force or out == args.out)
+            _check_free(out, [*args.files, *written], args.force)
             out.write_bytes(data)
             written.append(out)
             print(out)
 
 
-def _check_paths(files: list[Path], out: Path | None) -> None:
+def _check_paths(files: list[Path], out: Path | None, may_replace: bool) -> None:
     if missing := next((path for path in files if not path.exists() or path.is_dir()), None):
         raise InvalidRequestError(f"{missing} is not a file")
     if out is None or out == STANDARD_OUTPUT or out.is_dir():
@@ -68,7 +68,7 @@ def _check_paths(files: list[Path], out: Path | None) -> None:
         raise InvalidRequestError(
             f"--out should be a folder that exists, or one file in one: {out}"
         )
-    _check_free(out, files, may_replace=True)
+    _check_free(out, files, may_replace)
 
 
 def _check_free(out: Path, needed: list[Path], may_replace: bool) -> None:

@@ -12,6 +12,8 @@ from attendant.service.documents.document import DamagedError, Document, Item
 from attendant.service.documents.word import read_part
 from attendant.service.errors import TooLargeError
 
+TAG_BYTES = 20
+"""Word's tags are longer on average. Shorter ones would take more memory for the same bytes."""
 _PARTS = re.compile(r"word/(?:document|header|footer|footnotes|endnotes|comments)\d*\.xml")
 _STYLES = "word/styles.xml"
 _LANGUAGE = re.compile(rb'(<w:lang\b[^>]{0,100}? w:val=")[\w-]*')
@@ -26,6 +28,12 @@ def read_docx(data: bytes, target: str, most_bytes: int, most_xml: int) -> Docum
     names = list(filter(_PARTS.fullmatch, members))
     if not any(name.startswith("word/document") for name in names):
         raise DamagedError("word/document.xml", "it is missing, so this is no Word document")
+    if sum(members[name].count(b"<") for name in names) > most_xml // TAG_BYTES:
+        raise TooLargeError(
+            f"its XML has more tags than the {most_xml // TAG_BYTES:,} of limits.characters",
+            param="file",
+            code="too_much_markup",
+        )
     items: list[Item] = []
     for name in names:
         items += *read_part(_decoded(members[name], name), name), _BETWEEN

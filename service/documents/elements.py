@@ -62,7 +62,10 @@ class Tag:
 
     @property
     def is_empty(self) -> bool:
-        return self.found[0].endswith("/>") or self._is(_EMPTY)
+        """The slash of `<a href=/docs/>` is the address's."""
+        if self._is(_EMPTY) or not self.found[0].endswith("/>"):
+            return self._is(_EMPTY)
+        return all(each.end() < self.found.end() - 1 for each in self.attributes.values())
 
     @property
     def kind(self) -> Kind | None:

@@ -101,7 +101,7 @@ def _text(data: bytes, encoding: str) -> str:
     try:
         return _checked(data.decode(encoding))
     except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding, "replace")
+        before = data[: error.start].decode(encoding if "utf" in encoding else "latin-1", "replace")
         raise DamagedError(
             line_at(before, len(before)), f"it is not {encoding}; set encoding"
         ) from None

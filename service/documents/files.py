@@ -59,6 +59,7 @@ async def translate_file(
 def translated_name(file: File, source: str, target: str) -> str:
     """`guide.de.md` for `guide.md` or `guide.en.md`, and `de.json` for `en.json`."""
     path = PurePosixPath("".join(filter(str.isprintable, file.name)).replace("\\", "/"))
-    stem = re.sub(rf"(?i)(?:\A|\.){source}(?:[-_][a-z]{{2}})?\Z", "", path.stem)[:NAME_CHARACTERS]
+    own = re.search(rf"(?:\A|(?<=[._-])){source}(?:[-_][A-Z]{{2}})?\Z", path.stem)
+    stem = (path.stem[: own.start()] if own else f"{path.stem}.")[-NAME_CHARACTERS:]
     is_known = path.suffix.lower() in file.format.suffixes and path.suffix.lower() != ".pot"
-    return f"{stem}.{target}".lstrip(".") + (path.suffix if is_known else file.format.suffixes[0])
+    return f"{stem}{target}".lstrip(".") + (path.suffix if is_known else file.format.suffixes[0])

@@ -1,6 +1,6 @@
 """The formats of documents, and which of them a file is in."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -21,8 +21,10 @@ from attendant.service.errors import InvalidRequestError, TooLargeError
 
 MARKUP_BYTES = 8
 """A file may have this many bytes for each character of the limit, as most may be markup."""
+MARKUP_SIGNS = 0.25
+"""For each character of the limit. Reading takes up to 1 KB of memory for each."""
 XML_BYTES = 32
-"""The same for the XML in a docx."""
+"""For each character of the limit, in the XML of a docx."""
 
 Reader = Callable[[str, str], Document]
 """Takes the text and the target language."""
@@ -35,6 +37,8 @@ class Format:
     media_type: str
     read: Reader | None
     """None if it is not text."""
+    signs: str = "\n"
+    """Each of these may begin a piece of markup. One that is listed twice costs twice as much."""
 
 
 WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
@@ -42,12 +46,12 @@ FORMATS = {
     each.name: each
     for each in (
         Format("text", (".txt", ".text"), "text/plain", read_plain),
-        Format("markdown", (".md", ".markdown"), "text/markdown", read_markdown),
-        Format("html", (".html", ".htm", ".xhtml"), "text/html", read_html),
-        Format("srt", (".srt",), "application/x-subrip", read_srt),
-        Format("vtt", (".vtt",), "text/vtt", read_vtt),
+        Format("markdown", (".md", ".markdown"), "text/markdown", read_markdown, "\n\n||[[*_`<"),
+        Format("html", (".html", ".htm", ".xhtml"), "text/html", read_html, "<&"),
+        Format("srt", (".srt",), "application/x-subrip", read_srt, "\n<"),
+        Format("vtt", (".vtt",), "text/vtt", read_vtt, "\n<&"),
         Format("po", (".po", ".pot"), "text/x-gettext-translation", read_po),
-        Format("json", (".json", ".jsonc", ".arb"), "application/json", read_locale),
+        Format("json", (".json", ".jsonc", ".arb"), "application/json", read_locale, ",<"),
         Format("docx", (".docx",), WORD, None),
     )
 }
@@ -86,6 +90,7 @@ def read_file(file: File, source: str | None, target: str, limits: Limits) -> Do
         else:
             _check_size(file, MARKUP_BYTES * limits.characters)
             decoded = decode(file.data, file.format.name, file.encoding, source)
+            check_markup(file.format, [decoded.text], limits, "file")
             document = file.format.read(decoded.text, target)
             document = Document(
                 document.items, [*decoded.notices, *document.notices], decoded.encode
@@ -94,6 +99,17 @@ def read_file(file: File, source: str | None, target: str, limits: Limits) -> Do
         return document
     notice = Notice("nothing_to_translate", "the file has no words that are to be translated")
     return replace(document, notices=[*document.notices, notice])
+
+
+def check_markup(kind: Format, texts: Sequence[str], limits: Limits, param: str) -> None:
+    most = int(MARKUP_SIGNS * limits.characters)
+    if (count := sum(text.count(sign) for text in texts for sign in kind.signs)) > most:
+        raise TooLargeError(
+            f"the {param}'s lines and markup count {count:,}, and limits.characters allows "
+            f"{most:,}; send it in parts",
+            param=param,
+            code="too_much_markup",
+        )
 
 
 @contextmanager

@@ -12,6 +12,7 @@ _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*+|/\*.*?(?:\*/|\Z))", re.S)
 _LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
 _TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<key>\s*+:)?|[\[\]{{}}]")
+_SINGULAR = re.compile(r"(?:\A|[_.])one\Z")
 _MESSAGES = ("message", "defaultMessage")
 """In Chrome's and FormatJS's files, what stands beside these is for translators."""
 
@@ -29,7 +30,9 @@ def read_locale(text: str, target: str) -> Document:
         if path == ["@@locale"]:
             items += text[done : found.start()], write(target.replace("-", "_"))
         elif _is_message(path, is_described):
-            items += text[done : found.start()], finished(message(value), write, found[0])
+            count = 1 if path and _SINGULAR.search(path[-1]) else None
+            item = message(value, count, keys="&")
+            items += text[done : found.start()], finished(item, write, found[0])
         else:
             continue
         done = found.end()

@@ -15,20 +15,21 @@ from attendant.service.translation.segments import Span
 
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|\Z)")
 _FRONT_MATTER = re.compile(
-    r"(---|\+\+\+)[ \t]*+[\r\n]++(?=[\w\"'-]++ ?[:=]|#).*?[\r\n](?:\1|\.\.\.)[ \t]*+(?![^\r\n])",
+    r"(---|\+\+\+)[ \t]*+[\r\n]++(?=[\w\"' .-]++[:=]|#).*?[\r\n](?:\1|\.\.\.)[ \t]*+(?![^\r\n])",
     re.S,
 )
+_ADMONITION = re.compile(r'(?:!!!|\?\?\?\+?) [\w -]++(?:"(?P<title>.+)")?')
+_INDENTING = ("!!!", "???", "[^")
+"""What is indented below an admonition or a footnote is its text, and no code."""
+MOST_INDENTS = 8
 _NEW_BLOCK = re.compile(r"\A(?:\d{1,9}(?=[.)](?:\s|\Z))|(?=[-+#]+(?:\s|\Z)|>))")
 """`1. Mai` would begin a list."""
 
 
 def read_markdown(text: str, target: str) -> Document:
     masked, env = _masked(text), dict[str, object]()
-    tokens = PARSER.block.parse(re.sub(r"\r\n?", "\n", masked), PARSER, env, []) or []
     reader = _Reader(text, masked, target, env)
-    for token in tokens:
-        if token.map and token.content.strip() and token.type in ("inline", "html_block"):
-            reader.add(token, *token.map)
+    reader.read(re.sub(r"\r\n?", "\n", masked))
     return Document([*reader.items, text[reader.done :]], reader.notices)
 
 
@@ -44,19 +45,31 @@ class _Reader:
     def __init__(self, text: str, masked: str, target: str, env: EnvType) -> None:
         self._text, self._masked, self._inline = text, masked, Inline(target, env)
         self._starts = [0, *accumulate(map(len, _LINE.findall(text)))]
-        self._html = Flow(target)
+        self._html, self._env = Flow(target), env
         self.items: list[Item] = []
         self.notices = Notices()
         self.done = 0
 
-    def add(self, token: Token, first: int, last: int) -> None:
+    def read(self, blocks: str, line: int = 0, depth: int = 0) -> None:
+        """`line` is where in the source these begin."""
+        indents = False
+        for token in PARSER.block.parse(blocks, PARSER, self._env, []) or ():
+            if not token.map or not token.content.strip():
+                continue
+            if token.type == "code_block" and indents and depth < MOST_INDENTS:
+                self.read(token.content, line + token.map[0], depth + 1)
+            elif token.type in ("inline", "html_block"):
+                self._add(token, line + token.map[0], line + token.map[1])
+            indents = token.type == "inline" and token.content.startswith(_INDENTING)
+
+    def _add(self, token: Token, first: int, last: int) -> None:
         if token.type == "inline" and self._html.keeps:
             return
         spans = list(self._locate(token.content, first))
         start, stop = spans[0][0], spans[-1][1]
         try:
             if token.type == "inline":
-                items = [self._words(spans)]
+                items = self._paragraph(spans)
             elif any(self._text[a:b].strip() for (_, a), (b, _) in pairwise(spans)):
                 raise DamagedError("HTML", "it runs over lines of a quotation")
             else:
@@ -74,6 +87,15 @@ class _Reader:
         for number, line in enumerate(content.rstrip().split("\n"), first):
             start = self._masked.index(line.strip(), max(self._starts[number], self.done))
             yield start, start + len(line.strip())
+
+    def _paragraph(self, spans: list[Span]) -> list[Item]:
+        text, (start, stop), body = self._text, spans[0], spans[1:]
+        if not (head := _ADMONITION.fullmatch(text, start, stop)):
+            return [self._words(spans)]
+        items: list[Item] = [head[0]]
+        if head["title"]:
+            items = [text[start : head.start("title")], self._words([head.span("title")]), '"']
+        return [*items, text[stop : body[0][0]], self._words(body)] if body else items
 
     def _words(self, spans: list[Span]) -> Item:
         text, source = self._text, self._text[spans[0][0] : spans[-1][1]]

@@ -1,5 +1,6 @@
 """A program's message, as in a po or JSON file: words, perhaps with tags and an access key."""
 
+import html
 import re
 
 from attendant.service.documents.document import Item, finished
@@ -8,7 +9,8 @@ from attendant.service.translation.placeholders import PROTECTED
 from attendant.service.translation.tags import Kind
 
 _MARKUP = re.compile(
-    r"(?P<code><(?P<element>code|kbd|tt|pre)>[^<]{0,500}</(?P=element)>|@:[\w.]*\w)"
+    r"(?P<code><(?P<element>code|kbd|tt|pre)>[^<]{0,500}</(?P=element)>|@:[\w.]*\w"
+    r"|\$[1-9]\b(?![.,]\d))|(?P<entity>&(?:amp|nbsp|quot|apos|#39);)"
     r"|(?P<wall></?(?:br|p|li|ul|ol|div|h[1-6]|hr) ?/?>| \| )"
     r"|<(?P<end>/?)(?P<name>[A-Za-z0-9][\w:-]{0,40})(?: [^<>=]{1,40}=[^<>]{1,500})?(?<!/)>"
 )
@@ -20,9 +22,12 @@ SHORT = 60
 """Only a label has an access key."""
 
 
-def message(text: str, count: int | None = None) -> Item:
-    """`count` is a number that its placeholders for counts may stand for."""
-    passage, words, key = Passage(loose=Kind.ATOM), text, _access_key(text)
+def message(text: str, count: int | None = None, keys: str = "&_") -> Item:
+    """`count` is a number that its placeholders for counts may stand for.
+
+    `keys` are the signs that may mark an access key.
+    """
+    passage, words, key = Passage(loose=Kind.ATOM), text, _access_key(text, keys)
     if key is not None:
         words = text[:key] + text[key + 1 :]
     if count is not None:
@@ -31,7 +36,9 @@ def message(text: str, count: int | None = None) -> Item:
     for found in _MARKUP.finditer(words):
         passage.words(words[done : found.start()])
         done = found.end()
-        if not found["name"]:
+        if found["entity"]:
+            passage.words(html.unescape(found[0]), found[0])
+        elif not found["name"]:
             passage.mark(Kind.ATOM if found["code"] else Kind.WALL, found[0])
         elif found["end"]:
             passage.close(found["name"], found[0])
@@ -43,10 +50,10 @@ def message(text: str, count: int | None = None) -> Item:
     return finished(passage.item(), lambda new: _with_key(new, text[key], text[key + 1]), text)
 
 
-def _access_key(text: str) -> int | None:
+def _access_key(text: str, keys: str) -> int | None:
     """Where the sign is in `&Open` or `E_xit`."""
     found = _ACCESS_KEY.search(text) if len(text) <= SHORT else None
-    if not found or text.count(found[0][-1]) > 1 or "<" in text:
+    if not found or found[0][-1] not in keys or text.count(found[0][-1]) > 1 or "<" in text:
         return None
     return found.end() - 1
 

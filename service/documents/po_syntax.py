@@ -12,7 +12,7 @@ _FIELD = re.compile(
     r'\s*+(?P<keyword>msgctxt|msgid_plural|msgid|msgstr(?:\[\d{1,2}\])?)?\s*+"(?P<string>.*)"\s*+'
 )
 _STRING = re.compile(r'(?:[^"\\]++|\\[ntrabfv"\\?\'0-7]|\\x[0-9a-fA-F])*+')
-_ESCAPE = re.compile(r"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))")
+_ESCAPE = re.compile(r"((?:\\[0-3][0-7]{2}|\\[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})++)|\\(.)")
 _LETTERS = dict(zip("ntrabfv", "\n\t\r\a\b\f\v", strict=True))
 _ESCAPES = str.maketrans({v: f"\\{k}" for k, v in (_LETTERS | {'"': '"', "\\": "\\"}).items()})
 
@@ -80,9 +80,14 @@ def _field(line: re.Match[str]) -> tuple[str | None, str]:
 
 
 def _unescaped(found: re.Match[str]) -> str:
-    if found[3]:
-        return _LETTERS.get(found[3], found[3])
-    return chr(int(found[1], 8) if found[1] else int(found[2], 16))
+    if found[2]:
+        return _LETTERS.get(found[2], found[2])
+    codes = found[1].split("\\")[1:]
+    data = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) for code in codes)
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")
 
 
 def field_lines(keyword: str, text: str, newline: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from attendant.models.errors import quote
 from attendant.service.documents.document import DamagedError, Document, Item, line_at
@@ -11,11 +12,14 @@ from attendant.service.translation.tags import Kind
 
 MOST_CUES = 3
 """In one sentence. Over more, the words would drift too far from their times."""
+LONGEST_PAUSE_S = 3
+"""Between two cues of one sentence."""
 
 _LINE = re.compile(r"[^\r\n]++")
 _TIME = r"(?:\d{1,4}:)?\d{1,2}:\d{1,2}(?:[,.:]\d{1,3})?"
-_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
-_LIKE_TIMING = re.compile(rf"\s*\d+:\d+:\d+[,.]\d|.*\d\s?-->|\s*{_TIME}\s*-+>")
+_TIMING = re.compile(rf"\s*({_TIME})\s*-->\s*({_TIME})(?:\s.*)?")
+_LIKE_TIMING = re.compile(r"\s*\d+:\d+:\d+[,.]\d|\s*\w+:[\w:,.]+\s*-+>")
+_EMPTY_LINE = re.compile(r"\n\r?\n|\r\r")
 _BLANK_LINE = re.compile(r"(?:\r\n|\n|\r(?!\n))\s*?[\r\n]")
 _NOTE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|\Z)")
 _MARKUP = re.compile(
@@ -25,6 +29,12 @@ _NEW_SPEAKER = re.compile(r"\s*(?:<[^<>]*>)*(?:[-–—\[(♪]|>>|&gt;|[A-Z]{2,}
 _ENDED = re.compile(r"[.!?…。！？♪\])][\"'”’]*\s*\Z")
 
 Line = re.Match[str]
+
+
+class _Cue(NamedTuple):
+    start_s: int
+    stop_s: int
+    lines: list[Line]
 
 
 def read_srt(text: str, target: str) -> Document:
@@ -37,17 +47,17 @@ def read_vtt(text: str, target: str) -> Document:
     return _document(text, _cues(text, is_vtt=True), is_vtt=True)
 
 
-def _cues(text: str, *, is_vtt: bool) -> list[list[Line]]:
-    """The lines of each one's text. What comes before the first is a title, and stays."""
-    cues: list[list[Line]] = []
+def _cues(text: str, *, is_vtt: bool) -> list[_Cue]:
+    """What comes before the first is a title, and stays."""
+    cues: list[_Cue] = []
     for block in _blocks(text):
         is_note = is_vtt and bool(_NOTE.match(block[0][0].upper()))
         has_begun = False
         for index, line in enumerate(block):
             following = block[index + 1][0] if index + 1 < len(block) else ""
             is_number = line[0].strip().isdecimal()
-            if _TIMING.fullmatch(line[0]):
-                cues.append([])
+            if times := _TIMING.fullmatch(line[0]):
+                cues.append(_Cue(_seconds(times[1]), _seconds(times[2]), []))
                 has_begun = True
             elif is_note and not has_begun:
                 continue
@@ -58,10 +68,15 @@ def _cues(text: str, *, is_vtt: bool) -> list[list[Line]]:
             elif not has_begun and (is_vtt or is_number):
                 raise _damaged(line, "should be followed by two times with --> between them")
             elif cues:
-                cues[-1].append(line)
+                cues[-1].lines.append(line)
     if text.strip() and not cues and not is_vtt:
         raise DamagedError("line 1", "there is no cue, with two times and --> between them")
-    return list(filter(None, cues))
+    return [cue for cue in cues if cue.lines]
+
+
+def _seconds(time: str) -> int:
+    parts = re.split("[,.]", time)[0].split(":")[:3]
+    return sum(int(part) * 60**place for place, part in enumerate(reversed(parts)))
 
 
 def _blocks(text: str) -> Iterator[list[Line]]:
@@ -69,8 +84,7 @@ def _blocks(text: str) -> Iterator[list[Line]]:
     for line in _LINE.finditer(text):
         if not line[0].strip():
             continue
-        is_apart = block and _BLANK_LINE.search(text, block[-1].end(), line.start())
-        if is_apart and not (block[-1][0].strip().isdecimal() and _TIMING.fullmatch(line[0])):
+        if block and _are_apart(block[-1], line):
             yield block
             block = []
         block.append(line)
@@ -78,11 +92,19 @@ def _blocks(text: str) -> Iterator[list[Line]]:
         yield block
 
 
+def _are_apart(above: Line, line: Line) -> bool:
+    """YouTube's cues begin with a line of one space."""
+    if above[0].strip().isdecimal() and _TIMING.fullmatch(line[0]):
+        return False
+    gap = _EMPTY_LINE if _TIMING.fullmatch(above[0]) else _BLANK_LINE
+    return bool(gap.search(line.string, above.end(), line.start()))
+
+
 def _damaged(line: Line, fault: str) -> DamagedError:
     return DamagedError(line_at(line.string, line.start()), f"{quote(line[0].strip())} {fault}")
 
 
-def _document(text: str, cues: Sequence[list[Line]], *, is_vtt: bool) -> Document:
+def _document(text: str, cues: Sequence[_Cue], *, is_vtt: bool) -> Document:
     items: list[Item] = []
     done = 0
     for lines in _sentences(cues):
@@ -98,18 +120,24 @@ def _document(text: str, cues: Sequence[list[Line]], *, is_vtt: bool) -> Documen
     return Document([*items, text[done:]])
 
 
-def _sentences(cues: Sequence[list[Line]]) -> Iterator[list[Line]]:
-    """A cue with markup stands alone, since a tag must not end up in another."""
-    group: list[list[Line]] = []
+def _sentences(cues: Sequence[_Cue]) -> Iterator[list[Line]]:
+    group: list[_Cue] = []
     for cue in cues:
-        goes_on = 0 < len(group) < MOST_CUES and not _ENDED.search(group[-1][-1][0][-20:])
-        goes_on = goes_on and (cue[0][0].lstrip()[0].islower() or group[-1][-1][0].endswith(","))
-        if group and (not goes_on or any(_MARKUP.search(line[0]) for line in group[-1] + cue)):
-            yield [line for lines in group for line in lines]
+        if group and (len(group) == MOST_CUES or not _goes_on(group[-1], cue)):
+            yield [line for each in group for line in each.lines]
             group = []
         group.append(cue)
     if group:
-        yield [line for lines in group for line in lines]
+        yield [line for each in group for line in each.lines]
+
+
+def _goes_on(earlier: _Cue, cue: _Cue) -> bool:
+    """A cue with markup stands alone, since a tag must not end up in another."""
+    last, first = earlier.lines[-1][0], cue.lines[0][0].lstrip()
+    if _ENDED.search(last[-20:]) or abs(cue.start_s - earlier.stop_s) > LONGEST_PAUSE_S:
+        return False
+    has_markup = any(_MARKUP.search(line[0]) for line in earlier.lines + cue.lines)
+    return not has_markup and (first[0].islower() or last.endswith(","))
 
 
 def _add(passage: Passage, line: str, *, is_vtt: bool) -> None:

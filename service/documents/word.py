@@ -134,6 +134,12 @@ class _Paragraph:
                 self._field(source.of(node), alone)
             elif name == "t" and _CODE.search(style):
                 self._mark(Kind.ATOM, *alone)
+            elif (
+                name == "t"
+                and "superscript" in style
+                and not any(map(str.isalpha, source.text(node)))
+            ):
+                self._mark(Kind.VOID, *alone)
             elif (name == "t" or name in _CHARACTERS) and self._instruction is None:
                 self._restyle(style)
                 self._passage.words(source.text(node) if name == "t" else _CHARACTERS[name])

@@ -6,13 +6,13 @@ from contextlib import aclosing
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
-from attendant.service.documents.formats import FORMATS
+from attendant.service.documents.formats import FORMATS, check_markup
 from attendant.service.documents.translation import translate_marked_up
 from attendant.service.http import translate_schemas as schemas
 from attendant.service.http.events import WHOLE_OR_STREAMED, EventStream
 from attendant.service.http.json_body import JsonRoute
 from attendant.service.http.orders import checked_texts, collected, order_of
-from attendant.service.http.state import services_of
+from attendant.service.http.state import limits_of, services_of
 from attendant.service.translation.collector import Collector
 from attendant.service.translation.translator import Piece
 
@@ -33,10 +33,11 @@ async def translate(
     `{"model", "usage", "warnings"}`, then `[DONE]`.
     """
     order = order_of(request, body, body.alternatives)
-    reader = None if body.format == "text" else FORMATS[body.format].read
-    translating = await translate_marked_up(
-        order, checked_texts(request, "text", body.text), reader
-    )
+    texts, reader = checked_texts(request, "text", body.text), None
+    if body.format != "text":
+        check_markup(FORMATS[body.format], texts, limits_of(request), "text")
+        reader = FORMATS[body.format].read
+    translating = await translate_marked_up(order, texts, reader)
     if body.stream:
         return EventStream(_events(translating.model, translating.pieces))
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, cycle
 
 import regex
@@ -29,6 +29,8 @@ class Atom:
     stand_in: str
     """What its translation has to have."""
     span: Span
+    touches: tuple[bool, bool] = (False, False)
+    """Whether a letter came right before it, and right after, as in `file%s`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +63,7 @@ class Form:
             for start, stop in found:
                 translated = translated[:start] + "\0" * (stop - start) + translated[stop:]
         return [
-            Atom(atom.mark, atom.stand_in, next(spans[atom.stand_in]))
-            if atom.stand_in in spans
-            else None
+            replace(atom, span=next(spans[atom.stand_in])) if atom.stand_in in spans else None
             for atom in self.atoms
         ]
 
@@ -76,10 +76,11 @@ def form_of(sentence: Marked, attempt: int = 0) -> Form:
     text, atoms, anchors, needs_gap = first, [], [], False
     for mark, offset, words in zip(sentence.marks, sentence.offsets, rest, strict=True):
         if mark.kind == Kind.ATOM:
+            touches = (_is_latin(sentence.text[offset - 1 : offset]), _is_latin(words[:1]))
             text += " " * text[-1:].isalnum()
             stand_in = next(stand_ins)
             shown = (attempt == 0 and mark.original) or stand_in
-            atoms.append(Atom(mark, stand_in, (len(text), len(text) + len(shown))))
+            atoms.append(Atom(mark, stand_in, (len(text), len(text) + len(shown)), touches))
             text += shown
         elif mark.kind != Kind.SPACE:
             before = _AFTER_SPACE.match(sentence.text, 0, offset)
@@ -95,6 +96,10 @@ def form_of(sentence: Marked, attempt: int = 0) -> Form:
         needs_gap &= not words
         text += words.lstrip() if not text or text[-1].isspace() else words
     return Form(text.rstrip(), atoms, anchors)
+
+
+def _is_latin(character: str) -> bool:
+    return character.isascii() and character.isalpha()
 
 
 def _stand_ins(sentence: Marked, attempt: int) -> Iterator[str]:

@@ -17,14 +17,17 @@ _EMOJI = r"[\p{Extended_Pictographic}\p{Regional_Indicator}★☆]|[0-9#*]\ufe0f
 _PATTERNS = {
     "wall": (
         rf"\{{\{{\s?(?:[#/^!]|else\b)[^{{}}{_IN}]{{0,200}}\}}\}}",
-        rf"\{{%[^{{}}{_IN}]{{0,200}}%\}}",
+        rf"\{{%[^{{}}{_IN}]{{0,200}}%\}}|<%(?![=-])[^%{_IN}]{{1,200}}%>",
     ),
     "ordered": (
-        rf"(?<!\d)%{_PRINTF_TAIL}[diuxXfFeEgGcsrp@]",
+        rf"(?<!\d)%(?!#@){_PRINTF_TAIL}[diuxXfFeEgGcsrp@]",
         rf"\{{(?:[:!][^{{}}{_IN}]{{0,20}})?\}}",
     ),
     "atom": (
-        rf"%(?:\d{{1,2}}\$|\([\w.]{{1,80}}\)){_PRINTF_TAIL}[a-zA-Z@]",
+        rf"%(?:\d{{1,2}}\$(?!#@)|\([\w.]{{1,80}}\)){_PRINTF_TAIL}[a-zA-Z@]",
+        rf"<%[=-][^%{_IN}]{{1,200}}%>|%(?:\d\$)?#@\w{{1,80}}@",
+        r"\{\w{1,30}(?: \w{1,30}){1,2}\}|(?<!\S)(?:[<>!=]=++|[-=]>|<-)(?!\S)",
+        r"\b[A-Za-z]:\\(?:[\w.()-]++(?: [\w.()-]++){0,2}\\)*+(?:\.?[\w-]++)*+",
         r"%%|(?<![\d ])%\d|(?<!\d )%\d\b",
         rf"\{{\{{\{{[^{{}}{_IN}]{{1,200}}\}}\}}\}}|\{{\{{[^{{}}{_IN}]{{1,200}}\}}\}}",
         rf"[$%#]?\{{ ?[\w.\[\]-]{{1,80}} ?(?:[,:!][^{{}}{_IN}]{{0,80}})?\}}",
@@ -55,6 +58,7 @@ _SIGNS = regex.compile(r"[^A-Za-z0-9\s,.;?!'\"’“”-]|\.[a-z]|--|;-?[DPp]")
 """Most sentences have none, and are spared the search."""
 _JOINTS = ("", *"/:.-_=x")
 _COUNT = regex.compile(r"^%.*[diufF]$|\b(?:n|num|number|count|total)\b|[a-z_]count\b", regex.I)
+_SINGULAR = regex.compile(r"(?:\bone|=1)\s*+\{\Z")
 _CHOICE = regex.compile(
     r"\{\s*+[\w.]++\s*+,\s*+(?P<kind>plural|selectordinal|select)\s*+,(?:\s*+offset:\d++)?"
     r"\s*+[=\w]++\s*+\{"
@@ -62,7 +66,7 @@ _CHOICE = regex.compile(
 )
 
 
-def placeholders(text: str, count: str = NUMBER) -> Iterator[Found]:
+def placeholders(text: str) -> Iterator[Found]:
     if not _SIGNS.search(text):
         return
     for run in _runs(PROTECTED.finditer(text)):
@@ -73,7 +77,7 @@ def placeholders(text: str, count: str = NUMBER) -> Iterator[Found]:
         elif run[0]["void"]:
             yield span, [Mark(Kind.VOID, written, " ")]
         else:
-            likeness = count if _COUNT.search(written) and "/" not in written else ""
+            likeness = NUMBER if _COUNT.search(written) and "/" not in written else ""
             is_ordered = any(found["ordered"] for found in run)
             yield span, [Mark(Kind.ATOM, written, likeness, is_ordered=is_ordered)]
 
@@ -91,8 +95,11 @@ def _runs(matches: Iterator[regex.Match[str]]) -> Iterator[list[regex.Match[str]
         yield run
 
 
-def choices(text: str) -> Iterator[tuple[tuple[int, int], Kind]]:
-    """The syntax of ICU's `plural` and `select`, whose branches are translated one by one."""
+def choices(text: str) -> Iterator[tuple[tuple[int, int], Kind, str]]:
+    """The syntax of ICU's `plural` and `select`, whose branches are translated one by one.
+
+    With each comes its likeness: for a branch's start, what the counts in it stand for.
+    """
     kinds: list[str] = []
     for found in _CHOICE.finditer(text) if "{" in text else ():
         if found["kind"]:
@@ -101,6 +108,6 @@ def choices(text: str) -> Iterator[tuple[tuple[int, int], Kind]]:
             kinds.pop()
         elif not (kinds and found["next"]):
             if found[0] == "#" and any(kind != "select" for kind in kinds[-8:]):
-                yield found.span(), Kind.ATOM
+                yield found.span(), Kind.ATOM, NUMBER
             continue
-        yield found.span(), Kind.WALL
+        yield found.span(), Kind.WALL, "1" if _SINGULAR.search(found[0]) else NUMBER

@@ -1,6 +1,7 @@
 """Mark everything in a text that has to be kept from the model."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from attendant.service.translation.glossary import Glossary
 from attendant.service.translation.lines import layout
@@ -14,13 +15,22 @@ def protect(
     marked: Marked, glossary: Glossary, reads: Callable[[str], bool], *, has_layout: bool
 ) -> Marked:
     """`reads` says whether the model knows a character."""
-    count = marked.marks[0].likeness if marked.text.startswith(Kind.WALL) else ""
     marked = marked.replace(
-        (span, [Mark(kind, marked[span].written(), NUMBER if kind == Kind.ATOM else "")])
-        for span, kind in choices(marked.text)
+        (span, [Mark(kind, marked[span].written(), likeness)])
+        for span, kind, likeness in choices(marked.text)
     )
     if has_layout:
         marked = marked.replace(layout(marked.text))
-    marked = marked.replace(placeholders(marked.text, count or NUMBER))
+    marked = _counted(marked.replace(placeholders(marked.text)))
     marked = marked.replace(glossary.find(marked, reads))
     return marked.replace(unreadable(marked.text, reads))
+
+
+def _counted(marked: Marked) -> Marked:
+    """A count looks like the number that the last wall before it gives, for the right plural."""
+    marks, count = [], NUMBER
+    for mark in marked.marks:
+        count = (mark.kind == Kind.WALL and mark.likeness) or count
+        is_count = mark.kind == Kind.ATOM and mark.likeness == NUMBER
+        marks.append(replace(mark, likeness=count) if is_count else mark)
+    return Marked(marked.text, marks)

@@ -17,6 +17,7 @@ from attendant.service.translation.units import Unit
 
 _NO_WORDS = re.compile(f"[\t-\r\x1c-\x1e\x85\u2028\u2029{RESERVED}]")
 """A model that writes bytes can write these, which would change the layout."""
+_JOINT = re.compile(r"[^\W\d] ")
 _ENDING = re.compile(r"[a-z]{1,2}\b")
 
 
@@ -57,12 +58,21 @@ def render(planner: Planner, unit: Unit, hypothesis: Hypothesis) -> Draft:
 
 
 def _set_apart(translated: str, atoms: list[Atom]) -> tuple[str, list[Atom]]:
-    """An ending or a hyphen that a stand-in gained would become part of an address or a name."""
-    starts, apart = {atom.span[0] for atom in atoms}, []
+    """An ending or a hyphen that a stand-in gained would become part of an address or a name.
+
+    The space that was put beside it for the model is taken out again.
+    """
+    starts, stops = ({atom.span[side] for atom in atoms} for side in (0, 1))
+    apart = []
     for atom in atoms:
         (start, stop), mark = atom.span, atom.mark
         is_open = mark.written[-1:].isalnum() or mark.written.endswith(("/", "_", "="))
-        if is_open and not mark.is_term and not mark.written.isalpha():
+        follows_word = _JOINT.match(translated, max(start - 2, 0), start) and start - 1 not in stops
+        if atom.touches[0] and follows_word:
+            start -= 1
+        if atom.touches[1] and translated[stop : stop + 1] == " " and stop + 1 not in starts:
+            stop += translated[stop + 1 : stop + 2].isalpha()
+        elif is_open and not mark.is_term and not mark.written.isalpha():
             ending = _ENDING.match(translated, stop)
             if ending and stop not in starts:
                 stop = ending.end()

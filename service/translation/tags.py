@@ -17,7 +17,7 @@ class Kind(StrEnum):
     ATOM = "\ufdd3"
     """Stands for a word, and comes back as it is: code, a placeholder."""
     WALL = "\ufdd4"
-    """No sentence runs over it. One that begins a text may look like what its counts stand for."""
+    """No sentence runs over it. Its likeness, if any, is what the counts after it stand for."""
     SOFT = "\ufdd5"
     """A line's end that a sentence runs over. The translation gets it at about the same place."""
     SPACE = "\ufdd6"

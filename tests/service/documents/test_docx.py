@@ -75,6 +75,7 @@ BOX = f"<w:r><w:pict><w:txbxContent><w:p>{run('boxed')}</w:p></w:txbxContent></w
         (run("use ") + run("ls", '<w:rStyle w:val="VerbatimChar"/>'), ["use #"]),
         ("<w:del><w:r><w:delText>a</w:delText></w:r></w:del>" + run("b"), ["°b"]),
         (f"<w:sdt><w:sdtPr/><w:sdtContent>{run('a')}</w:sdtContent></w:sdt>", ["<a>"]),
+        (run("a") + run("1", '<w:vertAlign w:val="superscript"/>'), ["a°"]),
         (run("a") + BOX, ["a°", "boxed"]),
     ],
 )

@@ -39,3 +39,13 @@ def test_what_is_no_text_is_refused_with_its_line(data):
 def test_a_file_past_the_limit_is_refused_unread():
     with pytest.raises(TooLargeError, match=r"limits\.characters"):
         read("a" * 100, "text", characters=10)
+
+
+def test_a_strange_encoding_is_refused_like_any_other():
+    with pytest.raises(InvalidRequestError, match="not idna"):
+        read(b"Hi \xe9", "text", encoding="idna")
+
+
+def test_so_is_a_file_of_little_but_markup():
+    with pytest.raises(TooLargeError, match="lines and markup"):
+        read("|a" * 20, "markdown", characters=100)

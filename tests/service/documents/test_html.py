@@ -18,6 +18,7 @@ from tests.shouting import passages, read, translated
         ('<a href="/">Home</a> <a href="/a">About</a>', ["<Home> |<About>"]),
         ("<p>See <a>one</a> <a>two</a></p>", ["See <one> <two>"]),
         ("a <b>b <i>c</b> d</i>", ["a <b |c> d|"]),
+        ("<a href=/docs/>Read</a> it <b/>", ["<Read> it #"]),
         ("Long ago<sup>[1]</sup>, 1<sup>st</sup>", ["Long ago°, 1<st>"]),
         ('<ul><li translate="no">Keep<li>Go</ul>', ["Go"]),
         ('<div class="a notranslate">No <p translate=yes>Yes</p> no</div>', ["Yes"]),

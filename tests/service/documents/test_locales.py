@@ -1,7 +1,7 @@
 import pytest
 
 from attendant.service.errors import InvalidRequestError
-from tests.shouting import read, translated
+from tests.shouting import passages, read, translated
 
 
 @pytest.mark.parametrize(
@@ -36,3 +36,7 @@ def test_only_the_messages_change(source, expected):
 def test_damage_is_refused_with_its_place(source, place):
     with pytest.raises(InvalidRequestError, match=place):
         read(source, "json")
+
+
+def test_a_message_has_arguments_and_entities_but_no_key_with_an_underscore():
+    assert passages('["Pay $1 &amp; $2.50", "The _id"]', "json") == ["Pay # & $2.50", "The _id"]

@@ -95,3 +95,7 @@ def test_tags_in_a_message_are_stretches_and_an_argument_is_an_atom():
 def test_damage_is_refused_with_its_line(damage, line):
     with pytest.raises(InvalidRequestError, match=f"line {line}: "):
         read(DONE + damage, "po")
+
+
+def test_escaped_bytes_are_utf8():
+    assert passages(r'msgid "caf\303\251\x21"' '\nmsgstr ""', "po") == ["café!"]

@@ -78,3 +78,8 @@ def test_vtt_keeps_all_but_the_words():
 def test_damage_is_refused_with_its_line(text, kind, line):
     with pytest.raises(InvalidRequestError, match=f"line {line}: "):
         read(text, kind)
+
+
+def test_a_pause_ends_a_sentence_and_an_arrow_is_text():
+    text = "WEBVTT\n\n00:01.000 --> 00:02.000\n \nwe saw\n\n10:01.000 --> 10:02.000\nfrom 1 --> 2\n"
+    assert passages(text, "vtt") == ["we saw", "from 1 --> 2"]

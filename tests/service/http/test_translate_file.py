@@ -25,6 +25,14 @@ def test_the_file_its_json_and_its_stream_agree(client):
     assert first == third != second
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("app_en.arb", "app_de.arb"), ("en-US.json", "de.json"), ("garden.json", "garden.de.json")],
+)
+def test_the_target_takes_the_sources_place_in_a_name(client, name, expected):
+    assert upload(client, name, b"{}", output="json").json()["filename"] == expected
+
+
 def test_a_name_stays_text_in_a_header(client):
     headers = upload(client, "../é;x.MD", b"12").headers
     assert headers["content-disposition"] == (

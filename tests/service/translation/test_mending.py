@@ -95,3 +95,21 @@ def test_only_the_terms_that_the_model_misses_are_put_into_its_source(translate)
 
     result, codes, read = translate("a cat app", write, cat="Katze", app="App")
     assert (result, codes, read) == ("a Katze App", [], ["a cat app", "a cat App"])
+
+
+@pytest.mark.parametrize(
+    "kept",
+    ["<%= name %>", "%#@files@", "{first name}", "<=", r"C:\Program Files\my.app", "%d/%d"],
+)
+def test_what_is_no_word_is_kept_whole(translate, kept):
+    assert translate(f"see {kept} now", lambda text, _: text.upper())[0] == f"SEE {kept} NOW"
+
+
+@pytest.mark.parametrize("text", ["got %d file%s.", "all {{item}}s of v{version}"])
+def test_a_placeholder_still_touches_its_word(translate, text):
+    assert translate(text, lambda text, _: text)[:2] == (text, [])
+
+
+def test_a_singular_branch_is_read_with_a_one(translate):
+    read = translate("{n, plural, one {# day} other {{n} days}}", lambda text, _: text)[2]
+    assert read == ["1 day", "37 days"]
