@@ -80,11 +80,11 @@ def test_no_sentence_is_dropped(client):
     assert re.fullmatch(r"Dr\. Lee .*5.*\. .+\. .*12.*\.", text)
 
 
-def test_a_number_that_the_tokeniser_changes_is_warned_of(client):
+def test_a_number_that_the_tokeniser_would_change_is_kept(client):
     texts = ["The sample has 10⁶ cells.", "The café’s ﬁrst sample has 106 cells…"]
-    changed, plain = (each["warnings"] for each in translate(client, texts).json()["translations"])
-    assert [warning["code"] for warning in changed] == ["altered_characters"]
-    assert plain == []
+    raised, plain = translate(client, texts).json()["translations"]
+    assert "10⁶ Zellen" in raised["text"]
+    assert raised["warnings"] == plain["warnings"] == []
 
 
 def test_the_replica_holds_no_torch(server):
