@@ -94,6 +94,16 @@ class Original:
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer(text).input_ids)
 
+    def comparable(self, text: str) -> str:
+        """What a bundle has to read alike: all of it, but for Marian only the words that it knows.
+
+        SentencePiece makes one token of a run of unknown characters, of which Marian has some.
+        """
+        if self._config.model_type != "marian":
+            return text
+        unknown = self._tokenizer.unk_token_id
+        return " ".join(word for word in text.split(" ") if unknown not in self.encode(word))
+
     def decode(self, ids: list[int]) -> str:
         """Only some checkpoints of M2M100 say that its languages are special tokens."""
         languages = getattr(self._tokenizer, "id_to_lang_token", ())

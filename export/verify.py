@@ -82,9 +82,8 @@ def _checked_tokens(
     ids = original.encode(text)
     spelled = b"".join(map(vocabulary.text_of, ids)).decode(errors="replace")
     decoded = {tokenizer.decode(ids), spelled.removeprefix(" " * vocabulary.opens_with_space)}
-    # SentencePiece makes one token of a run of unknown characters, though Marian has some of them.
-    words = [w for w in text.split(" ") if tokenizer.unknown_token not in original.encode(w)]
-    is_read_alike = tokenizer.encode(" ".join(words)).ids == original.encode(" ".join(words))
+    comparable = original.comparable(text)
+    is_read_alike = tokenizer.encode(comparable).ids == original.encode(comparable)
     if not is_read_alike or decoded != {original.decode(ids)}:
         raise ExportError(f"the bundle's tokeniser disagrees with the original on {text[:40]!r}")
     return ids

@@ -10,6 +10,10 @@ from pydantic_core import ErrorDetails
 from attendant.models.errors import shorten
 
 
+def lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
 def field_path(location: Sequence[int | str]) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{shorten(part)}" for part in location)
     return "".join(parts).removeprefix(".").removesuffix(".[key]")

@@ -21,6 +21,7 @@ from pydantic import (
 from attendant.export.bundle import Device, Precision
 from attendant.export.gcn.process import EXAMPLE
 from attendant.models.graphs.options import SizeLimits
+from attendant.models.validation import lower_case
 from attendant.service.translation.languages import parse_pair
 
 DEFAULT_SOURCES = {
@@ -48,10 +49,6 @@ def _checked_origin(origin: str) -> str:
     if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
         raise ValueError("should be an origin such as https://app.example.org, with no path, or *")
     return origin
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
 
 
 def _listed(value: object) -> object:
@@ -173,7 +170,7 @@ class Config(_Section):
     allow_unauthenticated: bool = False
     """Needed to listen beyond loopback without API keys."""
     cors_origins: Annotated[list[Origin], BeforeValidator(_listed)] = []
-    log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(_lower)] = "info"
+    log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(lower_case)] = "info"
     store: Annotated[str, AfterValidator(_checked_store)] | None = None
     """A folder or a bucket's URL. By default `ATTENDANT_HOME`."""
     limits: Limits = Limits()

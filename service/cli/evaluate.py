@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from attendant.service.cli.calls import add_url_argument
 from attendant.service.errors import InvalidRequestError
 
 
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         task = tasks.add_parser(name, help=about, description=about)
         add_own(task)
         task.add_argument("--limit", type=_positive, metavar="N", help="use only the first N lines")
-        task.add_argument("--url", default="http://127.0.0.1:8000", help="default: %(default)s")
+        add_url_argument(task)
         task.add_argument("--json", action="store_true", help="print the scores as JSON")
         task.set_defaults(score=score)
 

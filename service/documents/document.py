@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 
 from attendant.models.notices import Notice
 from attendant.service.errors import InvalidRequestError
+from attendant.service.translation.tags import untagged
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,9 +28,14 @@ class Document:
     pack: Callable[[str], bytes] = field(default=str.encode)
     """Makes the file from the items, written and joined."""
 
-    @property
+    @cached_property
     def texts(self) -> list[str]:
         return [text for item in self.items for text in texts_of(item)]
+
+    @cached_property
+    def words(self) -> str:
+        """Of each passage once."""
+        return untagged("\n".join(dict.fromkeys(self.texts)))
 
 
 class DamagedError(InvalidRequestError):

@@ -11,7 +11,7 @@ from attendant.models.notices import Notice
 from attendant.service.config import Limits
 from attendant.service.documents.document import Part
 from attendant.service.documents.formats import File, read_file
-from attendant.service.documents.translation import translate_documents, words_of
+from attendant.service.documents.translation import translate_documents
 from attendant.service.errors import TooLargeError
 from attendant.service.translation.collector import Collector
 from attendant.service.translation.orders import Order
@@ -34,7 +34,7 @@ async def translate_file(
     """The share that is done, whenever it grows by a hundredth, and then the file."""
     order.routes.find(order.source, order.target)
     document = await asyncio.to_thread(read_file, file, order.source, order.target, limits)
-    if (size := len(await asyncio.to_thread(words_of, document))) > limits.characters:
+    if (size := len(await asyncio.to_thread(lambda: document.words))) > limits.characters:
         raise TooLargeError(
             f"the file has {size:,} characters of text, and the limit is {limits.characters:,}; "
             "send it in parts",

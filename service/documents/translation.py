@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from attendant.service.documents.document import Document, Part
 from attendant.service.documents.formats import Reader, naming
-from attendant.service.translation.collector import Collector
+from attendant.service.translation.collector import Collector, by_rank
 from attendant.service.translation.orders import (
     Order,
     Translating,
@@ -16,7 +16,6 @@ from attendant.service.translation.orders import (
     translate_texts,
 )
 from attendant.service.translation.routes import Route
-from attendant.service.translation.tags import untagged
 from attendant.service.translation.translator import INLINE_CHARACTERS, Piece
 
 ITEMS_AT_ONCE = 200
@@ -42,12 +41,8 @@ async def translate_marked_up(
 
 async def translate_documents(order: Order, documents: Sequence[Document]) -> Translating:
     """A document has a piece for each item with words, and one for what follows the last."""
-    routes = await route(order, [words_of(document) for document in documents])
+    routes = await route(order, [document.words for document in documents])
     return Translating(routes, model_names(order, routes), _pieces(order, routes, documents))
-
-
-def words_of(document: Document) -> str:
-    return untagged("\n".join(dict.fromkeys(document.texts)))
 
 
 async def _pieces(
@@ -71,7 +66,9 @@ async def _pieces(
                 while done <= max(wanted):
                     collector.add(piece := await anext(passages))
                     done += piece.is_last
-                versions = _versions(item, [collector.texts[at].versions() for at in wanted])
+                versions = map(
+                    item.write, by_rank([collector.texts[at].versions() for at in wanted])
+                )
                 yield Piece(
                     index,
                     ["".join(before) + version for version in versions],
@@ -85,10 +82,3 @@ async def _pieces(
                     await asyncio.sleep(0)
             yield Piece(index, ["".join(before)], document.notices)
         await anext(passages, None)
-
-
-def _versions(part: Part, translations: Sequence[Sequence[str]]) -> list[str]:
-    return [
-        part.write([versions[min(rank, len(versions) - 1)] for versions in translations])
-        for rank in range(max(map(len, translations)))
-    ]

@@ -95,6 +95,6 @@ class BeamSearch:
 
 def _read_and_written(weights: NDArray[np.float32]) -> NDArray[np.float32]:
     """The first layers look at the source of the token that they read, and the last but one at
-    that of the token to write (Chen et al. 2020, "Accurate Word Alignment Induction")."""
+    that of the token to write. That was measured on t5-small alone."""
     first, late = weights[: max(len(weights) // 3, 1)], weights[max(len(weights) - 2, 0)]
     return np.stack([first.mean((0, 1)), late.mean(0)])

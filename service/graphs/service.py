@@ -72,6 +72,7 @@ class GraphService:
             try:
                 for tenant in {self.store.tenant, *other_tenants}:
                     await asyncio.to_thread(self.of(tenant)._sweep)
+                await asyncio.to_thread(sweep_downloads, self.store)  # These are no tenant's.
             except Exception:
                 logger.exception("the store was not swept")
             await asyncio.sleep(SWEEP_S)
@@ -79,5 +80,4 @@ class GraphService:
     def _sweep(self) -> None:
         sweep_scratch()
         sweep_jobs(self.store)
-        sweep_downloads(self.store)
         self.store.sweep()

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
+from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError, TooLargeError
 
 
@@ -26,3 +27,10 @@ async def chunks_of(request: Request, most: int, limit_name: str) -> AsyncIterat
             yield chunk
     except ClientDisconnect:
         raise InvalidRequestError("the connection closed before the body's end") from None
+
+
+async def whole_body(request: Request, limits: Limits) -> bytearray:
+    body = bytearray()
+    async for chunk in chunks_of(request, limits.body_bytes, "body_bytes"):
+        body += chunk
+    return body

@@ -33,10 +33,6 @@ def _whole_number(number: object) -> object:
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
-def lower_case(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
 Text = Annotated[str, AfterValidator(lambda text: whole_characters(text))]
 Whole = BeforeValidator(_whole_number)
 """JSON does not tell 4.0 from 4."""

@@ -15,7 +15,7 @@ from attendant.models.graphs.readers.files import File
 from attendant.models.validation import explain, field_path, first_fault
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError, TooLargeError
-from attendant.service.http.body import chunks_of
+from attendant.service.http.body import whole_body
 from attendant.service.http.json_body import VALUES_BESIDE_TEXTS, parse_json
 from attendant.service.http.multipart import Files, read_multipart
 from attendant.service.http.state import limits_of
@@ -54,9 +54,7 @@ async def sent(request: Request, texts: Collection[str] = ()) -> AsyncIterator[S
             form = await read_multipart(request, scratch.path, limits, _ONE_FILE)
             yield Sent(_single(fields | form.fields, texts), form.files.get("file"))
             return
-        body = bytearray()
-        async for chunk in chunks_of(request, limits.body_bytes, "body_bytes"):
-            body += chunk
+        body = await whole_body(request, limits)
         is_json = "json" in request.headers.get("content-type", "").lower()
         if not (body and is_json) and not body[:64].lstrip().startswith((b"{", b"[")):
             yield Sent(_single(fields | await asyncio.to_thread(_decoded, body, limits), texts))

@@ -13,7 +13,7 @@ from fastapi.routing import APIRoute
 from attendant.models.errors import shorten
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError, TooLargeError
-from attendant.service.http.body import chunks_of
+from attendant.service.http.body import whole_body
 from attendant.service.http.state import services_of
 
 INLINE_BYTES = 65536
@@ -62,9 +62,8 @@ class _ParsedRequest(Request):
 
 
 async def read_json(request: Request, values: ValueLimit | None = None) -> object:
-    limits, body = services_of(request).limits, bytearray()
-    async for chunk in chunks_of(request, limits.body_bytes, "body_bytes"):
-        body += chunk
+    limits = services_of(request).limits
+    body = await whole_body(request, limits)
     if len(body) <= INLINE_BYTES:
         return parse_json(body, limits, values)
     return await asyncio.to_thread(parse_json, body, limits, values)

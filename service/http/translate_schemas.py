@@ -9,8 +9,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from attendant.models.errors import quote
 from attendant.models.graphs.options import Encoding
 from attendant.models.notices import Notice
+from attendant.models.validation import lower_case
 from attendant.service.documents.formats import FORMATS
-from attendant.service.http.fields import StrictBody, Whole, lower_case, whole_characters
+from attendant.service.http.fields import StrictBody, Whole, whole_characters
 from attendant.service.translation.languages import code_of
 from attendant.service.translation.tags import RESERVED
 

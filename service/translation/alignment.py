@@ -8,14 +8,13 @@ import regex
 from numpy.typing import NDArray
 
 from attendant.service.translation.forms import Atom, Form
-from attendant.service.translation.segments import Span
+from attendant.service.translation.segments import UNSPACED, Span
 
 SAME_WORD = 1.0
 """Added for a word that stands unchanged in both, as names and numbers do."""
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
 _WORD = regex.compile(
-    rf"\0\x01*+|\d++(?:[.,:]\d++)*+|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]++|(?!\s)\X", regex.V1
+    rf"\0\x01*+|\d++(?:[.,:]\d++)*+|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]++|(?!\s)\X", regex.V1
 )
 
 Weights = NDArray[np.float32]

@@ -1,13 +1,19 @@
 """Join the pieces of a job into whole texts, with their warnings and token counts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from attendant.models.notices import Notice
 from attendant.service.translation.translator import Piece
 
 NOTICES_PER_CODE = 20
 """For one text. Past this, they are only counted."""
+
+
+def by_rank(parts: Sequence[Sequence[str]]) -> Iterator[list[str]]:
+    """The n-th version of a whole has each part's n-th best, or its last."""
+    for rank in range(max(map(len, parts))):
+        yield [versions[min(rank, len(versions) - 1)] for versions in parts]
 
 
 class CollectedText:
@@ -25,12 +31,8 @@ class CollectedText:
                     self._notices[notice] = None
 
     def versions(self) -> list[str]:
-        """The n-th version is made of each sentence's n-th best. Repeats are left out."""
-        joined = (
-            "".join(versions[min(rank, len(versions) - 1)] for versions in self._pieces)
-            for rank in range(max(map(len, self._pieces)))
-        )
-        return list(dict.fromkeys(joined))
+        """Repeats are left out."""
+        return list(dict.fromkeys(map("".join, by_rank(self._pieces))))
 
     def notices(self) -> list[Notice]:
         return [*self._notices] + [

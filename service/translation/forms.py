@@ -15,7 +15,6 @@ from attendant.service.translation.unreadable import SOFT_HYPHEN
 
 NAMES = (("Xavo", "Zumo", "Kiro", "Wexo", "Jovi", "Brix"), ("ZX1", "KV2", "XR3", "QM4", "WJ5"))
 """What models copy most reliably, for the first try and for the next."""
-TRIES = len(NAMES)
 
 _TAGS = f"{Kind.OPEN}{Kind.CLOSE}"
 _SPACES = f" \xa0{Kind.SOFT}{Kind.SPACE}{Kind.WALL}"

@@ -6,12 +6,12 @@ from itertools import takewhile
 import regex
 
 from attendant.service.translation.marks import Found, Mark, Marked
+from attendant.service.translation.segments import UNSPACED
 from attendant.service.translation.tags import Kind
 
 _UNSEEN = f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}{Kind.SOFT}{Kind.SPACE}"
 _SEEN = str.maketrans(f"{Kind.SOFT}{Kind.SPACE}", "  ", f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}")
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_UNIT = regex.compile(rf"[\w--[{_UNSPACED}]]++|[^\s{_UNSEEN}]|[\t\n\r]", regex.V1)
+_UNIT = regex.compile(rf"[\w--[{UNSPACED}]]++|[^\s{_UNSEEN}]|[\t\n\r]", regex.V1)
 
 
 class Glossary:

@@ -10,6 +10,9 @@ import sentencex
 WINDOW = 2000
 """Characters shown to the splitter at once. Its time is quadratic, and it holds the GIL."""
 
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+"""Scripts without spaces between words, for a character class."""
+
 _LINE = re.compile(r"[^\t-\r\x1c-\x1e\x85\u2028\u2029]+")
 _QUOTES = '"“”„«»'
 _HIDE_QUOTES = str.maketrans(dict.fromkeys(_QUOTES, " "))

@@ -7,13 +7,13 @@ import regex
 
 from attendant.service.translation.marks import MARK, Found, Mark
 from attendant.service.translation.placeholders import NUMBER
+from attendant.service.translation.segments import UNSPACED
 from attendant.service.translation.tags import RESERVED, Kind
 
 SOFT_HYPHEN = "\xad"
 _LETTER, _SIGN = "\ufde0", "\ufde1"
 _GRAPHEME = regex.compile(rf"[{RESERVED}]|\X")
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-_READ = rf"[[\p{{L}}\p{{M}}\p{{N}}{SOFT_HYPHEN}]--[{_UNSPACED}]]"
+_READ = rf"[[\p{{L}}\p{{M}}\p{{N}}{SOFT_HYPHEN}]--[{UNSPACED}]]"
 _PART = rf"(?:{_READ}|{_LETTER})++"
 _WORD = regex.compile(
     rf"(?:{_SIGN}++(?=\d))?{_PART}(?:{_SIGN}++{_PART})*+|(?P<signs>{_SIGN}++)", regex.V1

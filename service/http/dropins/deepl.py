@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
+from attendant.models.validation import lower_case
 from attendant.service.documents.elements import Dialect
 from attendant.service.documents.formats import Reader
 from attendant.service.documents.html import read_html
@@ -15,7 +16,6 @@ from attendant.service.errors import InvalidRequestError
 from attendant.service.http import orders
 from attendant.service.http.dropins.admission import admitted
 from attendant.service.http.dropins.dialects import DEEPL
-from attendant.service.http.fields import lower_case
 from attendant.service.http.openapi import fields_body
 from attendant.service.http.state import services_of, tenant_of
 from attendant.service.http.translate_schemas import AUTO, Options, Texts, source_code

@@ -7,12 +7,13 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from attendant.models.validation import lower_case
 from attendant.service.documents.formats import FORMATS, SUFFIXES
 from attendant.service.documents.translation import translate_marked_up
 from attendant.service.http import orders
 from attendant.service.http.dropins.admission import admitted
 from attendant.service.http.dropins.dialects import LIBRETRANSLATE
-from attendant.service.http.fields import Text, lower_case
+from attendant.service.http.fields import Text
 from attendant.service.http.openapi import fields_body, file_body
 from attendant.service.http.state import services_of
 from attendant.service.http.translate_file import MEDIA_TYPES

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from attendant.models.graphs.options import ReadOptions
-from attendant.service.http.openapi import standalone
+from attendant.service.http.openapi import BINARY, standalone
 
 FILES = {
     "file": "One whole graph, or an edge list.",
@@ -20,10 +20,7 @@ def body_of(schema: type[BaseModel], upload: bool = True) -> dict[str, Any]:
     as_json = standalone(schema)
     content = {"application/json": {"schema": as_json}}
     if upload:
-        files = {
-            name: {"type": "string", "format": "binary", "description": text}
-            for name, text in FILES.items()
-        }
+        files = {name: BINARY | {"description": text} for name, text in FILES.items()}
         fields = {
             name: value
             for name, value in as_json["properties"].items()
