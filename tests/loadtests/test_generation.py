@@ -13,7 +13,8 @@ from tests.tiny_decoders import random_prompt, save_checkpoint
 
 
 def test_the_locust_scenario_reports_first_tokens_and_gaps(server, tmp_path):
-    rows = swarm("generation", server, tmp_path, "--max-tokens", "8")
+    # On a busy machine, the first replies end after the run does.
+    rows = swarm("generation", server, tmp_path, "--max-tokens", "8", "--stop-timeout", "60")
     assert rows["Aggregated"]["Failure Count"] == "0"
     reply, first, gap = (rows[name] for name in ("reply", "first token", "between tokens"))
     assert int(gap["Request Count"]) > int(first["Request Count"]) > 0
