@@ -20,6 +20,7 @@ from attendant.export.languages import opus_languages, token_languages
 from attendant.export.runtime.chat import Message
 from attendant.export.sentencepiece_model import rebuild_tokenizer
 from attendant.models.errors import CheckpointError, first_line
+from attendant.models.translation.checkpoint import read_trained
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt")
 
@@ -61,6 +62,8 @@ class Original:
 
     def languages(self) -> Languages | None:
         tokenizer, family = self._tokenizer, self._config.model_type
+        if trained := read_trained(self._folder):
+            return Languages(sources={trained.source: None}, targets={trained.target: None})
         if family == "marian":
             return opus_languages(tokenizer.source_lang, tokenizer.target_lang, self._ids)
         if family == "m2m_100":

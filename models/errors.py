@@ -23,6 +23,10 @@ class CheckpointError(AttendantError):
     """A checkpoint cannot be found, read or understood."""
 
 
+class TrainingError(AttendantError):
+    """A model cannot be trained on this text, or with these settings."""
+
+
 class GraphError(AttendantError):
     """A graph cannot be read, or does not suit what is asked of it."""
 

@@ -81,11 +81,14 @@ class Transformer(nn.Module):
 
         Both sides are padded on the right, and `source_mask` is true at real tokens.
         """
-        in_source = source_mask[:, None, None, :]
+        remembered = self.remember(self.read(source, source_mask))
+        return self.predict(target, hide(source_mask[:, None, None, :]), remembered)
+
+    def read(self, source: Tensor, source_mask: Tensor) -> Tensor:
+        """The encoder's half of `forward`."""
         positions = torch.arange(source.shape[1], device=source.device)
-        attention = PaddedAttention(self.config, self.encoder.self_bias(positions, in_source))
-        memory = self.encode(source, positions, attention)
-        return self.predict(target, hide(in_source), self.remember(memory))
+        bias = self.encoder.self_bias(positions, source_mask[:, None, None, :])
+        return self.encode(source, positions, PaddedAttention(self.config, bias))
 
     def predict(
         self, target: Tensor, source_bias: Tensor | None = None, source: Sequence[Tensor] = ()

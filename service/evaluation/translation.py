@@ -1,7 +1,7 @@
 """Have a server translate a test set, and score the result with sacrebleu."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sacrebleu.metrics.bleu import BLEU
@@ -46,13 +46,8 @@ def translate_all(
 
 
 def score(translated: Sequence[str], references: Sequence[str], target: str) -> Scores:
-    # sacrebleu's tokenisers for Japanese and Korean need MeCab, so those are scored by character.
-    tokenizer = {"zh": "zh", "ja": "char", "ko": "char"}.get(language_of(target))
-    bleu, chrf = BLEU(tokenize=tokenizer), CHRF()
-    # macOS may save "ü" as two code points, which would never match a model's one.
-    ours, theirs = (
-        [unicodedata.normalize("NFC", line) for line in lines] for lines in (translated, references)
-    )
+    bleu, chrf = _bleu(target), CHRF()
+    ours, theirs = _composed(translated), _composed(references)
     return Scores(
         sentences=len(ours),
         bleu=bleu.corpus_score(ours, [theirs]).score,
@@ -60,3 +55,21 @@ def score(translated: Sequence[str], references: Sequence[str], target: str) -> 
         bleu_signature=str(bleu.get_signature()),
         chrf_signature=str(chrf.get_signature()),
     )
+
+
+def bleu_of(target: str) -> Callable[[Sequence[str], Sequence[str]], float]:
+    """`score`'s BLEU alone, as a function of translations and their references."""
+    bleu = _bleu(target, force=True)
+    return lambda ours, theirs: bleu.corpus_score(_composed(ours), [_composed(theirs)]).score
+
+
+def _bleu(target: str, *, force: bool = False) -> BLEU:
+    """Unless forced, it warns of text that looks tokenised, as a half-trained model's does."""
+    # sacrebleu's tokenisers for Japanese and Korean need MeCab, so those are scored by character.
+    tokenizer = {"zh": "zh", "ja": "char", "ko": "char"}.get(language_of(target))
+    return BLEU(tokenize=tokenizer, force=force)
+
+
+def _composed(lines: Sequence[str]) -> list[str]:
+    """macOS may save "ü" as two code points, which would never match a model's one."""
+    return [unicodedata.normalize("NFC", line) for line in lines]

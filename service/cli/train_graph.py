@@ -1,0 +1,51 @@
+"""Train a graph convolutional network."""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+from attendant.models.gcn.config import Task
+from attendant.models.gcn.training.options import FitOptions
+from attendant.models.graphs.options import ReadOptions
+from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
+from attendant.service.cli.progress import progress_bar
+from attendant.service.errors import InvalidRequestError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_graph_arguments(
+        parser, "a graph's file, a table of nodes, or a Planetoid, LINQS or TU folder"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the checkpoint")
+    parser.add_argument(
+        "--task", choices=get_args(Task), help="default: graph with a graph column, or else node"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from attendant.export.gcn.process import is_graph_source
+    from attendant.models.gcn.checkpoint import save_graph_checkpoint
+    from attendant.models.gcn.training.fit import fit
+    from attendant.models.graphs.readers.local import read_paths
+
+    out, options = args.out.expanduser(), options_of(args, FitOptions)
+    if out.exists() and not is_graph_source(str(out)) and (out.is_file() or any(out.iterdir())):
+        raise InvalidRequestError(
+            f"{out} holds something that is no graph checkpoint; give a new or an empty folder"
+        )
+    loaded = read_paths(paths_of(args), options_of(args, ReadOptions))
+    graph = loaded.graph
+    task: Task = args.task or ("graph" if graph.graph_column else "node")
+    defaults: dict[str, object] = {"label": options.label or loaded.label}
+    if task != "link":
+        defaults["split_column"] = options.split_column or loaded.split_column
+    elif loaded.split_column and options.features is None:
+        defaults["features"] = [
+            name for name in graph.nodes.names if name not in (loaded.label, loaded.split_column)
+        ]
+    out.mkdir(parents=True, exist_ok=True)
+    with progress_bar(f"Fitting {len(graph.nodes):,} nodes and {graph.edge_count:,} edges") as show:
+        checkpoint = fit(graph, task, options.model_copy(update=defaults), loaded.notices, show)
+    save_graph_checkpoint(checkpoint, out)
+    report(checkpoint.card.validation, loaded.notices)
+    print(out)
