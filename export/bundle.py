@@ -11,15 +11,17 @@ from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationEr
 from attendant.export.errors import BundleError, DeviceError
 from attendant.models.frozen import Frozen
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 """Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
 
-Format 2 only adds to format 1: the kind `decoder`, fp16, `cuda`, and fields with defaults.
+Each format only adds to the one before. 2: the kind `decoder`, fp16, `cuda`, and fields with
+defaults. 3: the graph for attention weights.
 """
 
 MANIFEST = "manifest.json"
 ENCODER = "encoder.onnx"
 DECODER = "decoder.onnx"
+ATTENTION = "attention.onnx"
 CACHE_COPY = "cache_copy.onnx"
 CACHE_TRANSFER = "cache_transfer.onnx"
 WEIGHTS = "weights.bin"
@@ -35,6 +37,7 @@ FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
 Precision = Literal["fp32", "fp16", "int8"]
 Device = Literal["cpu", "cuda"]
 DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
+Side = Literal["encoder", "decoder", "cross"]
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -49,6 +52,13 @@ class Shape(Frozen):
     max_source_tokens: NonNegativeInt
     """0 for a decoder."""
     max_target_tokens: PositiveInt
+
+
+class Extent(Frozen):
+    """Of the attention weights that a bundle can show."""
+
+    layers: dict[Side, PositiveInt]
+    heads: PositiveInt
 
 
 class Chat(Frozen):
@@ -70,7 +80,7 @@ class Languages(Frozen):
 
 
 class Manifest(Frozen):
-    format_version: Literal[1, 2] = FORMAT_VERSION
+    format_version: Literal[1, 2, 3] = FORMAT_VERSION
     kind: Kind = "encoder-decoder"
     family: str
     source: str
@@ -91,6 +101,7 @@ class Manifest(Frozen):
     banned_tokens: tuple[int, ...] = ()
     """A beam search never writes these."""
     chat: Chat | None = None
+    attention: Extent | None = None
     sha256: dict[str, str]
 
     @property
@@ -134,7 +145,8 @@ def checksum(file: Path) -> str:
 def open_bundle(folder: Path) -> Bundle:
     """Read the manifest, and check every file against it."""
     manifest = read_manifest(folder, Manifest)
-    check_files(folder, FILES_BY_KIND[manifest.kind], manifest.sha256)
+    names = [*FILES_BY_KIND[manifest.kind], *[ATTENTION] * bool(manifest.attention)]
+    check_files(folder, names, manifest.sha256)
     return Bundle(folder, manifest)
 
 

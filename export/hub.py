@@ -70,8 +70,8 @@ def _download(source: str, revision: str | None) -> Located:
         huggingface_hub.snapshot_download(
             source,
             revision=revision,
-            allow_patterns=[*SMALL_FILES, weights],
-            ignore_patterns=["*/*"],
+            allow_patterns=[*SMALL_FILES, weights, f"*/{weights}"],
+            ignore_patterns=["[!0-9]*/*"],  # sentence-transformers numbers its modules' folders.
             local_files_only=offline,
         )
         if any(folder.glob(weights)):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import tokenizers
@@ -15,32 +15,24 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Chat, Languages
+from attendant.export.bundle import Chat, Languages, Side
 from attendant.export.languages import opus_languages, token_languages
+from attendant.export.runtime.attention import Weights
 from attendant.export.runtime.chat import Message
 from attendant.export.sentencepiece_model import rebuild_tokenizer
 from attendant.models.errors import CheckpointError, first_line
 from attendant.models.translation.checkpoint import read_trained
 
-TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt")
+TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt", "vocab.txt")
 
 
 class Original:
     """Its weights load when they are first needed, by when the exporter has let go of its own."""
 
     def __init__(self, folder: Path) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        # Without these files, transformers makes up an empty vocabulary.
-        if not any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES):
-            raise CheckpointError(f"{folder} has no tokeniser (tokenizer.json or spiece.model)")
-        self._folder = folder
-        with self._loading(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's asks for it, unused.
+        self._folder, self._tokenizer = folder, load_tokenizer(folder)
+        with loading(folder):
             self._config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(
-                folder, trust_remote_code=False
-            )
         self.unknown_token: int | None = self._tokenizer.unk_token_id
 
     def end_tokens(self) -> list[int]:
@@ -86,12 +78,8 @@ class Original:
         )
 
     def tokenizer_json(self) -> str:
-        """The tokeniser, without the padding and truncation that training may have left on."""
         backend = getattr(self._tokenizer, "backend_tokenizer", None) or self._rebuilt_tokenizer()
-        copy = tokenizers.Tokenizer.from_str(backend.to_str())
-        copy.no_padding()
-        copy.no_truncation()
-        text: str = copy.to_str()
+        text: str = unpadded(backend).to_str()
         return text
 
     def encode(self, text: str) -> list[int]:
@@ -119,13 +107,25 @@ class Original:
 
     def logits(self, source: Sequence[int], target: Sequence[int]) -> NDArray[np.float32]:
         """[target tokens, vocabulary]. A decoder's source is empty."""
+        logits: NDArray[np.float32] = self._run(source, target).logits[0].numpy()
+        return logits
+
+    def attention(self, source: Sequence[int], target: Sequence[int]) -> dict[Side, Weights]:
+        outputs = self._run(source, target, output_attentions=True)
+        names: dict[Side, str] = (
+            {side: f"{side}_attentions" for side in get_args(Side)}
+            if source
+            else {"decoder": "attentions"}
+        )
+        return {side: torch.cat(outputs[name]).numpy() for side, name in names.items()}
+
+    def _run(self, source: Sequence[int], target: Sequence[int], **options: bool) -> Any:
         model = self._model
         inputs = {"input_ids": torch.tensor([source or target])}
         if source:
             inputs["decoder_input_ids"] = torch.tensor([target])
         with torch.inference_mode():
-            logits: NDArray[np.float32] = model(**inputs, use_cache=False).logits[0].numpy()
-        return logits
+            return model(**inputs, use_cache=False, **options)
 
     def _rebuilt_tokenizer(self) -> tokenizers.Tokenizer:
         tokenizer = self._tokenizer
@@ -158,7 +158,7 @@ class Original:
     def _generation(self) -> Any:
         """Older checkpoints keep these settings in `config.json`."""
         has_own = (self._folder / "generation_config.json").exists()
-        with self._loading():
+        with loading(self._folder):
             if has_own:
                 return transformers.GenerationConfig.from_pretrained(self._folder)
             settings = json.loads((self._folder / "config.json").read_bytes())
@@ -172,16 +172,37 @@ class Original:
             if self._config.is_encoder_decoder
             else transformers.AutoModelForCausalLM
         )
-        with self._loading():
+        with loading(self._folder):
             return loader.from_pretrained(
-                self._folder, dtype=torch.float32, trust_remote_code=False
+                self._folder,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                attn_implementation="eager",
             )
 
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # transformers has no base class for a bad checkpoint.
-            raise CheckpointError(
-                f"transformers cannot load {self._folder}: {first_line(error)}"
-            ) from None
+
+@contextmanager
+def loading(folder: Path) -> Iterator[None]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except Exception as error:  # transformers has no base class for a bad checkpoint.
+        raise CheckpointError(f"transformers cannot load {folder}: {first_line(error)}") from None
+
+
+def load_tokenizer(folder: Path) -> Any:
+    # Without these files, transformers makes up an empty vocabulary.
+    if not any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES):
+        raise CheckpointError(f"{folder} has no tokeniser (tokenizer.json or spiece.model)")
+    with loading(folder), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's asks for it, unused.
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def unpadded(tokenizer: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    """A copy without the padding and truncation that training may have left on."""
+    copy = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+    copy.no_padding()
+    copy.no_truncation()
+    return copy

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from attendant.export.bundle import (
+    ATTENTION,
     FILES_BY_KIND,
     MANIFEST,
     TOKENIZER,
@@ -21,20 +22,23 @@ from attendant.export.bundle import (
     open_bundle,
     precision_on,
 )
+from attendant.export.encoders.bundle import EncoderBundle
+from attendant.export.encoders.pipeline import EncoderExport
 from attendant.export.hub import locate
 from attendant.export.lowering.conditioning import calibration_text, condition
+from attendant.export.lowering.open_attention import extent_of
 from attendant.export.lowering.write import write_graphs
 from attendant.export.original import Original
 from attendant.export.staging import check_destination, disk_faults, staged
 from attendant.export.verify import verify
-from attendant.models.checkpoint import Checkpoint, load_checkpoint
+from attendant.models.checkpoint import Checkpoint, load_checkpoint, read_header, reads_only
 
 STAGES = ("Fetching the checkpoint", "Loading it", "Writing ONNX", "Verifying")
 
 
 @dataclass(frozen=True)
 class Exported:
-    bundle: Bundle
+    bundle: Bundle | EncoderBundle
     error: float
     """As `verify` measured it."""
 
@@ -59,6 +63,12 @@ def export_bundle(
         on_stage(fetching)
         located = locate(source, revision)
         on_stage(loading)
+        if reads_only(read_header(located.folder / "config.json")):
+            encoder = EncoderExport(located.folder, source, located.revision, device)
+            with staged(out) as folder:
+                on_stage(writing)
+                made, error = encoder.write(folder, precision, lambda: on_stage(verifying))
+            return Exported(EncoderBundle(out, made), error)
         checkpoint = load_checkpoint(located.folder)
         original = Original(located.folder)
         with staged(out) as folder:
@@ -106,7 +116,8 @@ def _write(
         languages=original.languages(),
         banned_tokens=original.banned_tokens(),
         chat=original.chat() if kind == "decoder" else None,
-        sha256={name: checksum(folder / name) for name in FILES_BY_KIND[kind]},
+        attention=extent_of(model.config),
+        sha256={name: checksum(folder / name) for name in (*FILES_BY_KIND[kind], ATTENTION)},
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
     return manifest

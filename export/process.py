@@ -72,8 +72,10 @@ def _child(source: str, out: str, precision: Precision, revision: str, device: D
         revision=revision or None,
         on_stage=show,
     )
+    if (made := exported.bundle.manifest.precision) != precision:
+        say(f"  This model is kept in {made}: see 'Precision' in the manual's page on encoders.")
     say(
-        f"  Done in {time.monotonic() - started:.0f} s. Its logits are within "
+        f"  Done in {time.monotonic() - started:.0f} s. Its outputs are within "
         f"{exported.error:.2g} of the original's spread."
     )
 

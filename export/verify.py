@@ -1,13 +1,14 @@
 """Hold a new bundle to the model and the tokeniser that it was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Bundle, Precision
+from attendant.export.bundle import Bundle, Precision, Side
 from attendant.export.errors import ExportError
 from attendant.export.original import Original
+from attendant.export.runtime.attention import AttentionViewer, Weights
 from attendant.export.runtime.cache import Cache, RowCopy
 from attendant.export.runtime.chat import ChatTemplate
 from attendant.export.runtime.runner import Graphs, Runner
@@ -73,7 +74,24 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
             f"the {manifest.precision} bundle disagrees with {manifest.source}: its logits are off "
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"
         )
+    if manifest.attention:
+        found = AttentionViewer(bundle.folder, manifest.attention, threads).weights(
+            sources[1], targets[1]
+        )
+        check_attention(found, original.attention(sources[1], targets[1]), manifest.precision)
     return error
+
+
+def check_attention(
+    found: Mapping[Side, Weights], expected: Mapping[Side, Weights], precision: Precision
+) -> None:
+    """By the share of a query's attention that goes elsewhere, on average."""
+    for side, weights in expected.items():
+        if (
+            not (moved := np.abs(found[side] - weights).sum(axis=-1).mean() / 2)
+            <= TOLERANCE[precision]
+        ):
+            raise ExportError(f"the bundle's {side} attention is off the original's by {moved:.2g}")
 
 
 def _checked_tokens(

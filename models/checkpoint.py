@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from attendant.models.errors import CheckpointError, first_line
-from attendant.models.families import FAMILIES
+from attendant.models.encoder_task import Header
+from attendant.models.errors import CheckpointError, bad_config, first_line
+from attendant.models.families import ENCODERS, FAMILIES
 from attendant.models.families.blueprint import Blueprint
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.positions import sinusoid_table
@@ -26,47 +27,49 @@ class Checkpoint:
     model: Transformer
 
 
-class _Header(BaseModel):
-    model_type: str
-
-
-def read_family(config_file: Path) -> str:
-    """Name the family of a `config.json`, or refuse it."""
+def read_header(config_file: Path) -> Header:
+    """Say what a checkpoint is, or refuse it."""
     try:
-        family = _Header.model_validate_json(config_file.read_bytes()).model_type
+        header = Header.model_validate_json(config_file.read_bytes())
     except FileNotFoundError:
         raise CheckpointError(
             f"{config_file.parent} is not a checkpoint: it has no config.json"
         ) from None
     except ValidationError as error:
-        raise _bad_config(config_file, error) from None
-    if family not in FAMILIES:
+        raise bad_config(config_file, error) from None
+    if header.model_type not in FAMILIES and not reads_only(header):
         raise CheckpointError(
-            f"the architecture {family!r} is not supported; supported: {', '.join(FAMILIES)}"
+            f"the architecture {header.model_type!r} is not supported; supported: "
+            f"{', '.join([*FAMILIES, *ENCODERS])}, and any classifier of texts, tokens or images"
         )
-    return family
+    return header
+
+
+def read_family(config_file: Path) -> str:
+    return read_header(config_file).model_type
+
+
+def reads_only(header: Header) -> bool:
+    """Whether it is an encoder, or any other model with a head that scores its input."""
+    return header.model_type in ENCODERS or header.task not in (None, "fill-mask")
 
 
 def load_checkpoint(folder: Path) -> Checkpoint:
     config_file = folder / "config.json"
-    family = read_family(config_file)
-    stored = _read_weights(folder)
+    if (family := read_family(config_file)) not in FAMILIES:
+        raise CheckpointError(f"{folder} holds a {family}, which writes no text")
+    stored = read_weights(folder)
     try:
         blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored.keys())
     except ValidationError as error:
-        raise _bad_config(config_file, error) from None
+        raise bad_config(config_file, error) from None
     for token in (*blueprint.start_tokens, blueprint.end_token):
         if token is not None and token not in range(blueprint.config.vocabulary):
             raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
-    return Checkpoint(family, blueprint, _assemble(blueprint, blueprint.adapt(stored), folder))
+    return Checkpoint(family, blueprint, assemble(blueprint, blueprint.adapt(stored), folder))
 
 
-def _bad_config(config_file: Path, error: ValidationError) -> CheckpointError:
-    fault = error.errors()[0]
-    return CheckpointError(": ".join(map(str, [config_file, *fault["loc"], fault["msg"]])))
-
-
-def _read_weights(folder: Path) -> dict[str, Tensor]:
+def read_weights(folder: Path) -> dict[str, Tensor]:
     files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), None)
     if files is None:
         raise CheckpointError(f"{folder} has no model.safetensors or pytorch_model.bin")
@@ -82,7 +85,7 @@ def _read_weights(folder: Path) -> dict[str, Tensor]:
     return stored
 
 
-def _assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) -> Transformer:
+def assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) -> Transformer:
     with torch.device("meta"):
         model = Transformer(blueprint.config)
     expected, widths = model.state_dict(), blueprint.config.query_key_value_widths
@@ -106,7 +109,7 @@ def _assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) 
     if (table := sinusoid_table(blueprint.config)) is not None:
         fixed = torch.nn.Parameter(table, requires_grad=False)
         state |= {name: fixed for name in expected if name.endswith(".positions.weight")}
-    if blueprint.config.tied_generator:
+    if blueprint.config.decoder_layers and blueprint.config.tied_generator:
         state["generator.weight"] = state["embedding.weight"]
     model.load_state_dict(state, assign=True)
     return model.eval()

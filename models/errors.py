@@ -1,6 +1,9 @@
 """The root of the project's one error hierarchy, and the wording that its messages share."""
 
 from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
 
 QUOTED_CHARACTERS = 80
 LISTED_NAMES = 12
@@ -33,6 +36,11 @@ class GraphError(AttendantError):
 
 class GraphTooLargeError(AttendantError):
     """A graph is past a size limit."""
+
+
+def bad_config(file: Path, error: ValidationError) -> CheckpointError:
+    fault = error.errors()[0]
+    return CheckpointError(": ".join(map(str, [file, *fault["loc"], fault["msg"]])))
 
 
 def first_line(error: BaseException) -> str:

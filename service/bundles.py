@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
@@ -21,6 +22,7 @@ from attendant.export.bundle import (
     precision_on,
     read_manifest,
 )
+from attendant.export.encoders.bundle import EncoderBundle, open_encoder_bundle
 from attendant.export.gcn.bundle import GraphBundle, open_graph_bundle
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess
@@ -28,6 +30,10 @@ from attendant.service.config import Config, ModelConfig, default_name
 from attendant.service.errors import StartupError
 from attendant.service.home import attendant_home
 from attendant.service.translation.prompts import prompts_for
+
+AnyBundle = Bundle | EncoderBundle | GraphBundle
+Kind = TypeVar("Kind", Bundle, EncoderBundle, GraphBundle)
+GENERATOR_KEYS = ("languages", "context", "cache_mb")
 
 
 @dataclass(frozen=True)
@@ -38,10 +44,17 @@ class Bundles:
     graph: dict[str, GraphBundle]
     blobs: dict[str, str] = field(default_factory=dict)
     """For those that a node has to fetch: where the store keeps their files."""
+    encoders: dict[str, EncoderBundle] = field(default_factory=dict)
+
+    @property
+    def transformers(self) -> dict[str, Bundle | EncoderBundle]:
+        return {**self.text, **self.encoders}
 
     def only(self, name: str) -> "Bundles":
-        text = {name: self.text[name]} if name in self.text else {}
-        return Bundles(text, {} if text else {name: self.graph[name]}, self.blobs)
+        def of(bundles: dict[str, Kind]) -> dict[str, Kind]:
+            return {name: bundles[name]} if name in bundles else {}
+
+        return Bundles(of(self.text), of(self.graph), self.blobs, of(self.encoders))
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class Wanted:
 
     name: str
     """The same on every machine, and another for each version."""
-    obtain: Callable[[], Bundle | GraphBundle]
+    obtain: Callable[[], AnyBundle]
 
 
 def expand(source: str) -> str:
@@ -67,16 +80,18 @@ def home_folder(
     """
     identity = [source, revision]
     if Path(source).is_dir():
-        files = sorted(file for file in Path(source).resolve().iterdir() if file.is_file())
+        folder = Path(source).resolve()
+        files = sorted(filter(Path.is_file, [*folder.iterdir(), *folder.glob("[0-9]_*/*")]))
         identity[:1] = [f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
     digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
     made = precision if device == "cpu" else f"{precision}-{device}"
     return attendant_home() / "bundles" / f"{default_name(source)[:64]}-{made}-{digest}"
 
 
-def open_any_bundle(folder: Path) -> Bundle | GraphBundle:
-    is_graph = read_manifest(folder, Outline).kind == "graph"
-    return open_graph_bundle(folder) if is_graph else open_bundle(folder)
+def open_any_bundle(folder: Path) -> AnyBundle:
+    if (kind := read_manifest(folder, Outline).kind) == "graph":
+        return open_graph_bundle(folder)
+    return open_encoder_bundle(folder) if kind == "encoder" else open_bundle(folder)
 
 
 def ensure_bundles(config: Config) -> Bundles:
@@ -99,7 +114,7 @@ def wanted(config: Config, name: str) -> Wanted:
     return Wanted(folder.name, partial(_exported, folder, export))
 
 
-def sort_bundles(config: Config, found: dict[str, Bundle | GraphBundle]) -> Bundles:
+def sort_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
     """Also checks each against its config, so that a mistake fails here and not in a replica."""
     bundles = Bundles({}, {})
     for name, bundle in found.items():
@@ -109,20 +124,25 @@ def sort_bundles(config: Config, found: dict[str, Bundle | GraphBundle]) -> Bund
                 raise StartupError(f"{name} is a graph model, and runs on the CPU; give it no GPU")
             bundles.graph[name] = bundle
             continue
-        prompts_for(name, model, bundle.manifest)
-        if model.context and bundle.manifest.kind != "decoder":
-            raise StartupError(f"{name} is not a decoder; leave its context out")
         device = config.device_of(name) or bundle.manifest.device
         if device not in ("cpu", bundle.manifest.device):
             raise StartupError(
                 f"the bundle of {name} was made for a CPU; export it with --device {device}, "
                 "or give the model the device cpu"
             )
+        if isinstance(bundle, EncoderBundle):
+            if key := next((key for key in GENERATOR_KEYS if getattr(model, key)), None):
+                raise StartupError(f"{name} writes no text; leave its {key} out")
+            bundles.encoders[name] = replace(bundle, device=device)
+            continue
+        prompts_for(name, model, bundle.manifest)
+        if model.context and bundle.manifest.kind != "decoder":
+            raise StartupError(f"{name} is not a decoder; leave its context out")
         bundles.text[name] = replace(bundle, device=device)
     return bundles
 
 
-def _exported(folder: Path, export: Callable[[], None]) -> Bundle | GraphBundle:
+def _exported(folder: Path, export: Callable[[], None]) -> AnyBundle:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / ".lock"):
@@ -131,7 +151,7 @@ def _exported(folder: Path, export: Callable[[], None]) -> Bundle | GraphBundle:
     return open_any_bundle(folder)
 
 
-def _given_bundle(folder: Path, model: ModelConfig) -> Bundle | GraphBundle:
+def _given_bundle(folder: Path, model: ModelConfig) -> AnyBundle:
     if isinstance(bundle := open_any_bundle(folder), GraphBundle):
         return bundle
     for key in ("precision", "revision"):

@@ -1,10 +1,19 @@
-"""The text models that a replica serves, and which of them answers a request."""
+"""The Transformers that a replica serves, and which of them answers a request."""
 
 from collections.abc import Mapping, Sequence
+from typing import NoReturn, TypeVar
 
 from attendant.export.bundle import Bundle
+from attendant.export.encoders.bundle import EncoderBundle
 from attendant.models.errors import shorten
 from attendant.service.config import Config
+from attendant.service.encoding.batcher import Batcher
+from attendant.service.encoding.models import (
+    EncoderModel,
+    RemoteEncoder,
+    ServedEncoder,
+    load_encoder,
+)
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.gate import Gate
 from attendant.service.errors import EngineStoppedError, InvalidRequestError, NotFoundError
@@ -15,6 +24,18 @@ from attendant.service.text_models import ServedModel, TextModel, load_model, re
 from attendant.service.translation.languages import Pair
 from attendant.service.translation.routes import Routes
 
+EXAMPLES = {
+    "embedding": "sentence-transformers/all-MiniLM-L6-v2",
+    "classification": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "rerank": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "fill-mask": "distilbert/distilbert-base-uncased",
+    "entities": "dslim/bert-base-NER",
+    "answer": "distilbert/distilbert-base-cased-distilled-squad",
+    "image-classification": "google/vit-base-patch16-224",
+}
+
+Model = TypeVar("Model")
+
 
 class Catalog:
     def __init__(
@@ -24,8 +45,11 @@ class Catalog:
         gate: Gate,
         metrics: Metrics,
         remotes: Mapping[str, Remote] | None = None,
+        encoders: Mapping[str, EncoderBundle] | None = None,
     ) -> None:
         self.models: dict[str, TextModel] = {}
+        """Those that write text."""
+        self.encoders: dict[str, EncoderModel] = {}
         self._routes: dict[str | None, Routes] = {}
         for name, bundle in bundles.items():
             if remotes and name in remotes:
@@ -33,19 +57,25 @@ class Catalog:
             else:
                 self.models[name] = load_model(config, name, bundle, gate, metrics)
                 metrics.replicas.labels(name).set(1)
+        for name, encoder in (encoders or {}).items():
+            if remotes and name in remotes:
+                self.encoders[name] = RemoteEncoder(name, encoder.manifest, remotes[name])
+            else:
+                self.encoders[name] = load_encoder(config, name, encoder, gate, metrics)
+                metrics.replicas.labels(name).set(1)
+        loaded: dict[str, TextModel | EncoderModel] = {**self.models, **self.encoders}
+        self.all = {name: loaded[name] for name in config.models if name in loaded}
+        """In the order of the config."""
 
     @property
-    def engines(self) -> list[Engine]:
+    def engines(self) -> list[Engine | Batcher]:
         """Those that run in this process."""
-        return [model.engine for model in self.models.values() if isinstance(model, ServedModel)]
+        local = (ServedModel, ServedEncoder)
+        return [model.engine for model in self.all.values() if isinstance(model, local)]
 
     def find(self, name: str, task: str = "translation") -> TextModel:
         if name not in self.models:
-            raise NotFoundError(
-                f"there is no model {shorten(name)!r} for {task}; served: {self._names(task)}",
-                param="model",
-                code="model_not_found",
-            )
+            self._refuse(name, task)
         return self.models[name]
 
     def routes(self, name: str | None = None) -> Routes:
@@ -77,11 +107,38 @@ class Catalog:
 
     def for_chat(self, name: str | None) -> TextModel:
         if name is None:
-            return _first(self._able("chat"), "no served model has a chat template")
+            chatting = [model for model in self.models.values() if model.manifest.chat]
+            return _first(chatting, "no served model has a chat template")
         if not (model := self.find(name, "chat")).manifest.chat:
             raise InvalidRequestError(
                 f"{name} has no chat template; call /v1/completions, "
                 f"or one of the models that chat: {self._names('chat')}",
+                param="model",
+                code="unsupported_task",
+            )
+        return model
+
+    def for_encoding(self, name: str | None, task: str) -> EncoderModel:
+        able = {key: model for key, model in self.encoders.items() if task in model.tasks}
+        if name is None:
+            return _first(
+                list(able.values()),
+                f"no served model does {task}; serve one, such as --model {EXAMPLES[task]}",
+            )
+        return able.get(name) or self._refuse(name, task)
+
+    def for_attention(self, name: str | None) -> TextModel | EncoderModel:
+        if name is None:
+            reading = [*self._able("attention"), *self.models.values()]
+            model = _first(reading, "no served model shows its attention")
+        else:
+            model = self.all.get(name) or self._refuse(name, "attention")
+        if model.manifest.attention is None:
+            if model.name in self.encoders:
+                self._refuse(model.name, "attention")
+            raise InvalidRequestError(
+                f"the bundle of {model.name} is older than this route; run "
+                f"`attendant export {model.manifest.source}`, and restart the server",
                 param="model",
                 code="unsupported_task",
             )
@@ -97,14 +154,28 @@ class Catalog:
         for engine in self.engines:
             engine.close()
 
-    def _able(self, task: str) -> list[TextModel]:
-        return [model for model in self.models.values() if task in model.tasks]
+    def _refuse(self, name: str, task: str) -> NoReturn:
+        if name in self.all:
+            raise InvalidRequestError(
+                f"{name} does {', '.join(self.all[name].tasks)}; "
+                f"served for {task}: {self._names(task)}",
+                param="model",
+                code="unsupported_task",
+            )
+        raise NotFoundError(
+            f"there is no model {shorten(name)!r} for {task}; served: {self._names(task)}",
+            param="model",
+            code="model_not_found",
+        )
+
+    def _able(self, task: str) -> list[TextModel | EncoderModel]:
+        return [model for model in self.all.values() if task in model.tasks]
 
     def _names(self, task: str) -> str:
         return ", ".join(model.name for model in self._able(task)) or "none"
 
 
-def _first(models: Sequence[TextModel], otherwise: str) -> TextModel:
+def _first(models: Sequence[Model], otherwise: str) -> Model:
     if not models:
         raise InvalidRequestError(otherwise, param="model", code="unsupported_task")
     return models[0]

@@ -27,6 +27,7 @@ from attendant.service.translation.languages import parse_pair
 DEFAULT_SOURCES = {
     "t5-small": "google-t5/t5-small",
     "smollm2-135m-instruct": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "all-minilm-l6-v2": "sentence-transformers/all-MiniLM-L6-v2",
     "citations": EXAMPLE,
 }
 
@@ -87,9 +88,11 @@ class Limits(_Section):
     beam_size: PositiveInt = 16
     upload_bytes: PositiveInt = SizeLimits.upload_bytes
     document_bytes: PositiveInt = 128 * 2**20
-    """A file to translate, unpacked."""
+    """An image, or a file to translate, unpacked."""
     queue_files: PositiveInt = 16
-    """Such files that a replica holds at once."""
+    """Files to translate that a replica holds at once."""
+    image_pixels: PositiveInt = 50_000_000
+    attention_weights: PositiveInt = 4_000_000
     graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = SizeLimits.graph_nodes
     graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = SizeLimits.graph_edges
     """Both directions and the self-loops have to fit an index of 32 bits."""

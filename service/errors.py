@@ -7,6 +7,15 @@ class InvalidRequestError(AttendantError):
     """The request is wrong, and will be as wrong the next time."""
 
 
+class ContextLengthError(InvalidRequestError):
+    def __init__(self, field: str, tokens: int, most: int, way_out: str = "shorten it") -> None:
+        super().__init__(
+            f"{field} has {tokens:,} tokens, and the model reads {most:,}; {way_out}",
+            param=field,
+            code="context_length_exceeded",
+        )
+
+
 class UnauthorizedError(AttendantError):
     """The request has no valid API key."""
 

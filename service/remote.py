@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Any, Literal, Protocol
 
 Status = Literal["ready", "starting", "idle", "unavailable"]
-Method = Literal["translate", "generate", "infer"]
+Method = Literal["translate", "generate", "encode", "attend", "infer"]
 
 
 class Remote(Protocol):
@@ -15,3 +15,9 @@ class Remote(Protocol):
 
     def status(self) -> Status:
         """Blocks."""
+
+
+async def answer_of(remote: Remote, method: Method, job: object, deadline: float) -> Any:
+    """For a method whose answer has one part."""
+    (answer,) = [part async for part in remote.call(method, job, deadline, streamed=False)]
+    return answer

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from attendant.export.bundle import Bundle, Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.service.attention import job as attention
+from attendant.service.attention.generators import GeneratorReader
+from attendant.service.attention.inspector import Inspector
 from attendant.service.config import Config
 from attendant.service.engine.assembly import make_lanes
 from attendant.service.engine.budget import budget_for, divide
@@ -13,7 +16,7 @@ from attendant.service.engine.gate import Gate
 from attendant.service.generation import job as generation
 from attendant.service.generation.generator import Generator
 from attendant.service.metrics import EngineMetrics, Metrics
-from attendant.service.remote import Remote, Status
+from attendant.service.remote import Remote, Status, answer_of
 from attendant.service.translation import translator as translation
 from attendant.service.translation.languages import Pair
 from attendant.service.translation.prompts import prompts_for
@@ -29,6 +32,7 @@ class ServedModel:
     engine: Engine
     translator: translation.Translator
     generator: Generator | None = None
+    inspector: Inspector | None = None
 
     @property
     def pairs(self) -> Sequence[Pair]:
@@ -52,6 +56,10 @@ class ServedModel:
         assert self.generator is not None
         return self.generator.generate(job)
 
+    async def attend(self, job: attention.Job) -> attention.Maps:
+        assert self.inspector is not None
+        return await self.inspector.attend(job)
+
 
 @dataclass(frozen=True)
 class RemoteModel:
@@ -74,6 +82,10 @@ class RemoteModel:
     def generate(self, job: generation.Job) -> AsyncGenerator[generation.Part]:
         return self.remote.call("generate", job, job.deadline, streamed=job.streamed)
 
+    async def attend(self, job: attention.Job) -> attention.Maps:
+        maps: attention.Maps = await answer_of(self.remote, "attend", job, job.deadline)
+        return maps
+
 
 TextModel = ServedModel | RemoteModel
 
@@ -88,7 +100,11 @@ def load_model(
     engine = Engine(lanes, config.limits.queue_requests, config.limits.stuck_s)
     tokenizer, prompts = Tokenizer(bundle), prompts_for(name, model, manifest)
     translator = translation.Translator(engine, tokenizer, manifest, prompts)
-    return ServedModel(name, manifest, engine, translator, Generator(engine, bundle, tokenizer))
+    generator, inspector = Generator(engine, bundle, tokenizer), None
+    if manifest.attention:
+        reader = GeneratorReader(engine, manifest, tokenizer, generator.vocabulary, prompts)
+        inspector = Inspector(bundle.folder, manifest.attention, reader.read, engine.place, gate)
+    return ServedModel(name, manifest, engine, translator, generator, inspector)
 
 
 def remote_model(config: Config, name: str, bundle: Bundle, remote: Remote) -> RemoteModel:
@@ -101,4 +117,5 @@ def remote_model(config: Config, name: str, bundle: Bundle, remote: Remote) -> R
 
 def _tasks(model: TextModel) -> list[str]:
     can = {"translation": model.pairs, "completion": True, "chat": model.manifest.chat}
+    can["attention"] = model.manifest.attention
     return [task for task, able in can.items() if able]

@@ -10,7 +10,7 @@ from attendant.models.graphs.example import write_example
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, running
-from tests import programs, tiny, tiny_decoders
+from tests import programs, tiny, tiny_decoders, tiny_encoders
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -120,3 +120,8 @@ def for_cuda(checkpoint, tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama_for_cuda(llama, tmp_path_factory):
     return export_bundle(str(llama), tmp_path_factory.mktemp("cuda"), device="cuda").bundle
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    return tiny_encoders.Shelf(tmp_path_factory.mktemp("encoders"))

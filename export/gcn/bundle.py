@@ -9,7 +9,7 @@ import numpy as np
 
 from attendant.export.bundle import WEIGHTS, check_files, read_manifest
 from attendant.models.frozen import Frozen
-from attendant.models.gcn.card import PLACEMENT, Card
+from attendant.models.gcn.card import PLACEMENT, TEXT_MODEL, Card
 from attendant.models.graphs.arrays import Floats
 
 SUM = "sum.onnx"
@@ -17,11 +17,12 @@ MAX = "max.onnx"
 HEAD = "head.onnx"
 SEND = "send_{}.onnx"
 RECEIVE = "receive_{}.onnx"
-FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.npy")
+FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.npy|text_model\.tar")
 
 
 class GraphManifest(Frozen):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """Format 2 only adds a text model to format 1."""
     kind: Literal["graph"] = "graph"
     family: Literal["gcn"] = "gcn"
     source: str
@@ -46,7 +47,8 @@ class GraphBundle:
 
 def files_of(card: Card) -> list[str]:
     layers = [name.format(layer) for layer in range(card.config.depth) for name in (SEND, RECEIVE)]
-    return [WEIGHTS, SUM, MAX, HEAD, *layers] + [PLACEMENT] * (card.recipe.placement is not None)
+    optional = {PLACEMENT: card.recipe.placement, TEXT_MODEL: card.recipe.embedded}
+    return [WEIGHTS, SUM, MAX, HEAD, *layers, *filter(optional.get, optional)]
 
 
 def open_graph_bundle(folder: Path) -> GraphBundle:

@@ -1,5 +1,6 @@
 """From a trained graph model to a verified bundle."""
 
+import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from attendant.export.gcn.bundle import GraphBundle, GraphManifest, files_of, op
 from attendant.export.gcn.lowering import write_gcn
 from attendant.export.gcn.verify import check_sample, verify
 from attendant.export.staging import check_destination, disk_faults, staged
-from attendant.models.gcn.card import PLACEMENT
+from attendant.models.gcn.card import PLACEMENT, TEXT_MODEL
 from attendant.models.gcn.checkpoint import GraphCheckpoint
 
 
@@ -32,6 +33,8 @@ def export_gcn(
             write_gcn(checkpoint.model, folder)
             if checkpoint.placement is not None:
                 np.save(folder / PLACEMENT, checkpoint.placement)
+            if checkpoint.text_model is not None:
+                shutil.copyfile(checkpoint.text_model, folder / TEXT_MODEL)
             manifest = GraphManifest(
                 source=source,
                 created=int(time.time()),

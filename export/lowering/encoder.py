@@ -1,4 +1,4 @@
-"""The encoder's graph: read a batch of sources, and write their keys and values to the cache."""
+"""The encoder's graph: read a batch of sources. For a decoder, write their keys and values."""
 
 import numpy as np
 from torch import Tensor
@@ -7,6 +7,7 @@ from attendant.export.lowering.attention import FusedAttention, relative_bias
 from attendant.export.lowering.cache_copy import cache_input, slots_input
 from attendant.export.lowering.graph import ints
 from attendant.export.lowering.tracing import Tracer, name_of
+from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.model import Transformer
 
 
@@ -38,11 +39,28 @@ class PackedAttention:
         raise TypeError("an encoder has no cross-attention")
 
 
+def trace_encoder(tracer: Tracer, model: Transformer, attention: Attention) -> Tensor:
+    """The encoder's states, from inputs that this adds to the graph."""
+    config = model.config
+
+    def integers(name: str) -> Tensor:
+        return tracer.tensor(tracer.graph.input(name, np.int32, ["tokens"]))
+
+    tokens = (
+        tracer.tensor(tracer.graph.input("tokens", np.float32, ["tokens", config.vocabulary]))
+        if config.patch_size
+        else integers("tokens")
+    )
+    segments = integers("segments") if config.segments else None
+    return model.encode(tokens, integers("positions"), attention, segments)
+
+
 def write_encoder(tracer: Tracer, model: Transformer) -> None:
     graph, head_size = tracer.graph, model.config.head_size
-    tokens = tracer.tensor(graph.input("tokens", np.int32, ["tokens"]))
-    positions = tracer.tensor(graph.input("positions", np.int32, ["tokens"]))
-    memory = model.encode(tokens, positions, PackedAttention(tracer, model))
+    memory = trace_encoder(tracer, model, PackedAttention(tracer, model))
+    if not model.config.decoder_layers:
+        graph.output("states", np.float32, name_of(memory))
+        return
 
     key_values = graph.op("Concat", *map(name_of, model.remember(memory)), axis=1)
     vectors = graph.op("Reshape", key_values, ints(-1, head_size))

@@ -88,6 +88,9 @@ class Tracer:
     def gelu(self, x: "Symbol", approximate: str = "none") -> "Symbol":
         return self.emit("Gelu", x.name, approximate=approximate)
 
+    def tanh(self, x: "Symbol") -> "Symbol":
+        return self.emit("Tanh", x.name)
+
     def silu(self, x: "Symbol", inplace: bool) -> "Symbol":
         return x * self.emit("Sigmoid", x.name)
 

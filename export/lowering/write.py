@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from attendant.export.bundle import (
+    ATTENTION,
     CACHE_COPY,
     CACHE_TRANSFER,
     DECODER,
@@ -18,6 +19,7 @@ from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_t
 from attendant.export.lowering.decoder import write_decoder
 from attendant.export.lowering.encoder import write_encoder
 from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.open_attention import write_attention
 from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.tracing import Tracer
 from attendant.export.runtime.cache import cache_type
@@ -38,12 +40,18 @@ def write_graphs(
 
     writers: dict[str, Callable[[Graph], None]] = {
         DECODER: lambda graph: write_decoder(tracer(graph), model),
+        ATTENTION: lambda graph: write_attention(tracer(graph), model),
         CACHE_COPY: lambda graph: write_cache_copy(graph, head_size, dtype),
     }
     if model.config.encoder_layers:
         writers[ENCODER] = lambda graph: write_encoder(tracer(graph), model)
     else:
         writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size, dtype)
+    write_all(writers, folder)
+
+
+def write_all(writers: Mapping[str, Callable[[Graph], None]], folder: Path) -> None:
+    """Each graph to the file of its name, and their weights to one."""
     with (folder / WEIGHTS).open("wb") as stream:
         weights = WeightFile(stream)
         for name, write in writers.items():

@@ -8,7 +8,8 @@ from itertools import chain
 import numpy as np
 
 from attendant.export.bundle import DECODER, ENCODER, Bundle
-from attendant.export.runtime.cache import Cache, spans
+from attendant.export.runtime.cache import Cache
+from attendant.export.runtime.packing import packing
 from attendant.export.runtime.ragged import MIN_QUERIES, run_ragged
 from attendant.export.runtime.session import BoundSession, Session
 from attendant.export.runtime.step import MAX_DRAFTS, Prediction, Query
@@ -50,17 +51,12 @@ class Runner:
             self.cache.target.set_lengths(rows, np.zeros_like(rows))
             return
         lengths = np.array([len(source) for source in sources.values()])
-        owners, positions = spans(np.zeros_like(lengths), lengths)
-        to_padded = np.zeros((len(rows), lengths.max()), np.int32)
-        to_padded[owners, positions] = np.arange(len(owners))
+        packed = packing(lengths)
         self._encoder.run(
             {
                 "tokens": np.fromiter(chain.from_iterable(sources.values()), np.int32),
-                "positions": positions.astype(np.int32),
-                "lengths": lengths.astype(np.int32),
-                "to_padded": to_padded,
-                "to_packed": (owners * lengths.max() + positions).astype(np.int32),
-                "to_slots": self.cache.source.slots(rows[owners], positions),
+                "to_slots": self.cache.source.slots(rows.repeat(lengths), packed["positions"].astype(np.int64)),
+                **packed,
             }
         )
         self.cache.source.set_lengths(rows, lengths)

@@ -31,9 +31,18 @@ class View:
 
 class Session:
     def __init__(
-        self, graph: Path, threads: int, *, steady: bool = False, device: Device = "cpu"
+        self,
+        graph: Path,
+        threads: int,
+        *,
+        steady: bool = False,
+        seldom: bool = False,
+        device: Device = "cpu",
     ) -> None:
-        """A `steady` session is a model's only one: it runs step after step, on a few shapes."""
+        """A `steady` session is a model's only one: it runs step after step, on a few shapes.
+
+        A `seldom` one keeps no memory between runs, and no packed copy of its weights.
+        """
         self.device, providers = device, ["CPUExecutionProvider"]
         if device == "cuda":
             cuda.require_gpu()
@@ -51,16 +60,26 @@ class Session:
             options.add_session_config_entry("session.force_spinning_stop", "1")
         # A memory plan is kept for each new combination of input shapes.
         options.enable_mem_pattern = steady
+        if seldom:
+            options.enable_cpu_mem_arena = False
+            options.add_session_config_entry("session.disable_prepacking", "1")
         with in_huge_pages() if steady else nullcontext():
             self._session = onnxruntime.InferenceSession(
                 graph, options, providers=providers, enable_fallback=False
             )
         if device == "cuda":
             cuda.check_provider(self._session.get_providers())
+        self.inputs: list[str] = [each.name for each in self._session.get_inputs()]
 
     def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
         """All outputs. Several threads may run one session at once."""
         return list(self._session.run(None, inputs))
+
+    def pick(
+        self, outputs: Sequence[str], offered: Mapping[str, NDArray[Any]]
+    ) -> list[NDArray[Any]]:
+        """These outputs, from those of the offered inputs that the graph has."""
+        return list(self._session.run(outputs, {name: offered[name] for name in self.inputs}))
 
     def bind(self, caches: Mapping[str, View], **only_read: View) -> "BoundSession":
         return BoundSession(self._session, caches, **only_read)

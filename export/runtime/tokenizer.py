@@ -75,6 +75,10 @@ class Tokenizer:
         text: str = self._tokenizer.decode(list(ids), skip_special_tokens=True)
         return text
 
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The tokens as the vocabulary spells them."""
+        return [self._piece(token) or "" for token in ids]
+
     def _reads(self, text: str) -> bool:
         """Whether a character, with its accents, reaches the model with its meaning."""
         tokenized = self.encode(text)

@@ -1,11 +1,12 @@
 """What a family has to say about a checkpoint."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from torch import Tensor
 
+from attendant.models.encoder_task import Task
 from attendant.models.transformer.config import Activation, TransformerConfig
 
 ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
@@ -39,3 +40,14 @@ class Blueprint:
 
 Family = Callable[[str, Collection[str]], Blueprint]
 """From the text of `config.json` and the names of the checkpoint's weights."""
+EncoderFamily = Callable[[str, Task], Blueprint]
+"""From the text of `config.json`, and the task that its head is for."""
+
+
+def with_biases(modules: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
+    """From a map of modules, the map of their weights and biases."""
+    return {
+        f"{ours}.{part}": tuple(f"{name}.{part}" for name in theirs)
+        for ours, theirs in modules.items()
+        for part in ("weight", "bias")
+    }

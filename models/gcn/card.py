@@ -11,6 +11,8 @@ from attendant.models.graphs.features.recipe import Recipe
 CHECKPOINT_TYPE: Final = "attendant-gcn"
 PLACEMENT = "placement.npy"
 """Beside a model whose recipe has a `Placement`."""
+TEXT_MODEL = "text_model.tar"
+"""Beside a model whose recipe has `embedded` columns: the bundle that embeds them."""
 
 
 class ClassScores(Frozen):

@@ -1,5 +1,6 @@
 """A trained graph model, and its folder: `config.json` and `model.safetensors`."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
@@ -10,11 +11,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from attendant.models.errors import CheckpointError, first_line
-from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, Card
+from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Card
 from attendant.models.gcn.model import GCN
 from attendant.models.graphs.arrays import Floats
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Format 2 only adds a text model to format 1."""
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 
@@ -24,6 +26,7 @@ class GraphCheckpoint:
     model: GCN
     card: Card
     placement: Floats | None = None
+    text_model: Path | None = None
 
 
 class _Version(BaseModel):
@@ -42,6 +45,8 @@ def save_graph_checkpoint(checkpoint: GraphCheckpoint, folder: Path) -> None:
     save_file(checkpoint.model.state_dict(), folder / WEIGHTS)
     if checkpoint.placement is not None:
         np.save(folder / PLACEMENT, checkpoint.placement)
+    if checkpoint.text_model is not None:
+        shutil.copyfile(checkpoint.text_model, folder / TEXT_MODEL)
     (folder / CONFIG).write_text(_Config(card=checkpoint.card).model_dump_json(), encoding="utf-8")
 
 
@@ -57,6 +62,7 @@ def load_graph_checkpoint(folder: Path) -> GraphCheckpoint:
         model = GCN(card.config)
         model.load_state_dict(load_file(folder / WEIGHTS))
         placement = np.load(folder / PLACEMENT) if card.recipe.placement else None
+        text_model = (folder / TEXT_MODEL).resolve(strict=True) if card.recipe.embedded else None
     except (OSError, ValidationError, SafetensorError, RuntimeError, ValueError) as error:
         raise CheckpointError(f"the checkpoint {folder} is damaged: {first_line(error)}") from None
-    return GraphCheckpoint(model.eval(), card, placement)
+    return GraphCheckpoint(model.eval(), card, placement, text_model)

@@ -33,6 +33,17 @@ class Sinusoids:
     """Whether the slowest rate is 1 / 10,000 itself, and not one step short of it."""
 
 
+@dataclass(frozen=True)
+class HeadLayer:
+    """A linear layer, then its activation, then a norm."""
+
+    inputs: int
+    outputs: int
+    activation: Activation | Literal["tanh"] | None = None
+    norm: bool = False
+    bias: bool = True
+
+
 @dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
     """The defaults are the choices of the original paper."""
@@ -47,7 +58,13 @@ class TransformerConfig:
     encoder_layers: int
     """With none, the model is a decoder alone."""
     decoder_layers: int
+    """With none, it is an encoder alone, and has a `head` in place of the generator."""
     max_positions: int = 512
+    head: tuple[HeadLayer, ...] = ()
+    segments: int = 0
+    """How many kinds of token there are, such as the first and the second text's."""
+    patch_size: int | None = None
+    """If set, a token is a square of so many pixels a side, which has `vocabulary` values."""
 
     norm: Literal["layer", "rms"] = "layer"
     norm_first: bool = False

@@ -1,4 +1,4 @@
-"""The whole model: embeddings, an encoder if it has one, a decoder and a generator."""
+"""The whole model: embeddings, an encoder with a head, a decoder with a generator, or both."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from attendant.models.transformer.attention import Attention, PaddedAttention, hide
 from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.head import make_head
 from attendant.models.transformer.layers import CrossAttention, Layer, make_norm
 from attendant.models.transformer.positions import RelativeBias, absolute_positions
 
@@ -51,16 +52,34 @@ class Transformer(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.config = config
-        self.embedding = nn.Embedding(config.vocabulary, config.width)
+        self.embedding = (
+            nn.Linear(config.vocabulary, config.width, bias=False)
+            if config.patch_size
+            else nn.Embedding(config.vocabulary, config.width)
+        )
+        if config.segments:
+            self.segments = nn.Embedding(config.segments, config.width)
         if config.encoder_layers:
             self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
+        if not config.decoder_layers:
+            self.head = make_head(config)
+            return
         self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
         self.generator = nn.Linear(config.width, config.vocabulary, bias=config.generator_bias)
         if config.tied_generator:
             self.generator.weight = self.embedding.weight
 
-    def encode(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
-        memory: Tensor = self.encoder(self._embed(tokens), positions, attention)
+    def encode(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        attention: Attention,
+        segments: Tensor | None = None,
+    ) -> Tensor:
+        x = self._embed(tokens)
+        if segments is not None:
+            x = x + self.segments(segments)
+        memory: Tensor = self.encoder(x, positions, attention)
         return memory
 
     def remember(self, memory: Tensor) -> list[Tensor]:
@@ -84,11 +103,11 @@ class Transformer(nn.Module):
         remembered = self.remember(self.read(source, source_mask))
         return self.predict(target, hide(source_mask[:, None, None, :]), remembered)
 
-    def read(self, source: Tensor, source_mask: Tensor) -> Tensor:
-        """The encoder's half of `forward`."""
+    def read(self, source: Tensor, source_mask: Tensor, segments: Tensor | None = None) -> Tensor:
+        """The encoder's half of `forward`, and so all of it for a model without a decoder."""
         positions = torch.arange(source.shape[1], device=source.device)
         bias = self.encoder.self_bias(positions, source_mask[:, None, None, :])
-        return self.encode(source, positions, PaddedAttention(self.config, bias))
+        return self.encode(source, positions, PaddedAttention(self.config, bias), segments)
 
     def predict(
         self, target: Tensor, source_bias: Tensor | None = None, source: Sequence[Tensor] = ()

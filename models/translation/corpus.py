@@ -32,7 +32,8 @@ class Sentences:
 
     def __init__(self, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
         tokenizer.encode_special_tokens = True  # A `</s>` in the text is text.
-        tokens, lengths = [], []
+        tokens = []
+        lengths: list[int] = []
         for first in range(0, len(texts), ENCODED_AT_ONCE):
             encodings = tokenizer.encode_batch_fast(texts[first : first + ENCODED_AT_ONCE])
             tokens.append(np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int32))
@@ -58,7 +59,7 @@ class Corpus:
     @cached_property
     def lengths(self) -> NDArray[np.int_]:
         """Of each pair's longer side."""
-        return np.maximum(self.sources.lengths, self.targets.lengths)
+        return np.asarray(np.maximum(self.sources.lengths, self.targets.lengths))
 
     def batches(self, rows: Rows, tokens: int, seed: int) -> Iterator[Rows]:
         """Epoch after epoch. Pairs of like length go together, so that little is padding."""

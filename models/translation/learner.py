@@ -90,6 +90,6 @@ def _initialised(model: Transformer) -> Transformer:
 def _multiplies_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -54,8 +54,8 @@ PRESETS = {
         batch_tokens=1200,
         learning_rate=2.5e-3,
         warmup_steps=400,
-        steps=4000,
-        checkpoint_steps=200,
+        steps=2000,
+        checkpoint_steps=100,
     ),
     "base": Settings(),
     "big": Settings(

@@ -33,6 +33,6 @@ def learn_vocabulary(texts: Iterable[str], size: int) -> Tokenizer:
     tokenizer.post_processor = processors.TemplateProcessing(
         ["$A", names[END]], special_tokens=[(names[END], END)]
     )
-    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=names, show_progress=False)  # type: ignore[no-untyped-call]
+    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=names, show_progress=False)
     tokenizer.train_from_iterator(texts, trainer)
     return tokenizer

@@ -18,6 +18,15 @@ from attendant.service.keys import API_KEYS, Keys
 from attendant.service.network import check_exposure, listening_address
 from attendant.service.translation.prompts import prompts_for
 
+ENCODER_EXAMPLES = {
+    "embedding": """/v1/embeddings -d '{"input": "The house is wonderful."}'""",
+    "classification": """/v1/classify -d '{"input": "The house is wonderful."}'""",
+    "fill-mask": """/v1/fill-mask -d '{"input": "The house is [MASK]."}'""",
+    "entities": """/v1/entities -d '{"input": "Anna lives in Oslo."}'""",
+    "answer": """/v1/answer -d '{"question": "Where?", "context": "Anna lives in Oslo."}'""",
+    "image-classification": "/v1/images/classify -F file=@photo.jpg",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML file of settings")
@@ -116,4 +125,6 @@ def _example(config: Config, bundles: Bundles) -> str:
         else:
             route, body = "completions", {"prompt": "Once upon a time"}
         return f"/v1/{route} -d '{json.dumps(body)}'"
+    for encoder in bundles.encoders.values():
+        return ENCODER_EXAMPLES[encoder.manifest.task]
     return "/v1/models"

@@ -2,7 +2,8 @@
 
 import argparse
 from pathlib import Path
-from typing import get_args
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, get_args
 
 from attendant.models.gcn.config import Task
 from attendant.models.gcn.training.options import FitOptions
@@ -10,6 +11,9 @@ from attendant.models.graphs.options import ReadOptions
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
 from attendant.service.cli.progress import progress_bar
 from attendant.service.errors import InvalidRequestError
+
+if TYPE_CHECKING:
+    from attendant.models.graphs.features.embedded import TextModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +48,28 @@ def run(args: argparse.Namespace) -> None:
             name for name in graph.nodes.names if name not in (loaded.label, loaded.split_column)
         ]
     out.mkdir(parents=True, exist_ok=True)
-    with progress_bar(f"Fitting {len(graph.nodes):,} nodes and {graph.edge_count:,} edges") as show:
-        checkpoint = fit(graph, task, options.model_copy(update=defaults), loaded.notices, show)
-    save_graph_checkpoint(checkpoint, out)
+    options = options.model_copy(update=defaults)
+    with TemporaryDirectory() as scratch:
+        embedder = _embedder(options.text_model, Path(scratch)) if options.text_model else None
+        with progress_bar(
+            f"Fitting {len(graph.nodes):,} nodes and {graph.edge_count:,} edges"
+        ) as show:
+            checkpoint = fit(graph, task, options, loaded.notices, show, embedder)
+        save_graph_checkpoint(checkpoint, out)
     report(checkpoint.card.validation, loaded.notices)
     print(out)
+
+
+def _embedder(source: str, scratch: Path) -> "TextModel":
+    """With no server to ask, the name is a source, or a default model's."""
+    from attendant.service.bundles import ensure_bundles
+    from attendant.service.config import DEFAULT_SOURCES
+    from attendant.service.config_sources import validate_config
+    from attendant.service.cores import usable_cores
+    from attendant.service.graphs.embedder import Embedder
+
+    models = {"text": {"source": DEFAULT_SOURCES.get(source, source)}}
+    bundle = ensure_bundles(validate_config({"models": models})).encoders.get("text")
+    if bundle is None or bundle.manifest.task != "embedding":
+        raise InvalidRequestError(f"--text-model {source} does not embed texts")
+    return Embedder.of(bundle.folder, scratch, usable_cores())

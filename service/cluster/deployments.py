@@ -33,7 +33,7 @@ def hosted(config: Config) -> list[str]:
 
 def reservation(config: Config, bundles: Bundles) -> Reservation:
     """Unless told to, HTTP replicas reserve no CPU: a container may have less than one."""
-    devices = {bundles.text[name].device for name in hosted(config) if name in bundles.text}
+    devices = {each.device for name, each in bundles.transformers.items() if name in hosted(config)}
     deployment = config.deployment
     return Reservation(deployment.num_cpus or 0, deployment.num_gpus or int("cuda" in devices))
 

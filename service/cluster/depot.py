@@ -8,15 +8,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar
 
 from filelock import FileLock
 
 from attendant.export.bundle import MANIFEST, Bundle, Manifest, Outline, read_manifest
+from attendant.export.encoders.bundle import EncoderBundle, EncoderManifest
 from attendant.export.gcn.bundle import GraphBundle, GraphManifest
 from attendant.export.staging import staged
 from attendant.service.bundles import (
+    AnyBundle,
     Bundles,
+    Kind,
     Wanted,
     ensure_bundles,
     open_any_bundle,
@@ -33,8 +35,6 @@ from attendant.service.store.store import Store, open_store
 LEASE_S = 30.0
 POLL_S = 1.0
 
-AnyBundle = TypeVar("AnyBundle", Bundle, GraphBundle)
-
 
 def share_bundles(config: Config) -> Bundles:
     """Export what the store lacks. Without a store, all nodes have to see this one's folders."""
@@ -49,7 +49,7 @@ def share_bundles(config: Config) -> Bundles:
 def fetch_bundles(config: Config, bundles: Bundles, names: Collection[str]) -> Bundles:
     """The same, with the files of these models on this node."""
 
-    def here(name: str, bundle: AnyBundle) -> AnyBundle:
+    def here(name: str, bundle: Kind) -> Kind:
         if name not in names:
             return bundle
         if name in bundles.blobs:
@@ -63,6 +63,8 @@ def fetch_bundles(config: Config, bundles: Bundles, names: Collection[str]) -> B
     return Bundles(
         {name: here(name, bundle) for name, bundle in bundles.text.items()},
         {name: here(name, bundle) for name, bundle in bundles.graph.items()},
+        bundles.blobs,
+        {name: here(name, bundle) for name, bundle in bundles.encoders.items()},
     )
 
 
@@ -85,7 +87,7 @@ class Depot:
                 turn += 1
         return record.blob
 
-    def outline(self, blob: str) -> Bundle | GraphBundle:
+    def outline(self, blob: str) -> AnyBundle:
         """With its manifest, and the folder that `fetch` would fill."""
         with TemporaryDirectory(dir=scratch_root()) as scratch:
             if (text := self.store.objects.read(f"{_prefix(blob)}/{MANIFEST}")) is None:
@@ -93,7 +95,9 @@ class Depot:
                     f"the store lacks {_prefix(blob)}; delete the record that names it"
                 )
             (folder := Path(scratch)).joinpath(MANIFEST).write_bytes(text)
-            if read_manifest(folder, Outline).kind == "graph":
+            if (kind := read_manifest(folder, Outline).kind) == "encoder":
+                return EncoderBundle(_folder(blob), read_manifest(folder, EncoderManifest))
+            if kind == "graph":
                 return GraphBundle(_folder(blob), read_manifest(folder, GraphManifest))
             return Bundle(_folder(blob), read_manifest(folder, Manifest))
 

@@ -1,9 +1,10 @@
 """What all replicas that hold models share, and the replica of a model's own deployment."""
 
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ray.serve.handle import DeploymentHandle
@@ -94,11 +95,19 @@ class ModelReplica(Host):
             self._services.catalog,
             replace(call.job, deadline=time.monotonic() + call.seconds),
         )
-        (name,) = catalog.models
+        (name,) = catalog.all
+        if call.method == "attend":
+            return _only(partial(catalog.for_attention(name).attend, job))
+        if call.method == "encode":
+            return _only(partial(catalog.encoders[name].encode, job))
         if call.method == "generate":
             return catalog.find(name).generate(job)
         # During an update, the caller may know another version's pairs.
         return catalog.for_translation(name, *job.pair)[0].translate(job)
+
+
+async def _only(answer: Callable[[], Awaitable[object]]) -> AsyncGenerator[object]:
+    yield await answer()
 
 
 def _most_held(config: Config) -> int:

@@ -14,8 +14,10 @@ from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.overlay import Overlay
 from attendant.models.graphs.saved import open_graph
 from attendant.models.notices import Notice, Notices
+from attendant.service.cluster.depot import Depot
 from attendant.service.cores import usable_cores
 from attendant.service.errors import NotFoundError
+from attendant.service.graphs.embedder import Embedder
 from attendant.service.graphs.model import GraphModel
 from attendant.service.graphs.predictions import Predictions
 from attendant.service.store.jobs import StoredJob
@@ -34,6 +36,8 @@ class Fit:
     task: Task
     options: FitOptions
     notices: tuple[Notice, ...] = ()
+    text_model: Path | str | None = None
+    """Its bundle's folder, or its blob where nodes share no folders."""
 
 
 def fit_model(fit: Fit, name: str, replace: bool, job: StoredJob) -> JobEnd:
@@ -102,7 +106,11 @@ def _train(fit: Fit, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle,
             job.report(round(TRAINING_SHARE * part, 3))
             reported = time.monotonic()
 
-    checkpoint = training.fit(graph, fit.task, fit.options, notices, on_progress)
+    embedder = None
+    if (place := fit.text_model) is not None:
+        bundled = Depot(job.store).fetch(place) if isinstance(place, str) else place
+        embedder = Embedder.of(bundled, scratch, usable_cores())
+    checkpoint = training.fit(graph, fit.task, fit.options, notices, on_progress, embedder)
     bundle, card = export_gcn(checkpoint, fit.graph, scratch / "bundle").bundle, checkpoint.card
     return (
         graph,

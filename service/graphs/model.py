@@ -2,11 +2,13 @@
 
 from attendant.export.gcn.bundle import GraphBundle
 from attendant.export.runtime.gcn import GcnRunner, Work
+from attendant.models.gcn.card import TEXT_MODEL
 from attendant.models.gcn.field import field_of
 from attendant.models.graphs.arrays import Indices
 from attendant.models.graphs.features.encoder import Encoder
 from attendant.models.graphs.overlay import Overlay
 from attendant.models.notices import Notices
+from attendant.service.graphs.embedder import Embedder
 
 SMALL_CELLS = 2**21
 
@@ -16,7 +18,8 @@ class GraphModel:
         self.name, self.version = name, version
         self.manifest, self.card = bundle.manifest, bundle.manifest.card
         self.runner = GcnRunner(bundle)
-        self.encoder = Encoder(self.card.recipe, bundle.placement())
+        embed = Embedder(bundle.folder / TEXT_MODEL).embed if self.card.recipe.embedded else None
+        self.encoder = Encoder(self.card.recipe, bundle.placement(), embed)
 
     def work(self, graph: Overlay, targets: Indices | None, notices: Notices) -> Work:
         """A small one's inputs are made here, so that a faulty cell fails its own request alone."""

@@ -17,9 +17,11 @@ from attendant.service.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from attendant.service.http import models, operation, translate, translate_file
+from attendant.service.http import attention, models, operation, translate, translate_file
 from attendant.service.http.access import OPEN_PATHS
 from attendant.service.http.dropins import deepl, libretranslate
+from attendant.service.http.encoders import embeddings, images
+from attendant.service.http.encoders import routes as encoders
 from attendant.service.http.envelope import Envelope
 from attendant.service.http.errors import answer_invalid_body, answer_unrouted, documented
 from attendant.service.http.graphs import fits, inference, jobs, stored
@@ -41,7 +43,11 @@ def make_api(services: Services) -> FastAPI:
     )
     api.state.services = services
     refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
-    for module in (translate, translate_file, generation, fits, inference, stored, jobs, models):
+    for module in (
+        *(translate, translate_file, generation),
+        *(embeddings, encoders, images, attention),
+        *(fits, inference, stored, jobs, models),
+    ):
         api.include_router(module.router, responses=refusals)
     for module in (libretranslate, deepl, operation):
         api.include_router(module.router)

@@ -33,6 +33,14 @@ class Sent:
     values: Mapping[str, object]
     file: File | None = None
 
+    def required_file(self) -> File:
+        if self.file is None:
+            raise InvalidRequestError(
+                "file is required, in a multipart form; with curl, write -F file=@PATH",
+                param="file",
+            )
+        return self.file
+
     def validated(self, schema: type[Body]) -> Body:
         """Not strictly, since a form's values are all text."""
         try:

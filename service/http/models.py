@@ -42,7 +42,8 @@ class ModelCard(BaseModel):
         description="The hub's commit that it was exported from, or a graph model's version."
     )
     context_length: int | None = Field(
-        default=None, description="The most tokens in a decoder's prompt and reply together."
+        default=None,
+        description="The most tokens in a decoder's prompt and reply, or in an encoder's input.",
     )
 
 
@@ -107,7 +108,7 @@ def _cards(services: Services) -> list[GraphModelCard | ModelCard]:
 
 
 def _configured(services: Services) -> Iterator[ModelCard]:
-    for model in services.catalog.models.values():
+    for model in services.catalog.all.values():
         yield ModelCard(
             id=model.name,
             created=model.manifest.created,

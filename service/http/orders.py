@@ -64,12 +64,9 @@ async def collected(translating: Translating) -> Collector:
 
 
 async def uploaded(form: Sent, kind: str | None = None, encoding: str | None = None) -> File:
-    if form.file is None:
-        raise InvalidRequestError(
-            "file is required, in a multipart form; with curl, write -F file=@PATH", param="file"
-        )
-    found = format_of(form.file.name, kind)
-    return File(form.file.name, await asyncio.to_thread(form.file.path.read_bytes), found, encoding)
+    file = form.required_file()
+    found = format_of(file.name, kind)
+    return File(file.name, await asyncio.to_thread(file.path.read_bytes), found, encoding)
 
 
 async def whole_file(request: Request, order: Order, file: File) -> TranslatedFile:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fastapi import Request
 
@@ -10,6 +11,7 @@ from attendant.service.bundles import Bundles
 from attendant.service.catalog import Catalog
 from attendant.service.config import Config, Limits
 from attendant.service.cores import usable_cores
+from attendant.service.encoding.images import ImageReader
 from attendant.service.engine.gate import Gate
 from attendant.service.graphs.service import GraphService
 from attendant.service.graphs.workers import Workers
@@ -36,6 +38,9 @@ class Services:
     access: Access = field(default_factory=lambda: Access(Keys()))
     cors_origins: Collection[str] = ()
     files: Places = field(default_factory=lambda: Places(Limits().queue_files, FILES))
+    images: ImageReader = field(default_factory=lambda: ImageReader(Limits(), Gate(1)))
+    encoder_files: Mapping[str, Path | str] = field(default_factory=dict)
+    """Where a fit's worker finds each encoder's bundle: in a folder, or as a blob of the store."""
     characters: Counter[str] = field(default_factory=Counter)
     """What each tenant has sent to DeepL's route."""
 
@@ -58,13 +63,18 @@ def make_services(
     """Loads every model but the `remotes`. By default the keys are the environment's."""
     gate, metrics = Gate(config.deployment.cores or usable_cores()), metrics or Metrics()
     return Services(
-        Catalog(config, bundles.text, gate, metrics, remotes),
+        Catalog(config, bundles.text, gate, metrics, remotes, bundles.encoders),
         GraphService(config, bundles.graph, gate, workers, metrics, job_fault, remotes),
         config.limits,
         metrics,
         access=Access(keys or Keys.from_environment(), config.limits.requests_per_minute),
         cors_origins=config.cors_origins,
         files=Places(config.limits.queue_files, FILES),
+        images=ImageReader(config.limits, gate),
+        encoder_files={
+            name: bundles.blobs.get(name, bundle.folder)
+            for name, bundle in bundles.encoders.items()
+        },
     )
 
 

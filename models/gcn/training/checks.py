@@ -13,12 +13,12 @@ from attendant.models.notices import Notices
 def check_fit(graph: Graph, task: Task, options: FitOptions) -> None:
     nodes = graph.nodes
     features = find_columns(nodes.names, options.features or (), "features")
-    reserved = [graph.graph_column] + [
-        find_column(nodes.names, name, param)
-        for param in ("label", "split_column")
-        if (name := getattr(options, param))
-    ]
-    _refuse_reserved(features, reserved)
+    _refuse_reserved(features, _reserved(graph, options))
+    if options.text_model and not text_columns(graph, options):
+        raise GraphError(
+            "no feature is a column of text, so text_model has nothing to embed; leave it out",
+            param="text_model",
+        )
     if task == "link":
         for name in ("split_column", "class_weight", "unlabeled_values"):
             if getattr(options, name):
@@ -40,6 +40,23 @@ def check_fit(graph: Graph, task: Task, options: FitOptions) -> None:
     class_weights(labels.values, labels.classes, options, Notices())
     if options.split_column:
         read_split(nodes, find_column(nodes.names, options.split_column, "split_column"))
+
+
+def text_columns(graph: Graph, options: FitOptions) -> list[str]:
+    """Those of the features that would be cut into words."""
+    nodes, reserved = graph.nodes, _reserved(graph, options)
+    if options.features is None:
+        return [c.name for c in nodes.columns if c.type == "text" and c.name not in reserved]
+    named = find_columns(nodes.names, options.features, "features")
+    return [c.name for c in nodes.columns if c.type in ("text", "name") and c.name in named]
+
+
+def _reserved(graph: Graph, options: FitOptions) -> list[str | None]:
+    return [graph.graph_column] + [
+        find_column(graph.nodes.names, name, param)
+        for param in ("label", "split_column")
+        if (name := getattr(options, param))
+    ]
 
 
 def _refuse_reserved(features: list[str], reserved: list[str | None]) -> None:

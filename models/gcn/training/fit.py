@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
 from attendant.models.gcn.card import Card
 from attendant.models.gcn.checkpoint import GraphCheckpoint
 from attendant.models.gcn.config import Task
-from attendant.models.gcn.training.checks import check_fit
+from attendant.models.gcn.training.checks import check_fit, text_columns
 from attendant.models.gcn.training.graphs import GraphProblem
 from attendant.models.gcn.training.links import LinkProblem
 from attendant.models.gcn.training.nodes import NodeProblem
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.gcn.training.search import Problem, search
+from attendant.models.graphs.features.embedded import TextModel, with_vectors
 from attendant.models.graphs.graph import Graph
 from attendant.models.notices import Notices
 
@@ -33,9 +35,14 @@ def fit(
     options: FitOptions,
     notices: Notices,
     on_progress: Callable[[float], object] = lambda part: None,
+    text_model: TextModel | None = None,
 ) -> GraphCheckpoint:
     """The result depends on the seed, but not on the order of the nodes, edges or columns."""
     check_fit(graph, task, options)
+    embedded = text_columns(graph, options) if text_model else []
+    if text_model:
+        nodes = with_vectors(graph.nodes, embedded, text_model.embed, notices)
+        graph = replace(graph, nodes=nodes)
     problem = PROBLEMS[task](graph.take(graph.nodes.order), options, notices)
     with _torch_set_for(graph, task):
         outcome = search(problem, options.seed, on_progress)
@@ -49,10 +56,13 @@ def fit(
             "rough_validation",
             f"the scores rest on {validation.count} held-out cases, and are rough",
         )
+    used = tuple(name for name in run.recipe.columns if name in embedded)
+    recipe = run.recipe.model_copy(update={"embedded": used})
     card = Card(
-        config=run.model.config, recipe=run.recipe, classes=problem.classes, validation=validation
+        config=run.model.config, recipe=recipe, classes=problem.classes, validation=validation
     )
-    return GraphCheckpoint(run.model, card, run.placement)
+    archive = text_model.archive if text_model and used else None
+    return GraphCheckpoint(run.model, card, run.placement, archive)
 
 
 @contextmanager

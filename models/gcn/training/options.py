@@ -30,6 +30,11 @@ class FitOptions(Options):
         description="A column of `train`, `val` and `test`. Labels in `val` only choose the "
         "settings and stop the training; those in `test` only give the scores.",
     )
+    text_model: str | None = Field(
+        None,
+        description="An embedding model, whose vectors stand for the text columns in place of "
+        "their words. The fitted model keeps a copy of it.",
+    )
     structure: bool | None = Field(
         None,
         description="Whether a node's place in the graph and the labels around it may be features. "

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import TEXT, Floats, Indices, positions_of
 from attendant.models.graphs.columns import match_columns
+from attendant.models.graphs.features.embedded import Embed, with_vectors
 from attendant.models.graphs.features.recipe import Degree, Numbers, Recipe, Terms
 from attendant.models.graphs.features.values import (
     LARGEST,
@@ -31,7 +32,10 @@ LINEAR_RANGE = 2
 class Encoder:
     """`placement` holds a row for each node of the recipe's own graph, in the order of ids."""
 
-    def __init__(self, recipe: Recipe, placement: Floats | None = None) -> None:
+    def __init__(
+        self, recipe: Recipe, placement: Floats | None = None, embed: Embed | None = None
+    ) -> None:
+        self._embed = embed
         self.recipe = recipe
         self.names = recipe.input_names()
         self.block_rows = max(BLOCK_CELLS // len(self.names), 256)
@@ -70,6 +74,9 @@ class Encoder:
 
     def encode(self, nodes: Nodes, graph: Overlay, rows: Indices, notices: Notices) -> Floats:
         """`nodes` are the graph's `rows`, which lie either all in its base or all outside."""
+        if self.recipe.embedded:
+            assert self._embed is not None
+            nodes = with_vectors(nodes, self.recipe.embedded, self._embed, notices)
         blocks = []
         for part, vocabulary in zip(self.recipe.parts, self._vocabularies, strict=True):
             if isinstance(part, Numbers):

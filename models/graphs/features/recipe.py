@@ -71,6 +71,8 @@ Part = Annotated[Numbers | Terms | Degree | Placement, Field(discriminator="kind
 
 class Recipe(Frozen):
     parts: tuple[Part, ...]
+    embedded: tuple[str, ...] = ()
+    """Columns of text that the model's own text model turns into vectors, before any part."""
 
     @property
     def columns(self) -> list[str]:

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from functools import partial
+from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from attendant.models.errors import quote
+from attendant.models.errors import AttendantError, quote
 from attendant.models.gcn.training.checks import check_fit
 from attendant.models.gcn.training.options import FitOptions
 from attendant.service import errors
@@ -39,13 +40,14 @@ async def label(request: Request) -> Response:
         taken = await received.graph(body.graph)
         # This model never meets another graph, so it may as well draw on this one's structure.
         options = _fit_options(body).model_copy(update={"structure": body.structure is not False})
+        text_model = _text_model(request, options)
         await asyncio.to_thread(check_fit, taken.graph, "node", options)
         graphs.jobs.check_room()
         if isinstance(body.graph, str):
             blob, spent = body.graph, None
         else:
             blob = spent = await received.lend(taken)
-    fit = Fit(blob, "node", options, tuple(taken.notices))
+    fit = Fit(blob, "node", options, tuple(taken.notices), text_model)
     started = await graphs.jobs.start(partial(label_nodes, fit, body.output), spent)
     del taken, received
     if body.in_background:
@@ -67,7 +69,7 @@ async def fit(graph: str, request: Request) -> Response:
     async with receive(request, schemas.FitRequest) as received:
         body = received.body
         taken = await received.graph(graph)
-    if body.name in services.catalog.models or body.name in graphs.manifests:
+    if body.name in services.catalog.all or body.name in graphs.manifests:
         raise errors.ConflictError(
             f"the name {quote(body.name)} belongs to a model of the config; choose another",
             param="name",
@@ -76,7 +78,7 @@ async def fit(graph: str, request: Request) -> Response:
     earlier = await asyncio.to_thread(graphs.store.model, body.name)
     if earlier is not None and not body.replace:
         raise name_taken(body.name)
-    work = Fit(graph, body.task, _fit_options(body))
+    work = Fit(graph, body.task, _fit_options(body), text_model=_text_model(request, body))
     await asyncio.to_thread(check_fit, taken.graph, work.task, work.options)
     graphs.jobs.check_room()
     return accepted(await graphs.jobs.start(partial(fit_model, work, body.name, body.replace)))
@@ -84,6 +86,19 @@ async def fit(graph: str, request: Request) -> Response:
 
 def _fit_options(body: FitOptions) -> FitOptions:
     return FitOptions(**{name: getattr(body, name) for name in FitOptions.model_fields})
+
+
+def _text_model(request: Request, options: FitOptions) -> Path | str | None:
+    if options.text_model is None:
+        return None
+    services = services_of(request)
+    try:
+        return services.encoder_files[
+            services.catalog.for_encoding(options.text_model, "embedding").name
+        ]
+    except AttendantError as error:
+        error.param = "text_model"
+        raise
 
 
 async def _awaited(started: Started, deadline: float) -> Response:

@@ -96,7 +96,7 @@ async def _graphs(
 
 
 def _model(services: Services, name: str, task: Task) -> GraphModel:
-    if name in services.catalog.models:
+    if name in services.catalog.all:
         raise InvalidRequestError(f"{name} is not a graph model", param="model", code="wrong_task")
     if (model := services.graphs.shelf.model(name)) is None:
         raise no_such_model(services, name)

@@ -1,0 +1,1 @@
+"""Export the models that read their input once: encoders, and other classifiers."""

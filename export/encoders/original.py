@@ -1,0 +1,119 @@
+"""An encoder's checkpoint as transformers runs it: the reference that its bundle is held to."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+
+from attendant.export.original import load_tokenizer, loading
+from attendant.models.encoder_checkpoint import EncoderCheckpoint
+from attendant.models.encoder_task import Task
+from attendant.models.errors import CheckpointError, quote_all
+
+LOADERS: dict[Task, str] = {
+    "embedding": "AutoModel",
+    "classification": "AutoModelForSequenceClassification",
+    "fill-mask": "AutoModelForMaskedLM",
+    "entities": "AutoModelForTokenClassification",
+    "answer": "AutoModelForQuestionAnswering",
+    "image-classification": "AutoModelForImageClassification",
+}
+UNLIMITED = 10**6
+"""transformers gives a tokeniser without a limit a far larger one."""
+
+
+class Scoring(torch.nn.Module):
+    """A model of transformers as a function from tensors to one tensor."""
+
+    def __init__(self, model: torch.nn.Module, names: list[str], task: Task) -> None:
+        super().__init__()
+        self.model, self.names, self._task = model, names, task
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        outputs = self.model(**dict(zip(self.names, inputs, strict=True)))
+        if self._task == "answer":
+            return torch.stack([outputs.start_logits, outputs.end_logits], dim=-1)
+        scores: torch.Tensor = outputs[
+            "last_hidden_state" if self._task == "embedding" else "logits"
+        ]
+        return scores
+
+
+class OriginalEncoder:
+    def __init__(self, checkpoint: EncoderCheckpoint) -> None:
+        self._folder, self._task = checkpoint.folder, checkpoint.task
+        self._is_plain = checkpoint.model is None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        tokenizer = load_tokenizer(self._folder)
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise CheckpointError(f"{self._folder} needs a tokenizer.json, which it does not have")
+        return tokenizer
+
+    @cached_property
+    def processor(self) -> Any:
+        with loading(self._folder):
+            return transformers.AutoImageProcessor.from_pretrained(
+                self._folder, backend="pil", trust_remote_code=False
+            )
+
+    @cached_property
+    def model(self) -> Any:
+        with loading(self._folder):
+            model, report = getattr(transformers, LOADERS[self._task]).from_pretrained(
+                self._folder,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                attn_implementation="eager",
+                output_loading_info=True,
+            )
+        if self._is_plain and (missing := sorted(report["missing_keys"])):
+            raise CheckpointError(f"{self._folder} lacks the weights {quote_all(missing)}")
+        if hasattr(model.config, "use_cache"):
+            model.config.use_cache = False
+        return model
+
+    def most_tokens(self) -> int | None:
+        most: int = self.tokenizer.model_max_length
+        return most if most < UNLIMITED else None
+
+    def positions(self) -> int | None:
+        """Of a table with a row for padding, as RoBERTa's, only the later rows are positions."""
+        count = getattr(self.model.config, "max_position_embeddings", None) or 0
+        table = getattr(
+            getattr(self.model.base_model, "embeddings", None), "position_embeddings", None
+        )
+        padding = getattr(table, "padding_idx", None)
+        return count - (0 if padding is None else padding + 1) if count > 0 else None
+
+    def scoring(self) -> Scoring:
+        """A fresh one, with the same weights: BigBird changes itself when it reads a short text."""
+        tensors = [*self.model.parameters(), *self.model.buffers()]
+        model = copy.deepcopy(self.model, {id(tensor): tensor for tensor in tensors})
+        return Scoring(model, self._names, self._task).eval()
+
+    def scores(self, offered: Mapping[str, NDArray[Any]]) -> NDArray[np.float32]:
+        """[1 or tokens, outputs]. For the task `embedding`, the tokens' states."""
+        with torch.no_grad():
+            scores: NDArray[np.float32] = self.scoring()(*self.tensors(offered)).numpy()
+        return scores.reshape(-1, scores.shape[-1])
+
+    def attention(self, offered: Mapping[str, NDArray[Any]]) -> NDArray[np.float32]:
+        inputs = dict(zip(self._names, self.tensors(offered), strict=True))
+        with torch.no_grad():
+            return torch.cat(self.model(**inputs, output_attentions=True).attentions).numpy()
+
+    def tensors(self, offered: Mapping[str, NDArray[Any]]) -> tuple[torch.Tensor, ...]:
+        return tuple(torch.from_numpy(offered[name]) for name in self._names)
+
+    @property
+    def _names(self) -> list[str]:
+        if self._task == "image-classification":
+            return ["pixel_values"]
+        return list(self.tokenizer.model_input_names)

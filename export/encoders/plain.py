@@ -1,0 +1,127 @@
+"""Trace a classifier of any family as transformers runs it, in fp32, for one input at a time."""
+
+import warnings
+from bisect import bisect_left
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+
+from attendant.export.bundle import WEIGHTS
+from attendant.export.encoders.bundle import (
+    PADDED,
+    PLAIN,
+    EncoderBundle,
+    EncoderManifest,
+    Plain,
+    Texts,
+)
+from attendant.export.encoders.original import OriginalEncoder
+from attendant.export.encoders.verify import TOLERANCE, relative_error
+from attendant.export.errors import ExportError
+from attendant.export.lowering.graph import INLINE_BYTES, WeightFile
+from attendant.export.runtime.encoder import Input, PlainRunner, is_padded, plain_inputs
+from attendant.export.runtime.passages import Passage
+from attendant.models.errors import first_line
+
+OPSET = 18
+
+
+def write_plain(
+    folder: Path, manifest: EncoderManifest, original: OriginalEncoder, inputs: Sequence[Input]
+) -> EncoderManifest:
+    """A trace follows one branch of the model's code. BigBird takes another for a long text.
+
+    So the trace is tried on longer texts. From the length at which it fails, a text is padded to
+    the longest, and runs in a second trace that is made for that length alone.
+    """
+    with (folder / WEIGHTS).open("wb") as stream:
+        weights = WeightFile(stream)
+        _trace(original, inputs[1], manifest, weights, folder / PLAIN)
+        stream.flush()
+        if not isinstance(text := inputs[-1], Passage):
+            return manifest
+        assert isinstance(manifest.inputs, Texts)
+        longest = manifest.inputs.max_tokens
+        free = _free_tokens(EncoderBundle(folder, manifest), original, inputs, longest)
+        if free == longest:
+            return manifest
+        if not free:
+            (folder / PLAIN).unlink()
+        plain = Plain(free_tokens=free, pad_token=original.tokenizer.pad_token_id or 0)
+        manifest = manifest.model_copy(update={"plain": plain})
+        # Traced on a text with padding, or a model may leave out its mask.
+        padded = stretched(text, max(free + 1, longest - 1))
+        _trace(original, padded, manifest, weights, folder / PADDED)
+        return manifest
+
+
+def stretched(passage: Passage, length: int) -> Passage:
+    """With the same marks, and its last text repeated or cut to fill `length` tokens."""
+    sides = passage.sides
+    last = np.flatnonzero(sides == sides.max())
+    before, after = np.arange(last[0]), np.arange(last[-1] + 1, len(sides))
+    filler = np.resize(last, max(length - len(before) - len(after), 0))
+    places = np.concatenate([before[: length - len(after)], filler, after])
+    return Passage(passage.ids[places], passage.segments[places])
+
+
+def _free_tokens(
+    bundle: EncoderBundle, original: OriginalEncoder, inputs: Sequence[Input], longest: int
+) -> int:
+    """Up to which length the trace is right. 0 if it fails on a shorter sample too."""
+    runner, text = PlainRunner(bundle, torch.get_num_threads()), inputs[-1]
+    assert isinstance(text, Passage)
+
+    def fails(given: Input) -> bool:
+        expected = original.scores(plain_inputs(given, bundle.manifest))
+        try:
+            return not relative_error(runner.run([given])[0], expected) <= TOLERANCE["fp32"]
+        except Exception:  # A shape that was traced as a constant.
+            return True
+
+    free, lengths = longest, range(len(inputs[1]), longest + 1)
+    if fails(stretched(text, longest)):
+        free = lengths[0] + bisect_left(lengths, True, key=lambda n: fails(stretched(text, n))) - 1
+    return 0 if any(fails(given) for given in inputs if len(given) <= free) else free
+
+
+def _trace(
+    original: OriginalEncoder,
+    given: Input,
+    manifest: EncoderManifest,
+    weights: WeightFile,
+    file: Path,
+) -> None:
+    scoring = original.scoring()
+    varies = isinstance(given, Passage) and not is_padded(given, manifest)
+    axes = {name: {1: "tokens"} for name in scoring.names if varies}
+    with TemporaryDirectory(dir=file.parent) as scratch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # What the tracer warns of, verifying finds out.
+        try:
+            # `torch.export` fails on Swin, and on BigBird's sparse attention.
+            torch.onnx.export(
+                scoring,
+                original.tensors(plain_inputs(given, manifest)),
+                traced := str(Path(scratch, file.name)),
+                input_names=scoring.names,
+                output_names=["logits"],
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        except OSError:
+            raise
+        except Exception as error:
+            raise ExportError(
+                f"{manifest.source} cannot be traced to ONNX: {first_line(error)}"
+            ) from None
+        model = onnx.load(traced)
+    for tensor in model.graph.initializer:
+        if len(tensor.raw_data) > INLINE_BYTES:
+            tensor.CopyFrom(weights.store(tensor.name, numpy_helper.to_array(tensor)))
+    file.write_bytes(model.SerializeToString())

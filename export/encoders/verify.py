@@ -1,0 +1,102 @@
+"""Hold an encoder's bundle to the model and the preprocessing that it was made from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from attendant.export.bundle import Precision
+from attendant.export.encoders.bundle import EncoderBundle, EncoderManifest, Images, Texts
+from attendant.export.encoders.original import OriginalEncoder
+from attendant.export.encoders.samples import sample_images, sample_texts
+from attendant.export.errors import ExportError
+from attendant.export.runtime.attention import AttentionViewer
+from attendant.export.runtime.encoder import (
+    Floats,
+    Input,
+    finished,
+    load_runner,
+    plain_inputs,
+    pooled,
+)
+from attendant.export.runtime.passages import Passage, PassageReader
+from attendant.export.runtime.pixels import channels, fitted
+from attendant.export.verify import check_attention
+from attendant.models.encoder_checkpoint import EncoderCheckpoint
+
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
+"""The error of the outputs over their spread. For an embedding, 0.1 is a cosine of 0.995."""
+PIXEL_LEVELS = 1.5
+"""Resizing only the crop may round a pixel the other way."""
+
+
+def checked_inputs(
+    folder: Path, manifest: EncoderManifest, original: OriginalEncoder
+) -> list[Input]:
+    """The samples as a server would prepare them, which has to be as transformers does."""
+    if isinstance(manifest.inputs, Images):
+        return _checked_images(manifest.inputs, original)
+    tokenizer, reader = original.tokenizer, PassageReader(folder)
+    texts = sample_texts(manifest, tokenizer.mask_token)
+    normalizer = reader.tokenizer.normalizer
+    folds_case = normalizer is not None and normalizer.normalize_str("A") == "a"
+    passages = reader.read(texts)
+    for text, passage in zip(texts, passages, strict=True):
+        parts = [text] if isinstance(text, str) else text
+        theirs = tokenizer(*(p.lower() if folds_case and manifest.embedding else p for p in parts))
+        segments = theirs.get("token_type_ids", [0] * len(passage))
+        if (passage.ids.tolist(), passage.segments.tolist()) != (theirs["input_ids"], segments):
+            raise ExportError(f"the bundle's tokeniser disagrees with the original on {text!r:.40}")
+    return [passage.truncated(manifest.inputs.max_tokens) for passage in passages]
+
+
+def expected_outputs(
+    given: Input, manifest: EncoderManifest, original: OriginalEncoder, ours: EncoderCheckpoint
+) -> Floats:
+    """transformers has no part in pooling and what follows, so ours in PyTorch stands in there."""
+    scores = original.scores(plain_inputs(given, manifest))
+    if manifest.embedding and ours.model:
+        with torch.no_grad():
+            vector = ours.model.head(torch.from_numpy(pooled(scores, manifest.embedding)))
+        return finished(vector.numpy(), manifest.embedding)
+    if manifest.task == "fill-mask":
+        assert isinstance(given, Passage) and isinstance(manifest.inputs, Texts)  # noqa: PT018
+        return np.asarray(scores[given.ids == manifest.inputs.mask_token])
+    return scores[: len(given)]
+
+
+def error_of(bundle: EncoderBundle, inputs: Sequence[Input], expected: Sequence[Floats]) -> float:
+    """The root mean square of the error, over that of the outputs."""
+    found = load_runner(bundle, torch.get_num_threads()).run(inputs)
+    return relative_error(np.concatenate(found), np.concatenate(expected))
+
+
+def relative_error(found: Floats, expected: Floats) -> float:
+    if found.shape != expected.shape:
+        return np.inf
+    spread = expected.std() if expected.size > 1 else np.abs(expected).max()
+    return float(np.sqrt(np.square(found - expected).mean()) / max(spread, 1e-6))
+
+
+def verify_attention(bundle: EncoderBundle, given: Input, original: OriginalEncoder) -> None:
+    manifest = bundle.manifest
+    if manifest.attention and isinstance(given, Passage):
+        viewer = AttentionViewer(bundle.folder, manifest.attention, torch.get_num_threads())
+        found = viewer.weights(given.ids.tolist(), segments=given.segments.tolist())
+        expected = original.attention(plain_inputs(given, manifest))
+        check_attention(found, {"encoder": expected}, manifest.precision)
+
+
+def _checked_images(images: Images, original: OriginalEncoder) -> list[Input]:
+    inputs: list[Input] = []
+    for image in sample_images():
+        inputs.append(pixels := fitted(image, images))
+        theirs = original.processor(image, return_tensors="np")["pixel_values"][0]
+        ours, allowed = channels(pixels, images), PIXEL_LEVELS * max(images.scales)
+        if ours.shape != theirs.shape or np.abs(ours - theirs).max() > allowed:
+            raise ExportError(
+                f"{type(original.processor).__name__} does more than resize, crop and normalise, "
+                "which is all that a bundle can do"
+            )
+    return inputs

@@ -1,0 +1,159 @@
+"""Run an encoder's bundle."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attendant.export.bundle import ENCODER
+from attendant.export.encoders.bundle import (
+    HEAD,
+    PADDED,
+    PLAIN,
+    EncoderBundle,
+    EncoderManifest,
+    Images,
+    Texts,
+)
+from attendant.export.runtime.packing import packing
+from attendant.export.runtime.passages import Passage
+from attendant.export.runtime.pixels import Pixels, channels, patches
+from attendant.export.runtime.session import Session
+from attendant.models.encoder_task import Embedding, Pooling
+
+Floats = NDArray[np.float32]
+Input = Passage | Pixels
+
+POOLINGS: dict[Pooling, Callable[[Floats], Floats]] = {
+    "cls": lambda states: states[0],
+    "max": lambda states: states.max(axis=0),
+    "mean": lambda states: states.sum(axis=0) / len(states),
+    "mean_sqrt_len_tokens": lambda states: states.sum(axis=0) / len(states) ** 0.5,
+    "weightedmean": lambda states: np.average(
+        states, axis=0, weights=np.arange(1, len(states) + 1, dtype=np.float32)
+    ),
+    "lasttoken": lambda states: states[-1],
+}
+
+
+class EncoderRunner(Protocol):
+    def run(self, inputs: Sequence[Input]) -> list[Floats]:
+        """For each input, a row of outputs: one in all, or one for each token or each mask.
+
+        Several threads may call this at once.
+        """
+
+
+def load_runner(bundle: EncoderBundle, threads: int) -> EncoderRunner:
+    return (PlainRunner if bundle.manifest.plain else PackedRunner)(bundle, threads)
+
+
+def tokens_in(given: Input, manifest: EncoderManifest) -> int:
+    """A measure of its cost. For an image that is not cut into patches, a guess."""
+    if isinstance(given, Passage):
+        return len(given)
+    assert isinstance(manifest.inputs, Images)
+    return 1 + given[..., 0].size // (manifest.inputs.patch_size or 16) ** 2
+
+
+def unit_length(vectors: Floats) -> Floats:
+    lengths: Floats = np.sqrt(np.square(vectors).sum(axis=-1, keepdims=True))
+    return np.asarray(vectors / np.maximum(lengths, 1e-12), np.float32)
+
+
+def pooled(states: Floats, embedding: Embedding) -> Floats:
+    return np.concatenate([POOLINGS[mode](states) for mode in embedding.pooling])[None]
+
+
+def finished(vectors: Floats, embedding: Embedding) -> Floats:
+    return (unit_length(vectors) if embedding.normalize else vectors)[:, : embedding.dimensions]
+
+
+class PackedRunner:
+    """The head runs for each input by itself, as an fp32 product's last bits vary with its rows."""
+
+    def __init__(self, bundle: EncoderBundle, threads: int) -> None:
+        self._manifest = manifest = bundle.manifest
+        self._encoder = Session(bundle.folder / ENCODER, threads, device=bundle.device)
+        self._head = None
+        if manifest.has_head:
+            # Packed, the head that fills masks would be a second copy of the embeddings.
+            seldom = manifest.task == "fill-mask"
+            self._head = Session(bundle.folder / HEAD, 1, seldom=seldom, device=bundle.device)
+
+    def run(self, inputs: Sequence[Input]) -> list[Floats]:
+        passages = [given for given in inputs if isinstance(given, Passage)]
+        tokens = [self._tokens(given) for given in inputs]
+        lengths = np.array(list(map(len, tokens)))
+        offered = {"tokens": np.concatenate(tokens), **packing(lengths)}
+        if passages:
+            offered["segments"] = np.concatenate([passage.segments for passage in passages])
+        (states,) = self._encoder.pick(["states"], offered)
+        ends = pairwise([0, *lengths.cumsum().tolist()])
+        return [
+            self._outputs(states[start:stop], ids)
+            for (start, stop), ids in zip(ends, tokens, strict=True)
+        ]
+
+    def _tokens(self, given: Input) -> NDArray[np.number]:
+        if isinstance(given, Passage):
+            return given.ids
+        assert isinstance(self._manifest.inputs, Images)
+        return patches(given, self._manifest.inputs)
+
+    def _outputs(self, states: Floats, ids: NDArray[np.number]) -> Floats:
+        manifest = self._manifest
+        if manifest.embedding:
+            states = pooled(states, manifest.embedding)
+        elif manifest.task == "fill-mask":
+            assert isinstance(manifest.inputs, Texts)
+            states = states[ids == manifest.inputs.mask_token]
+        elif manifest.task not in ("entities", "answer"):
+            states = states[:1]
+        if self._head:
+            (states,) = self._head.run(states=states)
+        return finished(states, manifest.embedding) if manifest.embedding else states
+
+
+class PlainRunner:
+    def __init__(self, bundle: EncoderBundle, threads: int) -> None:
+        self._manifest = manifest = bundle.manifest
+        self._sessions = {
+            name: Session(bundle.folder / name, threads, device=bundle.device)
+            for name in (PLAIN, PADDED)
+            if name in manifest.files
+        }
+
+    def run(self, inputs: Sequence[Input]) -> list[Floats]:
+        return [self._run(given) for given in inputs]
+
+    def _run(self, given: Input) -> Floats:
+        offered = plain_inputs(given, self._manifest)
+        name = PADDED if is_padded(given, self._manifest) else PLAIN
+        logits: Floats = self._sessions[name].pick(["logits"], offered)[0]
+        return logits[0, : len(given)] if logits.ndim == 3 else logits
+
+
+def is_padded(given: Input, manifest: EncoderManifest) -> bool:
+    free = manifest.plain.free_tokens if manifest.plain else None
+    return free is not None and len(given) > free
+
+
+def plain_inputs(given: Input, manifest: EncoderManifest) -> dict[str, NDArray[np.number]]:
+    """As transformers takes them."""
+    if not isinstance(given, Passage):
+        assert isinstance(manifest.inputs, Images)
+        return {"pixel_values": channels(given, manifest.inputs)[None]}
+    assert isinstance(manifest.inputs, Texts)
+    padding = manifest.inputs.max_tokens - len(given) if is_padded(given, manifest) else 0
+    arrays = {
+        "input_ids": (given.ids, manifest.plain.pad_token if manifest.plain else 0),
+        "attention_mask": (np.ones_like(given.ids), 0),
+        "token_type_ids": (given.segments, 0),
+    }
+    return {
+        name: np.pad(values, (0, padding), constant_values=filler).astype(np.int64)[None]
+        for name, (values, filler) in arrays.items()
+    }

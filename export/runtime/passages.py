@@ -1,0 +1,93 @@
+"""What an encoder reads: a text or a pair, as tokens that know where they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+from attendant.export.bundle import TOKENIZER
+
+Integers = NDArray[np.int32]
+Text = str | tuple[str, str]
+MARK = -1
+"""Where `sides` has a token of the model's own, such as `[CLS]`."""
+
+
+class Origins:
+    """Where a whole text's tokens came from. Few tasks ask, so it is fetched only if one does."""
+
+    def __init__(self, encoding: tokenizers.Encoding) -> None:
+        self._encoding = encoding
+
+    @cached_property
+    def sides(self) -> Integers:
+        return np.array([MARK if s is None else s for s in self._encoding.sequence_ids], np.int32)
+
+    @cached_property
+    def spans(self) -> Integers:
+        return np.array(self._encoding.offsets, np.int32).reshape(-1, 2)
+
+
+@dataclass(frozen=True)
+class Passage:
+    ids: Integers
+    segments: Integers
+    origins: Origins | None = None
+    kept: NDArray[np.intp] | None = None
+    """Which of the whole text's tokens these are, if not all."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def sides(self) -> Integers:
+        """For each token, 0 or 1 for the text that it is of, or `MARK`."""
+        return self._own(self.origins.sides) if self.origins else np.zeros_like(self.ids)
+
+    @property
+    def spans(self) -> Integers:
+        """[tokens, 2]: where each starts and ends in its text, in code points."""
+        assert self.origins is not None
+        return self._own(self.origins.spans)
+
+    def take(self, places: NDArray[np.intp]) -> Self:
+        kept = places if self.kept is None else self.kept[places]
+        return replace(self, ids=self.ids[places], segments=self.segments[places], kept=kept)
+
+    def truncated(self, most: int) -> Self:
+        """Of a pair, the longer text loses its end first."""
+        sides = self.sides
+        ranks = np.where(sides == 0, (sides == 0).cumsum(), (sides == 1).cumsum()) * (sides != MARK)
+        return self.take(np.sort(np.argsort(ranks, kind="stable")[:most]))
+
+    def _own(self, values: Integers) -> Integers:
+        return values if self.kept is None else values[self.kept]
+
+
+class PassageReader:
+    """All of a text is read as text, but for the mask token of a model that fills masks."""
+
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
+        self.tokenizer.encode_special_tokens = True
+
+    def read(self, texts: Sequence[Text], *, hold_lock: bool = False) -> list[Passage]:
+        """With `hold_lock`, no other thread runs meanwhile: quicker, if the texts are short."""
+        if hold_lock:
+            pairs = ((text, None) if isinstance(text, str) else text for text in texts)
+            encodings = [self.tokenizer.encode(*pair) for pair in pairs]
+        else:
+            encodings = self.tokenizer.encode_batch(list(texts))
+        return [
+            Passage(np.array(each.ids, np.int32), np.array(each.type_ids, np.int32), Origins(each))
+            for each in encodings
+        ]
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """The tokens as the vocabulary spells them."""
+        return [self.tokenizer.id_to_token(token) or "" for token in ids]

@@ -1,0 +1,184 @@
+"""BERT, and the encoders that differ from it mostly in names: RoBERTa, XLM-R and DistilBERT."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from attendant.models.encoder_task import Header, Task
+from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
+from attendant.models.transformer.config import HeadLayer, TransformerConfig
+
+
+class BertSettings(Header):
+    """The keys of `config.json` that matter, with the defaults that transformers gives them."""
+
+    vocab_size: PositiveInt = 30522
+    hidden_size: PositiveInt = 768
+    intermediate_size: PositiveInt = 3072
+    num_hidden_layers: PositiveInt = 12
+    num_attention_heads: PositiveInt = 12
+    hidden_act: ActivationName = "gelu"
+    max_position_embeddings: PositiveInt = 512
+    type_vocab_size: NonNegativeInt = 2
+    layer_norm_eps: float = 1e-12
+    pad_token_id: NonNegativeInt | None = 1
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
+
+
+class DistilBertSettings(BertSettings):
+    hidden_size: PositiveInt = Field(768, alias="dim")
+    intermediate_size: PositiveInt = Field(3072, alias="hidden_dim")
+    num_hidden_layers: PositiveInt = Field(6, alias="n_layers")
+    num_attention_heads: PositiveInt = Field(12, alias="n_heads")
+    hidden_act: ActivationName = Field("gelu", alias="activation")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertLike:
+    """A family, by what its modules are called."""
+
+    settings: type[BertSettings] = BertSettings
+    body: str
+    layers: str = "encoder.layer"
+    attention: Sequence[str] = tuple(f"attention.self.{part}" for part in ("query", "key", "value"))
+    attention_output: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    hidden: str = "intermediate.dense"
+    output: str = "output.dense"
+    output_norm: str = "output.LayerNorm"
+    pooler: str
+    pooler_activation: Literal["tanh", "relu"] = "tanh"
+    classifier: str = "classifier"
+    transform: str
+    transform_norm: str
+    predictor: str
+    has_segments: bool = True
+    counts_from_padding: bool = False
+    """Whether the first position is the one after the padding token's id."""
+
+    def __call__(self, config_json: str, task: Task) -> Blueprint:
+        settings = self.settings.model_validate_json(config_json)
+        first = (settings.pad_token_id or 0) + 1 if self.counts_from_padding else 0
+        head = self._head(settings, task)
+        config = TransformerConfig(
+            vocabulary=settings.vocab_size,
+            width=settings.hidden_size,
+            heads=settings.num_attention_heads,
+            head_size=settings.hidden_size // settings.num_attention_heads,
+            feed_forward=settings.intermediate_size,
+            encoder_layers=settings.num_hidden_layers,
+            decoder_layers=0,
+            max_positions=settings.max_position_embeddings - first,
+            segments=settings.type_vocab_size if self.has_segments else 0,
+            head=tuple(head.values()),
+            embedding_norm=True,
+            norm_epsilon=settings.layer_norm_eps,
+            activation=ACTIVATIONS[settings.hidden_act],
+            positions="learned",
+            scale_embeddings=False,
+        )
+        modules = {"encoder.embedding_norm": ["embeddings.LayerNorm"]}
+        for index in range(config.encoder_layers):
+            modules |= self._layer(index)
+        modules |= {f"head.{index}.linear": [name] for index, name in enumerate(head)}
+        if task == "fill-mask":
+            modules["head.0.norm"] = [self.transform_norm]
+        tables = {"embedding": "word", "encoder.positions": "position"}
+        tables |= {"segments": "token_type"} if config.segments else {}
+        weights = with_biases(modules) | {
+            f"{ours}.weight": (f"embeddings.{theirs}_embeddings.weight",)
+            for ours, theirs in tables.items()
+        }
+        return Blueprint(
+            config=config, weights=weights, adapt=lambda stored: self._adapted(stored, first)
+        )
+
+    def _layer(self, index: int) -> dict[str, list[str]]:
+        names = {
+            "self_attention.query_key_value": self.attention,
+            "self_attention.output": [self.attention_output],
+            "self_attention.norm": [self.attention_norm],
+            "feed_forward.hidden": [self.hidden],
+            "feed_forward.output": [self.output],
+            "feed_forward.norm": [self.output_norm],
+        }
+        return {
+            f"encoder.layers.{index}.{ours}": [f"{self.layers}.{index}.{name}" for name in theirs]
+            for ours, theirs in names.items()
+        }
+
+    def _head(self, settings: BertSettings, task: Task) -> dict[str, HeadLayer]:
+        width = settings.hidden_size
+        square, labels = HeadLayer(width, width), HeadLayer(width, len(settings.labels))
+        heads: dict[Task, dict[str, HeadLayer]] = {
+            "classification": {
+                self.pooler: replace(square, activation=self.pooler_activation),
+                self.classifier: labels,
+            },
+            "fill-mask": {
+                self.transform: HeadLayer(
+                    width, width, ACTIVATIONS[settings.hidden_act], norm=True
+                ),
+                self.predictor: HeadLayer(width, settings.vocab_size),
+            },
+            "entities": {"classifier": labels},
+            "answer": {"qa_outputs": HeadLayer(width, 2)},
+        }
+        return heads.get(task, {})
+
+    def _adapted(self, stored: Mapping[str, Tensor], first: int) -> dict[str, Tensor]:
+        weights = {
+            name.removeprefix(f"{self.body}.")
+            .replace("LayerNorm.gamma", "LayerNorm.weight")
+            .replace("LayerNorm.beta", "LayerNorm.bias"): weight
+            for name, weight in stored.items()
+        }
+        if (positions := "embeddings.position_embeddings.weight") in weights:
+            weights[positions] = weights[positions][first:]
+        # Of weights that are tied, safetensors keeps whichever one it met first.
+        for tied in (
+            (f"{self.predictor}.weight", "embeddings.word_embeddings.weight"),
+            (f"{self.predictor}.bias", f"{self.predictor.removesuffix('.decoder')}.bias"),
+        ):
+            for kept in filter(weights.__contains__, tied):
+                weights = dict.fromkeys(tied, weights[kept]) | weights
+        return weights
+
+
+bert = BertLike(
+    body="bert",
+    pooler="pooler.dense",
+    transform="cls.predictions.transform.dense",
+    transform_norm="cls.predictions.transform.LayerNorm",
+    predictor="cls.predictions.decoder",
+)
+roberta = BertLike(
+    body="roberta",
+    pooler="classifier.dense",
+    classifier="classifier.out_proj",
+    transform="lm_head.dense",
+    transform_norm="lm_head.layer_norm",
+    predictor="lm_head.decoder",
+    counts_from_padding=True,
+)
+distilbert = BertLike(
+    settings=DistilBertSettings,
+    body="distilbert",
+    layers="transformer.layer",
+    attention=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    attention_output="attention.out_lin",
+    attention_norm="sa_layer_norm",
+    hidden="ffn.lin1",
+    output="ffn.lin2",
+    output_norm="output_layer_norm",
+    pooler="pre_classifier",
+    pooler_activation="relu",
+    transform="vocab_transform",
+    transform_norm="vocab_layer_norm",
+    predictor="vocab_projector",
+    has_segments=False,
+)

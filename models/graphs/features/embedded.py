@@ -1,0 +1,39 @@
+"""Put an embedding model's vectors in place of columns of text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attendant.models.graphs.arrays import Floats, whole
+from attendant.models.graphs.nodes import Nodes
+from attendant.models.graphs.terms import as_text
+from attendant.models.notices import Notices
+
+Embed = Callable[[Sequence[str], Notices], Floats]
+
+
+class TextModel(Protocol):
+    archive: Path
+    """What a fitted model keeps of it."""
+
+    def embed(self, texts: Sequence[str], notices: Notices) -> Floats: ...
+
+
+def with_vectors(nodes: Nodes, columns: Sequence[str], embed: Embed, notices: Notices) -> Nodes:
+    """Each distinct text is embedded once. An empty cell stays empty."""
+    table = nodes.table
+    for name in columns:
+        cells = as_text(whole(table[name]))
+        texts = cells.drop_null().unique()
+        vectors = embed(texts.to_pylist() or [""], notices)
+        starts = np.arange(len(vectors) + 1) * vectors.shape[1]
+        lists = pa.LargeListArray.from_arrays(starts, vectors.ravel())
+        table = table.set_column(
+            nodes.names.index(name), name, lists.take(pc.index_in(cells, texts))
+        )
+    return replace(nodes, table=table)

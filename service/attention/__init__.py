@@ -1,0 +1,1 @@
+"""Show what a model attends to."""

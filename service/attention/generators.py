@@ -1,0 +1,75 @@
+"""The tokens that a model which writes text reads for an attention request."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from attendant.export.bundle import Manifest
+from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.service.attention.job import Job, Tokens
+from attendant.service.engine.engine import Engine
+from attendant.service.engine.request import Prompt, SearchOptions
+from attendant.service.errors import ContextLengthError, InvalidRequestError
+from attendant.service.translation.languages import Pair, among, listing
+from attendant.service.translation.plan import Planner
+
+
+@dataclass(frozen=True)
+class GeneratorReader:
+    engine: Engine
+    manifest: Manifest
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+    prompts: Mapping[Pair, str]
+
+    async def read(self, job: Job) -> tuple[Tokens, Tokens]:
+        """Without a target, the decoder reads what it writes itself, greedily."""
+        shape = self.manifest.shape
+        if self.manifest.kind == "decoder":
+            ids = await asyncio.to_thread(self._encode, job.text + (job.target or ""), marks=True)
+            return Tokens(), self._tokens(ids, "input", shape.max_target_tokens)
+        prompt, target = await asyncio.to_thread(self._prompt, job)
+        source = self._tokens(prompt.source, "input", shape.max_source_tokens)
+        if target is not None:
+            written = await asyncio.to_thread(self._encode, target, marks=False)
+        else:
+            search = SearchOptions(banned=self.manifest.banned_tokens)
+            async with aclosing(self.engine.decode([prompt], search, job.deadline)) as decoded:
+                written = (await anext(decoded))[0].tokens[:-1]
+        return source, self._tokens([*prompt.start, *written], "target", shape.max_target_tokens)
+
+    def _prompt(self, job: Job) -> tuple[Prompt, str | None]:
+        """As `/v1/translate` would ask, where the model translates. And the target's text."""
+        pairs, target = list(self.prompts), job.target
+        if job.pair:
+            source = among(job.pair.source, {pair.source for pair in pairs})
+            wanted = Pair(source, among(job.pair.target, {pair.target for pair in pairs}))
+            if wanted not in pairs:
+                raise InvalidRequestError(
+                    f"the model has no pair {job.pair}; it has {listing(pairs) or 'none'}",
+                    param="pair",
+                    code="unsupported_language",
+                )
+            pairs = [wanted]
+        elif into := [pair for pair in pairs if pair.target == (target or "").lower()]:
+            pairs, target = into, None
+        prefixes = [self.prompts[pair] for pair in pairs]
+        is_prompted = any(
+            prefix and job.text.startswith(prefix) for prefix in self.prompts.values()
+        )
+        language, into_language = pairs[0] if pairs else ("", "")
+        prefix = "" if is_prompted or not pairs else prefixes[0]
+        planner = Planner(self.tokenizer, self.manifest, language, prefix, into_language)
+        return planner.exactly(job.text).prompt, target
+
+    def _encode(self, text: str, *, marks: bool) -> Sequence[int]:
+        return self.vocabulary.encode(text, marks=marks)
+
+    def _tokens(self, ids: Sequence[int], field: str, most: int) -> Tokens:
+        if len(ids) > most:
+            raise ContextLengthError(field, len(ids), most)
+        if not ids:
+            raise InvalidRequestError(f"{field} holds no token", param=field)
+        return Tokens(list(ids), self.tokenizer.pieces(ids))
