@@ -32,9 +32,11 @@ class Batching:
             f"batch {self.batch}, wait {self.wait_ms} ms"
         )
 
+    def flags(self) -> list[str]:
+        return [f"--{name.replace('_', '-')}={value}" for name, value in vars(self).items()]
+
     def command(self, module: str, source: str) -> list[str]:
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in vars(self).items()]
-        return [sys.executable, "-m", module, str(converted(source)), *flags]
+        return [sys.executable, "-m", module, str(converted(source)), *self.flags()]
 
 
 def batchings(clients: int) -> Iterator[Batching]:

@@ -125,3 +125,14 @@ def llama_for_cuda(llama, tmp_path_factory):
 @pytest.fixture(scope="session")
 def encoders(tmp_path_factory):
     return tiny_encoders.Shelf(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture(scope="session")
+def showroom(tmp_path_factory):
+    """A real server with a tiny encoder for each task, and the API key `open-sesame`."""
+    folder = tmp_path_factory.mktemp("showroom")
+    shelf = tiny_encoders.Shelf(folder, max_position_embeddings=256)
+    models = [f"--model={name}={shelf.bundle(name).folder}" for name, *_ in shelf.MODELS[:7]]
+    environment = {"ATTENDANT_API_KEYS": "open-sesame", "ATTENDANT_STORE": str(folder / "store")}
+    with running([ATTENDANT, "serve", *models], free_ports(1)[0], environment) as started:
+        yield started

@@ -12,6 +12,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--thorough", action="store_true", help="also the slowest tests, and larger samples"
     )
+    parser.addoption("--screenshots", metavar="DIR", help="keep pictures of the playground there")
 
 
 def pytest_configure(config):

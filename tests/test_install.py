@@ -39,5 +39,7 @@ def test_the_wheel_serves_outside_the_checkout(tmp_path, monkeypatch, int8):
     command = [environment / "bin" / "attendant", "serve", "--model", f"tiny={int8.folder}"]
     with running(command, free_ports(1)[0]) as server:
         answer = httpx.post(f"{server.url}/v1/translate", json={"text": "Hi.", "target": "de"})
+        for path in ("/", "/playground/main.js", "/docs", "/playground/swagger-ui.css"):
+            httpx.get(server.url + path).raise_for_status()
     assert answer.json()["model"] == "tiny"
     assert answer.json()["usage"]["completion_tokens"] > 0

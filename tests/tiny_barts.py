@@ -64,7 +64,7 @@ def save_m2m100(folder):
 
 
 def save_nllb(folder):
-    vocabulary, merges = _merges(tokenizers.pre_tokenizers.Metaspace())
+    vocabulary, merges = merges_of(tokenizers.pre_tokenizers.Metaspace())
     tokenizer = transformers.NllbTokenizer(vocab=vocabulary, merges=merges)
     tokenizer.save_pretrained(folder)
     config = transformers.M2M100Config(**SHAPE, vocab_size=len(tokenizer) + 2)
@@ -74,7 +74,7 @@ def save_nllb(folder):
 
 def save_bart(folder):
     bytewise = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    vocabulary, merges = _merges(bytewise, bytewise.alphabet())
+    vocabulary, merges = merges_of(bytewise, bytewise.alphabet())
     tokenizer = transformers.BartTokenizer(vocab=vocabulary, merges=merges)
     tokenizer.save_pretrained(folder)
     config = transformers.BartConfig(**SHAPE, vocab_size=len(tokenizer))
@@ -112,7 +112,7 @@ def _train(path, lines, kind):
     return [model.id_to_piece(token) for token in range(3, model.vocab_size())]
 
 
-def _merges(splitter, alphabet=()):
+def merges_of(splitter, alphabet=()):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = splitter
     trainer = tokenizers.trainers.BpeTrainer(

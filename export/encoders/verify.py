@@ -27,8 +27,7 @@ from attendant.models.encoder_checkpoint import EncoderCheckpoint
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
 """The error of the outputs over their spread. For an embedding, 0.1 is a cosine of 0.995."""
-PIXEL_LEVELS = 1.5
-"""Resizing only the crop may round a pixel the other way."""
+PIXEL_LEVELS = 0.1
 
 
 def checked_inputs(

@@ -8,16 +8,21 @@ from attendant.export.encoders.bundle import Images
 
 Pixels = NDArray[np.uint8]
 """[height, width, 3]"""
+MOST_RESIZED = 2**22
+"""Past so many pixels, as for a long strip, only the crop is computed. That rounds otherwise."""
 
 
 def fitted(image: Image.Image, images: Images) -> Pixels:
-    """Resize and crop an RGB image. Only the crop is computed, even of a long strip."""
+    """Resize and crop an RGB image."""
     if isinstance(size := images.resize, int):
         width, height = (int(size * side / min(image.size)) for side in image.size)
     else:
         width, height = size
     left, top = (width - images.crop[0]) // 2, (height - images.crop[1]) // 2
     across, down = (left, left + images.crop[0]), (top, top + images.crop[1])
+    if width * height <= MOST_RESIZED:
+        whole = image.resize((width, height), images.resample)
+        return np.asarray(whole)[slice(*down), slice(*across)].copy()
     x0, x1 = (edge * image.width / width for edge in across)
     y0, y1 = (edge * image.height / height for edge in down)
     return np.asarray(image.resize(images.crop, images.resample, box=(x0, y0, x1, y1)))

@@ -55,7 +55,9 @@ class Runner:
         self._encoder.run(
             {
                 "tokens": np.fromiter(chain.from_iterable(sources.values()), np.int32),
-                "to_slots": self.cache.source.slots(rows.repeat(lengths), packed["positions"].astype(np.int64)),
+                "to_slots": self.cache.source.slots(
+                    rows.repeat(lengths), packed["positions"].astype(np.int64)
+                ),
                 **packed,
             }
         )

@@ -1,4 +1,4 @@
-"""Score a running server: its translations by BLEU and chrF, or a text by its perplexity."""
+"""Score a running server on a labelled set: BLEU and chrF, perplexity, accuracy or F1."""
 
 import argparse
 import json
@@ -15,10 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, about, add_own, score in (
         ("translation", "Score translations against references.", _add_translation, _translation),
         ("perplexity", "Score how well a decoder predicts a text.", _add_perplexity, _perplexity),
+        ("classification", "Score a classifier on labelled texts.", _add_table, _classification),
+        ("answers", "Score the answers to questions.", _add_questions, _answers),
     ):
         task = tasks.add_parser(name, help=about, description=about)
         add_own(task)
-        task.add_argument("--limit", type=_positive, metavar="N", help="use only the first N lines")
+        task.add_argument("--limit", type=_positive, metavar="N", help="use only the first N")
         add_url_argument(task)
         task.add_argument("--json", action="store_true", help="print the scores as JSON")
         task.set_defaults(score=score)
@@ -50,6 +52,34 @@ def _perplexity(args: argparse.Namespace) -> None:
         print(json.dumps(asdict(scores)))
     else:
         print(f"{scores.model}: perplexity {scores.perplexity:.3f} on {scores.tokens:,} tokens")
+
+
+def _add_table(task: argparse.ArgumentParser) -> None:
+    task.add_argument(
+        "table", type=Path, metavar="TABLE", help="CSV or TSV: a text or a pair, and a label"
+    )
+    task.add_argument("--model", help="default: the first classifier")
+
+
+def _classification(args: argparse.Namespace) -> None:
+    from attendant.service.evaluation.classification import measure, read_examples
+
+    scores = measure(args.url, read_examples(args.table)[: args.limit], args.model)
+    line = f"{scores.model}: accuracy {scores.accuracy:.2%}, macro F1 {scores.macro_f1:.2%}"
+    print(json.dumps(asdict(scores)) if args.json else f"{line} on {scores.examples:,} rows")
+
+
+def _add_questions(task: argparse.ArgumentParser) -> None:
+    task.add_argument("questions", type=Path, metavar="JSON", help="in the format of SQuAD 1.1")
+    task.add_argument("--model", help="default: the first that answers")
+
+
+def _answers(args: argparse.Namespace) -> None:
+    from attendant.service.evaluation.answers import measure, read_questions
+
+    scores = measure(args.url, read_questions(args.questions)[: args.limit], args.model)
+    line = f"{scores.model}: exact match {scores.exact_match:.2%}, F1 {scores.f1:.2%}"
+    print(json.dumps(asdict(scores)) if args.json else f"{line} on {scores.questions:,} questions")
 
 
 def _add_translation(task: argparse.ArgumentParser) -> None:

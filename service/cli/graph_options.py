@@ -15,6 +15,7 @@ from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.notices import Notice
 from attendant.models.validation import plain_message
+from attendant.service.client import results
 from attendant.service.errors import InvalidRequestError
 
 LISTS = ("features", "unlabeled_values")
@@ -56,7 +57,9 @@ def options_of(args: argparse.Namespace, schema: type[Options]) -> Options:
         raise InvalidRequestError(f"{_flag(str(fault['loc'][0]))} {message}") from None
 
 
-def report(validation: Validation | None, notices: Iterable[Notice]) -> None:
+def report(
+    validation: Validation | results.Validation | None, notices: Iterable[Notice | results.Notice]
+) -> None:
     for notice in notices:
         print(f"Warning: {notice.message}", file=sys.stderr)
     if validation is not None:

@@ -91,7 +91,7 @@ def run(args: argparse.Namespace) -> None:
 
     def announce(url: str) -> None:
         print(
-            f"Serving {', '.join(config.models)} at {url} (reference: {url}/docs). Try:\n\n"
+            f"Serving {', '.join(config.models)} at {url}. Open that in a browser, or try:\n\n"
             f"  curl {url}{example}\n",
             flush=True,
         )

@@ -1,17 +1,15 @@
 """Have a running server translate files."""
 
 import argparse
-import json
 import sys
-from base64 import b64decode
 from pathlib import Path
+from typing import Any
 
-import httpx
-
-from attendant.service.cli.calls import add_url_argument, checked, connected
+from attendant.service.cli.calls import add_url_argument
 from attendant.service.cli.glossary import read_glossary
 from attendant.service.cli.progress import progress_bar
-from attendant.service.errors import InvalidRequestError, UnavailableError
+from attendant.service.client import Client
+from attendant.service.errors import InvalidRequestError
 
 STANDARD_OUTPUT = Path("-")
 
@@ -39,12 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     names = ("target", "source", "format", "encoding", "model", "beam_size")
-    fields = {name: str(vars(args)[name]) for name in names if vars(args)[name] is not None}
+    fields = {name: vars(args)[name] for name in names}
     if args.glossary:
-        fields["glossary"] = json.dumps(read_glossary(args.glossary))
+        fields["glossary"] = read_glossary(args.glossary)
     _check_paths(args.files, args.out, args.force)
     written: list[Path] = []
-    with connected(args.url) as client:
+    with Client(args.url) as client:
         for path in args.files:
             name, data = _translate(client, path, fields)
             if args.out == STANDARD_OUTPUT:
@@ -78,21 +76,13 @@ def _check_free(out: Path, needed: list[Path], may_replace: bool) -> None:
         raise InvalidRequestError(f"{out} exists; give --force to overwrite it")
 
 
-def _translate(client: httpx.Client, path: Path, fields: dict[str, str]) -> tuple[str, bytes]:
-    form, files = fields | {"stream": "true"}, {"file": (path.name, path.read_bytes())}
-    with (
-        progress_bar(path.name) as show,
-        client.stream("POST", "/v1/translate/file", data=form, files=files) as response,
-    ):
-        lines = (line for line in checked(response).iter_lines() if line.startswith("data: {"))
-        for event in (json.loads(line.removeprefix("data: ")) for line in lines):
-            if "error" in event:
-                raise InvalidRequestError(f"{path}: {event['error']['message']}")
-            if "progress" not in event:
-                break
-            show(event["progress"])
-        else:
-            raise UnavailableError(f"the answer for {path} broke off")
-    for warning in event["warnings"]:
-        print(f"warning: {path}: {warning['message']}", file=sys.stderr)
-    return Path(event["filename"]).name, b64decode(event["content_base64"])
+def _translate(client: Client, path: Path, fields: dict[str, Any]) -> tuple[str, bytes]:
+    with progress_bar(path.name) as show:
+        try:
+            translated = client.translate_file(path, on_progress=show, **fields)
+        except InvalidRequestError as error:
+            named = str(error) if path.name in str(error) else f"{path}: {error}"
+            raise InvalidRequestError(named) from None
+    for warning in translated.warnings:
+        print(f"warning: {path}: {warning.message}", file=sys.stderr)
+    return Path(translated.filename).name, translated.content

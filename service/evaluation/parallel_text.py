@@ -28,7 +28,7 @@ def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]
     return [one for one, _ in pairs], [other for _, other in pairs]
 
 
-def read_lines(file: Path) -> list[str]:
+def read_text(file: Path) -> str:
     try:
         data = file.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
@@ -38,6 +38,11 @@ def read_lines(file: Path) -> list[str]:
     text = _decode(data, file).rstrip()
     if not text:
         raise InvalidRequestError(f"{file} is empty")
+    return text
+
+
+def read_lines(file: Path) -> list[str]:
+    text = read_text(file)
     # Not `splitlines`, and a lone CR only in a file without LF: corpora hold U+2028 and stray CRs
     # inside sentences, and splitting there would shift every line after.
     return [line.strip() for line in re.split("\n" if "\n" in text else "\r", text)]

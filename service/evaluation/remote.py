@@ -4,18 +4,28 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import httpx
 from tqdm import tqdm
 
-from attendant.models.errors import first_line
-from attendant.service.api_key import authorization
-from attendant.service.errors import InvalidRequestError, UnavailableError
+from attendant.models.errors import AttendantError, quote_all
+from attendant.service.client import Client
+from attendant.service.client.results import Model
+from attendant.service.client.transport import foreign
+from attendant.service.errors import InvalidRequestError
 
 REQUESTS_AT_ONCE = 3
 """So that the server's batch stays full while one request waits for its longest text."""
 
 Text = TypeVar("Text")
 Result = TypeVar("Result")
+
+
+def model_card(url: str, name: str | None, task: str) -> Model:
+    """That of the named model, or of the first that does the task."""
+    with Client(url) as client:
+        able = {model.id: model for model in client.models() if task in model.tasks}
+    if not (card := able.get(name or next(iter(able), ""))):
+        raise InvalidRequestError(f"the server's models for {task} are: {quote_all(list(able))}")
+    return card
 
 
 def post_all(
@@ -33,30 +43,23 @@ def post_all(
 
     `too_long` is what to do about a text that passes the model's context.
     """
-    address = f"{url if '://' in url else f'http://{url}'}".rstrip("/") + route
 
     def post(first: int) -> list[Result]:
         try:
-            response = client.post(address, json=body(texts[first : first + per_request]))
-            if response.is_success:
-                return read(response.json())
-            fault = response.json()["error"]
-            refusal = fault["message"]
-            if too_long and fault["code"] == "context_length_exceeded":
+            return read(client.post(route, body(texts[first : first + per_request])))
+        except (LookupError, TypeError):
+            raise foreign(url) from None
+        except AttendantError as error:
+            if error.code in ("unreachable", "not_attendant"):
+                raise
+            refusal = str(error)
+            if too_long and error.code == "context_length_exceeded":
                 refusal = f"{refusal.rpartition(';')[0]}; {too_long}"
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise UnavailableError(
-                f"no answer from {url} ({first_line(error)}); start the server, or give --url"
-            ) from None
-        except (ValueError, LookupError, TypeError):
-            raise UnavailableError(
-                f"{url} does not answer as Attendant does; check --url"
-            ) from None
         raise InvalidRequestError(f"the server refused the {unit} from {first + 1} on: {refusal}")
 
     results: list[Result] = []
     with (
-        httpx.Client(timeout=httpx.Timeout(None, connect=10), headers=authorization()) as client,
+        Client(url, timeout=None) as client,
         ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool,
         tqdm(total=len(texts), unit=f" {unit}", disable=None, leave=False) as progress,
     ):

@@ -73,7 +73,7 @@ class Access:
 
 
 def _is_open(path: str) -> bool:
-    return path in OPEN_PATHS or path.startswith("/download_file/")
+    return path in OPEN_PATHS or path.startswith(("/download_file/", "/playground/"))
 
 
 def _bearer(scope: Scope) -> bytes:

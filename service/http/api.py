@@ -7,7 +7,6 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
@@ -17,14 +16,14 @@ from attendant.service.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from attendant.service.http import attention, models, operation, translate, translate_file
+from attendant.service.http import attention, models, operation, pages, translate, translate_file
 from attendant.service.http.access import OPEN_PATHS
 from attendant.service.http.dropins import deepl, libretranslate
 from attendant.service.http.encoders import embeddings, images
 from attendant.service.http.encoders import routes as encoders
 from attendant.service.http.envelope import Envelope
 from attendant.service.http.errors import answer_invalid_body, answer_unrouted, documented
-from attendant.service.http.graphs import fits, inference, jobs, stored
+from attendant.service.http.graphs import example, fits, inference, jobs, stored
 from attendant.service.http.openai import routes as generation
 from attendant.service.http.origins import cors
 from attendant.service.http.state import Services
@@ -36,9 +35,9 @@ def make_api(services: Services) -> FastAPI:
         title="Attendant",
         summary="Transformers and graph networks, exported to ONNX and served by Ray Serve.",
         version=version("attendant"),
+        docs_url=None,
         redoc_url=None,
         lifespan=_lifespan,
-        swagger_ui_oauth2_redirect_url=None,
         middleware=[*cors(services.cors_origins), Middleware(Envelope, services=services)],
     )
     api.state.services = services
@@ -46,12 +45,11 @@ def make_api(services: Services) -> FastAPI:
     for module in (
         *(translate, translate_file, generation),
         *(embeddings, encoders, images, attention),
-        *(fits, inference, stored, jobs, models),
+        *(fits, inference, stored, jobs, example, models),
     ):
         api.include_router(module.router, responses=refusals)
-    for module in (libretranslate, deepl, operation):
+    for module in (libretranslate, deepl, operation, pages):
         api.include_router(module.router)
-    api.add_api_route("/", _to_docs, include_in_schema=False)
     api.add_exception_handler(RequestValidationError, answer_invalid_body)
     api.add_exception_handler(HTTPException, answer_unrouted)
     if services.access.keys.tenants:
@@ -78,7 +76,3 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     yield
     tidying.cancel()
     await services.graphs.jobs.interrupt()
-
-
-async def _to_docs() -> RedirectResponse:
-    return RedirectResponse("docs")

@@ -46,6 +46,10 @@ class ModelCard(BaseModel):
         description="The most tokens in a decoder's prompt and reply, or in an encoder's input.",
     )
 
+    labels: list[str] = Field(
+        default=[], description="An encoder's, in the order of their numbers."
+    )
+
 
 class GraphModelCard(ModelCard):
     family: str = "gcn"
@@ -118,6 +122,7 @@ def _configured(services: Services) -> Iterator[ModelCard]:
             precision=model.manifest.precision,
             revision=model.manifest.revision,
             context_length=model.context,
+            labels=list(getattr(model.manifest, "labels", ())),
         )
     for name, gcn in services.graphs.manifests.items():
         remote = services.graphs.remotes.get(name)

@@ -22,7 +22,7 @@ def test_the_defaults():
     assert (config.host, config.port, list(config.models)) == (
         "127.0.0.1",
         8000,
-        ["t5-small", "smollm2-135m-instruct", "citations"],
+        ["t5-small", "smollm2-135m-instruct", "all-minilm-l6-v2", "citations"],
     )
 
 

@@ -1,6 +1,7 @@
 """SmolLM2 behind a real `attendant serve`, through the official client."""
 
 import json
+import math
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -162,3 +163,13 @@ def test_eval_gives_the_perplexity_of_a_file(server, client, tmp_path):
         "tokens": len(log_probs),
         "perplexity": pytest.approx(expected),
     }
+
+
+def test_embeddings_come_whole_and_tell_like_from_unlike(client):
+    texts = ["A cat sleeps on the sofa.", "A kitten naps on the couch.", "Taxes are due in May."]
+    options = {"model": "all-minilm-l6-v2", "input": texts}
+    cat, kitten, taxes = vectors = [e.embedding for e in client.embeddings.create(**options).data]
+    floats = client.embeddings.create(**options, encoding_format="float").data
+    assert vectors == [each.embedding for each in floats]
+    assert len(cat) == 384
+    assert math.dist(cat, kitten) < 1 < 1.3 < math.dist(cat, taxes)

@@ -14,8 +14,11 @@ CHECKS = (
 )
 
 
-def test_no_request_gets_a_500_or_an_undocumented_answer(int8, llama_int8, tmp_path, thorough):
+def test_no_request_gets_a_500_or_an_undocumented_answer(
+    int8, llama_int8, encoders, tmp_path, thorough
+):
     folders = {"t5-small": int8, "llama": llama_int8, "citations": random_bundle(tmp_path / "gcn")}
+    folders |= {name: encoders.bundle(name) for name, *_ in encoders.MODELS[:7]}
     models = [f"--model={name}={bundle.folder}" for name, bundle in folders.items()]
     environment = {"ATTENDANT_API_KEYS": "key", "ATTENDANT_STORE": str(tmp_path / "store")}
     with running([ATTENDANT, "serve", *models], free_ports(1)[0], environment) as server:

@@ -5,11 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from attendant.models.graphs.arrays import Floats, whole
+from attendant.models.graphs.arrays import Floats, vectors, whole
 from attendant.models.graphs.nodes import Nodes
 from attendant.models.graphs.terms import as_text
 from attendant.models.notices import Notices
@@ -30,10 +28,7 @@ def with_vectors(nodes: Nodes, columns: Sequence[str], embed: Embed, notices: No
     for name in columns:
         cells = as_text(whole(table[name]))
         texts = cells.drop_null().unique()
-        vectors = embed(texts.to_pylist() or [""], notices)
-        starts = np.arange(len(vectors) + 1) * vectors.shape[1]
-        lists = pa.LargeListArray.from_arrays(starts, vectors.ravel())
-        table = table.set_column(
-            nodes.names.index(name), name, lists.take(pc.index_in(cells, texts))
-        )
+        distinct = vectors(embed(texts.to_pylist() or [""], notices))
+        column = distinct.take(pc.index_in(cells, texts))
+        table = table.set_column(nodes.names.index(name), name, column)
     return replace(nodes, table=table)

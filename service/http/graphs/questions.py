@@ -1,6 +1,7 @@
 """Answer what the inference routes ask, with a model that runs in this process."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 from fastapi import Response
@@ -8,6 +9,7 @@ from pydantic_core import to_json
 
 from attendant.models.errors import quote
 from attendant.models.gcn.config import Task
+from attendant.models.gcn.known import known_classes
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.options import GraphOptions, SizeLimits
 from attendant.models.graphs.overlay import Overlay, lay_over
@@ -55,6 +57,11 @@ async def _nodes(
     predictions = await services.graphs.predictor.nodes(
         model, graph, body.node_ids, extras, taken.notices
     )
+    if body.label is not None:
+        known = await asyncio.to_thread(
+            known_classes, graph, body.node_ids, body.label, model.card.classes, taken.notices
+        )
+        predictions = replace(predictions, known=known)
     return await predicted(_opening(model, taken.notices), predictions, body.output)
 
 

@@ -96,6 +96,9 @@ class ClassifyNodesRequest(_Inference):
     add: Addition | None = Field(
         None, description="Nodes and edges to lay over the graph for this request."
     )
+    label: str | None = Field(
+        None, description="A column of known labels, which are then kept, as in labelling."
+    )
     explain: bool = Field(False, description="Say which neighbours and features mattered most.")
     embeddings: bool = Field(False, description="Give each node's last hidden state.")
     logits: bool = Field(False, description="Give the model's raw outputs.")
@@ -157,6 +160,12 @@ class GraphList(BaseModel):
     has_more: bool = Field(description="If so, ask again with the last id as `after`.")
 
 
+class Neighborhood(BaseModel):
+    nodes: list[str] = Field(description="Nearest first.")
+    edges: list[tuple[str, str]] = Field(description="Between those. An undirected one comes once.")
+    warnings: list[Notice]
+
+
 class Deleted(BaseModel):
     id: str
     deleted: Literal[True] = True
@@ -202,6 +211,8 @@ class NodeExplanation(BaseModel):
 
 class ClassifiedNode(_Prediction):
     node: str
+    known: bool | None = Field(None, description="With `label`: whether it was given.")
+    predicted: str | None = Field(None, description="With `label`: the model's own class.")
     logits: list[float] | None = None
     embedding: list[float] | None = None
     explanation: NodeExplanation | None = None

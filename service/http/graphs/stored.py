@@ -5,6 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from attendant.models.graphs.neighborhood import edges_among, nearest
+from attendant.models.graphs.overlay import Overlay
+from attendant.models.notices import Notices
 from attendant.service import errors
 from attendant.service.graphs.intake import Taken
 from attendant.service.http.errors import FAULTS, documented
@@ -14,6 +17,9 @@ from attendant.service.http.graphs.receive import Scratch, receive
 from attendant.service.http.state import services_of
 from attendant.service.store.records import GraphRecord, new_id
 from attendant.service.store.store import Store
+
+MOST_NEAREST = 10_000
+EDGES_A_NODE = 10
 
 router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 
@@ -43,6 +49,24 @@ def list_graphs(
 def get_graph(graph: str, request: Request) -> schemas.GraphInfo:
     """A stored graph's sizes and columns."""
     return _info(services_of(request).graphs.store.graph(graph))
+
+
+@router.get("/{graph}/neighborhood", responses=FAULTS)
+def get_neighborhood(
+    graph: str,
+    request: Request,
+    node: Annotated[str | None, Query(description="By default the best connected.")] = None,
+    limit: Annotated[int, Query(ge=1, le=MOST_NEAREST)] = 500,
+) -> schemas.Neighborhood:
+    """The nodes nearest to one, and the edges between them. Without `node`, all if they fit."""
+    whole, notices = Overlay(services_of(request).graphs.shelf.graph(graph)), Notices()
+    centre = None if node is None else int(whole.find([node], "node")[0])
+    nodes = nearest(whole.base, centre, limit)
+    ids, ends = whole.ids(nodes), edges_among(whole.base, nodes)
+    if len(ends) > (most := EDGES_A_NODE * limit):
+        notices.add("edges_left_out", f"only {most:,} of the {len(ends):,} edges there are given")
+    edges = [(ids[source], ids[target]) for source, target in ends[:most].tolist()]
+    return schemas.Neighborhood(nodes=ids, edges=edges, warnings=notices)
 
 
 @router.delete("/{graph}", responses=documented(errors.NotFoundError))

@@ -1,0 +1,134 @@
+"""The peers for embeddings: sentence-transformers or CTranslate2, behind FastAPI with a batcher."""
+
+import argparse
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import uvicorn
+from fastapi import FastAPI, Response
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from loadtests.ctranslate2_peer import converted
+
+SOURCE = "sentence-transformers/all-MiniLM-L6-v2"
+ENGINES = ("fp32", "bf16", "int8", "ctranslate2")
+"""The first three are sentence-transformers' precisions."""
+
+Embed = Callable[[list[str]], NDArray[np.float32]]
+
+
+class Body(BaseModel):
+    input: str
+
+
+@dataclass(frozen=True, eq=False)
+class Waiting:
+    text: str
+    answer: asyncio.Future[list[float]]
+
+
+class Batcher:
+    """A free worker takes the oldest sentence, and those nearest to it in length."""
+
+    def __init__(self, size: int, wait_s: float) -> None:
+        self._size, self._wait_s = size, wait_s
+        self._waiting: list[Waiting] = []
+        self._arrived = asyncio.Event()
+
+    async def embed(self, text: str) -> list[float]:
+        self._waiting.append(waiting := Waiting(text, asyncio.get_running_loop().create_future()))
+        self._arrived.set()
+        return await waiting.answer
+
+    async def work(self, embed: Embed) -> None:
+        while True:
+            await self._arrived.wait()
+            if len(self._waiting) < self._size:
+                await asyncio.sleep(self._wait_s)
+            if batch := self._take():
+                vectors = await asyncio.to_thread(embed, [waiting.text for waiting in batch])
+                for waiting, vector in zip(batch, vectors.tolist(), strict=True):
+                    waiting.answer.set_result(vector)
+
+    def _take(self) -> list[Waiting]:
+        alike = sorted(self._waiting, key=lambda w: abs(len(w.text) - len(self._waiting[0].text)))
+        batch = alike[: self._size]
+        self._waiting = [waiting for waiting in self._waiting if waiting not in batch]
+        if not self._waiting:
+            self._arrived.clear()
+        return batch
+
+
+def sentence_transformers(engine: str, threads: int) -> Embed:
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    torch.set_num_threads(threads)
+    dtype = torch.bfloat16 if engine == "bf16" else torch.float32
+    model: Any = SentenceTransformer(SOURCE, device="cpu", model_kwargs={"dtype": dtype})
+    if engine == "int8":
+        torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear}, inplace=True)
+    return lambda texts: np.asarray(model.encode(texts, batch_size=len(texts)), np.float32)
+
+
+def ctranslate2_encoder(threads: int) -> Embed:
+    import ctranslate2
+    from tokenizers import Tokenizer
+
+    folder = converted(SOURCE)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    encoder = ctranslate2.Encoder(str(folder), compute_type="int8", intra_threads=threads)
+
+    def embed(texts: list[str]) -> NDArray[np.float32]:
+        ids = [tokenizer.encode(text).ids for text in texts]
+        states = np.asarray(encoder.forward_batch(ids).last_hidden_state)
+        sums = np.stack([row[: len(each)].sum(0) for row, each in zip(states, ids, strict=True)])
+        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+
+    return embed
+
+
+def make_api(engine: str, workers: int, threads: int, batch: int, wait_ms: int) -> FastAPI:
+    batcher = Batcher(batch, wait_ms / 1000)
+    models = [
+        ctranslate2_encoder(threads)
+        if engine == "ctranslate2"
+        else sentence_transformers(engine, threads)
+        for _ in range(workers)
+    ]
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(batcher.work(model)) for model in models]
+        yield
+        for task in tasks:
+            task.cancel()
+
+    api = FastAPI(lifespan=lifespan)
+
+    @api.get("/health/ready")
+    async def ready() -> bool:
+        return True
+
+    @api.post("/v1/embeddings")
+    async def embed(body: Body) -> Response:
+        return Response(to_json({"data": [{"embedding": await batcher.embed(body.input)}]}))
+
+    return api
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", choices=ENGINES)
+    for flag in ("--workers", "--threads", "--batch", "--wait-ms", "--port"):
+        parser.add_argument(flag, type=int, required=True)
+    args = parser.parse_args()
+    api = make_api(args.engine, args.workers, args.threads, args.batch, args.wait_ms)
+    uvicorn.run(api, host="127.0.0.1", port=args.port, log_level="warning", access_log=False)

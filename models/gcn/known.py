@@ -1,0 +1,35 @@
+"""The labels that a graph already has, as a model's classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from attendant.models.errors import quote
+from attendant.models.graphs.arrays import TEXT, Indices, mask_of, positions_of, whole
+from attendant.models.graphs.columns import find_column, match_columns
+from attendant.models.graphs.overlay import Overlay
+from attendant.models.graphs.terms import as_text
+from attendant.models.notices import Notices
+
+
+def known_classes(
+    graph: Overlay, ids: Sequence[str] | None, label: str, classes: Sequence[str], notices: Notices
+) -> Indices:
+    """For these nodes, or for all: the number of each one's class, or -1."""
+    column = find_column(graph.base.nodes.names, label, "label")
+    parts = []
+    for nodes in filter(None, (graph.base.nodes, graph.added)):
+        (own,) = match_columns(nodes.names, [column])
+        parts.append(as_text(whole(nodes.table[own])) if own else pa.nulls(len(nodes), TEXT))
+    cells = pa.concat_arrays(parts)
+    cells = cells if ids is None else cells.take(graph.find(ids, "node_ids"))
+    known = positions_of(pc.index_in(cells, pa.array(classes, TEXT)))
+    if len(foreign := np.flatnonzero((known < 0) & mask_of(cells.is_valid()))):
+        notices.add(
+            "unknown_labels",
+            f"the column {quote(column)} has labels that the model lacks, such as "
+            f"{quote(cells[foreign[0]].as_py())}; they count as none",
+        )
+    return known

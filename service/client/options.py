@@ -1,0 +1,85 @@
+"""The keyword arguments of the client's methods. They are the API's own fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+
+class Named(TypedDict, total=False):
+    model: str | None
+
+
+class Translating(Named, total=False):
+    source: str | None
+    beam_size: int | None
+    length_penalty: float
+    split_sentences: bool
+    glossary: Mapping[str, str] | None
+    format: str | None
+
+
+class Generating(Named, total=False):
+    max_tokens: int
+    min_tokens: int
+    n: int
+    stop: str | Sequence[str]
+    seed: int
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    presence_penalty: float
+    frequency_penalty: float
+    repetition_penalty: float
+    logit_bias: Mapping[str, float]
+    ignore_eos: bool
+    beam_size: int
+    response_format: Mapping[str, Any]
+
+
+class Encoding(Named, total=False):
+    truncate: bool
+
+
+class Reading(TypedDict, total=False):
+    id_column: str
+    source_column: str
+    target_column: str
+    weight_column: str
+    graph_column: str
+    directed: bool
+    on_duplicate: Literal["error", "first"]
+    on_missing_node: Literal["error", "add"]
+    header: bool
+    delimiter: str
+    decimal: Literal[".", ","]
+    encoding: str
+
+
+class Fitting(TypedDict, total=False):
+    label: str
+    features: Sequence[str]
+    seed: int
+    unlabeled_values: Sequence[str]
+    class_weight: Literal["balanced"] | Mapping[str, float]
+    split_column: str
+    text_model: str
+    structure: bool
+
+
+class Labelling(Reading, Fitting, total=False):
+    pass
+
+
+class ClassifyingNodes(Reading, total=False):
+    node_ids: Sequence[str | int]
+    add: Mapping[str, Any]
+    label: str
+    explain: bool
+    embeddings: bool
+    logits: bool
+
+
+class PredictingLinks(Reading, total=False):
+    pairs: Sequence[tuple[str | int, str | int]]
+    node_ids: Sequence[str | int]
+    top_k: int

@@ -1,0 +1,263 @@
+"""What the client returns. A field that a later server adds is kept, and is no fault."""
+
+from typing import Literal
+
+from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, defer_build=True)
+
+
+class Notice(Result):
+    code: str
+    message: str
+
+
+class Warned(Result):
+    warnings: list[Notice] = []
+
+
+class Answered(Warned):
+    model: str
+
+
+class Usage(Result):
+    prompt_tokens: int
+    completion_tokens: int = 0
+    total_tokens: int
+
+
+class Model(Result):
+    id: str
+    status: str
+    tasks: list[str]
+    family: str
+    precision: str
+    context_length: int | None
+    labels: list[str] = []
+
+
+class Language(Result):
+    source: str
+    target: str
+    model: str
+
+
+class Translation(Warned):
+    text: str
+    source: str
+    alternatives: list[str]
+
+
+class Translations(Result):
+    model: str
+    translations: list[Translation]
+    usage: Usage
+
+    @property
+    def text(self) -> str:
+        """The first text's translation."""
+        return self.translations[0].text
+
+
+class TranslatedFile(Warned):
+    filename: str
+    source: str
+    content: Base64Bytes = Field(alias="content_base64", repr=False)
+
+
+class Delta(Warned):
+    """The next part of the text with this index. A stream's last has no text, but the usage."""
+
+    index: int = 0
+    text: str = ""
+    finish_reason: str | None = None
+    usage: Usage | None = None
+
+
+class Reply(Warned):
+    index: int
+    text: str
+    finish_reason: str
+
+
+class Replies(Result):
+    model: str
+    choices: list[Reply]
+    usage: Usage
+
+    @property
+    def text(self) -> str:
+        """The first reply."""
+        return self.choices[0].text
+
+
+class Embeddings(Answered):
+    vectors: list[list[float]] = Field(repr=False)
+    usage: Usage
+
+
+class Label(Result):
+    label: str
+    score: float
+
+
+class Classified(Answered):
+    results: list[list[Label]]
+
+
+class Rank(Result):
+    index: int
+    relevance_score: float
+
+
+class Reranked(Answered):
+    results: list[Rank]
+
+
+class Filler(Result):
+    token: str
+    score: float
+
+
+class Filled(Answered):
+    results: list[list[Filler]]
+
+
+class Entity(Label):
+    text: str
+    start: int
+    end: int
+
+
+class Entities(Answered):
+    results: list[list[Entity]]
+
+
+class Answer(Answered):
+    answer: str
+    start: int
+    end: int
+    score: float
+
+
+class AttentionMap(Result):
+    query_tokens: list[str]
+    key_tokens: list[str]
+    weights: list[list[list[list[float]]]] = Field(repr=False)
+
+
+class Attention(Result):
+    model: str
+    encoder: AttentionMap | None
+    decoder: AttentionMap | None
+    cross: AttentionMap | None
+
+
+class Column(Result):
+    name: str
+    type: str
+    missing: int
+
+
+class StoredGraph(Warned):
+    id: str
+    node_count: int
+    edge_count: int
+    directed: bool
+    columns: list[Column]
+
+
+class Neighborhood(Warned):
+    nodes: list[str]
+    edges: list[tuple[str, str]]
+
+
+class ClassScores(Result):
+    precision: float | None
+    recall: float | None
+    average_precision: float | None
+    count: int
+
+
+class Validation(Result):
+    count: int
+    accuracy: float
+    macro_f1: float
+    auc: float | None
+    classes: dict[str, ClassScores]
+
+
+class NeighborEffect(Result):
+    node: str
+    effect: float
+
+
+class FeatureEffect(Result):
+    name: str
+    effect: float
+
+
+class Explanation(Result):
+    neighbors: list[NeighborEffect]
+    features: list[FeatureEffect]
+
+
+class Prediction(Label):
+    probabilities: dict[str, float]
+
+
+class NodePrediction(Prediction):
+    node: str
+    known: bool | None = None
+    predicted: str | None = None
+    logits: list[float] | None = None
+    embedding: list[float] | None = None
+    explanation: Explanation | None = None
+
+
+class GraphPrediction(Prediction):
+    graph: str
+
+
+class Link(Result):
+    source: str
+    target: str
+    score: float
+
+
+class NodePredictions(Answered):
+    predictions: list[NodePrediction]
+
+
+class GraphPredictions(Answered):
+    predictions: list[GraphPrediction]
+
+
+class Links(Answered):
+    links: list[Link]
+
+
+class Fitted(Warned):
+    """A fit has a `model`, and a labelling has `predictions`."""
+
+    validation: Validation | None
+    features: list[str]
+    model: str | None = None
+    predictions: list[NodePrediction] = Field(default=[], repr=False)
+
+
+class Fault(Result):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class Job(Result):
+    id: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: float
+    result: Fitted | None
+    error: Fault | None

@@ -1,0 +1,65 @@
+// Calls to the public API. Paths are relative, so the page also works below a proxy's prefix.
+
+const KEY = "attendant.key";
+
+export class ApiError extends Error {
+  constructor(message, status = 0) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const storedKey = () => sessionStorage.getItem(KEY) ?? "";
+export const storeKey = (key) => sessionStorage.setItem(KEY, key);
+
+export async function send(path, { body, key = storedKey(), ...options } = {}) {
+  if (/[^ -~]/.test(key)) throw new ApiError("an API key is ASCII, on one line", 401);
+  const headers = key ? { Authorization: `Bearer ${key}` } : {};
+  if (body && !(body instanceof FormData)) {
+    body = JSON.stringify(body);
+    headers["Content-Type"] = "application/json";
+  }
+  const response = await reaching(
+    fetch(path, { method: body ? "POST" : "GET", headers, body, ...options }),
+  );
+  if (response.ok) return response;
+  const answer = await response.json().catch(() => null);
+  const message = answer?.error?.message ?? `the server answered ${response.status}`;
+  throw new ApiError(message, response.status);
+}
+
+export const call = async (path, options) => reaching((await send(path, options)).json());
+
+/** For what the page has stored. It is sent even while the page closes. */
+export const discard = (path) => send(path, { method: "DELETE", keepalive: true }).catch(() => {});
+
+export async function* events(path, options) {
+  const response = await send(path, options);
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let pending = ""; ; ) {
+    const { done, value } = await reaching(reader.read());
+    if (done) throw new ApiError("the answer broke off");
+    const blocks = (pending + value).split("\n\n");
+    pending = blocks.pop();
+    for (const data of blocks.map((block) => block.slice("data: ".length))) {
+      if (data === "[DONE]") return;
+      const event = JSON.parse(data);
+      if (event.error) throw new ApiError(event.error.message);
+      yield event;
+    }
+  }
+}
+
+export function form(fields) {
+  const data = new FormData();
+  for (const [name, value] of Object.entries(fields)) data.append(name, value);
+  return data;
+}
+
+async function reaching(promise) {
+  try {
+    return await promise;
+  } catch (error) {
+    throw error instanceof TypeError ? new ApiError("the server cannot be reached") : error;
+  }
+}

@@ -1,0 +1,196 @@
+// Draws a graph on a canvas. A worker lays it out, so the page never waits for that.
+
+import { h } from "./dom.js";
+
+const MARGIN = 16;
+const REACH = 12;
+const PAN_KEYS = { ArrowLeft: [40, 0], ArrowRight: [-40, 0], ArrowUp: [0, 40], ArrowDown: [0, -40] };
+const ZOOM_KEYS = { "+": 1.3, "=": 1.3, "-": 1 / 1.3 };
+const NODE_KEYS = { n: 1, p: -1 };
+
+export class Drawing {
+  canvas = h("canvas", { tabIndex: 0, role: "application", "aria-label": "The graph, coloured by class" });
+  #nodes = [];
+  #edges = [];
+  #places = new Map();
+  #layout = new Float32Array();
+  #screen = new Float32Array();
+  #view = { zoom: 1, x: 0, y: 0 };
+  #selected = -1;
+  #isDue = false;
+  #worker;
+  #onPick;
+
+  constructor(onPick) {
+    this.#onPick = onPick;
+    new ResizeObserver(() => this.#redraw()).observe(this.canvas);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#redraw());
+    this.#listen();
+  }
+
+  /** `nodes` are {id, colour, known}, and `edges` pairs of ids. */
+  show(nodes, edges) {
+    this.#nodes = nodes;
+    this.#places = new Map(nodes.map(({ id }, place) => [id, place]));
+    this.#edges = Int32Array.from(edges.flat(), (id) => this.#places.get(id));
+    [this.#layout, this.#view, this.#selected] = [new Float32Array(), { zoom: 1, x: 0, y: 0 }, -1];
+    this.#worker?.terminate();
+    this.#worker = new Worker(new URL("layout.js", import.meta.url));
+    this.#worker.onmessage = ({ data }) => {
+      this.#layout = data.positions;
+      this.canvas.dataset.settled = data.isLast;
+      this.#redraw();
+    };
+    const animate = !matchMedia("(prefers-reduced-motion: reduce)").matches;
+    this.#worker.postMessage({ count: nodes.length, edges: this.#edges, animate });
+  }
+
+  has(id) {
+    return this.#places.has(id);
+  }
+
+  select(id) {
+    this.#selected = this.#places.get(id);
+    this.#redraw();
+  }
+
+  #listen() {
+    const { canvas } = this;
+    const pointers = new Map();
+    let travel = 0;
+    const spread = () => {
+      const [one, other] = pointers.values();
+      return Math.hypot(one[0] - other[0], one[1] - other[1]);
+    };
+    canvas.onpointerdown = (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      pointers.set(event.pointerId, [event.offsetX, event.offsetY]);
+      travel = pointers.size > 1 ? Infinity : 0;
+    };
+    canvas.onpointermove = ({ pointerId, offsetX: x, offsetY: y }) => {
+      if (!pointers.has(pointerId)) {
+        canvas.title = this.#nodes[this.#nearest(x, y)]?.id ?? "";
+        canvas.style.cursor = canvas.title && "pointer";
+        return;
+      }
+      const [[lastX, lastY], before] = [pointers.get(pointerId), pointers.size > 1 && spread()];
+      pointers.set(pointerId, [x, y]);
+      travel += Math.hypot(x - lastX, y - lastY);
+      if (before) this.#zoom(spread() / before, x, y);
+      else this.#pan(x - lastX, y - lastY);
+    };
+    canvas.onpointerup = canvas.onpointercancel = ({ type, pointerId, offsetX, offsetY }) => {
+      pointers.delete(pointerId);
+      if (type === "pointerup" && travel < 5) this.#pick(this.#nearest(offsetX, offsetY));
+    };
+    canvas.onwheel = (event) => {
+      event.preventDefault();
+      this.#zoom(Math.exp(-event.deltaY / 400), event.offsetX, event.offsetY);
+    };
+    canvas.onkeydown = (event) => {
+      const [key, total] = [event.key, this.#nodes.length];
+      const step = NODE_KEYS[key.toLowerCase()];
+      if (event.ctrlKey || event.metaKey || event.altKey) return;
+      if (PAN_KEYS[key]) this.#pan(...PAN_KEYS[key]);
+      else if (ZOOM_KEYS[key]) this.#zoom(ZOOM_KEYS[key], canvas.clientWidth / 2, canvas.clientHeight / 2);
+      else if (step) this.#pick((this.#selected + step + total) % total);
+      else return;
+      event.preventDefault();
+    };
+  }
+
+  #pick(place) {
+    if (!this.#nodes[place]) return;
+    this.select(this.#nodes[place].id);
+    this.#onPick(this.#nodes[place].id);
+  }
+
+  #nearest(x, y) {
+    let [best, least] = [-1, REACH];
+    for (let place = 0; 2 * place < this.#screen.length; place++) {
+      const distance = Math.hypot(this.#screen[2 * place] - x, this.#screen[2 * place + 1] - y);
+      if (distance < least) [best, least] = [place, distance];
+    }
+    return best;
+  }
+
+  #pan(x, y) {
+    this.#view.x += x;
+    this.#view.y += y;
+    this.#redraw();
+  }
+
+  /** The point at x, y stays where it is. */
+  #zoom(factor, x, y) {
+    const view = this.#view;
+    factor = Math.min(Math.max(view.zoom * factor, 0.5), 40) / view.zoom;
+    view.zoom *= factor;
+    this.#pan((x - view.x) * (1 - factor), (y - view.y) * (1 - factor));
+  }
+
+  #redraw() {
+    if (this.#isDue) return;
+    this.#isDue = true;
+    requestAnimationFrame(() => {
+      this.#isDue = false;
+      if (this.canvas.clientWidth && this.#layout.length) this.#paint();
+    });
+  }
+
+  /** At a zoom of 1, the whole layout fills the canvas. */
+  #project(sizes) {
+    const [layout, { zoom, x, y }] = [this.#layout, this.#view];
+    const spans = [0, 1].map((axis) => {
+      const values = layout.filter((_, index) => index % 2 === axis);
+      return [Math.min(...values), Math.max(...values)];
+    });
+    const scales = spans.map(([low, high], axis) => (sizes[axis] - 2 * MARGIN) / (high - low || 1));
+    const middles = spans.map(([low, high]) => (low + high) / 2);
+    const least = Math.min(...scales);
+    this.#screen = layout.map((value, index) => {
+      const axis = index % 2;
+      const fitted = (value - middles[axis]) * Math.min(scales[axis], 1.5 * least) + sizes[axis] / 2;
+      return fitted * zoom + (axis ? y : x);
+    });
+  }
+
+  #paint() {
+    const { canvas } = this;
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    this.#project([width, height]);
+    const [pen, screen, edges, selected] = [canvas.getContext("2d"), this.#screen, this.#edges, this.#selected];
+    const theme = (name) => getComputedStyle(canvas).getPropertyValue(name);
+    const room = Math.sqrt((width * height * this.#view.zoom) / this.#nodes.length);
+    const radius = Math.min(Math.max(room / 6.5, 2), 8);
+    const at = (place) => [screen[2 * place], screen[2 * place + 1]];
+    pen.scale(devicePixelRatio, devicePixelRatio);
+
+    // Lines are drawn one by one: a single path of thousands is many times slower to fill.
+    const lines = (colour, alpha, thickness, isWanted) => {
+      [pen.strokeStyle, pen.globalAlpha, pen.lineWidth] = [colour, alpha, thickness];
+      for (let end = 0; end < edges.length; end += 2) {
+        if (!isWanted(edges[end], edges[end + 1])) continue;
+        pen.beginPath();
+        pen.moveTo(...at(edges[end]));
+        pen.lineTo(...at(edges[end + 1]));
+        pen.stroke();
+      }
+      pen.globalAlpha = 1;
+    };
+    const circle = (place, size, inside, outside) => {
+      [pen.fillStyle, pen.strokeStyle] = [inside, outside];
+      pen.beginPath();
+      pen.arc(...at(place), size, 0, 2 * Math.PI);
+      pen.fill();
+      pen.stroke();
+    };
+    lines(theme("--soft"), 0.28, 0.5, () => true);
+    lines(theme("--ink"), 0.9, 1.3, (one, other) => one === selected || other === selected);
+    pen.lineWidth = Math.max(radius / 2.6, 1);
+    const hollow = theme("--card");
+    this.#nodes.forEach(({ colour, known }, place) => circle(place, radius, known ? colour : hollow, colour));
+    pen.lineWidth = 2;
+    if (selected >= 0) circle(selected, radius + 4, "transparent", theme("--ink"));
+  }
+}

@@ -1,0 +1,76 @@
+import asyncio
+import threading
+
+import pytest
+
+from attendant.service.encoding.batcher import Batcher, Lanes
+from attendant.service.engine.gate import Gate
+from attendant.service.errors import EngineError, EngineStoppedError
+from attendant.service.metrics import EngineMetrics, Metrics
+
+
+class Runner:
+    """Holds its first batch until it is let go, so that the others queue."""
+
+    def __init__(self):
+        self.batches, self.began, self.go = [], threading.Event(), threading.Event()
+
+    def run(self, inputs):
+        self.batches.append(list(inputs))
+        self.began.set()
+        assert self.go.wait(10)
+        if "bad" in inputs:
+            raise RuntimeError
+        return [text.upper() for text in inputs]
+
+
+def queued(*requests, before_going=lambda batcher, tasks: None):
+    runner = Runner()
+    lanes = Lanes(1, runner, runner, threads=1, batch_tokens=10)
+    batcher = Batcher(lanes, len, Gate(1), EngineMetrics(Metrics(), "m"), 8, stuck_s=0)
+
+    async def main():
+        def start(inputs):
+            return asyncio.create_task(batcher.run(inputs, lambda index, text: f"{index}{text}"))
+
+        first = start(["first"])
+        await asyncio.to_thread(runner.began.wait)
+        tasks = list(map(start, requests))
+        await asyncio.sleep(0)
+        before_going(batcher, tasks)
+        await asyncio.sleep(0)
+        runner.go.set()
+        return (await asyncio.gather(first, *tasks, return_exceptions=True))[1:]
+
+    try:
+        return asyncio.run(main()), runner.batches[1:]
+    finally:
+        batcher.close()
+
+
+def test_batches_are_cut_by_tokens_and_results_keep_their_order():
+    results, batches = queued(["cccc", "a", "x" * 12, "bbb", "dddd"])
+    assert results == [["0CCCC", "1A", "2" + "X" * 12, "3BBB", "4DDDD"]]
+    assert [list(map(len, batch)) for batch in batches] == [[1, 3, 4], [4], [12]]
+
+
+def test_a_short_request_does_not_wait_for_a_long_one():
+    _, batches = queued(["aa"] * 100, ["b"])
+    assert "b" in batches[0]
+
+
+def test_an_input_that_fails_fails_its_own_request_alone():
+    (one, bad, other), _ = queued(["a"], ["bad", "more"], ["b"])
+    assert (one, other) == (["0A"], ["0B"])
+    assert isinstance(bad, EngineError)
+
+
+def test_what_a_gone_client_sent_is_not_run():
+    results, batches = queued(["gone"], ["b"], before_going=lambda _, tasks: tasks[0].cancel())
+    assert (results[1], batches) == (["0B"], [["b"]])
+
+
+@pytest.mark.parametrize("requests", [[["a"]], [["a"] * 30, ["b"]]])
+def test_a_stuck_batcher_fails_all_that_it_holds(requests):
+    results, _ = queued(*requests, before_going=lambda batcher, _: batcher.stop_if_stuck())
+    assert all(isinstance(result, EngineStoppedError) for result in results)
