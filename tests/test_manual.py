@@ -118,7 +118,8 @@ def test_the_examples_work(page, server, showroom, folder):
 def test_the_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text()):
         name, _, anchor = link.partition("#")
-        assert (target := page.parent / name if name else page).exists(), link
+        target = page.parent / name if name else page
+        assert target.exists(), link
         titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else ()
         assert not anchor or anchor in {
             re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles

@@ -33,6 +33,7 @@ def as_files(graph: object) -> Iterator[Files]:
             else:
                 stream = stack.enter_context(TemporaryFile())
                 files[role] = f"{role}.{_write(part, role, stream)}", stream
+                stream.flush()  # Its length is taken from the disk.
         yield files
 
 

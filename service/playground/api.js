@@ -36,7 +36,7 @@ export const discard = (path) => send(path, { method: "DELETE", keepalive: true 
 export async function* events(path, options) {
   const response = await send(path, options);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let pending = ""; ; ) {
+  for (let pending = ""; ;) {
     const { done, value } = await reaching(reader.read());
     if (done) throw new ApiError("the answer broke off");
     const blocks = (pending + value).split("\n\n");

@@ -14,8 +14,18 @@ export function attentionCard(models, pairs) {
     "div.card",
     { hidden: true },
     h("h2", {}, "Attention"),
-    h("p.note", {}, "Each row is a token that the model wrote. The stronger a cell, the more it looked at that token of the source."),
-    h("div.row", {}, field("Sentence", sentence, ".grow"), field("Layer", layer), field("Head", head)),
+    h(
+      "p.note",
+      {},
+      "Each row is a token that the model wrote. The stronger a cell, the more it looked at that token of the source.",
+    ),
+    h(
+      "div.row",
+      {},
+      field("Sentence", sentence, ".grow"),
+      field("Layer", layer),
+      field("Head", head),
+    ),
     runner.view,
     map,
   );
@@ -41,13 +51,17 @@ export function attentionCard(models, pairs) {
   function draw() {
     const chosen = (list, { value }) => (value === "" ? list : [list[value]]);
     const heads = chosen(cross.weights, layer).flatMap((heads) => chosen(heads, head));
-    const mean = (query, key) => heads.reduce((sum, each) => sum + each[query][key], 0) / heads.length;
+    const mean = (query, key) =>
+      heads.reduce((sum, each) => sum + each[query][key], 0) / heads.length;
     // A query is the token that was read. What the model wrote then is the next one.
     const written = [...cross.query_tokens.slice(1), "(end)"];
     const row = (token, query) => {
       const weights = cross.key_tokens.map((_, key) => mean(query, key));
       const cell = (weight) =>
-        h("td", { title: percent(weight), style: { "--share": percent(weight / Math.max(...weights)) } });
+        h("td", {
+          title: percent(weight),
+          style: { "--share": percent(weight / Math.max(...weights)) },
+        });
       return h("tr", {}, h("th", { scope: "row" }, spelled(token)), weights.map(cell));
     };
     const column = (token) => h("th", { scope: "col" }, h("span", {}, spelled(token)));
@@ -61,7 +75,10 @@ export function attentionCard(models, pairs) {
     const sentences = [...parts].map((part) => part.segment.trim()).filter((s) => /\p{L}/u.test(s));
     view.hidden = !sentences.length || !doing(models, "attention").some(({ id }) => id === model);
     if (view.hidden) return runner.stop();
-    offer(sentence, sentences.slice(0, MOST_SENTENCES).map((s) => [s, s.slice(0, SHOWN_CHARACTERS)]));
+    offer(
+      sentence,
+      sentences.slice(0, MOST_SENTENCES).map((s) => [s, s.slice(0, SHOWN_CHARACTERS)]),
+    );
     asked = { source, target, glossary, model };
     load();
   }

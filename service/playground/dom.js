@@ -5,7 +5,8 @@ export function h(tag, properties = {}, ...children) {
   const element = document.createElement(name);
   element.classList.add(...classes);
   for (const [key, value] of Object.entries(properties)) {
-    if (key === "style") Object.entries(value).forEach((rule) => element.style.setProperty(...rule));
+    if (key === "style")
+      Object.entries(value).forEach((rule) => element.style.setProperty(...rule));
     else if (key.includes("-")) element.setAttribute(key, value);
     else element[key] = value;
   }
@@ -26,7 +27,10 @@ export const button = (label, onclick, kind = "") =>
 /** Each choice is a value, or a value and its label. The choice stays, if it is still there. */
 export function offer(select, choices) {
   const [before, pairs] = [select.value, choices.map((c) => (Array.isArray(c) ? c : [c, c]))];
-  fill(select, pairs.map(([value, label]) => new Option(label, value, false, value === before)));
+  fill(
+    select,
+    pairs.map(([value, label]) => new Option(label, value, false, value === before)),
+  );
   return select;
 }
 
@@ -49,20 +53,20 @@ export function bars(rows, { most = 1, shown = percent } = {}) {
 /** Runs one piece of work at a time: a new one cancels the last. Its `view` shows what went wrong. */
 export class Runner {
   #controller = new AbortController();
-  #fault = h("p.fault", { role: "alert", hidden: true });
-  #warnings = h("ul.warnings");
-  view = [this.#fault, this.#warnings];
+  fault = h("p.fault", { role: "alert", hidden: true });
+  warnings = h("ul.warnings");
+  view = [this.fault, this.warnings];
 
   async run(work) {
     this.stop();
     const { signal } = (this.#controller = new AbortController());
-    this.#fault.hidden = true;
+    this.fault.hidden = true;
     this.warn([]);
     try {
       await work(signal);
     } catch (error) {
       if (signal.aborted) return;
-      fill(this.#fault, error.message).hidden = false;
+      fill(this.fault, error.message).hidden = false;
       if (error.status === 401) document.dispatchEvent(new Event("key-needed"));
     }
   }
@@ -72,14 +76,24 @@ export class Runner {
   }
 
   warn(warnings = []) {
-    fill(this.#warnings, warnings.map((warning) => h("li", {}, warning.message)));
+    fill(
+      this.warnings,
+      warnings.map((warning) => h("li", {}, warning.message)),
+    );
   }
 }
 
 /** A place to drop files, with a button for the keyboard. Drops anywhere on `area` count too. */
 export function dropZone(words, label, onFiles, { area, ...inputProperties } = {}) {
   const input = h("input", { type: "file", hidden: true, ...inputProperties });
-  const zone = h("div.drop", {}, words, " ", button(label, () => input.click(), ".quiet"), input);
+  const zone = h(
+    "div.drop",
+    {},
+    words,
+    " ",
+    button(label, () => input.click(), ".quiet"),
+    input,
+  );
   input.onchange = () => {
     if (input.files.length) onFiles([...input.files]);
     input.value = "";
@@ -90,7 +104,8 @@ export function dropZone(words, label, onFiles, { area, ...inputProperties } = {
     zone.classList.toggle("over", event.type === "dragover");
     if (event.type === "drop") onFiles([...event.dataTransfer.files]);
   };
-  for (const type of ["dragover", "dragleave", "drop"]) (area ?? zone).addEventListener(type, onDrag);
+  for (const type of ["dragover", "dragleave", "drop"])
+    (area ?? zone).addEventListener(type, onDrag);
   return zone;
 }
 

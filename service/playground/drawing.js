@@ -4,12 +4,22 @@ import { h } from "./dom.js";
 
 const MARGIN = 16;
 const REACH = 12;
-const PAN_KEYS = { ArrowLeft: [40, 0], ArrowRight: [-40, 0], ArrowUp: [0, 40], ArrowDown: [0, -40] };
+const REST_MS = 120;
+const PAN_KEYS = {
+  ArrowLeft: [40, 0],
+  ArrowRight: [-40, 0],
+  ArrowUp: [0, 40],
+  ArrowDown: [0, -40],
+};
 const ZOOM_KEYS = { "+": 1.3, "=": 1.3, "-": 1 / 1.3 };
 const NODE_KEYS = { n: 1, p: -1 };
 
 export class Drawing {
-  canvas = h("canvas", { tabIndex: 0, role: "application", "aria-label": "The graph, coloured by class" });
+  canvas = h("canvas", {
+    tabIndex: 0,
+    role: "application",
+    "aria-label": "The graph, coloured by class",
+  });
   #nodes = [];
   #edges = [];
   #places = new Map();
@@ -18,6 +28,9 @@ export class Drawing {
   #view = { zoom: 1, x: 0, y: 0 };
   #selected = -1;
   #isDue = false;
+  #picture = h("canvas");
+  #pictured;
+  #resting;
   #worker;
   #onPick;
 
@@ -92,7 +105,8 @@ export class Drawing {
       const step = NODE_KEYS[key.toLowerCase()];
       if (event.ctrlKey || event.metaKey || event.altKey) return;
       if (PAN_KEYS[key]) this.#pan(...PAN_KEYS[key]);
-      else if (ZOOM_KEYS[key]) this.#zoom(ZOOM_KEYS[key], canvas.clientWidth / 2, canvas.clientHeight / 2);
+      else if (ZOOM_KEYS[key])
+        this.#zoom(ZOOM_KEYS[key], canvas.clientWidth / 2, canvas.clientHeight / 2);
       else if (step) this.#pick((this.#selected + step + total) % total);
       else return;
       event.preventDefault();
@@ -114,10 +128,28 @@ export class Drawing {
     return best;
   }
 
+  /** While the view moves, the last picture moves with it. It is painted anew at rest. */
   #pan(x, y) {
     this.#view.x += x;
     this.#view.y += y;
-    this.#redraw();
+    this.#show();
+    clearTimeout(this.#resting);
+    this.#resting = setTimeout(() => this.#redraw(), REST_MS);
+  }
+
+  #show() {
+    if (!this.#pictured) return;
+    const [{ width, height }, pen] = [this.#picture, this.canvas.getContext("2d")];
+    const scale = this.#view.zoom / this.#pictured.zoom;
+    const [x, y] = ["x", "y"].map((axis) => this.#view[axis] - scale * this.#pictured[axis]);
+    pen.clearRect(0, 0, width, height);
+    pen.drawImage(
+      this.#picture,
+      x * devicePixelRatio,
+      y * devicePixelRatio,
+      width * scale,
+      height * scale,
+    );
   }
 
   /** The point at x, y stays where it is. */
@@ -149,7 +181,8 @@ export class Drawing {
     const least = Math.min(...scales);
     this.#screen = layout.map((value, index) => {
       const axis = index % 2;
-      const fitted = (value - middles[axis]) * Math.min(scales[axis], 1.5 * least) + sizes[axis] / 2;
+      const fitted =
+        (value - middles[axis]) * Math.min(scales[axis], 1.5 * least) + sizes[axis] / 2;
       return fitted * zoom + (axis ? y : x);
     });
   }
@@ -157,9 +190,16 @@ export class Drawing {
   #paint() {
     const { canvas } = this;
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    for (const each of [canvas, this.#picture]) {
+      [each.width, each.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    }
     this.#project([width, height]);
-    const [pen, screen, edges, selected] = [canvas.getContext("2d"), this.#screen, this.#edges, this.#selected];
+    const [pen, screen, edges, selected] = [
+      this.#picture.getContext("2d"),
+      this.#screen,
+      this.#edges,
+      this.#selected,
+    ];
     const theme = (name) => getComputedStyle(canvas).getPropertyValue(name);
     const room = Math.sqrt((width * height * this.#view.zoom) / this.#nodes.length);
     const radius = Math.min(Math.max(room / 6.5, 2), 8);
@@ -189,8 +229,12 @@ export class Drawing {
     lines(theme("--ink"), 0.9, 1.3, (one, other) => one === selected || other === selected);
     pen.lineWidth = Math.max(radius / 2.6, 1);
     const hollow = theme("--card");
-    this.#nodes.forEach(({ colour, known }, place) => circle(place, radius, known ? colour : hollow, colour));
+    this.#nodes.forEach(({ colour, known }, place) =>
+      circle(place, radius, known ? colour : hollow, colour),
+    );
     pen.lineWidth = 2;
     if (selected >= 0) circle(selected, radius + 4, "transparent", theme("--ink"));
+    this.#pictured = { ...this.#view };
+    this.#show();
   }
 }

@@ -3,8 +3,10 @@
 import { call, form } from "./api.js";
 import { Runner, bars, doing, dropZone, field, fill, h, modelSelect, percent } from "./dom.js";
 
-const PASSAGES = "Otters live by rivers and lakes.\nThe train to Oslo is late again.\nBeavers build their homes in streams.";
-const STORY = "Ada Lovelace was born in London in 1815. She worked with Charles Babbage on the Analytical Engine.";
+const PASSAGES =
+  "Otters live by rivers and lakes.\nThe train to Oslo is late again.\nBeavers build their homes in streams.";
+const STORY =
+  "Ada Lovelace was born in London in 1815. She worked with Charles Babbage on the Analytical Engine.";
 const TOP_LABELS = 5;
 
 const lines = (text) => text.split("\n").filter((line) => line.trim());
@@ -33,20 +35,37 @@ const CARDS = {
   embedding: {
     title: "Search by meaning",
     route: "embeddings",
-    inputs: [["Query", "Which animals live near water?", 1], ["Texts, one a line", PASSAGES, 3]],
+    inputs: [
+      ["Query", "Which animals live near water?", 1],
+      ["Texts, one a line", PASSAGES, 3],
+    ],
     body: (query, texts) => ({ input: [query, ...lines(texts)] }),
     show({ data }, _, texts) {
       const [query, ...vectors] = data.map(({ embedding }) => embedding);
-      const cosine = (vector) => dot(query, vector) / Math.sqrt(dot(query, query) * dot(vector, vector));
+      const cosine = (vector) =>
+        dot(query, vector) / Math.sqrt(dot(query, query) * dot(vector, vector));
       const rows = lines(texts).map((text, index) => [text, cosine(vectors[index])]);
-      const note = h("p.note", {}, `The cosine of each text's ${query.length} numbers to the query's.`);
-      return [bars(rows.sort((a, b) => b[1] - a[1]), { shown: decimals }), note];
+      const note = h(
+        "p.note",
+        {},
+        `The cosine of each text's ${query.length} numbers to the query's.`,
+      );
+      return [
+        bars(
+          rows.sort((a, b) => b[1] - a[1]),
+          { shown: decimals },
+        ),
+        note,
+      ];
     },
   },
   classification: {
     title: "Classify",
     route: "classify",
-    inputs: [["Text", "A warm and funny film.", 2], ["Second text, for a model of pairs", "", 1]],
+    inputs: [
+      ["Text", "A warm and funny film.", 2],
+      ["Second text, for a model of pairs", "", 1],
+    ],
     body: (text, pair) => ({ input: { text, text_pair: pair || null }, top_k: TOP_LABELS }),
     show({ results: [labels] }) {
       const rows = labels.map(({ label, score }) => [label, score]);
@@ -56,7 +75,10 @@ const CARDS = {
   rerank: {
     title: "Rerank",
     route: "rerank",
-    inputs: [["Query", "Where do otters live?", 1], ["Documents, one a line", PASSAGES, 3]],
+    inputs: [
+      ["Query", "Where do otters live?", 1],
+      ["Documents, one a line", PASSAGES, 3],
+    ],
     body: (query, documents) => ({ query, documents: lines(documents) }),
     show: ({ results }, _, documents) =>
       scored(results.map((each) => [lines(documents)[each.index], each.relevance_score])),
@@ -66,7 +88,8 @@ const CARDS = {
     route: "fill-mask",
     inputs: [["Text with [MASK]", "The capital of France is [MASK].", 2]],
     body: (input) => ({ input }),
-    show: ({ results }) => results.map((mask) => bars(mask.map(({ token, score }) => [token, score]))),
+    show: ({ results }) =>
+      results.map((mask) => bars(mask.map(({ token, score }) => [token, score]))),
   },
   entities: {
     title: "Find names",
@@ -78,7 +101,10 @@ const CARDS = {
   answer: {
     title: "Answer a question",
     route: "answer",
-    inputs: [["Question", "Who did Ada work with?", 1], ["Context", STORY, 3]],
+    inputs: [
+      ["Question", "Who did Ada work with?", 1],
+      ["Context", STORY, 3],
+    ],
     body: (question, context) => ({ question, context }),
     show: (found, _, context) => marked(context, [{ ...found, label: percent(found.score) }]),
   },
@@ -91,7 +117,8 @@ export function encodersTab(panel, models) {
   const forTask = (task) =>
     doing(models, task).sort((a, b) => a.tasks.includes("rerank") - b.tasks.includes("rerank"));
   const served = ENCODER_TASKS.filter((task) => forTask(task).length);
-  const card = (task) => (CARDS[task] ? textCard(CARDS[task], forTask(task)) : imageCard(forTask(task)));
+  const card = (task) =>
+    CARDS[task] ? textCard(CARDS[task], forTask(task)) : imageCard(forTask(task));
   fill(panel, h("div.columns", {}, served.map(card)));
 }
 
@@ -101,7 +128,11 @@ function heading(title, model) {
 }
 
 function textCard({ title, route, inputs, body, show }, models) {
-  const [runner, model, result] = [new Runner(), modelSelect(models), h("div.stack", { "aria-live": "polite" })];
+  const [runner, model, result] = [
+    new Runner(),
+    modelSelect(models),
+    h("div.stack", { "aria-live": "polite" }),
+  ];
   const controls = inputs.map(([, value, rows]) =>
     rows > 1 ? h("textarea", { value, rows, dir: "auto" }) : h("input", { value, dir: "auto" }),
   );
@@ -109,7 +140,10 @@ function textCard({ title, route, inputs, body, show }, models) {
     runner.run(async (signal) => {
       const values = controls.map(({ value }) => value);
       fill(result);
-      const answer = await call(`v1/${route}`, { body: { model: model.value, ...body(...values) }, signal });
+      const answer = await call(`v1/${route}`, {
+        body: { model: model.value, ...body(...values) },
+        signal,
+      });
       runner.warn(answer.warnings);
       fill(result, show(answer, ...values));
     });
@@ -128,14 +162,21 @@ function textCard({ title, route, inputs, body, show }, models) {
 }
 
 function imageCard(models) {
-  const [runner, model, result] = [new Runner(), modelSelect(models), h("div.stack", { "aria-live": "polite" })];
+  const [runner, model, result] = [
+    new Runner(),
+    modelSelect(models),
+    h("div.stack", { "aria-live": "polite" }),
+  ];
   let files = [];
   const run = () =>
     runner.run(async (signal) => {
       for (const photo of result.querySelectorAll("img")) URL.revokeObjectURL(photo.src);
       fill(result);
       for (const file of files) {
-        const answer = await call("v1/images/classify", { body: form({ file, model: model.value }), signal });
+        const answer = await call("v1/images/classify", {
+          body: form({ file, model: model.value }),
+          signal,
+        });
         // Without its type, a file that is also an SVG or a page can only be shown as a picture.
         const src = URL.createObjectURL(new Blob([file], { type: "application/octet-stream" }));
         const rows = answer.results[0].map(({ label, score }) => [label, score]);
@@ -146,6 +187,11 @@ function imageCard(models) {
   model.onchange = run;
   const card = h("section.card", { "aria-label": "Classify an image" });
   const options = { area: card, multiple: true, accept: "image/jpeg,image/png,image/webp" };
-  const zone = dropZone("Drop a JPEG, PNG or WebP here, or", "choose an image", (dropped) => ((files = dropped), run()), options);
+  const zone = dropZone(
+    "Drop a JPEG, PNG or WebP here, or",
+    "choose an image",
+    (dropped) => ((files = dropped), run()),
+    options,
+  );
   return fill(card, heading("Classify an image", model), zone, runner.view, result);
 }

@@ -21,7 +21,7 @@ export function generateTab(panel, models) {
   const runner = new Runner();
   const settings = settingsCard(writers(models));
   const log = h("div.chat.stack", { role: "log", tabIndex: 0, "aria-label": "Conversation" });
-  const input = h("textarea.grow", { rows: 2, "aria-label": "Message", dir: "auto" });
+  const input = h("textarea", { rows: 2, "aria-label": "Message", dir: "auto" });
   input.placeholder = "Write a message. Enter sends it.";
   const send = h("button.primary", {}, "Send");
   const stop = button("Stop", () => (runner.stop(), input.focus()));
@@ -32,7 +32,10 @@ export function generateTab(panel, models) {
     runner.stop();
     messages = [];
     const starter = (text) => button(text, () => ((input.value = text), submit()));
-    fill(log, h("div.stack.starters", {}, h("p.note", {}, "Try one of these"), STARTERS.map(starter)));
+    fill(
+      log,
+      h("div.stack.starters", {}, h("p.note", {}, "Try one of these"), STARTERS.map(starter)),
+    );
     fill(speed);
   }
 
@@ -42,8 +45,14 @@ export function generateTab(panel, models) {
 
   async function write(history, reply, signal) {
     const { model, system, options } = settings.read();
-    const body = { model: model.id, stream: true, stream_options: { include_usage: true }, ...options };
-    if (chats(model)) body.messages = [...(system ? [{ role: "system", content: system }] : []), ...history];
+    const body = {
+      model: model.id,
+      stream: true,
+      stream_options: { include_usage: true },
+      ...options,
+    };
+    if (chats(model))
+      body.messages = [...(system ? [{ role: "system", content: system }] : []), ...history];
     else body.prompt = history.at(-1).content;
     const meter = new Meter();
     const route = chats(model) ? "v1/chat/completions" : "v1/completions";
@@ -72,7 +81,8 @@ export function generateTab(panel, models) {
     runner.run((signal) =>
       write([...mine, asked], reply, signal).finally(() => {
         setWriting(false);
-        if (reply.textContent) return mine.push(asked, { role: "assistant", content: reply.textContent });
+        if (reply.textContent)
+          return mine.push(asked, { role: "assistant", content: reply.textContent });
         // Nothing came, so the message goes back to be changed and sent again.
         [question, reply].forEach((turn) => turn.remove());
         input.value ||= asked.content;
@@ -80,14 +90,15 @@ export function generateTab(panel, models) {
     );
   }
 
-  input.onkeydown = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing ? submit(event) : undefined;
+  input.onkeydown = (event) =>
+    event.key === "Enter" && !event.shiftKey && !event.isComposing ? submit(event) : undefined;
   const conversation = h(
     "form.card",
     { onsubmit: submit },
     log,
     runner.view,
-    h("div.row", {}, input, send, stop),
-    h("div.row.middle", {}, button("New chat", clear, ".quiet"), speed),
+    input,
+    h("div.row.middle", {}, send, stop, button("New chat", clear, ".quiet"), speed),
   );
   clear();
   setWriting(false);
@@ -137,5 +148,8 @@ function settingsCard(models) {
   model.onchange = () => (system.disabled = !chats(read().model));
   model.onchange();
   const fields = Object.values(numbers).map((each) => field(...each));
-  return { read, view: h("div.card", {}, field("Model", model), field("System prompt", system), fields) };
+  return {
+    read,
+    view: h("div.card", {}, field("Model", model), field("System prompt", system), fields),
+  };
 }

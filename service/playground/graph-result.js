@@ -7,13 +7,27 @@ import { Drawing } from "./drawing.js";
 const MOST_DRAWN = 3000;
 const NEIGHBOURHOOD = 500;
 const SHOWN_ROWS = 5;
-const COLOURS = ["#3b7ddd", "#e8772e", "#22a06b", "#d6457f", "#8f63d6", "#c9a400", "#17a5b8", "#9c6b4f"];
+const TELLING_SCORE = 0.85;
+const COLOURS = [
+  "#3b7ddd",
+  "#e8772e",
+  "#22a06b",
+  "#d6457f",
+  "#8f63d6",
+  "#c9a400",
+  "#17a5b8",
+  "#9c6b4f",
+];
 const GOLDEN_ANGLE = 137.5;
 
 export function graphResult({ graph, model, label, score }) {
   const [runner, explaining] = [new Runner(), new Runner()];
   const drawing = new Drawing((node) => explain(node));
-  const [legend, extent, detail] = [h("div.row.legend"), h("p.note"), h("div.stack", { "aria-live": "polite" })];
+  const [legend, extent, detail] = [
+    h("div.row.legend"),
+    h("p.note"),
+    h("div.stack", { "aria-live": "polite" }),
+  ];
   const search = h("input", { placeholder: "Its id", dir: "auto" });
   const isWhole = graph.node_count <= MOST_DRAWN;
   const classify = (more, signal) =>
@@ -29,11 +43,17 @@ export function graphResult({ graph, model, label, score }) {
   async function draw(centre, signal) {
     const query = new URLSearchParams({ limit: isWhole ? MOST_DRAWN : NEIGHBOURHOOD });
     if (centre !== undefined) query.set("node", centre);
-    const { nodes, edges, warnings } = await call(`v1/graphs/${graph.id}/neighborhood?${query}`, { signal });
+    const { nodes, edges, warnings } = await call(`v1/graphs/${graph.id}/neighborhood?${query}`, {
+      signal,
+    });
     const { predictions } = await (await classify({ node_ids: nodes }, signal)).json();
     classes = Object.keys(predictions[0].probabilities);
     drawing.show(
-      predictions.map((each) => ({ id: each.node, colour: colourOf(each.label), known: each.known })),
+      predictions.map((each) => ({
+        id: each.node,
+        colour: colourOf(each.label),
+        known: each.known,
+      })),
       edges,
     );
     runner.warn(warnings);
@@ -46,7 +66,11 @@ export function graphResult({ graph, model, label, score }) {
       entry(dot("var(--soft)", ".hollow"), "predicted"),
     );
     const part = `Drawn: the ${count(nodes.length)} nodes nearest to ${nodes[0]}. Find another node to move there. `;
-    fill(extent, !isWhole && part, "Drag to move, and scroll to zoom. By keyboard: arrows, + and -, and N or P for a node.");
+    fill(
+      extent,
+      !isWhole && part,
+      "Drag to move, and scroll to zoom. By keyboard: arrows, + and -, and N or P for a node.",
+    );
     return predictions;
   }
 
@@ -57,8 +81,13 @@ export function graphResult({ graph, model, label, score }) {
       const [found] = answer.predictions;
       const { neighbors, features } = found.explanation;
       const most = Math.max(...[...neighbors, ...features].map(({ effect }) => Math.abs(effect)));
-      const effects = (title, rows) => rows.length > 0 && [h("h3", {}, title), bars(rows.slice(0, SHOWN_ROWS), { most, shown: points })];
-      const visit = (id) => button(id, () => (search.focus({ preventScroll: true }), explain(id)), ".quiet");
+      const effects = (title, rows) =>
+        rows.length > 0 && [
+          h("h3", {}, title),
+          bars(rows.slice(0, SHOWN_ROWS), { most, shown: points }),
+        ];
+      const visit = (id) =>
+        button(id, () => (search.focus({ preventScroll: true }), explain(id)), ".quiet");
       const verdict = found.known
         ? `Known as ${found.label}. The model says ${found.predicted}, at ${percent(found.score)}.`
         : `Predicted as ${found.label}, at ${percent(found.score)}.`;
@@ -68,16 +97,30 @@ export function graphResult({ graph, model, label, score }) {
         detail,
         h("h2", {}, dot(colourOf(found.label), found.known ? "" : ".hollow"), found.node),
         h("p", {}, verdict),
-        bars(Object.entries(found.probabilities).sort((a, b) => b[1] - a[1]).slice(0, SHOWN_ROWS)),
-        effects("Neighbours that mattered", neighbors.map(({ node, effect }) => [visit(node), effect])),
-        effects("Features that mattered", features.map(({ name, effect }) => [name, effect])),
-        most > 0 && h("p.note", {}, "Points of probability that the prediction would lose without each."),
+        bars(
+          Object.entries(found.probabilities)
+            .sort((a, b) => b[1] - a[1])
+            .slice(0, SHOWN_ROWS),
+        ),
+        effects(
+          "Neighbours that mattered",
+          neighbors.map(({ node, effect }) => [visit(node), effect]),
+        ),
+        effects(
+          "Features that mattered",
+          features.map(({ name, effect }) => [name, effect]),
+        ),
+        most > 0 &&
+          h("p.note", {}, "Points of probability that the prediction would lose without each."),
       );
     });
 
   const download = () =>
     runner.run(async (signal) => {
-      const link = downloadLink("labels.csv", await (await classify({ output: "csv" }, signal)).blob());
+      const link = downloadLink(
+        "labels.csv",
+        await (await classify({ output: "csv" }, signal)).blob(),
+      );
       link.click();
       URL.revokeObjectURL(link.href);
     });
@@ -85,16 +128,27 @@ export function graphResult({ graph, model, label, score }) {
 
   explaining.run(async (signal) => {
     const predictions = await draw(undefined, signal);
-    explain((predictions.find(({ known }) => !known) ?? predictions[0]).node);
+    // A node that the model is less sure of has more to explain.
+    const open = predictions.filter(({ known }) => !known);
+    const doubt = ({ score }) => Math.abs(score - TELLING_SCORE);
+    explain(
+      (open.length ? open : predictions).reduce((a, b) => (doubt(b) < doubt(a) ? b : a)).node,
+    );
   });
   const top = h("div.row.middle", {}, h("b.grow", {}, score), button("Download the CSV", download));
-  const finder = h("form.row", { onsubmit: find }, field("Click a node, or find one", search, ".grow"), h("button", {}, "Find"));
+  const finder = h(
+    "form.row",
+    { onsubmit: find },
+    field("Click a node, or find one", search, ".grow"),
+    h("button", {}, "Find"),
+  );
   return h(
     "div.with-side",
     {},
     h("div.card", {}, top, runner.view, drawing.canvas, legend, extent),
-    h("div.card", {}, finder, explaining.view, detail),
+    h("div.card", {}, finder, explaining.fault, detail, explaining.warnings),
   );
 }
 
-const points = (effect) => `${effect < 0 ? "" : "+"}${(100 * effect).toFixed(Math.abs(effect) < 0.001 ? 3 : 1)}`;
+const points = (effect) =>
+  `${effect < 0 ? "" : "+"}${(100 * effect).toFixed(Math.abs(effect) < 0.001 ? 3 : 1)}`;

@@ -41,15 +41,29 @@ export function graphsTab(panel) {
     forget("jobs", "models", "graphs");
     choice.hidden = true;
     fill(summary);
-    graph = await call("v1/graphs", { body: form({ ...(await byRole(files)), ...reading.values() }), signal });
+    graph = await call("v1/graphs", {
+      body: form({ ...(await byRole(files)), ...reading.values() }),
+      signal,
+    });
     stored.graphs = graph.id;
     const kind = graph.directed ? "directed edges" : "edges";
     const names = files.map((file) => file.name).join(" and ");
-    fill(summary, h("b", {}, `${count(graph.node_count)} nodes, ${count(graph.edge_count)} ${kind}`), ` in ${names}`);
+    fill(
+      summary,
+      h("b", {}, `${count(graph.node_count)} nodes, ${count(graph.edge_count)} ${kind}`),
+      ` in ${names}`,
+    );
     runner.warn(graph.warnings);
     const columns = graph.columns.filter(({ type }) => !["vector", "list", "empty"].includes(type));
-    if (!columns.length) throw new Error("the nodes have no column of labels; add a table of nodes that has one");
-    offer(label, columns.map(({ name, missing }) => [name, `${name} (${count(graph.node_count - missing)} filled)`]));
+    if (!columns.length)
+      throw new Error("the nodes have no column of labels; add a table of nodes that has one");
+    offer(
+      label,
+      columns.map(({ name, missing }) => [
+        name,
+        `${name} (${count(graph.node_count - missing)} filled)`,
+      ]),
+    );
     label.value = likeliestLabel(columns).name;
     choice.hidden = false;
     fitButton.focus();
@@ -57,7 +71,10 @@ export function graphsTab(panel) {
 
   async function fit(signal) {
     forget("jobs", "models");
-    const [name, column] = [`playground-${crypto.getRandomValues(new Uint32Array(2)).join("")}`, label.value];
+    const [name, column] = [
+      `playground-${crypto.getRandomValues(new Uint32Array(2)).join("")}`,
+      label.value,
+    ];
     const body = { name, label: column, structure: true };
     let job = await call(`v1/graphs/${graph.id}/fit`, { body, signal });
     stored.jobs = job.id;
@@ -74,13 +91,15 @@ export function graphsTab(panel) {
 
   const loadExample = () =>
     working(async (signal) => {
-      const fetched = async (name) => new File([await (await send(`v1/examples/${name}`, { signal })).blob()], name);
+      const fetched = async (name) =>
+        new File([await (await send(`v1/examples/${name}`, { signal })).blob()], name);
       files = await Promise.all(["papers.csv", "citations.csv"].map(fetched));
       reading.reset();
       await upload(signal);
     });
   const onFiles = (dropped) => ((files = dropped), working(upload));
-  const words = "Drop one file (GraphML, GEXF, GML, JSON, NPZ, an edge list) or two tables of nodes and edges here, or";
+  const words =
+    "Drop one file (GraphML, GEXF, GML, JSON, NPZ, an edge list) or two tables of nodes and edges here, or";
 
   addEventListener("pagehide", () => (forget("jobs", "models", "graphs"), (choice.hidden = true)));
   fill(
@@ -91,7 +110,11 @@ export function graphsTab(panel) {
       h(
         "div.row.middle",
         {},
-        h("p.grow", {}, "Give a graph in which some nodes have a label. A graph network learns from those, and labels the rest."),
+        h(
+          "p.grow",
+          {},
+          "Give a graph in which some nodes have a label. A graph network learns from those, and labels the rest.",
+        ),
         button("Load the example", loadExample),
       ),
       dropZone(words, "choose files", onFiles, { area: panel, multiple: true }),
@@ -112,7 +135,11 @@ async function byRole(files) {
   const [one, other] = await Promise.all(
     files.map(async (file) => {
       const [header] = (await file.slice(0, 4096).text()).split("\n");
-      return 4 * EDGE_NAME.test(file.name) + 2 * EDGE_HEADER.test(header) + 1 / header.split(/[,;\t ]/).length;
+      return (
+        4 * EDGE_NAME.test(file.name) +
+        2 * EDGE_HEADER.test(header) +
+        1 / header.split(/[,;\t ]/).length
+      );
     }),
   );
   const [nodes, edges] = one > other ? files.toReversed() : files;
@@ -121,7 +148,9 @@ async function byRole(files) {
 
 function likeliestLabel(columns) {
   const rank = ({ name, type, missing }) =>
-    2 * (type === "category") + (missing > 0) + (type !== "name" && type !== "text" && LABEL_NAME.test(name));
+    2 * (type === "category") +
+    (missing > 0) +
+    (type !== "name" && type !== "text" && LABEL_NAME.test(name));
   return columns.reduce((best, column) => (rank(column) >= rank(best) ? column : best));
 }
 
@@ -140,11 +169,22 @@ function readingOptions(onChange) {
     header: choices("true", "false"),
     decimal: choices(".", ","),
   };
-  for (const name of ["id_column", "source_column", "target_column", "weight_column", "delimiter", "encoding"]) {
+  for (const name of [
+    "id_column",
+    "source_column",
+    "target_column",
+    "weight_column",
+    "delimiter",
+    "encoding",
+  ]) {
     controls[name] = h("input", { size: 10, placeholder: "default" });
   }
   const entries = Object.entries(controls);
-  const row = h("div.row", { onchange: onChange }, entries.map((entry) => field(...entry)));
+  const row = h(
+    "div.row",
+    { onchange: onChange },
+    entries.map((entry) => field(...entry)),
+  );
   return {
     values: () => Object.fromEntries(entries.map(([name, { value }]) => [name, value])),
     reset: () => entries.forEach(([, control]) => (control.value = "")),

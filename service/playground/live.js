@@ -6,13 +6,20 @@ import { Runner, button, count, field, fill, h } from "./dom.js";
 const POLL_MS = 1000;
 const POINTS = 60;
 const TRIAL = { clients: 4, texts: 8, seconds: 10 };
-const SENTENCES = ["Good morning.", "Please check your order before you pay.", "The new library will open in the spring."];
+const SENTENCES = [
+  "Good morning.",
+  "Please check your order before you pay.",
+  "The new library will open in the spring.",
+];
 const SVG = "http://www.w3.org/2000/svg";
 
 // Each gets `now(series)` and `gain(series)`, which sum over labels, and the seconds between the two.
 const GAUGES = [
   ["Requests a second", ({ gain, seconds }) => gain("request_seconds_count") / seconds],
-  ["Mean latency, ms", ({ gain }) => (1000 * gain("request_seconds_sum")) / gain("request_seconds_count")],
+  [
+    "Mean latency, ms",
+    ({ gain }) => (1000 * gain("request_seconds_sum")) / gain("request_seconds_count"),
+  ],
   ["Mean batch size", ({ gain }) => gain("batch_rows_sum") / gain("batch_rows_count")],
   ["Waiting in the queue", ({ now }) => now("waiting_sequences")],
 ];
@@ -22,7 +29,12 @@ export function liveTab(panel, models) {
   const gauges = GAUGES.map(([title, measure]) => ({ measure, ...gauge(title) }));
   const rows = h("tbody");
   const key = h("input", { type: "password", autocomplete: "off" });
-  const keyForm = h("form.row", { hidden: true }, field("Key for /metrics", key, ".grow"), h("button", {}, "Use it"));
+  const keyForm = h(
+    "form.row",
+    { hidden: true },
+    field("Key for /metrics", key, ".grow"),
+    h("button", {}, "Use it"),
+  );
   let before;
 
   async function refresh(signal) {
@@ -32,10 +44,14 @@ export function liveTab(panel, models) {
     const reading = (model) => ({
       seconds,
       now: (name) => total(latest.series, name, model),
-      gain: (name) => Math.max(total(latest.series, name, model) - total(before?.series ?? [], name, model), 0),
+      gain: (name) =>
+        Math.max(total(latest.series, name, model) - total(before?.series ?? [], name, model), 0),
     });
     if (before) for (const { measure, add } of gauges) add(measure(reading()));
-    fill(rows, models.filter(({ fitted }) => !fitted).map((model) => modelRow(model, reading(model.id))));
+    fill(
+      rows,
+      models.filter(({ fitted }) => !fitted).map((model) => modelRow(model, reading(model.id))),
+    );
     before = latest;
   }
 
@@ -56,12 +72,29 @@ export function liveTab(panel, models) {
 
   keyForm.onsubmit = (event) => (event.preventDefault(), (keyForm.hidden = true), poll());
   const titles = ["Model", "Precision", "Replicas", "Waiting", "Running", "Batch size", "Tokens/s"];
-  const table = h("table.list", {}, h("thead", {}, h("tr", {}, titles.map((title) => h("th", {}, title)))), rows);
+  const table = h(
+    "table.list",
+    {},
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        titles.map((title) => h("th", {}, title)),
+      ),
+    ),
+    rows,
+  );
   fill(
     panel,
     runner.view,
     keyForm,
-    h("div.gauges", {}, gauges.map(({ view }) => view)),
+    h(
+      "div.gauges",
+      {},
+      gauges.map(({ view }) => view),
+    ),
     h("div.card", {}, trial(models), h("div.scroll", { tabIndex: 0 }, table)),
   );
   poll();
@@ -76,45 +109,73 @@ function parse(text) {
 
 const total = (series, wanted, model) =>
   series
-    .filter(({ name, labels }) => name === wanted && (!model || labels.includes(`model="${model}"`)))
+    .filter(
+      ({ name, labels }) => name === wanted && (!model || labels.includes(`model="${model}"`)),
+    )
     .reduce((sum, { value }) => sum + value, 0);
 
-const shown = (value) => (Number.isFinite(value) ? count(Number(value.toFixed(value < 100 ? 1 : 0))) : "–");
+const shown = (value) =>
+  Number.isFinite(value) ? count(Number(value.toFixed(value < 100 ? 1 : 0))) : "–";
 
 function modelRow({ id, precision }, { now, gain, seconds }) {
   const batch = gain("batch_rows_sum") / gain("batch_rows_count");
-  const figures = [now("replicas"), now("waiting_sequences"), now("running_rows"), seconds && batch, gain("tokens_total") / seconds];
-  return h("tr", {}, [id, precision, ...figures.map(shown)].map((cell) => h("td", {}, cell)));
+  const figures = [
+    now("replicas"),
+    now("waiting_sequences"),
+    now("running_rows"),
+    seconds && batch,
+    gain("tokens_total") / seconds,
+  ];
+  return h(
+    "tr",
+    {},
+    [id, precision, ...figures.map(shown)].map((cell) => h("td", {}, cell)),
+  );
 }
 
 function gauge(title) {
   const [figure, values] = [h("p.figure", {}, "–"), []];
   const [chart, line] = ["svg", "polyline"].map((name) => document.createElementNS(SVG, name));
-  const attributes = { class: "spark", viewBox: `0 0 ${POINTS - 1} 1`, preserveAspectRatio: "none", "aria-hidden": true };
+  const attributes = {
+    class: "spark",
+    viewBox: `0 0 ${POINTS - 1} 1`,
+    preserveAspectRatio: "none",
+    "aria-hidden": true,
+  };
   for (const attribute of Object.entries(attributes)) chart.setAttribute(...attribute);
   chart.append(line);
   function add(value) {
     values.push(value || 0);
     values.splice(0, values.length - POINTS);
     const most = Math.max(...values) || 1;
-    const points = values.map((each, index) => `${POINTS - values.length + index},${1 - each / most}`);
+    const points = values.map(
+      (each, index) => `${POINTS - values.length + index},${1 - each / most}`,
+    );
     line.setAttribute("points", points.join(" "));
     fill(figure, shown(value));
   }
-  return { add, view: h("section.card", { "aria-label": title }, h("h3", {}, title), figure, chart) };
+  return {
+    add,
+    view: h("section.card", { "aria-label": title }, h("h3", {}, title), figure, chart),
+  };
 }
 
 /** Some load to watch, for a server that has none. */
 function trial(models) {
   const runner = new Runner();
-  const model = models.find(({ tasks }) => tasks.includes("translation") || tasks.includes("embedding"));
+  const model = models.find(
+    ({ tasks }) => tasks.includes("translation") || tasks.includes("embedding"),
+  );
   if (!model) return [];
   async function load(signal) {
     const pair = (await call("v1/languages")).data.find((each) => each.model === model.id);
     const end = performance.now() + 1000 * TRIAL.seconds;
     async function client(_, sent) {
       while (performance.now() < end) {
-        const texts = Array.from({ length: TRIAL.texts }, () => SENTENCES[sent++ % SENTENCES.length]);
+        const texts = Array.from(
+          { length: TRIAL.texts },
+          () => SENTENCES[sent++ % SENTENCES.length],
+        );
         const body = pair ? { text: texts, ...pair } : { input: texts, model: model.id };
         await call(pair ? "v1/translate" : "v1/embeddings", { body, signal });
       }

@@ -44,8 +44,14 @@ function showTabs(models) {
     tabs.at(next).tab.focus();
     tabs.at(next).tab.click();
   };
-  fill(byId("tabs"), tabs.map(({ tab }) => tab));
-  fill(byId("panels"), tabs.map(({ panel }) => panel));
+  fill(
+    byId("tabs"),
+    tabs.map(({ tab }) => tab),
+  );
+  fill(
+    byId("panels"),
+    tabs.map(({ panel }) => panel),
+  );
   window.onhashchange();
 }
 
@@ -75,6 +81,9 @@ byId("key-form").onsubmit = (event) => {
 document.addEventListener("key-needed", askForKey);
 // A file that is dropped beside its place would replace the page.
 for (const type of ["dragover", "drop"]) {
-  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  addEventListener(
+    type,
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
 }
 start();

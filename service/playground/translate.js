@@ -25,7 +25,11 @@ function build(panel, models, pairs) {
   const note = h("p.note");
   const glossary = glossaryEditor(() => later());
   const attention = attentionCard(models, pairs);
-  const options = () => ({ source: source.value, target: target.value, glossary: glossary.terms() });
+  const options = () => ({
+    source: source.value,
+    target: target.value,
+    glossary: glossary.terms(),
+  });
 
   let timer;
   function later() {
@@ -61,7 +65,8 @@ function build(panel, models, pairs) {
     });
 
   function offerTargets() {
-    const from = (code) => pairs.filter((p) => code === "auto" || p.source === code).map((p) => p.target);
+    const from = (code) =>
+      pairs.filter((p) => code === "auto" || p.source === code).map((p) => p.target);
     const direct = from(source.value);
     const all = new Set([...direct, ...(direct.includes(PIVOT) ? from(PIVOT) : [])]);
     all.delete(source.value);
@@ -110,7 +115,8 @@ function nameOf(code) {
 function glossaryEditor(onChange) {
   const rows = h("div.stack", { oninput: onChange });
   function addRow() {
-    const cell = (label) => h("input.grow", { "aria-label": label, placeholder: label, dir: "auto" });
+    const cell = (label) =>
+      h("input.grow", { "aria-label": label, placeholder: label, dir: "auto" });
     const remove = button("Remove", () => (row.remove(), add.focus(), onChange()), ".quiet");
     const row = h("div.row.middle", {}, cell("Term"), cell("Its translation"), remove);
     rows.append(row);
@@ -161,5 +167,10 @@ function fileTranslator(area, options) {
       await translate(files, signal).finally(() => (progress.hidden = !signal.aborted));
     });
   const words = "Drop a document here (txt, md, html, srt, vtt, po, json, docx), or";
-  return [dropZone(words, "choose a file", onFiles, { area, multiple: true }), progress, runner.view, links];
+  return [
+    dropZone(words, "choose a file", onFiles, { area, multiple: true }),
+    progress,
+    runner.view,
+    links,
+  ];
 }

@@ -16,7 +16,7 @@ QUIETLY = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +189,7 @@ def test_the_example_graph_is_fitted_drawn_explained_and_downloaded(server, visi
         ]
 
     assert kept()
-    page.goto(f"{server.url}/health/live")
+    page.goto("about:blank")
     until(lambda: not kept(), timeout=10)
 
 
@@ -225,7 +225,8 @@ def test_cora_is_drawn_whole(server, visit, picture, data):
     frames = page.evaluate("""async () => {
         const [canvas, times] = [document.querySelector("canvas"), []];
         for (let frame = 0; frame < 60; frame++) {
-            canvas.dispatchEvent(new KeyboardEvent("keydown", {key: frame % 2 ? "ArrowLeft" : "ArrowRight"}));
+            const key = frame % 2 ? "ArrowLeft" : "ArrowRight";
+            canvas.dispatchEvent(new KeyboardEvent("keydown", {key}));
             times.push(await new Promise(requestAnimationFrame));
         }
         return 59000 / (times.at(-1) - times[0]);
