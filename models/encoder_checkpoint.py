@@ -12,8 +12,11 @@ from attendant.models.errors import bad_config
 from attendant.models.families import ENCODERS
 from attendant.models.families.blueprint import Blueprint
 from attendant.models.sentence_modules import SentenceModules, read_sentence_modules
-from attendant.models.transformer.config import HeadLayer
+from attendant.models.transformer.config import HEAD_MULTIPLE, HeadLayer
 from attendant.models.transformer.model import Transformer
+
+UNTRACED = ("embedding", "fill-mask")
+"""These tasks are served by our own Transformer, or not at all."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,10 @@ def load_encoder(folder: Path) -> EncoderCheckpoint:
     try:
         blueprint = ENCODERS[header.model_type](config_file.read_text("utf-8"), task)
     except ValidationError as error:
-        if task in ("embedding", "fill-mask"):
+        if task in UNTRACED:
             raise bad_config(config_file, error) from None
+        return plain
+    if blueprint.config.head_size % HEAD_MULTIPLE and task not in UNTRACED:
         return plain
     stored = read_weights(folder)
     if sentences and sentences.dense:

@@ -169,6 +169,8 @@ class Catalog:
         )
 
     def _able(self, task: str) -> list[TextModel | EncoderModel]:
+        if task == "attention":
+            return [model for model in self.all.values() if model.manifest.attention]
         return [model for model in self.all.values() if task in model.tasks]
 
     def _names(self, task: str) -> str:

@@ -117,5 +117,4 @@ def remote_model(config: Config, name: str, bundle: Bundle, remote: Remote) -> R
 
 def _tasks(model: TextModel) -> list[str]:
     can = {"translation": model.pairs, "completion": True, "chat": model.manifest.chat}
-    can["attention"] = model.manifest.attention
     return [task for task, able in can.items() if able]

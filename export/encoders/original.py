@@ -79,6 +79,11 @@ class OriginalEncoder:
             model.config.use_cache = False
         return model
 
+    @property
+    def has_segments(self) -> bool:
+        is_given = "token_type_ids" in self.tokenizer.model_input_names
+        return is_given and getattr(self.model.config, "type_vocab_size", 2) > 1
+
     def most_tokens(self) -> int | None:
         most: int = self.tokenizer.model_max_length
         return most if most < UNLIMITED else None

@@ -85,6 +85,7 @@ class EncoderExport:
                 original.tokenizer,
                 reads_mask=manifest.task == "fill-mask",
                 lower_case=bool(sentences and sentences.lower_case),
+                has_segments=original.has_segments,
             )
             (folder / TOKENIZER).write_text(definition, encoding="utf-8")
         inputs = checked_inputs(folder, manifest, original)

@@ -12,7 +12,9 @@ WHOLE_FROM = 384
 """ConvNeXt's processor crops only below this size."""
 
 
-def tokenizer_json(tokenizer: Any, *, reads_mask: bool, lower_case: bool) -> str:
+def tokenizer_json(
+    tokenizer: Any, *, reads_mask: bool, lower_case: bool, has_segments: bool
+) -> str:
     definition = json.loads(unpadded(tokenizer.backend_tokenizer).to_str())
     for added in definition["added_tokens"]:
         if added["special"] and definition["model"]["type"] == "Unigram":
@@ -24,7 +26,7 @@ def tokenizer_json(tokenizer: Any, *, reads_mask: bool, lower_case: bool) -> str
     if lower_case:
         steps = [{"type": "Lowercase"}, *filter(None, [definition["normalizer"]])]
         definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
-    if "token_type_ids" not in tokenizer.model_input_names:
+    if not has_segments:
         _one_segment(definition["post_processor"])
     return json.dumps(definition, ensure_ascii=False)
 
@@ -61,7 +63,7 @@ def images_of(processor: Any, patch_size: int | None) -> Images:
 
 
 def _one_segment(part: Any) -> None:
-    """transformers gives such a model no segments, whatever its tokeniser's template says."""
+    """For a model that has no second one, whatever its tokeniser's template says."""
     if isinstance(part, dict) and "type_id" in part:
         part["type_id"] = 0
     elif isinstance(part, dict | list):

@@ -44,7 +44,7 @@ def checked_inputs(
     for text, passage in zip(texts, passages, strict=True):
         parts = [text] if isinstance(text, str) else text
         theirs = tokenizer(*(p.lower() if folds_case and manifest.embedding else p for p in parts))
-        segments = theirs.get("token_type_ids", [0] * len(passage))
+        segments = theirs["token_type_ids"] if original.has_segments else [0] * len(passage)
         if (passage.ids.tolist(), passage.segments.tolist()) != (theirs["input_ids"], segments):
             raise ExportError(f"the bundle's tokeniser disagrees with the original on {text!r:.40}")
     return [passage.truncated(manifest.inputs.max_tokens) for passage in passages]

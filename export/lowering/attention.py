@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from attendant.export.errors import ExportError
 from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
 from attendant.export.lowering.tracing import floats
 from attendant.export.runtime.step import MAX_DRAFTS
-from attendant.models.transformer.config import Rotary, TransformerConfig
+from attendant.models.transformer.config import HEAD_MULTIPLE, Rotary, TransformerConfig
 from attendant.models.transformer.model import Stack
 from attendant.models.transformer.rotary import rotary_tables
 
@@ -23,6 +24,11 @@ class FusedAttention:
     def __init__(
         self, graph: Graph, config: TransformerConfig, lengths: str, dtype: DTypeLike = np.float32
     ) -> None:
+        if config.head_size % HEAD_MULTIPLE:
+            raise ExportError(
+                f"the model's heads are {config.head_size} wide, and only multiples of "
+                f"{HEAD_MULTIPLE} can be served"
+            )
         self._dtype = dtype
         self._graph = graph
         self._config = config

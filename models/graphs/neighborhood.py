@@ -15,10 +15,9 @@ def nearest(graph: Graph, centre: int | None, most: int) -> Indices:
     rings = [np.array([np.diff(edges.indptr).argmax() if centre is None else centre])]
     is_taken = np.zeros(count, bool)
     is_taken[rings[0]] = True
-    while (room := most - sum(map(len, rings))) and len(last := rings[-1]):
-        around = edges[last].indices
-        if graph.directed:
-            around = np.append(around, edges[:, last].nonzero()[0])
+    ways, room = [edges, edges.T.tocsr()] if graph.directed else [edges], most
+    while len(last := rings[-1]) and (room := room - len(last)):
+        around = np.concatenate([way[last].indices for way in ways])
         rings.append(np.unique(around[~is_taken[around]])[:room])
         is_taken[rings[-1]] = True
     if centre is None and count <= most:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+HEAD_MULTIPLE = 8
+"""The attention operator that serves a model takes no other `head_size`."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from attendant.models.translation.settings import ADJUSTABLE, Settings
 
 FORMAT_VERSION: Final = 1
 FOLDER = "training"
+LOCK = ".lock"
 
 
 class _Version(BaseModel):
@@ -29,6 +30,14 @@ class Plan(_Version):
     """A fingerprint."""
 
 
+def is_for_training(folder: Path) -> bool:
+    """Whether it holds a run, or nothing that a run could overwrite."""
+    if (plan := folder / FOLDER / "plan.json").is_file():
+        return b'"format_version"' in plan.read_bytes()
+    held = [*folder.glob("*"), *folder.glob(f"{FOLDER}/*")]
+    return not folder.is_file() and all(file.name in (FOLDER, LOCK) for file in held)
+
+
 class Journal:
     def __init__(self, checkpoint: Path) -> None:
         self._checkpoint, self.folder = checkpoint, checkpoint / FOLDER
@@ -36,13 +45,20 @@ class Journal:
         self._vocabulary = self.folder / "tokenizer.json"
 
     def begin(self, plan: Plan, tokenizer: Tokenizer) -> None:
-        tokenizer.save(str(self._vocabulary))
+        for stale in self.kept():
+            stale.unlink()
         with replacing(self._plan) as file:
             file.write_text(plan.model_dump_json(indent=2), encoding="utf-8")
+        tokenizer.save(str(self._vocabulary))
 
     def resume(self, plan: Plan) -> tuple[Tokenizer, dict[str, Any]] | None:
         """The vocabulary and the learner's state, if an earlier run saved any."""
         if not self._state.exists():
+            if (self._checkpoint / "model.safetensors").exists():
+                raise TrainingError(
+                    f"{self._checkpoint} holds a model, but no {FOLDER}/state.pt to resume it "
+                    "from; train into another folder"
+                )
             return None
         try:
             text = self._plan.read_bytes()

@@ -66,6 +66,8 @@ class Run:
         self.learner = Learner(self._writer.blueprint.config, settings)
         if earlier:
             self.learner.restore(earlier[1])
+            if self.learner.steps > settings.steps:
+                raise TrainingError(f"{out} is past that already, at step {self.learner.steps:,}")
         else:
             self._journal.begin(plan, self._tokenizer)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from attendant.models.frozen import Frozen
+from attendant.models.transformer.config import HEAD_MULTIPLE
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -16,7 +17,7 @@ class Settings(Frozen):
     model_config = ConfigDict(allow_inf_nan=False)
 
     layers: Count = Field(6, description="Of the encoder, and of the decoder.")
-    width: int = Field(512, ge=2, multiple_of=2, description="Of a token's vector.")
+    width: int = Field(512, ge=1, description="Of a token's vector.")
     heads: Count = Field(8, description="Of each attention.")
     feed_forward: Count = Field(2048, description="The inner width of a feed-forward sublayer.")
     positions: Literal["sinusoidal", "learned"] = Field(
@@ -36,8 +37,11 @@ class Settings(Frozen):
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"{self.heads} heads cannot share a width of {self.width} evenly")
+        if self.width % (HEAD_MULTIPLE * self.heads):
+            raise ValueError(
+                f"{self.heads} heads cannot share a width of {self.width}: "
+                f"each needs a multiple of {HEAD_MULTIPLE}"
+            )
         return self
 
 

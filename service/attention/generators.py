@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from attendant.export.bundle import Manifest
@@ -12,7 +12,7 @@ from attendant.service.attention.job import Job, Tokens
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Prompt, SearchOptions
 from attendant.service.errors import ContextLengthError, InvalidRequestError
-from attendant.service.translation.languages import Pair, among, listing
+from attendant.service.translation.languages import Pair, among, code_of, listing
 from attendant.service.translation.plan import Planner
 
 
@@ -27,13 +27,17 @@ class GeneratorReader:
     async def read(self, job: Job) -> tuple[Tokens, Tokens]:
         """Without a target, the decoder reads what it writes itself, greedily."""
         shape = self.manifest.shape
+        if job.pair and not self.prompts:
+            raise InvalidRequestError("the model does not translate; leave pair out", param="pair")
         if self.manifest.kind == "decoder":
-            ids = await asyncio.to_thread(self._encode, job.text + (job.target or ""), marks=True)
+            ids = await asyncio.to_thread(
+                self.vocabulary.encode, job.text + (job.target or ""), marks=True
+            )
             return Tokens(), self._tokens(ids, "input", shape.max_target_tokens)
         prompt, target = await asyncio.to_thread(self._prompt, job)
         source = self._tokens(prompt.source, "input", shape.max_source_tokens)
         if target is not None:
-            written = await asyncio.to_thread(self._encode, target, marks=False)
+            written = await asyncio.to_thread(self._as_written, target)
         else:
             search = SearchOptions(banned=self.manifest.banned_tokens)
             async with aclosing(self.engine.decode([prompt], search, job.deadline)) as decoded:
@@ -53,7 +57,7 @@ class GeneratorReader:
                     code="unsupported_language",
                 )
             pairs = [wanted]
-        elif into := [pair for pair in pairs if pair.target == (target or "").lower()]:
+        elif into := [pair for pair in pairs if pair.target == _language(target, pairs)]:
             pairs, target = into, None
         prefixes = [self.prompts[pair] for pair in pairs]
         is_prompted = any(
@@ -64,8 +68,10 @@ class GeneratorReader:
         planner = Planner(self.tokenizer, self.manifest, language, prefix, into_language)
         return planner.exactly(job.text).prompt, target
 
-    def _encode(self, text: str, *, marks: bool) -> Sequence[int]:
-        return self.vocabulary.encode(text, marks=marks)
+    def _as_written(self, text: str) -> Sequence[int]:
+        """All of it as text, and without the marks that a source would get."""
+        marks = self.tokenizer.encode("").ids
+        return [token for token in self.tokenizer.encode(text).ids if token not in marks]
 
     def _tokens(self, ids: Sequence[int], field: str, most: int) -> Tokens:
         if len(ids) > most:
@@ -73,3 +79,9 @@ class GeneratorReader:
         if not ids:
             raise InvalidRequestError(f"{field} holds no token", param=field)
         return Tokens(list(ids), self.tokenizer.pieces(ids))
+
+
+def _language(target: str | None, pairs: Sequence[Pair]) -> str | None:
+    with suppress(ValueError):
+        return among(code_of(target or ""), {pair.target for pair in pairs})
+    return None

@@ -69,15 +69,15 @@ def run(args: argparse.Namespace) -> None:
     pairs, validation = (pairs, _read(*args.validation)) if args.validation else _split(pairs)
 
     from attendant.models.translation.checkpoint import Trained
-    from attendant.models.translation.journal import FOLDER
+    from attendant.models.translation.journal import FOLDER, LOCK, is_for_training
     from attendant.models.translation.run import Run
     from attendant.service.evaluation.translation import bleu_of
 
-    if out.is_file() or (out.exists() and any(out.iterdir()) and not (out / FOLDER).is_dir()):
+    if not is_for_training(out):
         raise TrainingError(f"{out} holds something that is no run; give a new or an empty folder")
     (out / FOLDER).mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(out / FOLDER / ".lock", timeout=0):
+        with FileLock(out / FOLDER / LOCK, timeout=0):
             languages = Trained(source=source, target=target)
             _train(Run(pairs, validation, languages, settings, out, bleu_of(target)), settings)
     except Timeout:

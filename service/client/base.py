@@ -29,16 +29,26 @@ class Calls:
 
 
 def as_json(body: Mapping[str, object]) -> dict[str, Any]:
-    content = json.dumps(body, default=plain).encode()
+    content = json.dumps(_prepared(body)).encode()
     return {"content": content, "headers": {"Content-Type": "application/json"}}
 
 
 def as_form(fields: Mapping[str, object]) -> dict[str, str]:
     return {
-        name: value if isinstance(value, str) else json.dumps(value, default=plain)
-        for name, value in fields.items()
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in _prepared(fields).items()
         if value is not None
     }
+
+
+def _prepared(fields: Mapping[str, Any]) -> dict[str, object]:
+    """Two fields are no plain list when pandas holds them. A NaN is sent, and so is refused."""
+    shaped = dict(fields)
+    if shaped.get("glossary") is not None:
+        shaped["glossary"] = dict(shaped["glossary"])
+    if hasattr(shaped.get("pairs"), "to_numpy"):
+        shaped["pairs"] = shaped["pairs"].to_numpy()
+    return {name: each if isinstance(each, float) else plain(each) for name, each in shaped.items()}
 
 
 def segment(name: str) -> str:

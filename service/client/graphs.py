@@ -15,7 +15,7 @@ from attendant.models.errors import AttendantError
 from attendant.service.client import options, results
 from attendant.service.client.base import Calls, as_form, as_json, segment
 from attendant.service.client.transport import error_of
-from attendant.service.client.uploads import as_files, implied
+from attendant.service.client.uploads import as_upload
 from attendant.service.errors import DeadlineError, UnavailableError
 
 POLL_S = 0.25
@@ -48,6 +48,8 @@ class GraphCalls(Calls):
                 self.cancel(job)
 
     def upload(self, graph: object, **fields: Unpack[options.Reading]) -> results.StoredGraph:
+        if stored := _stored_id(graph):
+            return self.graph(stored)
         return self._read(
             results.StoredGraph, self._about("/v1/graphs", graph, fields, stores=True)
         )
@@ -64,9 +66,9 @@ class GraphCalls(Calls):
         return self._read(results.StoredGraph, self._transport.json("GET", _graph_path(graph)))
 
     def neighborhood(
-        self, graph: Stored, node: str | int | None = None, *, limit: int | None = None
+        self, graph: Stored, node: object = None, *, limit: int | None = None
     ) -> results.Neighborhood:
-        query = as_form({"node": node, "limit": limit})
+        query = as_form({"node": None if node is None else str(node), "limit": limit})
         answer = self._transport.json("GET", f"{_graph_path(graph)}/neighborhood", params=query)
         return self._read(results.Neighborhood, answer)
 
@@ -143,13 +145,17 @@ class GraphCalls(Calls):
 
 @contextmanager
 def _carrying(graph: object, fields: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    if isinstance(graph, results.StoredGraph):
-        graph = graph.id
-    if isinstance(graph, str) and STORED_ID.fullmatch(graph):
-        yield as_json({"graph": graph, **fields})
+    if stored := _stored_id(graph):
+        yield as_json({"graph": stored, **fields})
         return
-    with as_files(graph) as files:
-        yield {"data": as_form({**implied(graph), **fields}), "files": files}
+    with as_upload(graph, fields) as (files, all_fields):
+        yield {"data": as_form(all_fields), "files": files}
+
+
+def _stored_id(graph: object) -> str | None:
+    if isinstance(graph, results.StoredGraph):
+        return graph.id
+    return graph if isinstance(graph, str) and STORED_ID.fullmatch(graph) else None
 
 
 def _graph_path(graph: Stored) -> str:

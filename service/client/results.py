@@ -35,6 +35,7 @@ class Model(Result):
     family: str
     precision: str
     context_length: int | None
+    attention: bool = False
     labels: list[str] = []
 
 

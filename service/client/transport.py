@@ -46,6 +46,7 @@ class Transport:
         self, url: str, headers: Mapping[str, str], timeout: float | None, retries: int
     ) -> None:
         self.url, self._retries = url if "://" in url else f"http://{url}", retries
+        self._has_answered = False
         with self.reaching():
             waits = httpx.Timeout(timeout, connect=CONNECT_S)
             self.http = httpx.Client(base_url=self.url, headers=dict(headers), timeout=waits)
@@ -86,7 +87,11 @@ class Transport:
             except CUT_OFF:
                 if stores:
                     raise
+            except httpx.ConnectError:
+                if not self._has_answered:  # More likely a wrong address than a restart.
+                    raise
             else:
+                self._has_answered = True
                 is_ours = "json" in response.headers.get("content-type", "")
                 was_lost = response.is_server_error and not (is_ours or stores)
                 pause = _retry_after(response, pause)

@@ -18,6 +18,8 @@ from attendant.service.errors import InvalidRequestError, TooLargeError
 from attendant.service.places import Places
 
 FORMATS = ("JPEG", "PNG", "WEBP")
+LONGEST_SIDE = 65_535
+"""JPEG's own. Pillow's cost for each row would make a longer strip of PNG take gigabytes."""
 MOST_AT_ONCE = 4
 """Each may take some hundreds of megabytes while it is read."""
 
@@ -46,6 +48,12 @@ def open_image(file: Path, most_pixels: int, notices: Notices) -> Image.Image:
                 raise TooLargeError(
                     f"the image is {image.width:,} by {image.height:,} pixels, and the limit is "
                     f"{most_pixels:,} in all; scale it down, or raise limits.image_pixels",
+                    param="file",
+                    code="image_too_large",
+                )
+            if max(image.size) > LONGEST_SIDE:
+                raise TooLargeError(
+                    f"a side of the image is over {LONGEST_SIDE:,} pixels; scale it down",
                     param="file",
                     code="image_too_large",
                 )

@@ -20,8 +20,8 @@ from attendant.service.metrics import EngineMetrics, Metrics
 from attendant.service.remote import Remote, Status, answer_of
 from attendant.service.text_models import MAX_DEFAULT_THREADS
 
-BATCH_TOKENS: dict[Device, int] = {"cpu": 384, "cuda": 16_384}
-"""On a CPU, the activations of a larger batch fall out of the processor's cache."""
+BATCH_TOKENS: dict[Device, int] = {"cpu": 160, "cuda": 16_384}
+"""On a CPU, a larger batch gains nothing in its products, and pads its attention more."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Encoder:
     def tasks(self) -> list[str]:
         manifest = self.manifest
         reranks = manifest.task == "classification" and len(manifest.labels) == 1
-        return [manifest.task, *["rerank"] * reranks, *["attention"] * bool(manifest.attention)]
+        return [manifest.task, *["rerank"] * reranks]
 
 
 @dataclass(frozen=True)

@@ -66,12 +66,16 @@ class Reader:
 
     def _fitted(self, passages: list[Passage], job: Job, notices: Notices) -> list[Passage]:
         most = self._texts.max_tokens
+        if not all(passages):
+            empty = _named(job, list(map(len, passages)).index(0))
+            raise InvalidRequestError(f"{empty} holds no token", param=empty)
         long = [index for index, passage in enumerate(passages) if len(passage) > most]
         if not long:
             return passages
-        names = [f"{job.field}[{index}]" if len(passages) > 1 else job.field for index in long]
+        names = [_named(job, index) for index in long]
         if not job.truncate:
-            raise ContextLengthError(names[0], len(passages[long[0]]), most, WAY_OUT)
+            counted = "its query counts too; " * (job.field == "documents")
+            raise ContextLengthError(names[0], len(passages[long[0]]), most, counted + WAY_OUT)
         more = f" and {len(names) - LISTED_NAMES:,} more" * (len(names) > LISTED_NAMES)
         notices.add("truncated", f"cut to {most} tokens: {', '.join(names[:LISTED_NAMES])}{more}")
         return [passage.truncated(most) if len(passage) > most else passage for passage in passages]
@@ -99,3 +103,7 @@ class Reader:
         step = max(room - int(min(size * WINDOW_OVERLAP, room / 2)), 1)
         starts = range(0, max(len(context) - room, 0) + step, step)
         return [pair.take(np.union1d(always, context[start : start + room])) for start in starts]
+
+
+def _named(job: Job, index: int) -> str:
+    return f"{job.field}[{index}]" if len(job.inputs) > 1 else job.field

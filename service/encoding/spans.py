@@ -14,9 +14,11 @@ from attendant.service.translation.segments import UNSPACED
 
 OUTSIDE = "O"
 ANSWER_TOKENS = 30
+LONGEST_CHARACTER = 16
+"""In code points. A text may chain any number, and looking for their end would be quadratic."""
 
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{UNSPACED}]]"
-_WITHIN_WORD = regex.compile(rf"(?<={_LETTER})(?={_LETTER})", regex.V1)
+_WITHIN_WORD = regex.compile(rf"(?<={_LETTER}\p{{Cf}}?)\p{{Cf}}*+{_LETTER}?$", regex.V1)
 _CHARACTER = regex.compile(r"\X")
 _TAG = regex.compile(r"(?:([BIESLU])[-_])?(.*)", regex.DOTALL)
 
@@ -88,10 +90,10 @@ def _words(text: str, passage: Passage, side: int) -> Iterator[_Word]:
     for token in np.flatnonzero(passage.sides == side).tolist():
         start, end = spans[token]
         start = end - len(text[start:end].lstrip())
-        if start == end:
+        if start == end or (word and end <= word.end):
             continue
         end = _character_end(text, end)
-        if word and (start < word.end or (start == word.end and _WITHIN_WORD.match(text, start))):
+        if word and (start < word.end or _WITHIN_WORD.match(text, word.end, start + 1)):
             word = _Word(word.token, word.start, max(end, word.end))
             continue
         if word:
@@ -103,9 +105,11 @@ def _words(text: str, passage: Passage, side: int) -> Iterator[_Word]:
 
 def _character_end(text: str, end: int) -> int:
     """A tokeniser may drop an accent, or cut a family of emoji into its members."""
-    character = _CHARACTER.match(text, end - 1)
-    assert character is not None
-    return character.end()
+    start = max(end - LONGEST_CHARACTER, 0)
+    ends = (
+        start + each.end() for each in _CHARACTER.finditer(text[start : end + LONGEST_CHARACTER])
+    )
+    return next(found for found in ends if found >= end)
 
 
 def _found(text: str, start: int, end: int, score: float, label: str = "") -> Found:

@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import re
 import zlib
 from pathlib import Path
 
@@ -18,7 +17,9 @@ MARKS = (
 
 def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]:
     """The lines of both, without those that are empty in both."""
-    left, right = read_lines(first), read_lines(second)
+    left, right = _lines(read_text(first)), _lines(read_text(second))
+    if len(left) != len(right):  # An editor may have added empty lines at the end of one.
+        left, right = map(_without_empty_end, (left, right))
     if len(left) != len(right):
         raise InvalidRequestError(
             f"{first} has {len(left):,} lines and {second} has {len(right):,}; "
@@ -35,17 +36,25 @@ def read_text(file: Path) -> str:
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidRequestError(f"cannot read {file}: {cause}") from None
-    text = _decode(data, file).rstrip()
-    if not text:
+    text = _decode(data, file)
+    if not text or text.isspace():
         raise InvalidRequestError(f"{file} is empty")
     return text
 
 
 def read_lines(file: Path) -> list[str]:
-    text = read_text(file)
+    return _without_empty_end(_lines(read_text(file)))
+
+
+def _lines(text: str) -> list[str]:
     # Not `splitlines`, and a lone CR only in a file without LF: corpora hold U+2028 and stray CRs
     # inside sentences, and splitting there would shift every line after.
-    return [line.strip() for line in re.split("\n" if "\n" in text else "\r", text)]
+    end = "\n" if "\n" in text.rstrip() or "\r" not in text.rstrip() else "\r"
+    return [line.strip() for line in text.removesuffix(end).split(end)]
+
+
+def _without_empty_end(lines: list[str]) -> list[str]:
+    return lines[: next(count for count in range(len(lines), 0, -1) if lines[count - 1])]
 
 
 def _decode(data: bytes, file: Path) -> str:

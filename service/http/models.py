@@ -46,6 +46,7 @@ class ModelCard(BaseModel):
         description="The most tokens in a decoder's prompt and reply, or in an encoder's input.",
     )
 
+    attention: bool = Field(default=False, description="Whether `/v1/attention` shows its weights.")
     labels: list[str] = Field(
         default=[], description="An encoder's, in the order of their numbers."
     )
@@ -122,6 +123,7 @@ def _configured(services: Services) -> Iterator[ModelCard]:
             precision=model.manifest.precision,
             revision=model.manifest.revision,
             context_length=model.context,
+            attention=model.manifest.attention is not None,
             labels=list(getattr(model.manifest, "labels", ())),
         )
     for name, gcn in services.graphs.manifests.items():

@@ -1,10 +1,13 @@
 // Calls to the public API. Paths are relative, so the page also works below a proxy's prefix.
 
 const KEY = "attendant.key";
+const MOST_TRIES = 6;
+const PASSING = [0, 429, 502, 503];
 
 export class ApiError extends Error {
-  constructor(message, status = 0) {
+  constructor(message, status = 0, retryAfter = 0) {
     super(message);
+    this.retryAfter = retryAfter;
     this.status = status;
   }
 }
@@ -25,10 +28,24 @@ export async function send(path, { body, key = storedKey(), ...options } = {}) {
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   const message = answer?.error?.message ?? `the server answered ${response.status}`;
-  throw new ApiError(message, response.status);
+  throw new ApiError(message, response.status, Number(response.headers.get("Retry-After")));
 }
 
 export const call = async (path, options) => reaching((await send(path, options)).json());
+
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** For what is safe to ask again, and would be lost if one refusal ended the asking. */
+export async function patiently(path, options) {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await call(path, options);
+    } catch (error) {
+      if (tries === MOST_TRIES || !PASSING.includes(error.status)) throw error;
+      await pause(1000 * (error.retryAfter || tries));
+    }
+  }
+}
 
 /** For what the page has stored. It is sent even while the page closes. */
 export const discard = (path) => send(path, { method: "DELETE", keepalive: true }).catch(() => {});

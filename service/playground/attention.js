@@ -1,7 +1,7 @@
 // Which words of a sentence the model looked at, as it wrote each word of the translation.
 
 import { call } from "./api.js";
-import { Runner, doing, field, fill, h, offer, percent, select } from "./dom.js";
+import { Runner, field, fill, h, offer, percent, select } from "./dom.js";
 
 const MOST_SENTENCES = 50;
 const SHOWN_CHARACTERS = 90;
@@ -73,7 +73,8 @@ export function attentionCard(models, pairs) {
   function show({ text, source, target, glossary }, model) {
     const parts = new Intl.Segmenter("en", { granularity: "sentence" }).segment(text);
     const sentences = [...parts].map((part) => part.segment.trim()).filter((s) => /\p{L}/u.test(s));
-    view.hidden = !sentences.length || !doing(models, "attention").some(({ id }) => id === model);
+    view.hidden =
+      !sentences.length || !models.some(({ id, attention }) => id === model && attention);
     if (view.hidden) return runner.stop();
     offer(
       sentence,

@@ -1,13 +1,13 @@
 // Upload a graph, fit a model on its known labels, and look at the result.
 
-import { call, discard, form, send } from "./api.js";
+import { call, discard, form, patiently, pause, send } from "./api.js";
 import { Runner, button, count, dropZone, field, fill, h, offer, percent, select } from "./dom.js";
 import { graphResult } from "./graph-result.js";
 
-const POLL_MS = 300;
+const POLL_MS = 500;
 const EDGE_NAME = /edge|link|relation|cite|citation/i;
 const EDGE_HEADER = /source|target|from|start|src/i;
-const LABEL_NAME = /^(label|class|y|field|category|group|type|value)$/i;
+const LABEL_NAME = /^(label|class|y)$/i;
 
 export function graphsTab(panel) {
   const runner = new Runner();
@@ -30,22 +30,28 @@ export function graphsTab(panel) {
     fill(result);
   }
 
+  /** It is never cancelled, or the page would not learn what it has to delete. */
+  async function store(kind, path, body, signal) {
+    const made = await call(path, { body });
+    if (signal.aborted) discard(`v1/${kind}/${made.id}`);
+    signal.throwIfAborted();
+    stored[kind] = made.id;
+    return made;
+  }
+
   const working = (work) =>
     runner.run(async (signal) => {
       progress.removeAttribute("value");
       progress.hidden = false;
-      await work(signal).finally(() => (progress.hidden = !signal.aborted));
+      await work(signal).finally(() => (progress.hidden ||= !signal.aborted));
     });
 
   async function upload(signal) {
     forget("jobs", "models", "graphs");
     choice.hidden = true;
     fill(summary);
-    graph = await call("v1/graphs", {
-      body: form({ ...(await byRole(files)), ...reading.values() }),
-      signal,
-    });
-    stored.graphs = graph.id;
+    const body = form({ ...(await byRole(files)), ...reading.values() });
+    graph = await store("graphs", "v1/graphs", body, signal);
     const kind = graph.directed ? "directed edges" : "edges";
     const names = files.map((file) => file.name).join(" and ");
     fill(
@@ -76,15 +82,17 @@ export function graphsTab(panel) {
       label.value,
     ];
     const body = { name, label: column, structure: true };
-    let job = await call(`v1/graphs/${graph.id}/fit`, { body, signal });
-    stored.jobs = job.id;
+    let job = await store("jobs", `v1/graphs/${graph.id}/fit`, body, signal);
+    stored.models = name;
     while (["queued", "running"].includes(job.status)) {
       if (job.progress) progress.value = job.progress;
-      await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-      job = await call(`v1/jobs/${job.id}`, { signal });
+      await pause(POLL_MS);
+      job = await patiently(`v1/jobs/${job.id}`, { signal });
     }
-    if (!job.result) throw new Error(job.error?.message ?? "the fit was cancelled");
-    stored.models = name;
+    if (!job.result) {
+      delete stored.models;
+      throw new Error(job.error?.message ?? "the fit was cancelled");
+    }
     runner.warn([...graph.warnings, ...job.result.warnings]);
     fill(result, graphResult({ graph, model: name, label: column, score: scoreOf(job.result) }));
   }
@@ -148,9 +156,9 @@ async function byRole(files) {
 
 function likeliestLabel(columns) {
   const rank = ({ name, type, missing }) =>
-    2 * (type === "category") +
+    2 * (type === "category" && name !== "split") +
     (missing > 0) +
-    (type !== "name" && type !== "text" && LABEL_NAME.test(name));
+    4 * (type !== "name" && type !== "text" && LABEL_NAME.test(name));
   return columns.reduce((best, column) => (rank(column) >= rank(best) ? column : best));
 }
 

@@ -1,6 +1,6 @@
 // Two panes, a glossary, files, and the attention map.
 
-import { call, events, form } from "./api.js";
+import { events, form, patiently } from "./api.js";
 import { attentionCard } from "./attention.js";
 import { Runner, button, downloadLink, dropZone, field, fill, h, offer, select } from "./dom.js";
 
@@ -12,7 +12,7 @@ const languageNames = new Intl.DisplayNames("en", { type: "language" });
 export function translateTab(panel, models) {
   const runner = new Runner();
   fill(panel, runner.view);
-  runner.run(async () => build(panel, models, (await call("v1/languages")).data));
+  runner.run(async () => build(panel, models, (await patiently("v1/languages")).data));
 }
 
 function build(panel, models, pairs) {
@@ -57,6 +57,7 @@ function build(panel, models, pairs) {
         if (!signal.aborted) {
           fill(output, written);
           fill(note);
+          attention.view.hidden = true;
         }
         throw error;
       } finally {
@@ -164,7 +165,7 @@ function fileTranslator(area, options) {
       for (const link of links.children) URL.revokeObjectURL(link.href);
       fill(links);
       progress.hidden = false;
-      await translate(files, signal).finally(() => (progress.hidden = !signal.aborted));
+      await translate(files, signal).finally(() => (progress.hidden ||= !signal.aborted));
     });
   const words = "Drop a document here (txt, md, html, srt, vtt, po, json, docx), or";
   return [

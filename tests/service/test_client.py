@@ -189,6 +189,13 @@ def test_a_graph_is_the_same_from_each_library(client, tmp_path):
         (Data(x=torch.tensor(sizes)[:, None], edge_index=torch.tensor(ends).T), {}),
         (Data(edge_index=torch.tensor(ends).T, num_nodes=5), {}),
         ((nodes, edges), {"directed": True}),
+        ((nodes.rename_axis(None), pd.DataFrame(ends)), {"directed": True}),
+        (
+            (nodes.assign(mixed=[1, "a", None, 2, "b"], bins=pd.cut(sizes, 2)), edges),
+            {"directed": True},
+        ),
+        ({"nodes": nodes.rename_axis("id").reset_index(), "edges": edges, "directed": True}, {}),
+        (Data(x=torch.ones(5, 1).numpy(), edge_index=torch.tensor(ends).T, y=1), {}),
         ((nodes.set_axis(list("01234")), edges), {"directed": True}),
         ((tmp_path / "nodes.csv", str(tmp_path / "edges.csv")), {"directed": True}),
     ):
@@ -203,6 +210,10 @@ def test_a_graph_is_the_same_from_each_library(client, tmp_path):
         client.graph(stored)
     with pytest.raises(errors.InvalidRequestError, match="int is no graph"):
         client.upload(5)
+    with pytest.raises(errors.InvalidRequestError, match="could be the ids"):
+        client.upload((pd.DataFrame({"age": [4, 3, 2, 1, 0]}), edges))
+    nx.set_node_attributes(graph, {0: "a", 1: pd.NA, 2: float("nan"), 3: pd.NaT}, "kind")
+    assert [c.missing for c in client.upload(graph).columns if c.name == "kind"] == [4]
 
 
 def test_a_fit_is_waited_for_and_its_model_keeps_known_labels(client):

@@ -36,6 +36,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, saved):
 
 def test_lines_stay_aligned_around_empty_ones(read):
     assert read(b"a\n\n\nd", b"1\n\n3\n4") == (["a", "", "d"], ["1", "3", "4"])
+    assert read(b"a\nb\n", b"1\n\n") == (["a", "b"], ["1", ""])
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def _json(body: EmbeddingRequest, model: str, encoded: Encoded[Floats]) -> bytes
     """Without the schema's classes, which would check each number again."""
 
     def entry(index: int, vector: Floats) -> bytes:
-        if body.dimensions and body.dimensions < len(vector):
+        if body.dimensions:
             vector = unit_length(vector[: body.dimensions])
         is_text = body.encoding_format == "base64"
         written = b64encode(vector.astype("<f4").tobytes()) if is_text else vector.tolist()

@@ -76,8 +76,19 @@ def test_bigbird_is_traced_on_both_sides_of_its_switch_to_sparse_attention(encod
         np.testing.assert_allclose(outputs(bundle, [text])[0], expected, atol=1e-4)
 
 
-def test_a_bert_with_a_setting_of_its_own_is_traced(tmp_path):
-    folder = tiny.save_checkpoint(tmp_path / "model", "bert", "entities", hidden_act="mish")
+def test_a_bert_with_one_segment_reads_pairs(tmp_path):
+    folder = tiny.save_checkpoint(tmp_path / "model", "bert", "classification", type_vocab_size=1)
+    assert outputs(exported(folder), [("a", "b")])[0].shape == (1, 3)
+
+
+def test_an_embedder_with_odd_heads_is_refused(tmp_path):
+    with pytest.raises(ExportError, match="heads are 15 wide"):
+        exported(tiny.save_checkpoint(tmp_path / "model", "bert", "embedding", hidden_size=30))
+
+
+@pytest.mark.parametrize("setting", [{"hidden_act": "mish"}, {"hidden_size": 30}])
+def test_a_bert_with_a_setting_of_its_own_is_traced(tmp_path, setting):
+    folder = tiny.save_checkpoint(tmp_path / "model", "bert", "entities", **setting)
     bundle = exported(folder, "int8")
     assert (bundle.manifest.precision, bundle.manifest.plain.free_tokens) == ("fp32", None)
     model, tokenizer = tiny.load_reference(folder, "entities")

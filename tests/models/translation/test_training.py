@@ -136,6 +136,7 @@ def test_pairs_that_cannot_be_used_are_counted(train, tmp_path, capsys):
         ({"files": ("a.en", "a.src")}, "give --target"),
         ({"flags": "--source english"}, "--source should be a language code"),
         ({"flags": "--heads 3"}, "3 heads cannot share"),
+        ({"flags": "--width 30"}, "a multiple of 8"),
         ({"flags": "--dropout 1"}, "--dropout should be less than 1"),
         ({"flags": "--learning-rate 1e30"}, "diverged"),
         ({"out": "."}, "no run"),
@@ -143,6 +144,7 @@ def test_pairs_that_cannot_be_used_are_counted(train, tmp_path, capsys):
 )
 def test_a_mistake_is_named(train, tmp_path, capsys, options, words):
     (tmp_path / "short.de").write_text("a\nb")
+    (tmp_path / "training").mkdir()
     (tmp_path / "a.src").write_text("\n".join(corpus()))
     assert train(**options) == 1
     assert words in capsys.readouterr().err
@@ -154,6 +156,11 @@ def test_a_run_is_resumed_only_as_it_began(train, tmp_path, capsys):
     assert "dropout 0.1, the pair en-de, other text" in capsys.readouterr().err
     assert train(flags="--steps 8") == 0
     assert "from step 6 of 8" in capsys.readouterr().err
+    assert train() == 1
+    assert "past that already" in capsys.readouterr().err
+    (tmp_path / "out/training/state.pt").unlink()
+    assert train() == 1
+    assert "holds a model" in capsys.readouterr().err
     (tmp_path / "out/training/state.pt").write_bytes(b"broken")
     assert train() == 1
     (tmp_path / "out/training/plan.json").write_text(json.dumps({"format_version": 2}))

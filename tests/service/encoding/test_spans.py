@@ -56,6 +56,12 @@ def test_offsets_count_code_points_past_accents_and_emoji(encoders, name):
     ]
 
 
+@pytest.mark.parametrize("name", TOKENISERS)
+def test_a_soft_hyphen_parts_no_word(encoders, name):
+    found = tagged(encoders, name, "Gel\xadsen b", ["B-X"] * 9, ["B-X"])
+    assert [text for _, text, _ in found] == ["Gel\xadsen", "b"]
+
+
 @pytest.mark.parametrize(
     ("tags", "expected"),
     [

@@ -51,6 +51,7 @@ def test_an_encoder_decoder_shows_all_three_kinds(client, checkpoint, reference)
     assert answer["cross"]["key_tokens"] == tokenizer.convert_ids_to_tokens(source)
     assert answer["cross"]["query_tokens"] == tokenizer.convert_ids_to_tokens(target)
     assert ask(client, input=PROMPTS["de"] + TEXT, target=TARGET) == answer
+    assert "</s>" not in ask(client, target="a</s>b")["decoder"]["key_tokens"]
 
     chosen = ask(client, target=TARGET, layers=[-1, 0], heads=[-1])
     for side in ("encoder", "cross"):
@@ -64,7 +65,7 @@ def test_without_a_target_the_model_translates(client):
     answer = ask(client, pair="EN-fr", layers=[0])
     assert len(answer["decoder"]["query_tokens"]) == written
     assert "▁French" in answer["encoder"]["key_tokens"]
-    assert ask(client, target="fr", layers=[0]) == answer
+    assert ask(client, target="FR-ca", layers=[0]) == answer
 
 
 def test_a_decoder_shows_its_own_with_grouped_heads_and_rotary(client, llama, llama_reference):
@@ -97,6 +98,8 @@ def test_a_bundle_of_format_2_still_translates_and_says_how_to_get_attention(cli
         ({"layers": [3]}, 400, "layers are 0 to 2"),
         ({"heads": [-3]}, 400, "heads are 0 to 1"),
         ({"heads": []}, 400, "heads"),
+        ({"pair": "en-de", "model": "classifier"}, 400, "does not translate"),
+        ({"pair": "en-de", "model": "llama"}, 400, "does not translate"),
         ({"pair": "en-ja"}, 400, "en-de, en-fr"),
         ({"input": "a " * 200, "target": "b"}, 413, "name fewer layers"),
         ({"input": "a " * 600}, 400, "reads 512"),

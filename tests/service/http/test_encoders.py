@@ -37,7 +37,8 @@ def vectors(answer):
 
 def test_the_list_of_models_says_what_each_does(client):
     cards = {card["id"]: card for card in client.get("/v1/models").json()["data"]}
-    assert cards["ranker"]["tasks"] == ["classification", "rerank", "attention"]
+    assert cards["ranker"]["tasks"] == ["classification", "rerank"]
+    assert (cards["ranker"]["attention"], cards["swin"]["attention"]) == (True, False)
     assert cards["swin"]["tasks"] == ["image-classification"]
     assert (cards["filler"]["context_length"], cards["viewer"]["context_length"]) == (64, None)
 
@@ -227,4 +228,5 @@ def test_a_bad_image_is_told_why(client):
     assert "not a JPEG, PNG or WebP" in see(client, saved(image, "TIFF"), 400)
     assert "damaged" in see(client, saved(image, "JPEG")[:2000], 400)
     assert "400 by 300" in see(client, saved(Image.new("1", (400, 300)), "PNG"), 413)
+    assert "a side" in see(client, saved(Image.new("1", (1, 70_000)), "PNG"), 413)
     assert "file is required" in post(client, "images/classify", 400, top_k=1)["message"]
