@@ -47,6 +47,7 @@ class Tracer:
         self.graph = graph
         self._mixings = mixings or {}
         self.device = device
+        self._is_int8 = precision == "int8"
         self.cache_type = cache_type(precision)
         self._normed: set[str] = set()
         products: dict[Precision, Products] = {
@@ -86,7 +87,8 @@ class Tracer:
         return Symbol(self, self.graph.op("Relu", x.name), signed=False)
 
     def gelu(self, x: "Symbol", approximate: str = "none") -> "Symbol":
-        return self.emit("Gelu", x.name, approximate=approximate)
+        """The faster form is off by less than 0.001, which int8's own rounding drowns."""
+        return self.emit("Gelu", x.name, approximate="tanh" if self._is_int8 else approximate)
 
     def tanh(self, x: "Symbol") -> "Symbol":
         return self.emit("Tanh", x.name)

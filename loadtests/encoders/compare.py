@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from attendant.service.network import free_ports
 from loadtests.closed_loop import drive
 from loadtests.ctranslate2_peer import Batching, batchings
-from loadtests.encoders.peer import ENGINES, SOURCE, sentence_transformers
+from loadtests.encoders.peer import SOURCE, sentence_transformers
 from loadtests.report import Figures, table
 from loadtests.server import ATTENDANT, Server, running
 from loadtests.translation.compare import add_corpus_options, read_corpus
@@ -72,10 +72,15 @@ def main() -> None:
 
     # The precision is chosen first, with a middling batch. Then the rest is searched.
     settings = list(batchings(CLIENTS))
-    fastest = max(ENGINES[:-1], key=lambda engine: trial(Peer(engine, settings[1])))
+    fastest = max(("fp32", "bf16"), key=lambda engine: trial(Peer(engine, settings[1])))
+    engines = {
+        "sentence-transformers": fastest,
+        "The same, quantised by PyTorch": "int8",
+        "CTranslate2": "ctranslate2",
+    }
     peers = {
         name: best_of([Peer(engine, each) for each in settings], trial)
-        for name, engine in (("sentence-transformers", fastest), ("CTranslate2", ENGINES[-1]))
+        for name, engine in engines.items()
     }
     ours: list[Figures] = []
     theirs: dict[str, list[Figures]] = {name: [] for name in peers}

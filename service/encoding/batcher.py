@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, TypeVar
 
 from attendant.export.runtime.encoder import EncoderRunner, Floats, Input
@@ -19,8 +20,8 @@ from attendant.service.places import Places
 
 logger = logging.getLogger(__name__)
 
-MOST_PADDING = 3
-"""Attention pads each input to the longest. Padded, a batch may be this many times its budget."""
+LOOK_AHEAD = 256
+"""Requests among which a batch is chosen."""
 
 Result = TypeVar("Result")
 
@@ -34,6 +35,7 @@ class Lanes:
     wide: EncoderRunner
     threads: int
     batch_tokens: int
+    """Counted as attention sees them, with each input padded to the longest."""
 
 
 @dataclass(eq=False)
@@ -47,6 +49,10 @@ class _Request:
     results: dict[int, Any] = field(default_factory=dict)
     error: Exception | None = None
     submitted: float = field(default_factory=time.monotonic)
+
+    @property
+    def next_size(self) -> int:
+        return self.sizes[self.waiting[-1]]
 
     @property
     def is_over(self) -> bool:
@@ -141,22 +147,31 @@ class Batcher:
             return batch, is_alone
 
     def _cut(self) -> _Batch:
-        budget, tokens, longest = self._lanes.batch_tokens, 0, 0
+        """The request whose turn it is, with the inputs nearest to its own in length."""
+        while self._queue and self._queue[0].is_over:
+            self._queue.popleft()
+        near = [request for request in islice(self._queue, LOOK_AHEAD) if not request.is_over]
+        first = near[0].next_size if near else 0
         batch: list[tuple[_Request, int]] = []
-        while self._queue:
-            if (request := self._queue[0]).is_over:
-                self._queue.popleft()
-                continue
-            size = request.sizes[request.waiting[-1]]
-            tokens, longest = tokens + size, max(longest, size)
-            if batch and (tokens > budget or longest * (len(batch) + 1) > MOST_PADDING * budget):
-                break
-            if len(request.waiting) == len(request.inputs):
-                self._metrics.queue_seconds.observe(time.monotonic() - request.submitted)
-            batch.append((self._queue.popleft(), request.waiting.pop()))
-            if request.waiting:
-                self._queue.append(request)
+        longest = 0
+        while near:
+            near.sort(key=lambda request: abs(request.next_size - first))
+            for request in near:
+                longest = max(longest, request.next_size)
+                if batch and longest * (len(batch) + 1) > self._lanes.batch_tokens:
+                    return batch
+                batch.append((request, self._next_of(request)))
+            near = [request for request in near if request.waiting]
         return batch
+
+    def _next_of(self, request: _Request) -> int:
+        """Take its next input, and send it to the back of the queue."""
+        if len(request.waiting) == len(request.inputs):
+            self._metrics.queue_seconds.observe(time.monotonic() - request.submitted)
+        self._queue.remove(request)
+        if len(request.waiting) > 1:
+            self._queue.append(request)
+        return request.waiting.pop()
 
     def _run(self, batch: _Batch, is_alone: bool) -> None:
         """If a batch fails, each input runs alone, and only those that fail get an error."""

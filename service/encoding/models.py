@@ -20,7 +20,7 @@ from attendant.service.metrics import EngineMetrics, Metrics
 from attendant.service.remote import Remote, Status, answer_of
 from attendant.service.text_models import MAX_DEFAULT_THREADS
 
-BATCH_TOKENS: dict[Device, int] = {"cpu": 160, "cuda": 16_384}
+BATCH_TOKENS: dict[Device, int] = {"cpu": 224, "cuda": 16_384}
 """On a CPU, a larger batch gains nothing in its products, and pads its attention more."""
 
 

@@ -51,12 +51,17 @@ def queued(*requests, before_going=lambda batcher, tasks: None):
 def test_batches_are_cut_by_tokens_and_results_keep_their_order():
     results, batches = queued(["cccc", "a", "x" * 12, "bbb", "dddd"])
     assert results == [["0CCCC", "1A", "2" + "X" * 12, "3BBB", "4DDDD"]]
-    assert [list(map(len, batch)) for batch in batches] == [[1, 3, 4], [4], [12]]
+    assert [list(map(len, batch)) for batch in batches] == [[1, 3], [4, 4], [12]]
 
 
 def test_a_short_request_does_not_wait_for_a_long_one():
     _, batches = queued(["aa"] * 100, ["b"])
     assert "b" in batches[0]
+
+
+def test_the_oldest_goes_first_with_those_of_like_length():
+    _, batches = queued(["aaaa"], ["b"], ["c" * 9], ["ddddd"], ["e"])
+    assert batches == [["aaaa", "ddddd"], ["b", "e"], ["c" * 9]]
 
 
 def test_an_input_that_fails_fails_its_own_request_alone():
