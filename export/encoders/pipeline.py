@@ -142,7 +142,7 @@ def _write_graphs(model: Transformer, manifest: EncoderManifest, folder: Path) -
     mixings = mix_encoder(model) if manifest.precision == "int8" else {}
 
     def tracer(graph: Graph) -> Tracer:
-        return Tracer(graph, manifest.precision, mixings, manifest.device)
+        return Tracer(graph, manifest.precision, mixings, manifest.device, many_rows=True)
 
     def write_head(graph: Graph) -> None:
         states = graph.input("states", np.float32, ["rows", model.config.head[0].inputs])

@@ -85,8 +85,9 @@ class Int8Products:
     another's result.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, many_rows: bool = False) -> None:
+        """With `many_rows`, it is worth three more small operators to save a pass over them."""
+        self._graph, self._many_rows = graph, many_rows
         self._quantised: dict[str, tuple[str, str]] = {}
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
@@ -95,9 +96,13 @@ class Int8Products:
         if x not in self._quantised:
             peak = op("ReduceMax", op("Abs", x) if signed else x, ints(-1))
             # A row of zeros divides to NaN. That becomes some byte, which its scale of 0 erases.
-            unit = op("Div", x, peak)
             step = np.array(1 / levels, np.float32)
-            self._quantised[x] = op("QuantizeLinear", unit, step, zero), peak
+            if self._many_rows:
+                each = op("Reshape", op("Mul", peak, step), ints(-1))
+                made = op("QuantizeLinear", x, each, op("Expand", zero, op("Shape", each)), axis=0)
+            else:
+                made = op("QuantizeLinear", op("Div", x, peak), step, zero)
+            self._quantised[x] = made, peak
         activations, peak = self._quantised[x]
 
         steps = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_LEVELS, np.finfo(np.float32).tiny)

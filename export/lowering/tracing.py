@@ -43,6 +43,7 @@ class Tracer:
         precision: Precision,
         mixings: Mapping[Tensor, Mixing] | None = None,
         device: Device = "cpu",
+        many_rows: bool = False,
     ) -> None:
         self.graph = graph
         self._mixings = mixings or {}
@@ -53,7 +54,7 @@ class Tracer:
         products: dict[Precision, Products] = {
             "fp32": Fp32Products(graph),
             "fp16": Fp16Products(graph, self._normed),
-            "int8": Int8Products(graph),
+            "int8": Int8Products(graph, many_rows),
         }
         self._products = products[precision]
 

@@ -1,12 +1,14 @@
 """The FastAPI application."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
+from fastapi.telemetry import TelemetryConfig
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
@@ -29,6 +31,8 @@ from attendant.service.http.origins import cors
 from attendant.service.http.state import Services
 from attendant.service.translation.detection import identifier
 
+NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+
 
 def make_api(services: Services) -> FastAPI:
     api = FastAPI(
@@ -36,15 +40,18 @@ def make_api(services: Services) -> FastAPI:
         summary="Transformers and graph networks, exported to ONNX and served by Ray Serve.",
         version=version("attendant"),
         docs_url=None,
+        openapi_tags=[{"name": "Translation"}, {"name": "Generation"}],
         redoc_url=None,
         lifespan=_lifespan,
+        # FastAPI would look for an OpenTelemetry provider at each request.
+        telemetry={} if any(name.startswith("OTEL_") for name in os.environ) else NO_TELEMETRY,
         middleware=[*cors(services.cors_origins), Middleware(Envelope, services=services)],
     )
     api.state.services = services
     refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
     for module in (
-        *(translate, translate_file, generation),
-        *(embeddings, encoders, images, attention),
+        *(embeddings, translate, generation, encoders),  # Routes are tried in order.
+        *(translate_file, images, attention),
         *(fits, inference, stored, jobs, example, models),
     ):
         api.include_router(module.router, responses=refusals)

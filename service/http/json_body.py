@@ -8,13 +8,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
+from pydantic import BaseModel, ValidationError
 
 from attendant.models.errors import shorten
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError, TooLargeError
 from attendant.service.http.body import whole_body
-from attendant.service.http.state import services_of
+from attendant.service.http.state import limits_of
 
 INLINE_BYTES = 65536
 PROBED_BYTES = 2**20
@@ -33,36 +35,39 @@ class ValueLimit:
 
 
 class JsonRoute(APIRoute):
-    """A route whose body is JSON whatever its content type says: `curl -d` calls it a form."""
+    """A route whose body is JSON whatever its content type says: `curl -d` calls it a form.
+
+    Its endpoint takes `body` and `request`, and is called directly. That spares FastAPI's
+    solving of dependencies, and its second check of the answer.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        if self.body_field is None:
+            return super().get_route_handler()
+        schema: Any = self.body_field.field_info.annotation
 
-        async def read_then_handle(request: Request) -> Response:
-            values = self.value_limit(services_of(request).limits)
-            return await handle(_ParsedRequest(request, await read_json(request, values)))
+        async def handle(request: Request) -> Response:
+            parsed = await read_json(request, self.value_limit(limits_of(request)))
+            try:
+                body = schema.model_validate(parsed)
+            except ValidationError as error:
+                faults = error.errors(include_url=False)
+                raise RequestValidationError(
+                    [fault | {"loc": ("body", *fault["loc"])} for fault in faults]
+                ) from None
+            answer: Response | BaseModel = await self.endpoint(body=body, request=request)
+            if isinstance(answer, Response):
+                return answer
+            return Response(answer.model_dump_json(by_alias=True), media_type="application/json")
 
-        return read_then_handle if self.body_field else handle
+        return handle
 
     def value_limit(self, limits: Limits) -> ValueLimit | None:
         return None
 
 
-class _ParsedRequest(Request):
-    def __init__(self, request: Request, parsed: object) -> None:
-        headers = [(b"content-type", b"application/json"), *request.scope["headers"]]
-        super().__init__({**request.scope, "headers": headers}, request.receive)
-        self._parsed = parsed
-
-    async def body(self) -> bytes:
-        return b"parsed"  # FastAPI only asks whether there is one.
-
-    async def json(self) -> object:
-        return self._parsed
-
-
 async def read_json(request: Request, values: ValueLimit | None = None) -> object:
-    limits = services_of(request).limits
+    limits = limits_of(request)
     body = await whole_body(request, limits)
     if len(body) <= INLINE_BYTES:
         return parse_json(body, limits, values)

@@ -18,20 +18,21 @@ from tests.decoding import Lanes, Sampled
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 TIE = 1e-3
-thorough = partial(pytest.param, marks=pytest.mark.thorough)
+slow = partial(pytest.param, marks=pytest.mark.thorough)
 
 
 def load(source):
     return transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
 
 
-@pytest.mark.parametrize("source", [thorough(GPT2), "distilbert/distilgpt2", thorough(SMOLLM2)])
+@pytest.mark.parametrize("source", [slow(GPT2), "distilbert/distilgpt2", slow(SMOLLM2)])
 @torch.inference_mode()
-def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source):
+def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source, thorough):
     """If each token is the best after those before it, they are the greedy reply."""
+    count = 50 if thorough else 10
     bundle = export_bundle(source, tmp_path, precision="fp32").bundle
     lanes, vocabulary = Lanes(bundle, rows=64), Vocabulary(bundle)
-    prompts = [vocabulary.encode(line[:60], marks=True) for line in newstest[0][::60][:50]]
+    prompts = [vocabulary.encode(line[:60], marks=True) for line in newstest[0][::60][:count]]
     replies = [Sampled(lanes, prompt, max_tokens=20, ignore_eos=True) for prompt in prompts]
     lanes.finish()
     shutil.rmtree(tmp_path)
@@ -41,11 +42,11 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source
         logits = model(torch.tensor([prompt + reply.ids[:-1]]), logits_to_keep=20).logits[0]
         behind += (logits.amax(dim=1) - logits[range(20), reply.ids]).tolist()
     print(f"{source}: {behind.count(0)} of {len(behind)} tokens are the same")
-    assert len(behind) == 1000
+    assert len(behind) == 20 * count
     assert max(behind) < TIE
 
 
-@pytest.mark.parametrize("source", [thorough(GPT2), SMOLLM2])
+@pytest.mark.parametrize("source", [slow(GPT2), SMOLLM2])
 @torch.inference_mode()
 def test_int8_keeps_the_perplexity_within_two_percent(newstest, source):
     bundle = ensure_bundles(validate_config({"models": {"it": {"source": source}}})).text["it"]

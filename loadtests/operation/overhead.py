@@ -1,0 +1,61 @@
+"""The CPU that a request costs outside the model: in HAProxy, Ray, HTTP, the task and the log."""
+
+import argparse
+import statistics
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from attendant.service.cores import usable_cores
+from attendant.service.network import free_ports
+from attendant.service.text_models import MAX_DEFAULT_THREADS
+from loadtests.closed_loop import drive
+from loadtests.server import ATTENDANT, Server, running
+from loadtests.translation.compare import add_corpus_options, read_corpus
+
+CLIENTS = 32
+IDLE_S = 5
+
+
+def cpu_by_thread(server: Server) -> Counter[int]:
+    """In milliseconds. Linux only: its `schedstat` is exact, where the usual counts are sampled."""
+    used = Counter[int]()
+    for process in server.processes():
+        for thread in process.threads():
+            with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as counts:  # noqa: PTH123
+                used[thread.id] = int(counts.read().split()[0]) // 10**6
+    return used
+
+
+def overhead_ms(server: Server, path: str, bodies: Sequence[Mapping[str, object]]) -> float:
+    """Without the busiest threads, which are the lanes, and without what the idle server takes."""
+    start = cpu_by_thread(server)
+    time.sleep(IDLE_S)
+    before = cpu_by_thread(server)
+    run = drive(server.url + path, bodies, CLIENTS)
+    used = sorted((cpu_by_thread(server) - before).values())
+    lanes, idle = min(usable_cores(), MAX_DEFAULT_THREADS), (before - start).total() / IDLE_S
+    return (sum(used[:-lanes]) - idle * run.seconds) / len(bodies)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_corpus_options(parser)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    texts = [source for source, _ in read_corpus(args)]
+    greedy = [{"text": text, "target": "de", "beam_size": 1} for text in texts[:400]]
+    works: dict[str, tuple[str, Sequence[Mapping[str, object]]]] = {
+        "An embedding": ("/v1/embeddings", [{"input": text} for text in texts[:1500]]),
+        "A translation": ("/v1/translate", [body | {"source": "en"} for body in greedy]),
+        "The same, with its language detected": ("/v1/translate", greedy),
+    }
+    with running([ATTENDANT, "serve"], free_ports(1)[0]) as server:
+        for name, (path, bodies) in works.items():
+            drive(server.url + path, bodies[: 2 * CLIENTS], CLIENTS)  # Warm up.
+            found = [overhead_ms(server, path, bodies) for _ in range(args.rounds)]
+            print(f"{name}: {statistics.median(found):.2f} ms ({min(found):.2f}-{max(found):.2f})")
+
+
+if __name__ == "__main__":
+    main()
