@@ -5,6 +5,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from attendant.service.cores import usable_cores
 from attendant.service.network import free_ports
@@ -22,8 +23,8 @@ def cpu_by_thread(server: Server) -> Counter[int]:
     used = Counter[int]()
     for process in server.processes():
         for thread in process.threads():
-            with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as counts:  # noqa: PTH123
-                used[thread.id] = int(counts.read().split()[0]) // 10**6
+            counts = Path(f"/proc/{process.pid}/task/{thread.id}/schedstat").read_text()
+            used[thread.id] = int(counts.split()[0]) // 10**6
     return used
 
 

@@ -262,7 +262,7 @@ def test_it_works_by_keyboard_at_phone_width_in_the_dark(server, visit, picture)
         picture(page, f"phone-{name.lower()}")
 
 
-def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, tmp_path):
+def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, tmp_path):
     page = visit(showroom, "#encoders", refusals=[401])
     for key, refusal in (("wrong", "has no API key"), ("open-sesame", "is not valid")):
         expect(page.get_by_role("alert")).to_contain_text(refusal)
@@ -293,6 +293,7 @@ def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, tmp_path)
     page.locator("#encoders-panel input[type=file]").set_input_files(tmp_path / "photo.webp")
     expect(page.get_by_label("Classify an image").locator(".bar")).to_have_count(3)
     expect(page.locator("main img")).to_have_js_property("naturalWidth", 320)
+    picture(page, "encoders")
     page.get_by_role("tab", name="Live").click()
     expect(page.locator("tbody tr")).to_have_count(7)
 
