@@ -4,6 +4,7 @@ import argparse
 import json
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import ctranslate2
 from tokenizers import Tokenizer
@@ -46,7 +47,7 @@ def offline(settings: Batching, pairs: Pairs, beam_size: int) -> Figures:
         enumerate(tokenizer.encode(PROMPT + source).tokens for source, _ in pairs),
         key=lambda each: -len(each[1]),
     )
-    pending = {}
+    pending: dict[int, Any] = {}
     for first in range(0, len(sources), settings.batch):
         places, batch = zip(*sources[first : first + settings.batch], strict=True)
         # As Attendant does, so that a sentence that loops costs both the same.

@@ -37,7 +37,9 @@ def as_upload(graph: Any, fields: Mapping[str, Any]) -> Iterator[tuple[Files, di
             try:
                 if _is(part, "pandas", "DataFrame"):
                     is_nodes, suffix = role == "nodes", "parquet"
-                    table = node_table(*graph, fields) if is_nodes else edge_table(part, fields)
+                    table = (
+                        node_table(part, graph[1], fields) if is_nodes else edge_table(part, fields)
+                    )
                     table.to_parquet(stream, index=False)
                 elif not is_pair and _is(part, "torch_geometric.data", "Data"):
                     (arrays, implied), suffix = arrays_of(part), "npz"

@@ -1,4 +1,4 @@
-"""The page in headless Chromium, against real servers. `--screenshots DIR` keeps a few pictures."""
+"""The page in headless Chromium, against real servers. `--screenshots=DIR` keeps a few pictures."""
 
 import csv
 import re
