@@ -16,6 +16,7 @@ import yaml
 
 from attendant.export.encoders.samples import sample_images
 from attendant.service.cli.main import main, make_parser
+from attendant.service.client import Client
 from attendant.service.config_sources import validate_config
 from tests.tiny_barts import corpus
 
@@ -70,6 +71,9 @@ class Shell:
         done = subprocess.run([*command, *words], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         self.graph = next(iter(re.findall("graph-[0-9a-f]{24}", done.stdout)), self.graph)
+        for job in re.findall("job-[0-9a-f]{24}", done.stdout):
+            with Client(self.url) as client:  # Other tests list the models of this store.
+                client.delete_model(client.wait(job).model)
         return done.stdout
 
     def _attendant(self, *words):
