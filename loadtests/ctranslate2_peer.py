@@ -1,9 +1,11 @@
-"""What CTranslate2's two peer servers share: their models, their settings and their start."""
+"""What the batching peer servers share: CTranslate2's models, their settings and their start."""
 
 import argparse
+import asyncio
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,6 +62,25 @@ def converted(source: str) -> Path:
         TransformersConverter(source).convert(str(folder), quantization="int8", force=True)
         shutil.copy(hf_hub_download(source, "tokenizer.json"), folder)
     return folder
+
+
+def peer_api(workers: Sequence[Callable[[], Coroutine[None, None, None]]]) -> FastAPI:
+    """With its health route. The workers run for as long as it serves."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(work()) for work in workers]
+        yield
+        for task in tasks:
+            task.cancel()
+
+    api = FastAPI(lifespan=lifespan)
+
+    @api.get("/health/ready")
+    async def ready() -> bool:
+        return True
+
+    return api
 
 
 def serve_peer(

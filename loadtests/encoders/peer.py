@@ -2,9 +2,9 @@
 
 import argparse
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from loadtests.ctranslate2_peer import converted
+from loadtests.ctranslate2_peer import converted, peer_api
 
 SOURCE = "sentence-transformers/all-MiniLM-L6-v2"
 ENGINES = ("fp32", "bf16", "int8", "ctranslate2")
@@ -104,18 +104,7 @@ def make_api(engine: str, workers: int, threads: int, batch: int, wait_ms: int) 
         for _ in range(workers)
     ]
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(batcher.work(model)) for model in models]
-        yield
-        for task in tasks:
-            task.cancel()
-
-    api = FastAPI(lifespan=lifespan)
-
-    @api.get("/health/ready")
-    async def ready() -> bool:
-        return True
+    api = peer_api([partial(batcher.work, model) for model in models])
 
     @api.post("/v1/embeddings")
     async def embed(body: Body) -> Response:

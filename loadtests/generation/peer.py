@@ -6,8 +6,8 @@ It answers the part of `/v1/completions` that the benchmark uses: token ids in, 
 import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import ctranslate2
@@ -16,7 +16,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from loadtests.ctranslate2_peer import COMPUTE_TYPES, serve_peer
+from loadtests.ctranslate2_peer import COMPUTE_TYPES, peer_api, serve_peer
 
 
 class Body(BaseModel):
@@ -81,21 +81,7 @@ def make_api(
     names = {token: name for name, token in tokenizer.get_vocab().items()}
     queue: asyncio.Queue[Waiting] = asyncio.Queue()
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [
-            asyncio.create_task(work(generator, queue, batch, wait_ms / 1000))
-            for _ in range(workers)
-        ]
-        yield
-        for task in tasks:
-            task.cancel()
-
-    api = FastAPI(lifespan=lifespan)
-
-    @api.get("/health/ready")
-    async def ready() -> bool:
-        return True
+    api = peer_api([partial(work, generator, queue, batch, wait_ms / 1000)] * workers)
 
     async def events(body: Body) -> AsyncIterator[str]:
         waiting = Waiting([names[token] for token in body.prompt], body.max_tokens, body.top_k)

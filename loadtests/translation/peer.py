@@ -4,8 +4,6 @@ It answers the part of `/v1/translate` that the benchmark uses, for one language
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from loadtests.ctranslate2_peer import COMPUTE_TYPES, serve_peer
+from loadtests.ctranslate2_peer import COMPUTE_TYPES, peer_api, serve_peer
 
 PROMPT = "translate English to German: "
 
@@ -87,18 +85,7 @@ def make_api(
     )
     batcher = Batcher(translator, batch, wait_ms / 1000)
 
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        tasks = [asyncio.create_task(batcher.work()) for _ in range(workers)]
-        yield
-        for task in tasks:
-            task.cancel()
-
-    api = FastAPI(lifespan=lifespan)
-
-    @api.get("/health/ready")
-    async def ready() -> bool:
-        return True
+    api = peer_api([batcher.work] * workers)
 
     @api.post("/v1/translate")
     async def translate(body: Body) -> dict[str, list[dict[str, str]]]:

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, PositiveInt, model_validator
 from torch import Tensor
 
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint
+from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
 from attendant.models.transformer.config import Sinusoids, TransformerConfig
 
 FIRST_POSITION = 2
@@ -138,9 +138,9 @@ def _weights(config: TransformerConfig, stored: Collection[str]) -> dict[str, tu
             modules["embedding_norm"] = ["layernorm_embedding"]
         if config.positions == "learned":
             names[f"{stack}.positions.weight"] = (f"{stack}.embed_positions.weight",)
-        for ours, theirs in modules.items():
-            for kind in ("weight", "bias"):
-                names[f"{stack}.{ours}.{kind}"] = tuple(f"{stack}.{part}.{kind}" for part in theirs)
+        names |= with_biases(
+            {f"{stack}.{ours}": [f"{stack}.{p}" for p in parts] for ours, parts in modules.items()}
+        )
     return names
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
 
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint
+from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
 from attendant.models.transformer.config import TransformerConfig
 
 NORMS = {"self_attention.norm": "ln_1", "feed_forward.norm": "ln_2"}
@@ -63,11 +63,7 @@ def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
     weights = {
         "embedding.weight": (f"{body}wte.weight",),
         "decoder.positions.weight": (f"{body}wpe.weight",),
-    } | {
-        f"{ours}.{part}": (f"{theirs}.{part}",)
-        for ours, theirs in modules.items()
-        for part in ("weight", "bias")
-    }
+    } | with_biases({ours: [theirs] for ours, theirs in modules.items()})
     if not config.tied_generator:
         weights["generator.weight"] = ("lm_head.weight",)
     transposed = {f"{ours}.weight" for ours in modules if ours.endswith(tuple(LINEARS))}

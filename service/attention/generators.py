@@ -57,14 +57,13 @@ class GeneratorReader:
                     code="unsupported_language",
                 )
             pairs = [wanted]
-        elif into := [pair for pair in pairs if pair.target == _language(target, pairs)]:
+        elif into := _into(target, pairs):
             pairs, target = into, None
-        prefixes = [self.prompts[pair] for pair in pairs]
         is_prompted = any(
             prefix and job.text.startswith(prefix) for prefix in self.prompts.values()
         )
         language, into_language = pairs[0] if pairs else ("", "")
-        prefix = "" if is_prompted or not pairs else prefixes[0]
+        prefix = "" if is_prompted or not pairs else self.prompts[pairs[0]]
         planner = Planner(self.tokenizer, self.manifest, language, prefix, into_language)
         return planner.exactly(job.text).prompt, target
 
@@ -81,7 +80,9 @@ class GeneratorReader:
         return Tokens(list(ids), self.tokenizer.pieces(ids))
 
 
-def _language(target: str | None, pairs: Sequence[Pair]) -> str | None:
+def _into(target: str | None, pairs: Sequence[Pair]) -> list[Pair]:
+    """Those that write the language, if `target` is the code of one."""
     with suppress(ValueError):
-        return among(code_of(target or ""), {pair.target for pair in pairs})
-    return None
+        language = among(code_of(target or ""), {pair.target for pair in pairs})
+        return [pair for pair in pairs if pair.target == language]
+    return []

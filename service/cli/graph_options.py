@@ -30,7 +30,7 @@ def add_graph_arguments(parser: argparse.ArgumentParser, what: str) -> None:
     for title, schema in (("fitting", FitOptions), ("reading", ReadOptions)):
         group = parser.add_argument_group(title)
         for name, field in schema.model_fields.items():
-            flag, meaning = _flag(name), (field.description or "").replace("`", "")
+            flag, meaning = flag_of(name), (field.description or "").replace("`", "")
             if name in SWITCHES:
                 group.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
             elif name in LISTS:
@@ -54,7 +54,7 @@ def options_of(args: argparse.Namespace, schema: type[Options]) -> Options:
     except ValidationError as error:
         fault = error.errors()[0]
         message = plain_message(fault)
-        raise InvalidRequestError(f"{_flag(str(fault['loc'][0]))} {message}") from None
+        raise InvalidRequestError(f"{flag_of(str(fault['loc'][0]))} {message}") from None
 
 
 def report(
@@ -71,7 +71,7 @@ def report(
         )
 
 
-def _flag(name: str) -> str:
+def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 

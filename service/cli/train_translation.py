@@ -19,6 +19,7 @@ from attendant.export.process import say
 from attendant.models.errors import TrainingError
 from attendant.models.translation.settings import PRESETS, Settings
 from attendant.models.validation import plain_message
+from attendant.service.cli.graph_options import flag_of
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.translation.languages import code_of
 
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         values = dict.fromkeys(str(getattr(preset, name)) for preset in PRESETS.values())
         shown = values if len(values) == 1 else [str(getattr(p, name)) for p in PRESETS.values()]
         group.add_argument(
-            _flag(name), metavar="X", help=f"{field.description} {' / '.join(shown)}"
+            flag_of(name), metavar="X", help=f"{field.description} {' / '.join(shown)}"
         )
 
 
@@ -143,7 +144,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         )
     except ValidationError as error:
         fault = error.errors()[0]
-        flags = [_flag(str(name)) for name in fault["loc"]]
+        flags = [flag_of(str(name)) for name in fault["loc"]]
         raise TrainingError(" ".join([*flags, plain_message(fault)])) from None
 
 
@@ -171,7 +172,3 @@ def _language(flag: str, given: str | None, file: Path) -> str:
     if given:
         raise TrainingError(f"{flag} should be a language code such as de or zh-Hant")
     raise TrainingError(f"the name {file.name} does not tell its language; give {flag}")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

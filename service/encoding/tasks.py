@@ -14,9 +14,7 @@ from attendant.service.encoding.batcher import Batcher
 from attendant.service.encoding.job import Encoded, Given, Job
 from attendant.service.encoding.reading import Reader
 from attendant.service.encoding.scores import SCORINGS, Scored, best, softmax
-
-INLINE_SIZE = 1000
-"""In characters or ids. Up to here, reading takes about as long as handing it to a thread would."""
+from attendant.service.generation.generator import INLINE_SIZE
 
 
 class Tasks:
