@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PINS := pyproject.toml constraints.txt
+# Installing compiles the kernels.
+PINS := pyproject.toml constraints.txt $(wildcard export/kernels/*.[ch])
 
 .PHONY: serve test lint bench pins
 

@@ -2,20 +2,24 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Final, Literal, TypeVar
+from typing import TYPE_CHECKING, Final, Literal, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from attendant.export.errors import BundleError, DeviceError
+from attendant.export.kernels import library_path
 from attendant.models.frozen import Frozen
 
-FORMAT_VERSION: Final = 3
+if TYPE_CHECKING:
+    from attendant.export.encoders.bundle import EncoderBundle
+
+FORMAT_VERSION: Final = 4
 """Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
 
 Each format only adds to the one before. 2: the kind `decoder`, fp16, `cuda`, and fields with
-defaults. 3: the graph for attention weights.
+defaults. 3: the graph for attention weights. 4: the native graphs, and the operators in them.
 """
 
 MANIFEST = "manifest.json"
@@ -27,6 +31,10 @@ CACHE_TRANSFER = "cache_transfer.onnx"
 WEIGHTS = "weights.bin"
 TOKENIZER = "tokenizer.json"
 FILES = (ENCODER, DECODER, CACHE_COPY, WEIGHTS, TOKENIZER)
+NATIVE = {name: f"native_{name}" for name in (ENCODER, DECODER, CACHE_COPY, CACHE_TRANSFER)}
+"""An int8 graph's twin, for where our own kernels run."""
+PANELS = "panels.bin"
+"""The twins' matrices, in the order in which those kernels read them."""
 
 Kind = Literal["encoder-decoder", "decoder"]
 FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
@@ -39,6 +47,7 @@ Device = Literal["cpu", "cuda"]
 DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 Side = Literal["encoder", "decoder", "cross"]
 Schema = TypeVar("Schema", bound=BaseModel)
+OfTransformer = TypeVar("OfTransformer", "Bundle", "EncoderBundle")
 
 
 class Shape(Frozen):
@@ -80,7 +89,7 @@ class Languages(Frozen):
 
 
 class Manifest(Frozen):
-    format_version: Literal[1, 2, 3] = FORMAT_VERSION
+    format_version: Literal[1, 2, 3, 4] = FORMAT_VERSION
     kind: Kind = "encoder-decoder"
     family: str
     source: str
@@ -102,7 +111,13 @@ class Manifest(Frozen):
     """A beam search never writes these."""
     chat: Chat | None = None
     attention: Extent | None = None
+    native: bool = False
     sha256: dict[str, str]
+
+    @property
+    def files(self) -> list[str]:
+        names = [*FILES_BY_KIND[self.kind], *[ATTENTION] * bool(self.attention)]
+        return names + native_files(names) * self.native
 
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -132,6 +147,29 @@ def precision_on(device: Device, wanted: Precision | None) -> Precision:
     return wanted or DEFAULT_PRECISION[device]
 
 
+def gets_native(precision: Precision) -> bool:
+    """Whether an export here adds the native graphs. It has to run them, to verify them."""
+    return precision == "int8" and library_path() is not None
+
+
+def runs_native(bundle: "Bundle | EncoderBundle") -> bool:
+    return bundle.manifest.native and gets_native(bundle.manifest.precision)
+
+
+def graph_file(bundle: "Bundle | EncoderBundle", name: str) -> Path:
+    """The graph of this name, or its native twin."""
+    return bundle.folder / (NATIVE[name] if runs_native(bundle) else name)
+
+
+def portable(bundle: OfTransformer) -> OfTransformer:
+    """The bundle as it runs where our kernels do not."""
+    return replace(bundle, manifest=bundle.manifest.model_copy(update={"native": False}))
+
+
+def native_files(portable: Iterable[str]) -> list[str]:
+    return [PANELS, *(NATIVE[name] for name in portable if name in NATIVE)]
+
+
 def is_bundle(folder: Path) -> bool:
     """Whether the folder is meant to be a bundle, be it whole or not."""
     return sum((folder / name).is_file() for name in (MANIFEST, CACHE_COPY, WEIGHTS)) >= 2
@@ -145,8 +183,7 @@ def checksum(file: Path) -> str:
 def open_bundle(folder: Path) -> Bundle:
     """Read the manifest, and check every file against it."""
     manifest = read_manifest(folder, Manifest)
-    names = [*FILES_BY_KIND[manifest.kind], *[ATTENTION] * bool(manifest.attention)]
-    check_files(folder, names, manifest.sha256)
+    check_files(folder, manifest.files, manifest.sha256)
     return Bundle(folder, manifest)
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 import torch
 
 from attendant.export.bundle import (
-    ATTENTION,
-    FILES_BY_KIND,
     MANIFEST,
     TOKENIZER,
     Bundle,
@@ -19,6 +17,7 @@ from attendant.export.bundle import (
     Precision,
     Shape,
     checksum,
+    gets_native,
     open_bundle,
     precision_on,
 )
@@ -117,8 +116,10 @@ def _write(
         banned_tokens=original.banned_tokens(),
         chat=original.chat() if kind == "decoder" else None,
         attention=extent_of(model.config),
-        sha256={name: checksum(folder / name) for name in (*FILES_BY_KIND[kind], ATTENTION)},
+        native=gets_native(precision),
+        sha256={},
     )
+    manifest.sha256.update({name: checksum(folder / name) for name in manifest.files})
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
     return manifest
 

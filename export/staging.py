@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from attendant.export.bundle import FILES_BY_KIND, MANIFEST, is_bundle
+from attendant.export.bundle import FILES_BY_KIND, MANIFEST, NATIVE, PANELS, is_bundle
 from attendant.export.encoders.bundle import GRAPHS
 from attendant.export.errors import ExportError
 from attendant.export.gcn.bundle import FILE_PATTERN
@@ -23,7 +23,7 @@ def check_destination(out: Path) -> None:
     if not out.is_dir():
         raise ExportError(f"{out} is a file; give a new or an empty folder")
     held = {file.name for file in out.iterdir()}
-    unlisted = held.difference([MANIFEST], GRAPHS, *FILES_BY_KIND.values())
+    unlisted = held.difference([MANIFEST, PANELS], NATIVE.values(), GRAPHS, *FILES_BY_KIND.values())
     foreign = [name for name in unlisted if not FILE_PATTERN.fullmatch(name)]
     if held and (foreign or not is_bundle(out)):
         raise ExportError(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Bundle, Precision, Side
+from attendant.export.bundle import Bundle, Precision, Side, portable, runs_native
 from attendant.export.errors import ExportError
 from attendant.export.original import Original
 from attendant.export.runtime.attention import AttentionViewer, Weights
@@ -60,13 +60,12 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
         sources.append(source_ids[: manifest.shape.max_source_tokens])
         targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
 
-    cache = Cache(bundle, rows=2 * len(sources), tokens=max(map(len, targets)))
-    runner = Runner(Graphs(bundle, threads), cache)
-    errors = []
-    for source_ids, target_ids, predictions in zip(
-        sources, targets, _decode(runner, sources, targets), strict=True
-    ):
-        errors.append(_error(predictions, original.logits(source_ids, target_ids)))
+    expected, errors = list(map(original.logits, sources, targets)), []
+    for form in [bundle, *[portable(bundle)] * runs_native(bundle)]:
+        cache = Cache(form, rows=2 * len(sources), tokens=max(map(len, targets)))
+        errors += map(
+            _error, _decode(Runner(Graphs(form, threads), cache), sources, targets), expected
+        )
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
         way_out = "; try --precision fp32, on a CPU" if manifest.precision != "fp32" else ""

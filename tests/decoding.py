@@ -23,7 +23,7 @@ def resident_bytes(cache):
     """What the kernel says that the cache holds."""
     pages = 0
     for side in (cache.source, cache.target):
-        size = 4 * side.flat.shape[0] * side.flat.shape[1]
+        size = side.flat.dtype.itemsize * side.flat.shape[0] * side.flat.shape[1]
         flags = np.zeros(size // mmap.PAGESIZE, np.uint8)
         arguments = map(ctypes.c_void_p, (side.flat.address, size, flags.ctypes.data))
         assert ctypes.CDLL(None).mincore(*arguments) == 0

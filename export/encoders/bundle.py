@@ -15,6 +15,7 @@ from attendant.export.bundle import (
     Extent,
     Precision,
     check_files,
+    native_files,
     read_manifest,
 )
 from attendant.models.encoder_task import Embedding, Task
@@ -57,7 +58,8 @@ class Plain(Frozen):
 
 
 class EncoderManifest(Frozen):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """2 adds the native graph."""
     kind: Literal["encoder"] = "encoder"
     family: str
     source: str
@@ -73,6 +75,7 @@ class EncoderManifest(Frozen):
     has_head: bool = True
     plain: Plain | None = None
     attention: Extent | None = None
+    native: bool = False
     sha256: dict[str, str] = Field(default_factory=dict)
 
     @property
@@ -82,6 +85,7 @@ class EncoderManifest(Frozen):
             graphs += [PADDED] * (self.plain.free_tokens is not None)
         else:
             graphs = [ENCODER, *[HEAD] * self.has_head, *[ATTENTION] * bool(self.attention)]
+            graphs += native_files(graphs) * self.native
         return [*graphs, WEIGHTS, *[TOKENIZER] * isinstance(self.inputs, Texts)]
 
 

@@ -14,6 +14,8 @@ from attendant.export.bundle import (
     Device,
     Precision,
     checksum,
+    gets_native,
+    native_files,
 )
 from attendant.export.encoders.bundle import (
     HEAD,
@@ -39,7 +41,7 @@ from attendant.export.lowering.encoder import write_encoder
 from attendant.export.lowering.graph import Graph
 from attendant.export.lowering.open_attention import extent_of, write_attention
 from attendant.export.lowering.tracing import Tracer, name_of
-from attendant.export.lowering.write import write_all
+from attendant.export.lowering.write import native_writers, write_all
 from attendant.export.runtime.encoder import Input
 from attendant.export.runtime.passages import Passage
 from attendant.models.encoder_checkpoint import load_encoder
@@ -95,7 +97,9 @@ class EncoderExport:
         on_verify()
         expected = [expected_outputs(each, manifest, original, self._checkpoint) for each in inputs]
         for precision in _attempts(wanted, manifest):
-            manifest = manifest.model_copy(update={"precision": precision})
+            manifest = manifest.model_copy(
+                update={"precision": precision, "native": gets_native(precision)}
+            )
             if model:
                 _write_graphs(model, manifest, folder)
             bundle = EncoderBundle(folder, manifest)
@@ -154,7 +158,11 @@ def _write_graphs(model: Transformer, manifest: EncoderManifest, folder: Path) -
         HEAD: write_head,
         ATTENTION: lambda graph: write_attention(tracer(graph), model),
     }
-    write_all({name: write for name, write in writers.items() if name in manifest.files}, folder)
+    wanted = {name: write for name, write in writers.items() if name in manifest.files}
+    for name in native_files(wanted):  # Those of an attempt in int8.
+        (folder / name).unlink(missing_ok=True)
+    with native_writers(model, manifest.precision, folder, mixings) as twins:
+        write_all(wanted | twins, folder)
 
 
 def _sealed(folder: Path, manifest: EncoderManifest) -> EncoderManifest:

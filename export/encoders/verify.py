@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from attendant.export.bundle import Precision
+from attendant.export.bundle import Precision, portable, runs_native
 from attendant.export.encoders.bundle import EncoderBundle, EncoderManifest, Images, Texts
 from attendant.export.encoders.original import OriginalEncoder
 from attendant.export.encoders.samples import sample_images, sample_texts
@@ -66,9 +66,10 @@ def expected_outputs(
 
 
 def error_of(bundle: EncoderBundle, inputs: Sequence[Input], expected: Sequence[Floats]) -> float:
-    """The root mean square of the error, over that of the outputs."""
-    found = load_runner(bundle, torch.get_num_threads()).run(inputs)
-    return relative_error(np.concatenate(found), np.concatenate(expected))
+    """The root mean square of the error, over that of the outputs, in the worse of its forms."""
+    forms = [bundle, *[portable(bundle)] * runs_native(bundle)]
+    found = (load_runner(form, torch.get_num_threads()).run(inputs) for form in forms)
+    return float(np.max([relative_error(*map(np.concatenate, (each, expected))) for each in found]))
 
 
 def relative_error(found: Floats, expected: Floats) -> float:

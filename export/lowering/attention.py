@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from attendant.export.errors import ExportError
 from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
+from attendant.export.lowering.products import Floats
 from attendant.export.lowering.tracing import floats
 from attendant.export.runtime.step import MAX_DRAFTS
 from attendant.models.transformer.config import HEAD_MULTIPLE, Rotary, TransformerConfig
@@ -92,10 +93,16 @@ def relative_bias(
     dtype: DTypeLike = np.float32,
 ) -> str | None:
     """The bias [rows, heads, queries, keys], from positions [rows, queries] and [keys]."""
+    if (by_offset := bias_by_offset(config, stack)) is None:
+        return None
+    shifted = graph.op("Add", keys, np.array(len(by_offset) // 2, np.int32))
+    offsets = graph.op("Sub", shifted, graph.op("Unsqueeze", queries, ints(-1)))
+    biases = graph.op("Gather", by_offset.astype(dtype), offsets)
+    return graph.op("Transpose", biases, perm=[0, 3, 1, 2])
+
+
+def bias_by_offset(config: TransformerConfig, stack: Stack) -> Floats | None:
+    """[offsets, heads], for a key's position less its query's. The middle row is for 0."""
     if stack.relative_bias is None:
         return None
-    reach = config.max_positions - 1
-    by_offset = floats(stack.relative_bias(torch.arange(-reach, reach + 1))).astype(dtype)
-    shifted = graph.op("Add", keys, np.array(reach, np.int32))
-    offsets = graph.op("Sub", shifted, graph.op("Unsqueeze", queries, ints(-1)))
-    return graph.op("Transpose", graph.op("Gather", by_offset, offsets), perm=[0, 3, 1, 2])
+    return floats(stack.relative_bias(torch.arange(1 - config.max_positions, config.max_positions)))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from attendant.export.lowering.attention import FusedAttention, relative_bias
 from attendant.export.lowering.graph import ints
+from attendant.export.lowering.products import Floats
 from attendant.export.lowering.selection import write_selection
 from attendant.export.lowering.tracing import Tracer, floats, name_of
 from attendant.models.transformer.model import Transformer
@@ -113,9 +114,19 @@ def write_decoder(tracer: Tracer, model: Transformer) -> None:
         tracer.tensor(graph.op("Reshape", positions, ints(-1))),
         CachedAttention(tracer, model, positions) if has_source else RaggedAttention(tracer, model),
     )
-    # The generator is the largest product, and most tokens of a prompt need none of it.
-    scored = graph.op("Gather", name_of(hidden), graph.input("scored", np.int32, ["scored"]))
-    logits = name_of(model.generator(tracer.tensor(scored)))
-    bias = floats(model.generator.bias) if model.config.generator_bias else None
-    write_selection(graph, scored, logits, floats(model.generator.weight), bias)
+    scored, logits, generator, bias = trace_generator(tracer, model, hidden)
+    write_selection(graph, scored, logits, generator, bias)
     graph.output("logits", np.float32, logits)
+
+
+def trace_generator(
+    tracer: Tracer, model: Transformer, hidden: Tensor
+) -> tuple[str, str, Floats, Floats | None]:
+    """The states of the `scored` tokens and their logits, then the exact weights and bias.
+
+    The generator is the largest product, and most tokens of a prompt need none of it.
+    """
+    graph, generator = tracer.graph, model.generator
+    scored = graph.op("Gather", name_of(hidden), graph.input("scored", np.int32, ["scored"]))
+    bias = floats(generator.bias) if model.config.generator_bias else None
+    return scored, name_of(generator(tracer.tensor(scored))), floats(generator.weight), bias

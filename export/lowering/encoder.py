@@ -56,15 +56,20 @@ def trace_encoder(tracer: Tracer, model: Transformer, attention: Attention) -> T
 
 
 def write_encoder(tracer: Tracer, model: Transformer) -> None:
-    graph, head_size = tracer.graph, model.config.head_size
     memory = trace_encoder(tracer, model, PackedAttention(tracer, model))
+    finish_encoder(tracer, model, memory, model.config.head_size)
+
+
+def finish_encoder(tracer: Tracer, model: Transformer, memory: Tensor, slot_size: int) -> None:
+    """Output the states, or write what a decoder needs of them into its cache."""
+    graph = tracer.graph
     if not model.config.decoder_layers:
         graph.output("states", np.float32, name_of(memory))
         return
 
     key_values = graph.op("Concat", *map(name_of, model.remember(memory)), axis=1)
-    vectors = graph.op("Reshape", key_values, ints(-1, head_size))
+    vectors = graph.op("Reshape", key_values, ints(-1, slot_size))
     if (dtype := tracer.cache_type) != np.float32:
         vectors = graph.cast(vectors, dtype)
-    cache = cache_input(graph, head_size, dtype)
+    cache = cache_input(graph, slot_size, dtype)
     graph.output("new_cache", dtype, graph.op("ScatterND", cache, slots_input(graph), vectors))

@@ -104,11 +104,12 @@ class Graph:
 
     def save(self, file: Path) -> None:
         self._proto.name = file.stem
+        opsets = {node.domain: 1 for node in self._proto.node} | OPSETS
         model = helper.make_model(
             self._proto,
             producer_name="attendant",
             ir_version=IR_VERSION,
-            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
         )
         file.write_bytes(model.SerializeToString())
 

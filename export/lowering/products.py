@@ -78,6 +78,12 @@ class Fp16Products:
         return graph.cast(half, np.float32)
 
 
+def quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """The weights in levels, and the value of one level for each output."""
+    steps = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_LEVELS, np.finfo(np.float32).tiny)
+    return np.rint(weight / steps[:, None]).astype(np.int8), steps
+
+
 class Int8Products:
     """Weights have a scale for each output channel, and activations one for each token.
 
@@ -105,8 +111,7 @@ class Int8Products:
             self._quantised[x] = made, peak
         activations, peak = self._quantised[x]
 
-        steps = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_LEVELS, np.finfo(np.float32).tiny)
-        rounded = np.rint(weight / steps[:, None]).astype(np.int8)
+        rounded, steps = quantised(weight)
         scales = (steps / levels).astype(np.float32)
         product = op(
             "MatMulIntegerToFloat", activations, rounded.T, peak, scales, zero, domain=MICROSOFT

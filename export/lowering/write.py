@@ -1,6 +1,8 @@
 """Write all graphs of a bundle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from torch import Tensor
@@ -11,18 +13,26 @@ from attendant.export.bundle import (
     CACHE_TRANSFER,
     DECODER,
     ENCODER,
+    NATIVE,
+    PANELS,
     WEIGHTS,
     Device,
     Precision,
+    gets_native,
 )
 from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_transfer
 from attendant.export.lowering.decoder import write_decoder
 from attendant.export.lowering.encoder import write_encoder
 from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.native import (
+    NativeTracer,
+    write_native_decoder,
+    write_native_encoder,
+)
 from attendant.export.lowering.open_attention import write_attention
 from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.tracing import Tracer
-from attendant.export.runtime.cache import cache_type
+from attendant.export.runtime.cache import NATIVE_CACHE, cache_type
 from attendant.models.transformer.model import Transformer
 
 
@@ -47,7 +57,31 @@ def write_graphs(
         writers[ENCODER] = lambda graph: write_encoder(tracer(graph), model)
     else:
         writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size, dtype)
-    write_all(writers, folder)
+    with native_writers(model, precision, folder, mixings) as twins:
+        write_all(writers | twins, folder)
+
+
+@contextmanager
+def native_writers(
+    model: Transformer, precision: Precision, folder: Path, mixings: Mapping[Tensor, Mixing] | None
+) -> Iterator[dict[str, Callable[[Graph], None]]]:
+    """For the native graphs, if the bundle gets them. Their panels' file is open in the block."""
+    if not gets_native(precision):
+        yield {}
+        return
+    with (folder / PANELS).open("wb") as stream:
+        tracer = partial(NativeTracer, panels=stream, mixings=mixings)
+        writers: dict[str, Callable[[Graph], None]] = {}
+        config = model.config
+        slots = config.key_heads * config.head_size, NATIVE_CACHE
+        if config.encoder_layers:
+            writers[NATIVE[ENCODER]] = lambda graph: write_native_encoder(tracer(graph), model)
+        else:
+            writers[NATIVE[CACHE_TRANSFER]] = lambda graph: write_cache_transfer(graph, *slots)
+        if config.decoder_layers:
+            writers[NATIVE[CACHE_COPY]] = lambda graph: write_cache_copy(graph, *slots)
+            writers[NATIVE[DECODER]] = lambda graph: write_native_decoder(tracer(graph), model)
+        yield writers
 
 
 def write_all(writers: Mapping[str, Callable[[Graph], None]], folder: Path) -> None:

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from attendant.export.bundle import CACHE_COPY, Bundle, Precision, Shape
+from attendant.export.bundle import CACHE_COPY, Bundle, Precision, Shape, graph_file, runs_native
 from attendant.export.runtime.pages import PAGES
 from attendant.export.runtime.session import BoundSession, Session, View
 from attendant.export.runtime.step import MAX_DRAFTS
 
 Indices = NDArray[np.int64]
 
-COPY_SLOTS = 8192
+COPY_SLOTS = 4096
 """Copied at once. A copy passes through a buffer, which ONNX Runtime would never give back."""
 PADDING = MAX_DRAFTS + 1
 """Each row of a decoder's run needs room for as many tokens as the longest has."""
+NATIVE_CACHE = np.dtype(np.float16)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,18 @@ def cache_type(precision: Precision) -> np.dtype[Any]:
     return np.dtype(np.float16 if precision == "fp16" else np.float32)
 
 
+def layout_of(bundle: Bundle) -> tuple[Shape, np.dtype[Any]]:
+    """A native graph keeps a token's heads together, as if they were one, and in half the bytes.
+
+    Its attention waits for memory, and so reads one long stretch where it would read many short.
+    """
+    shape = bundle.manifest.shape
+    if not runs_native(bundle):
+        return shape, cache_type(bundle.manifest.precision)
+    joined = {"heads": 1, "head_size": shape.heads * shape.head_size}
+    return shape.model_copy(update=joined), NATIVE_CACHE
+
+
 def token_bytes(shape: Shape, dtype: DTypeLike = np.float32) -> int:
     """What one token takes on one side of the cache."""
     return 2 * shape.layers * shape.heads * shape.head_size * np.dtype(dtype).itemsize
@@ -69,7 +82,8 @@ class KeyValues:
         copier: Session,
         dtype: DTypeLike = np.float32,
     ) -> None:
-        layers = range(shape.layers if tokens else 0)
+        self.layers = shape.layers if tokens else 0
+        layers = range(self.layers)
         self._names = [f"{side}_{part}_{layer}" for layer in layers for part in ("keys", "values")]
         self._slot_bytes = shape.head_size * np.dtype(dtype).itemsize
         pages = PAGES[copier.device]
@@ -84,7 +98,10 @@ class KeyValues:
         slots = self._starts.size * capacity
         self._pages = pages(max(slots, 1) * self._slot_bytes)
         self.flat = View(self._pages.device, self._pages.address, (slots, shape.head_size), dtype)
+        self.whole = replace(self.flat, shape=(len(self._names), rows, *self._row_shape))
         self._copier = copier.bind({"cache": self.flat})
+        self.homes = np.arange(rows)
+        """Where each row's keys and values lie."""
         self.lengths = np.zeros(rows, np.int64)
         self._written = np.zeros(rows, np.int64)
 
@@ -106,14 +123,17 @@ class KeyValues:
         slots: Indices = self._starts[rows] + positions[:, None]
         return slots.ravel()
 
+    def take_homes(self, rows: Indices) -> Indices:
+        """Where these rows may be written anew."""
+        return rows
+
     def set_lengths(self, rows: Indices, lengths: Indices) -> None:
         self.lengths[rows] = lengths
-        np.maximum(self._written, self.lengths, out=self._written)
+        self.mark_written(self.homes[rows], lengths)
 
-    def mark_written(self, rows: range, lengths: Indices) -> None:
+    def mark_written(self, rows: range | Indices, lengths: Indices) -> None:
         """For memory that is written past the rows' ends, so that `trim` gives it back."""
-        written = self._written[rows.start : rows.stop]
-        np.maximum(written, lengths, out=written)
+        self._written[rows] = np.maximum(self._written[rows], lengths)
 
     def copy(self, copies: Sequence[RowCopy]) -> None:
         if not copies:
@@ -130,19 +150,39 @@ class KeyValues:
         return int(self._whole_pages(tokens)) * self._token_bytes
 
     def stale_bytes(self) -> int:
-        stale = self._whole_pages(self._written) - self._whole_pages(self.lengths)
+        stale = self._whole_pages(self._written) - self._whole_pages(self._in_use())
         return int(stale.sum()) * self._token_bytes
 
     def trim(self) -> None:
-        kept, held = self._whole_pages(self.lengths), self._whole_pages(self._written)
+        kept, held = self._whole_pages(self._in_use()), self._whole_pages(self._written)
         for row in np.flatnonzero(held > kept):
             size = int(held[row] - kept[row]) * self._slot_bytes
             for slot in (self._starts[row] + kept[row]).tolist():
                 self._pages.release(slot * self._slot_bytes, size)
-        self._written[:] = self.lengths
+        self._written[:] = self._in_use()
+
+    def _in_use(self) -> Indices:
+        """The tokens in each home that some row has."""
+        used = np.zeros_like(self.lengths)
+        np.maximum.at(used, self.homes, self.lengths)
+        return used
 
     def _whole_pages(self, tokens: int | Indices) -> Indices:
         return np.asarray(-(-tokens // self._page_tokens) * self._page_tokens)
+
+
+class SharedSources(KeyValues):
+    """For a graph that is told each row's home. A source never changes, so a copy shares it."""
+
+    def take_homes(self, rows: Indices) -> Indices:
+        self.lengths[rows] = 0
+        self.homes[rows] = np.flatnonzero(self._in_use() == 0)[: len(rows)]
+        return self.homes[rows]
+
+    def copy(self, copies: Sequence[RowCopy]) -> None:
+        for copy in copies:
+            self.homes[copy.to_row] = self.homes[copy.from_row]
+            self.lengths[copy.to_row] = self.lengths[copy.from_row]
 
 
 class Cache:
@@ -154,14 +194,20 @@ class Cache:
     def __init__(
         self, bundle: Bundle, rows: int, spare_bytes: int = 0, tokens: int | None = None
     ) -> None:
-        shape, dtype = bundle.manifest.shape, cache_type(bundle.manifest.precision)
-        copier = Session(bundle.folder / CACHE_COPY, threads=1, device=bundle.device)
+        shape, dtype = layout_of(bundle)
+        copier = Session(graph_file(bundle, CACHE_COPY), threads=1, device=bundle.device)
         self._spare_bytes = spare_bytes
         self.rows = rows
         self.tokens = tokens or shape.max_target_tokens
-        self.source = KeyValues("source", shape, rows, shape.max_source_tokens, copier, dtype)
+        sources = SharedSources if runs_native(bundle) else KeyValues
+        self.source = sources("source", shape, rows, shape.max_source_tokens, copier, dtype)
         padding = PADDING if bundle.manifest.kind == "decoder" else 0
         self.target = KeyValues("target", shape, rows, self.tokens + padding, copier, dtype)
+
+    def sides(self) -> dict[str, View]:
+        """Those that it has, under a native graph's names for them."""
+        sides = {"source": self.source, "target": self.target}
+        return {name: side.whole for name, side in sides.items() if side.layers}
 
     def copy(self, copies: Sequence[RowCopy]) -> None:
         self.source.copy([copy for copy in copies if copy.shared is None])

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.export.bundle import ENCODER
+from attendant.export.bundle import ENCODER, graph_file
 from attendant.export.encoders.bundle import (
     HEAD,
     PADDED,
@@ -76,7 +76,7 @@ class PackedRunner:
 
     def __init__(self, bundle: EncoderBundle, threads: int) -> None:
         self._manifest = manifest = bundle.manifest
-        self._encoder = Session(bundle.folder / ENCODER, threads, device=bundle.device)
+        self._encoder = Session(graph_file(bundle, ENCODER), threads, device=bundle.device)
         self._head = None
         if manifest.has_head:
             # Packed, the head that fills masks would be a second copy of the embeddings.

@@ -8,7 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from attendant.export.gcn.bundle import HEAD, MAX, RECEIVE, SEND, SUM, GraphBundle
+from attendant.export.gcn.bundle import HEAD, RECEIVE, SEND, GraphBundle
+from attendant.export.runtime.neighbours import GATHER_BYTES as GATHER_BYTES
+from attendant.export.runtime.neighbours import load_aggregation
 from attendant.export.runtime.session import Session
 from attendant.models.gcn.field import Field, side_by_side
 from attendant.models.graphs.arrays import Adjacency, Floats, Indices
@@ -16,8 +18,6 @@ from attendant.models.graphs.arrays import Adjacency, Floats, Indices
 BLOCK_ROWS = 2048
 BLOCK_EDGES = 65536
 BLOCK_CELLS = 2**19
-GATHER_BYTES = 2**19
-"""Gathered messages are summed at once, so they should still be in the core's own cache."""
 
 Task = Callable[[], None]
 Spread = Callable[[Sequence[Task]], object]
@@ -53,9 +53,9 @@ class GcnRunner:
 
     def __init__(self, bundle: GraphBundle) -> None:
         self.config = config = bundle.manifest.card.config
-        self._sum, self._max, self._head = (
-            Session(bundle.folder / name, 1) for name in (SUM, MAX, HEAD)
-        )
+        self._aggregate = load_aggregation(bundle.folder, maximum=config.aggregation == "max")
+        self._pool = load_aggregation(bundle.folder, maximum=False)
+        self._head = Session(bundle.folder / HEAD, 1)
         self._send, self._receive = (
             [Session(bundle.folder / name.format(layer), 1) for layer in range(config.depth)]
             for name in (SEND, RECEIVE)
@@ -70,7 +70,7 @@ class GcnRunner:
         config, field = self.config, work.field
         count, weights = len(field.nodes), field.weights(config)
         degrees = np.diff(weights.indptr)
-        by_degree = np.argsort(degrees.clip(max=65535).astype(np.uint16), kind="stable")
+        order = self._aggregate.order(degrees)
 
         def tables(widths: Iterable[int]) -> list[Floats]:
             return [np.empty((count, width), np.float32) for width in widths]
@@ -87,7 +87,7 @@ class GcnRunner:
             if last or (embeddings and layer == config.embedding_layer):
                 (kept[layer],) = tables([config.widths[layer + 1]])
             following = [] if last else tables(self._sent_widths[layer + 1])
-            rows = by_degree[field.hops[by_degree] < config.depth - layer]
+            rows = order[field.hops[order] < config.depth - layer]
             convolve = partial(self._convolve, layer, weights, sent, following, kept.get(layer))
             spread([partial(convolve, block) for block in _blocks(rows, degrees[rows])])
             sent = following
@@ -120,9 +120,9 @@ class GcnRunner:
 
     def graph_logits(self, states: Floats, pooling: Adjacency) -> Floats:
         sizes = np.diff(pooling.indptr)
-        order = np.argsort(sizes)
+        order = self._pool.order(sizes)
         means = np.empty((len(sizes), states.shape[1]), np.float32)
-        means[order] = _aggregate(self._sum, pooling[order], states)
+        means[order] = self._pool(pooling, order, states)
         return self._head.run(states=means, sizes=sizes.astype(np.float32)[:, None])[0]
 
     def link_logits(self, sources: Floats, targets: Floats) -> Floats:
@@ -140,8 +140,7 @@ class GcnRunner:
     ) -> None:
         """Writes the rows of `following` and `kept`."""
         messages, *own = sent
-        aggregation = self._max if self.config.aggregation == "max" else self._sum
-        inputs = {"received": _aggregate(aggregation, weights[rows], messages)}
+        inputs = {"received": self._aggregate(weights, rows, messages)}
         if own:
             inputs["own"] = own[0][rows]
         (states,) = self._receive[layer].run(**inputs)
@@ -158,26 +157,6 @@ class GcnRunner:
 
 
 def _blocks(rows: Indices, degrees: Indices) -> Iterator[Indices]:
-    """Of about equal work, the hubs first so that no thread is left with one at the end."""
+    """Of about equal work, from the last: in the order of degrees, hubs should not be left till then."""
     cost = np.maximum(degrees, BLOCK_EDGES // BLOCK_ROWS).cumsum() // BLOCK_EDGES
     return reversed(np.split(rows, np.flatnonzero(np.diff(cost)) + 1))
-
-
-def _aggregate(session: Session, edges: Adjacency, messages: Floats) -> Floats:
-    """Neighbouring rows of one degree form a rectangle, which needs no padding."""
-    starts, width = edges.indptr, messages.shape[1]
-    degrees, senders = np.diff(starts), edges.indices.astype(np.int32, copy=False)
-    received = np.zeros((len(degrees), width), np.float32)
-    for first, end in pairwise([0, *(np.flatnonzero(np.diff(degrees)) + 1).tolist(), len(degrees)]):
-        if not (degree := int(degrees[first])):
-            continue
-        step = max(GATHER_BYTES // (4 * width * degree), 1)
-        for start in range(first, end, step):
-            stop = min(start + step, end)
-            span = slice(starts[start], starts[stop])
-            received[start:stop, None] = session.run(
-                messages=messages,
-                senders=senders[span].reshape(-1, degree),
-                weights=edges.data[span].reshape(-1, degree),
-            )[0]
-    return received

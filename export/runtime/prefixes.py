@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, Bundle
+from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, Bundle, graph_file
 from attendant.export.runtime.cache import (
     Indices,
     KeyValues,
-    cache_type,
     copy_slots,
+    layout_of,
     spans,
     token_bytes,
 )
@@ -41,11 +41,13 @@ class Prefixes:
     """
 
     def __init__(self, bundle: Bundle, most_bytes: int) -> None:
-        shape, dtype = bundle.manifest.shape, cache_type(bundle.manifest.precision)
+        shape, dtype = layout_of(bundle)
         count = most_bytes // (BLOCK_TOKENS * token_bytes(shape, dtype))
-        copier = Session(bundle.folder / CACHE_COPY, threads=1, device=bundle.device)
+        copier = Session(graph_file(bundle, CACHE_COPY), threads=1, device=bundle.device)
         self._blocks = KeyValues("prefix", shape, max(count, 1), BLOCK_TOKENS, copier, dtype)
-        self._transfer = Session(bundle.folder / CACHE_TRANSFER, threads=1, device=bundle.device)
+        self._transfer = Session(
+            graph_file(bundle, CACHE_TRANSFER), threads=1, device=bundle.device
+        )
         self._free = list(range(count))
         self._kept: OrderedDict[bytes, int] = OrderedDict()
         self._lock = threading.Lock()

@@ -7,8 +7,9 @@ from itertools import chain
 
 import numpy as np
 
-from attendant.export.bundle import DECODER, ENCODER, Bundle
+from attendant.export.bundle import DECODER, ENCODER, Bundle, graph_file, runs_native
 from attendant.export.runtime.cache import Cache
+from attendant.export.runtime.native import run_native
 from attendant.export.runtime.packing import packing
 from attendant.export.runtime.ragged import MIN_QUERIES, run_ragged
 from attendant.export.runtime.session import BoundSession, Session
@@ -22,12 +23,13 @@ class Graphs:
         self.shape = bundle.manifest.shape
         self.threads = threads
         has_encoder = bundle.manifest.kind == "encoder-decoder"
-        self.encoder = (
-            Session(bundle.folder / ENCODER, threads, device=bundle.device) if has_encoder else None
-        )
-        self.decoder = Session(
-            bundle.folder / DECODER, threads, steady=not has_encoder, device=bundle.device
-        )
+        self.is_native = runs_native(bundle)
+
+        def load(name: str, steady: bool) -> Session:
+            return Session(graph_file(bundle, name), threads, steady=steady, device=bundle.device)
+
+        self.encoder = load(ENCODER, steady=False) if has_encoder else None
+        self.decoder = load(DECODER, steady=self.is_native or not has_encoder)
 
 
 class Runner:
@@ -43,6 +45,7 @@ class Runner:
         )
         self._decoder = graphs.decoder
         self._decoder_for = lru_cache(maxsize=2 * cache.rows)(self._bind_decoder)
+        self._native = graphs.decoder.bind({}, **cache.sides()) if graphs.is_native else None
 
     def encode(self, sources: Mapping[int, Sequence[int]]) -> None:
         """Begin each of the given rows anew, with its source. A decoder's rows have none."""
@@ -51,12 +54,12 @@ class Runner:
             self.cache.target.set_lengths(rows, np.zeros_like(rows))
             return
         lengths = np.array([len(source) for source in sources.values()])
-        packed = packing(lengths)
+        packed, homes = packing(lengths), self.cache.source.take_homes(rows)
         self._encoder.run(
             {
                 "tokens": np.fromiter(chain.from_iterable(sources.values()), np.int32),
                 "to_slots": self.cache.source.slots(
-                    rows.repeat(lengths), packed["positions"].astype(np.int64)
+                    homes.repeat(lengths), packed["positions"].astype(np.int64)
                 ),
                 **packed,
             }
@@ -66,6 +69,16 @@ class Runner:
 
     def step(self, queries: Sequence[Query]) -> list[Prediction]:
         """Append each query's tokens to its row. Fastest with the rows in order, without gaps."""
+        if self._native:
+            predictions = run_native(self._native, queries, self.cache)
+        else:
+            predictions = self._run_portable(queries)
+        rows = np.array([query.row for query in queries])
+        added = [len(query.tokens) for query in queries]
+        self.cache.target.set_lengths(rows, self.cache.target.lengths[rows] + added)
+        return predictions
+
+    def _run_portable(self, queries: Sequence[Query]) -> list[Prediction]:
         predictions = []
         for batch in _batches(queries, MAX_DRAFTS + 1 if self.takes_drafts else 1):
             if self.takes_drafts:
@@ -74,9 +87,6 @@ class Runner:
                 predictions.append(self._read_prompt(batch[0]))
             else:
                 predictions += self._decode(batch)
-        rows = np.array([query.row for query in queries])
-        added = [len(query.tokens) for query in queries]
-        self.cache.target.set_lengths(rows, self.cache.target.lengths[rows] + added)
         return predictions
 
     def _decode_ragged(self, batch: Sequence[Query]) -> list[Prediction]:

@@ -11,8 +11,10 @@ import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 
 from attendant.export.bundle import Device
+from attendant.export.kernels import library_path
 from attendant.export.runtime import cuda
 from attendant.export.runtime.huge_pages import in_huge_pages
+from attendant.export.runtime.panels import panels_of
 
 FATAL_ONLY = 4
 STEP_GAP_US = 2000
@@ -52,6 +54,8 @@ class Session:
             )  # Shapes are worked out on the CPU.
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        if kernels := library_path():
+            options.register_custom_ops_library(kernels)
         options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.
         # Threads may spin between the operators of a run, but not while the session is idle.
         if steady:
@@ -69,20 +73,25 @@ class Session:
             )
         if device == "cuda":
             cuda.check_provider(self._session.get_providers())
-        self.inputs: list[str] = [each.name for each in self._session.get_inputs()]
+        names = [each.name for each in self._session.get_inputs()]
+        self._panels = {"panels": panels_of(graph.parent)} if "panels" in names else {}
+        self.inputs: list[str] = [name for name in names if name not in self._panels]
 
     def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
         """All outputs. Several threads may run one session at once."""
-        return list(self._session.run(None, inputs))
+        return list(self._session.run(None, inputs | self._panels))
 
     def pick(
         self, outputs: Sequence[str], offered: Mapping[str, NDArray[Any]]
     ) -> list[NDArray[Any]]:
         """These outputs, from those of the offered inputs that the graph has."""
-        return list(self._session.run(outputs, {name: offered[name] for name in self.inputs}))
+        inputs = {name: offered[name] for name in self.inputs}
+        return list(self._session.run(outputs, inputs | self._panels))
 
     def bind(self, caches: Mapping[str, View], **only_read: View) -> "BoundSession":
-        return BoundSession(self._session, caches, **only_read)
+        bound = BoundSession(self._session, caches, **only_read)
+        bound.keep(self._panels)
+        return bound
 
 
 class BoundSession:
@@ -93,6 +102,7 @@ class BoundSession:
     ) -> None:
         self._session = session
         self._binding = session.io_binding()
+        self._inputs = {each.name for each in session.get_inputs()}
         self._outputs = [f"new_{name}" for name in caches]
         self._cache_count = len(caches)
         self._device = next((view.device for view in caches.values()), "cpu")
@@ -102,11 +112,18 @@ class BoundSession:
             if name in caches:
                 self._binding.bind_output(f"new_{name}", *place)
 
+    def keep(self, inputs: Mapping[str, NDArray[Any]]) -> None:
+        """Bind inputs that all runs share."""
+        self._kept = inputs
+        for name, array in inputs.items():
+            self._binding.bind_cpu_input(name, array)
+
     def run(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()
     ) -> list[NDArray[Any]]:
-        for name, array in inputs.items():
-            self._binding.bind_cpu_input(name, array)
+        """These outputs, from those of the inputs that the graph has."""
+        for name in self._inputs & inputs.keys():
+            self._binding.bind_cpu_input(name, inputs[name])
         self._outputs += [name for name in outputs if name not in self._outputs]
         # An output stays bound to the last run's result, whose shape may differ, until bound anew.
         # What this run does not ask for stays on the device.

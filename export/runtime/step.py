@@ -22,6 +22,12 @@ class Query:
     drafts: Sequence[int] = ()
     """For a decoder: guesses at what follows. They lie past the row's end until it is moved."""
 
+    @property
+    def scored(self) -> int:
+        """How many of its tokens and drafts go through the generator, counted from the last."""
+        wants_all = self.want_logits and not self.last_only
+        return (len(self.tokens) if wants_all else 1) + len(self.drafts)
+
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
@@ -34,3 +40,25 @@ class Prediction:
     """Cross-attention weights, [layers, heads, query tokens, source tokens]."""
     after_drafts: Sequence["Prediction"] = ()
     """For each draft, what follows if it and those before it are right."""
+
+
+def predictions_for(
+    queries: Sequence[Query],
+    candidates: NDArray[np.integer],
+    log_probs: NDArray[np.float32],
+    logits: NDArray[np.float32] | None = None,
+) -> list[Prediction]:
+    """Share out a run's outputs, which have a row for each scored token."""
+    best, scores = candidates.tolist(), log_probs.tolist()
+    predictions, end = [], 0
+    for query in queries:
+        start, end, count = end, end + query.scored, query.candidates
+        last = end - len(query.drafts) - 1
+        wanted = logits[start : last + 1] if logits is not None and query.want_logits else None
+        later = tuple(
+            Prediction(best[at][:count], scores[at][:count]) for at in range(last + 1, end)
+        )
+        predictions.append(
+            Prediction(best[last][:count], scores[last][:count], wanted, None, later)
+        )
+    return predictions

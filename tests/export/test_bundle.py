@@ -5,7 +5,7 @@ import shutil
 import onnx
 import pytest
 
-from attendant.export.bundle import DECODER, FILES, MANIFEST, is_bundle, open_bundle
+from attendant.export.bundle import DECODER, FILES, MANIFEST, is_bundle, open_bundle, portable
 from attendant.export.errors import BundleError
 from tests.decoding import Lanes, decode
 from tests.tiny import random_sources
@@ -50,4 +50,4 @@ def test_a_bundle_of_format_1_opens_and_decodes(copy, int8):
         *("source_keys", "source_values", "target_keys", "target_values"),
     }
     sources = random_sources(3)
-    assert decode(Lanes(open_bundle(copy)), sources) == decode(Lanes(int8), sources)
+    assert decode(Lanes(open_bundle(copy)), sources) == decode(Lanes(portable(int8)), sources)

@@ -1,6 +1,6 @@
 import pytest
 
-from attendant.export.runtime.cache import token_bytes
+from attendant.export.runtime.cache import layout_of, token_bytes
 from attendant.export.runtime.prefixes import BLOCK_TOKENS, Prefixes, block_keys
 from attendant.export.runtime.step import Query
 from tests.decoding import make_runner
@@ -10,7 +10,7 @@ from tests.tiny_decoders import random_prompt
 class Rows:
     def __init__(self, bundle, blocks):
         self.runner = make_runner(bundle, rows=2, threads=1)
-        self.prefixes = Prefixes(bundle, blocks * BLOCK_TOKENS * token_bytes(bundle.manifest.shape))
+        self.prefixes = Prefixes(bundle, blocks * BLOCK_TOKENS * token_bytes(*layout_of(bundle)))
 
     def keep(self, prompt):
         self.runner.encode({0: ()})

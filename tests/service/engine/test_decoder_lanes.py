@@ -4,6 +4,7 @@ import random
 import pytest
 import torch
 
+from attendant.export.bundle import portable
 from attendant.export.runtime.cache import token_bytes
 from attendant.service.engine import scheduler
 from attendant.service.engine.claims import Claim, can_all_end
@@ -111,7 +112,8 @@ def test_short_prompts_do_not_starve_a_long_one(llama_int8):
 
 def test_replies_that_could_each_fill_the_cache_run_together_and_all_end(llama_int8, monkeypatch):
     monkeypatch.setattr(scheduler, "GROWTH_TOKENS", 16)
-    lanes = Lanes(llama_int8, cache_bytes=1024 * token_bytes(llama_int8.manifest.shape), threads=1)
+    bundle = portable(llama_int8)  # A native cache has room for two such replies.
+    lanes = Lanes(bundle, cache_bytes=1024 * token_bytes(bundle.manifest.shape), threads=1)
     assert lanes.each[0].cache.tokens == 512
     jobs = [Sampled(lanes, [number + 3], max_tokens=300, ignore_eos=True) for number in range(6)]
     lanes.step()

@@ -1,0 +1,32 @@
+"""Our own operators for ONNX Runtime, in C, for x86-64 processors with AVX2.
+
+Installing the package compiles them, if it finds a compiler. Without them a bundle runs its
+portable graphs, which need ONNX Runtime alone.
+"""
+
+import ctypes
+from enum import IntEnum
+from functools import cache
+from importlib.util import find_spec
+
+DOMAIN = "attendant"
+PANEL, QUAD, LANES = 32, 4, 8
+"""As in `tiles.h` and `vectors.h`."""
+QUAD_BYTES = PANEL * QUAD
+
+
+class Level(IntEnum):
+    """All that are supported give the same bits."""
+
+    UNSUPPORTED = 0
+    AVX2 = 1
+    AVX512_VNNI = 2
+
+
+@cache
+def library_path() -> str | None:
+    """Where the kernels are, if they were built and this processor can run them."""
+    built = find_spec(f"{__name__}._native")
+    if built is None or not ctypes.CDLL(built.origin).choose_level(max(Level)):
+        return None
+    return built.origin

@@ -1,0 +1,72 @@
+// The inner loops of the int8 product: a few rows of bytes times one panel of weights.
+#pragma once
+
+#include "vectors.h"
+
+// A panel is [inputs / QUAD, PANEL outputs, QUAD], so it is read straight through.
+enum { PANEL = 32, QUAD = 4, QUAD_BYTES = PANEL * QUAD, VNNI_ROWS = 8, AVX2_ROWS = 3 };
+
+typedef struct {
+    const int32_t *rows;  // [rows, quads]: four unsigned bytes each.
+    const int8_t *panel;
+    int64_t quads;
+    // Weights that are needed soon. Fetching a few for each quad hides the wait for memory.
+    const int8_t *ahead;
+    int64_t ahead_step;
+} Tile;
+
+typedef int32_t Sums[VNNI_ROWS][PANEL];
+
+INLINE void fetch_ahead(const Tile *tile, int64_t quad, int64_t step) {
+    __builtin_prefetch(tile->ahead + quad * step);
+    __builtin_prefetch(tile->ahead + quad * step + step / 2);
+}
+
+#define VNNI __attribute__((target("avx512f,avx512vnni")))
+
+// `rows` is a constant wherever this is inlined, so that all sums stay in registers.
+VNNI INLINE void vnni_rows(int rows, const Tile *tile, Sums sums) {
+    __m512i left[VNNI_ROWS] = {0}, right[VNNI_ROWS] = {0};
+    for (int64_t quad = 0; quad < tile->quads; quad++) {
+        const __m512i_u *weights = (const __m512i_u *)(tile->panel + quad * QUAD_BYTES);
+        fetch_ahead(tile, quad, tile->ahead_step);
+        UNROLLED for (int row = 0; row < rows; row++) {
+            __m512i inputs = _mm512_set1_epi32(tile->rows[row * tile->quads + quad]);
+            left[row] = _mm512_dpbusd_epi32(left[row], inputs, weights[0]);
+            right[row] = _mm512_dpbusd_epi32(right[row], inputs, weights[1]);
+        }
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        _mm512_storeu_si512(sums[row], left[row]);
+        _mm512_storeu_si512(sums[row] + PANEL / 2, right[row]);
+    }
+}
+
+// Pairs of products are added in 16 bits, which is why weights stay within 64.
+INLINE void avx2_rows(int rows, const Tile *tile, Sums sums) {
+    __m256i sum[AVX2_ROWS][PANEL / LANES] = {0}, ones = _mm256_set1_epi16(1);
+    for (int64_t quad = 0; quad < tile->quads; quad++) {
+        const __m256i_u *weights = (const __m256i_u *)(tile->panel + quad * QUAD_BYTES);
+        fetch_ahead(tile, quad, tile->ahead_step);
+        UNROLLED for (int row = 0; row < rows; row++) {
+            __m256i inputs = _mm256_set1_epi32(tile->rows[row * tile->quads + quad]);
+            UNROLLED for (int i = 0; i < PANEL / LANES; i++) {
+                __m256i pairs = _mm256_maddubs_epi16(inputs, weights[i]);
+                sum[row][i] = _mm256_add_epi32(sum[row][i], _mm256_madd_epi16(pairs, ones));
+            }
+        }
+    }
+    UNROLLED for (int row = 0; row < rows; row++)
+        UNROLLED for (int i = 0; i < PANEL / LANES; i++)
+            _mm256_storeu_si256((__m256i_u *)sums[row] + i, sum[row][i]);
+}
+
+VNNI static void vnni_tile(int rows, const Tile *tile, Sums sums) {
+    UNROLLED for (int count = 1; count <= VNNI_ROWS; count++)
+        if (rows == count) vnni_rows(count, tile, sums);
+}
+
+static void avx2_tile(int rows, const Tile *tile, Sums sums) {
+    UNROLLED for (int count = 1; count <= AVX2_ROWS; count++)
+        if (rows == count) avx2_rows(count, tile, sums);
+}
