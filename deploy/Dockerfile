@@ -1,5 +1,6 @@
 # docker build -f deploy/Dockerfile -t attendant:cpu .
-FROM python:3.11-slim AS build
+# Not the slim image: this one has the C compiler for the kernels.
+FROM python:3.11 AS build
 # The default build of torch brings gigabytes of CUDA. Name PyTorch's CPU index here to avoid that.
 ARG PIP_EXTRA_INDEX_URL
 COPY . /source

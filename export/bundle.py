@@ -2,18 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Final, Literal, TypeVar
+from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from attendant.export.errors import BundleError, DeviceError
-from attendant.export.kernels import library_path
 from attendant.models.frozen import Frozen
-
-if TYPE_CHECKING:
-    from attendant.export.encoders.bundle import EncoderBundle
 
 FORMAT_VERSION: Final = 4
 """Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
@@ -47,7 +43,6 @@ Device = Literal["cpu", "cuda"]
 DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 Side = Literal["encoder", "decoder", "cross"]
 Schema = TypeVar("Schema", bound=BaseModel)
-OfTransformer = TypeVar("OfTransformer", "Bundle", "EncoderBundle")
 
 
 class Shape(Frozen):
@@ -145,25 +140,6 @@ def precision_on(device: Device, wanted: Precision | None) -> Precision:
             f"ONNX Runtime has no CUDA kernels for our {wanted} graphs; on a GPU, use fp16"
         )
     return wanted or DEFAULT_PRECISION[device]
-
-
-def gets_native(precision: Precision) -> bool:
-    """Whether an export here adds the native graphs. It has to run them, to verify them."""
-    return precision == "int8" and library_path() is not None
-
-
-def runs_native(bundle: "Bundle | EncoderBundle") -> bool:
-    return bundle.manifest.native and gets_native(bundle.manifest.precision)
-
-
-def graph_file(bundle: "Bundle | EncoderBundle", name: str) -> Path:
-    """The graph of this name, or its native twin."""
-    return bundle.folder / (NATIVE[name] if runs_native(bundle) else name)
-
-
-def portable(bundle: OfTransformer) -> OfTransformer:
-    """The bundle as it runs where our kernels do not."""
-    return replace(bundle, manifest=bundle.manifest.model_copy(update={"native": False}))
 
 
 def native_files(portable: Iterable[str]) -> list[str]:

@@ -17,7 +17,6 @@ from attendant.export.bundle import (
     Precision,
     Shape,
     checksum,
-    gets_native,
     open_bundle,
     precision_on,
 )
@@ -29,6 +28,7 @@ from attendant.export.lowering.open_attention import extent_of
 from attendant.export.lowering.write import write_graphs
 from attendant.export.original import Original
 from attendant.export.staging import check_destination, disk_faults, staged
+from attendant.export.twins import gets_native
 from attendant.export.verify import verify
 from attendant.models.checkpoint import Checkpoint, load_checkpoint, read_header, reads_only
 

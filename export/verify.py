@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Bundle, Precision, Side, portable, runs_native
+from attendant.export.bundle import Bundle, Precision, Side
 from attendant.export.errors import ExportError
 from attendant.export.original import Original
 from attendant.export.runtime.attention import AttentionViewer, Weights
@@ -15,6 +15,7 @@ from attendant.export.runtime.runner import Graphs, Runner
 from attendant.export.runtime.step import Prediction, Query
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.export.runtime.vocabulary import Vocabulary
+from attendant.export.twins import forms_of
 
 SAMPLES = (
     ("Thank you.", "Vielen Dank."),
@@ -60,8 +61,9 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
         sources.append(source_ids[: manifest.shape.max_source_tokens])
         targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
 
-    expected, errors = list(map(original.logits, sources, targets)), []
-    for form in [bundle, *[portable(bundle)] * runs_native(bundle)]:
+    expected = list(map(original.logits, sources, targets))
+    errors: list[float] = []
+    for form in forms_of(bundle):
         cache = Cache(form, rows=2 * len(sources), tokens=max(map(len, targets)))
         errors += map(
             _error, _decode(Runner(Graphs(form, threads), cache), sources, targets), expected

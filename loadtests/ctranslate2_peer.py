@@ -41,14 +41,14 @@ class Batching:
         return [sys.executable, "-m", module, str(converted(source)), *self.flags()]
 
 
-def batchings(clients: int) -> Iterator[Batching]:
+def batchings(clients: int, sizes: Sequence[int] = BATCH_SIZES) -> Iterator[Batching]:
     cores = usable_cores()
     for threads in (count for count in range(1, cores + 1) if cores % count == 0):
         if clients == 1:
             yield Batching(1, threads, 1, 0)
             continue
         workers = cores // threads
-        for batch in (size for size in BATCH_SIZES if size * workers <= max(clients, 4 * workers)):
+        for batch in (size for size in sizes if size * workers <= max(clients, 4 * workers)):
             # Waiting helps only where a batch needs the clients that were just answered.
             yield Batching(workers, threads, batch, 5 if 2 * batch * workers > clients else 0)
 

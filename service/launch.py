@@ -18,6 +18,7 @@ from attendant.service.config import Config
 from attendant.service.errors import StartupError, UnavailableError
 from attendant.service.network import is_loopback, url_of
 from attendant.service.quiet_ray import joined_ray, quiet_ray
+from attendant.service.signals import stop_event
 
 if TYPE_CHECKING:
     from ray.serve.handle import DeploymentHandle
@@ -113,18 +114,8 @@ def _await_ready(url: str) -> None:
 
 
 def _catch_first_signal() -> threading.Event:
-    stop = threading.Event()
-
-    def on_signal(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    signal.signal(signal.SIGINT, on_signal)
-    signal.signal(signal.SIGTERM, on_signal)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        signal.signal(signal.SIGHUP, on_signal)
-    return stop
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return stop_event([signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)])
 
 
 def _stop(replica: "DeploymentHandle[object]", config: Config) -> None:

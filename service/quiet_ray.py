@@ -99,6 +99,8 @@ def _serve_settings() -> dict[str, str]:
         "RAY_SERVE_LOG_TO_STDERR": "1",
         # At its default of 0.1 s, the idle controller takes 4% of a core.
         "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
+        # Each replica would hand Serve's own metrics on ten times a second.
+        "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
         # A frozen replica would keep its requests and its GPU until their deadline.
         "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
         "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3",

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from attendant.export.kernels import library_path
 from attendant.export.pipeline import export_bundle
+from attendant.export.twins import portable
 from attendant.models.graphs.example import write_example
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.network import free_ports
@@ -26,6 +28,21 @@ def home(tmp_path_factory):
         patch.setenv("ATTENDANT_HOME", str(folder))
         patch.setenv("NO_PROXY", "127.0.0.1")
         yield folder
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    if not library_path():
+        pytest.skip("the kernels were not built, or this processor cannot run them")
+
+
+@pytest.fixture(params=["native", "portable"])
+def form(request):
+    """Turns an int8 bundle into each of its twins."""
+    if request.param == "portable":
+        return portable
+    request.getfixturevalue("kernels")
+    return lambda bundle: bundle
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 
+from attendant.export.kernels import library_path
 from attendant.service.network import free_ports
 from loadtests.server import running
 
@@ -16,7 +17,9 @@ ROOT = Path(__file__).parent.parent
 
 def test_the_wheel_serves_outside_the_checkout(tmp_path, monkeypatch, int8):
     source = tmp_path / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "*.so")
+    )
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*build, source], check=True, capture_output=True)
     shutil.rmtree(source)
@@ -35,6 +38,10 @@ def test_the_wheel_serves_outside_the_checkout(tmp_path, monkeypatch, int8):
     monkeypatch.chdir(tmp_path)
     where = [python, "-c", "import attendant.service as s; print(s.__file__)"]
     assert subprocess.check_output(where, text=True).startswith(str(packages))
+
+    built = [python, "-c", "import attendant.export.kernels as k; print(k.library_path())"]
+    expected = str(packages) if library_path() else "None"
+    assert subprocess.check_output(built, text=True).startswith(expected)
 
     command = [environment / "bin" / "attendant", "serve", "--model", f"tiny={int8.folder}"]
     with running(command, free_ports(1)[0]) as server:

@@ -14,7 +14,6 @@ from attendant.export.bundle import (
     Device,
     Precision,
     checksum,
-    gets_native,
     native_files,
 )
 from attendant.export.encoders.bundle import (
@@ -44,6 +43,7 @@ from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.export.lowering.write import native_writers, write_all
 from attendant.export.runtime.encoder import Input
 from attendant.export.runtime.passages import Passage
+from attendant.export.twins import gets_native
 from attendant.models.encoder_checkpoint import load_encoder
 from attendant.models.transformer.model import Transformer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from attendant.export.bundle import Precision, portable, runs_native
+from attendant.export.bundle import Precision
 from attendant.export.encoders.bundle import EncoderBundle, EncoderManifest, Images, Texts
 from attendant.export.encoders.original import OriginalEncoder
 from attendant.export.encoders.samples import sample_images, sample_texts
@@ -22,6 +22,7 @@ from attendant.export.runtime.encoder import (
 )
 from attendant.export.runtime.passages import Passage, PassageReader
 from attendant.export.runtime.pixels import channels, fitted
+from attendant.export.twins import forms_of
 from attendant.export.verify import check_attention
 from attendant.models.encoder_checkpoint import EncoderCheckpoint
 
@@ -67,8 +68,7 @@ def expected_outputs(
 
 def error_of(bundle: EncoderBundle, inputs: Sequence[Input], expected: Sequence[Floats]) -> float:
     """The root mean square of the error, over that of the outputs, in the worse of its forms."""
-    forms = [bundle, *[portable(bundle)] * runs_native(bundle)]
-    found = (load_runner(form, torch.get_num_threads()).run(inputs) for form in forms)
+    found = (load_runner(form, torch.get_num_threads()).run(inputs) for form in forms_of(bundle))
     return float(np.max([relative_error(*map(np.concatenate, (each, expected))) for each in found]))
 
 

@@ -31,14 +31,17 @@ EXPORTED bool aggregate(const Edges *edges, const int32_t *rows, int64_t count,
     for (int64_t i = 0; i < count; i++, received += width) {
         int64_t first = edges->starts[rows[i]], end = edges->starts[rows[i] + 1];
         if (first < 0 || end > edges->count) return false;
-        for (int64_t at = 0; at < width; at++) received[at] = maximum && first < end ? -INFINITY : 0;
+        for (int64_t at = 0; at < width; at++)
+            received[at] = maximum && first < end ? -INFINITY : 0;
         for (int64_t edge = first; edge < end; edge++) {
             int64_t sender = edges->senders[edge];
             if (sender < 0 || sender >= nodes) return false;
-            const float *coming = messages + edges->senders[least(edge + ahead, edges->count - 1)] * width;
+            const float *coming =
+                messages + edges->senders[least(edge + ahead, edges->count - 1)] * width;
             prefetch(coming, bytes);
             __builtin_prefetch(coming + width - 1);
-            if (maximum) receive(true, messages + sender * width, edges->weights[edge], width, received);
+            if (maximum)
+                receive(true, messages + sender * width, edges->weights[edge], width, received);
             else receive(false, messages + sender * width, edges->weights[edge], width, received);
         }
     }

@@ -28,8 +28,10 @@ typedef struct {
 static Head head_of(const Attention *a, int64_t token, int64_t head) {
     if (a->cache) {
         Half *keys = a->cache + a->places[token] * a->row_stride + head * a->size;
-        return (Head){{keys, a->key_stride, true}, {keys + a->to_values, a->key_stride, true},
-                      a->size, a->scale};
+        return (Head){{keys, a->key_stride, true},
+                      {keys + a->to_values, a->key_stride, true},
+                      a->size,
+                      a->scale};
     }
     float *keys = a->queries + a->places[token] * a->width + (a->heads + head) * a->size;
     return (Head){{keys, a->width}, {keys + a->key_heads * a->size, a->width}, a->size, a->scale};
@@ -86,15 +88,16 @@ static Fault attend_all(Call *call, Attention *a) {
 
 // All three operators begin with these inputs.
 enum { QUERIES, PLACES, VISIBLE, KEY_HEADS, SIZE, SCALE, OWN };
-#define SHARED_INPUTS                                   \
-    {FLOAT, 2}, /* The queries, [tokens, width]. */     \
-    {INT32, 1}, /* For each token: where its keys are, */ \
-    {INT32, 1}, /* and how many of them it sees. */     \
-    {INT32, 0}, {INT32, 0}, {FLOAT, 0}
+#define SHARED_INPUTS                                         \
+    {FLOAT, 2},     /* The queries, [tokens, width]. */       \
+        {INT32, 1}, /* For each token: where its keys are, */ \
+        {INT32, 1}, /* and how many of them it sees. */       \
+        {INT32, 0}, {INT32, 0}, {FLOAT, 0}
 // [layers * 2, rows, 1, capacity, all heads], and the layer.
 #define CACHE_INPUTS {HALF, 5}, {INT32, 0}
 // Each token's position, and the bias.
-#define BIAS_INPUTS {INT32, 1, .optional = true}, {FLOAT, 2, .optional = true}
+#define BIAS_INPUTS \
+    {INT32, 1, .optional = true}, { FLOAT, 2, .optional = true }
 #define OUT_OF_RANGE "a row or a position is out of range"
 
 // With `own_keys`, a token's key and value lie beside its query.
@@ -121,7 +124,7 @@ static Fault read_bias(Attention *a, Tensor positions, Tensor bias) {
 }
 
 static Fault read_cache(Attention *a, Tensor cache, Tensor layer) {
-    const int64_t *shape = cache.shape, part = 2 * (int64_t) * (int32_t *)layer.data;
+    const int64_t *shape = cache.shape, part = 2 * (int64_t)*(int32_t *)layer.data;
     a->key_stride = a->key_heads * a->size;
     if (part < 0 || part + 1 >= shape[0] || shape[2] != 1 || shape[4] != a->key_stride)
         return MISMATCH;

@@ -92,9 +92,14 @@ static Fault linear(Call *call, const Tensor *in) {
     Tensor x = in[0], panels = in[1], weight_sums = in[3], scales = in[4], bias = in[6];
     int64_t first = *(int32_t *)in[2].data;
     Product p = {
-        .x = x.data, .scales = scales.data, .bias = bias.data,
-        .weight_sums = weight_sums.data, .zero = *(int32_t *)in[5].data,
-        .rows = x.shape[0], .inputs = x.shape[1], .outputs = scales.shape[0],
+        .x = x.data,
+        .scales = scales.data,
+        .bias = bias.data,
+        .weight_sums = weight_sums.data,
+        .zero = *(int32_t *)in[5].data,
+        .rows = x.shape[0],
+        .inputs = x.shape[1],
+        .outputs = scales.shape[0],
         .quads = parts(x.shape[1], LANES) * LANES / QUAD,
     };
     int64_t count = parts(p.outputs, PANEL);

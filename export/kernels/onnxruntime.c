@@ -15,7 +15,9 @@ typedef struct Custom Custom;
 
 static Function *api;
 
-#define API(name, place, ...) typedef Status *name##Type(__VA_ARGS__); enum { name##Place = place }
+#define API(name, place, ...)                \
+    typedef Status *name##Type(__VA_ARGS__); \
+    enum { name##Place = place }
 #define ORT(name) ((name##Type *)api[name##Place])
 API(CreateStatus, 0, int code, const char *message);
 API(CreateCustomOpDomain, 26, const char *name, Domain **);
@@ -25,7 +27,8 @@ API(GetTensorMutableData, 51, Value *, void **);
 API(KernelContext_GetInputCount, 88, void *context, size_t *);
 API(KernelContext_GetInput, 90, void *context, size_t index, Value **);
 API(KernelContext_GetOutput, 91, void *context, size_t index, const int64_t *, size_t, Value **);
-API(KernelContext_ParallelFor, 274, void *context, void (*)(void *, size_t), size_t, size_t, void *);
+API(KernelContext_ParallelFor, 274, void *context, void (*)(void *, size_t), size_t, size_t,
+    void *);
 API(GetTensorElementTypeAndShapeDataReference, 414, Value *, int *, const int64_t **, size_t *);
 
 // An OrtCustomOp, as far as version 16 has it, and then the operator that it stands for.
@@ -85,8 +88,8 @@ static Fault read_inputs(Call *call, const Parameter *parameters, Tensor *inputs
         if (!passes(call, ORT(KernelContext_GetInput)(call->context, i, &value))) return MISMATCH;
         if (!value) continue;
         passes(call, ORT(GetTensorMutableData)(value, &inputs[i].data));
-        passes(call, ORT(GetTensorElementTypeAndShapeDataReference)(
-                         value, &element, &inputs[i].shape, &rank));
+        passes(call, ORT(GetTensorElementTypeAndShapeDataReference)(value, &element,
+                                                                    &inputs[i].shape, &rank));
         if (call->status || rank != parameters[i].rank) return MISMATCH;
         if (!rank) inputs[i].shape = scalar;
     }
@@ -127,13 +130,16 @@ static size_t output_count(const Custom *self) {
     return count;
 }
 
-#define CUSTOM(of)                                                                             \
-    {OPERATOR_VERSION, NULL, name, provider, input_type, input_count, output_type, output_count, \
-     NULL, destroy, is_optional, as_usual, as_usual, {0}, create, run, &of}
+#define CUSTOM(of)                                                               \
+    {OPERATOR_VERSION, NULL,         name,   provider, input_type,  input_count, \
+     output_type,      output_count, NULL,   destroy,  is_optional, as_usual,    \
+     as_usual,         {0},          create, run,      &of}
 
 static const Custom OPERATORS[] = {
-    CUSTOM(LINEAR),           CUSTOM(NORM),             CUSTOM(ROTATE),           CUSTOM(SELECT),
-    CUSTOM(PACKED_ATTENTION), CUSTOM(CACHED_ATTENTION), CUSTOM(SOURCE_ATTENTION),
+    CUSTOM(LINEAR),           CUSTOM(NORM),
+    CUSTOM(ROTATE),           CUSTOM(SELECT),
+    CUSTOM(PACKED_ATTENTION), CUSTOM(CACHED_ATTENTION),
+    CUSTOM(SOURCE_ATTENTION),
 };
 
 // Called for each session's options, with Python's lock held.

@@ -8,7 +8,8 @@ Level level = AVX2;
 // Use the processor's best level up to `highest`, and say which that is. Any x86-64 can run this.
 EXPORTED __attribute__((target("no-avx"))) Level choose_level(Level highest) {
     Level best = UNSUPPORTED;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))  // Those imply F16C.
+    // No processor has these two without F16C.
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         best = __builtin_cpu_supports("avx512vnni") ? AVX512_VNNI : AVX2;
     return level = best < highest ? best : highest;
 }

@@ -30,8 +30,8 @@ static void shortlist(const float *logits, int64_t size, int64_t count, int32_t 
     for (int64_t token = 0; token < count; token++)
         rank(tokens, scores, token, token, logits[token]);
     for (int64_t at = count; at < size; at += LANES) {
-        Vector better = _mm256_cmp_ps(load_some(logits + at, size - at), all(scores[count - 1]),
-                                      _CMP_GT_OQ);
+        Vector better =
+            _mm256_cmp_ps(load_some(logits + at, size - at), all(scores[count - 1]), _CMP_GT_OQ);
         if (!_mm256_movemask_ps(better)) continue;
         for (int64_t token = at; token < least(at + LANES, size); token++)
             if (logits[token] > scores[count - 1])
@@ -87,8 +87,13 @@ static void select_row(void *job, size_t row) {
 
 static Fault select_tokens(Call *call, const Tensor *in) {
     Tensor logits = in[0], hidden = in[1], generator = in[2], wanted = in[3], bias = in[4];
-    Selection s = {logits.data, hidden.data, generator.data, bias.data, wanted.data,
-                   .vocabulary = logits.shape[1], .width = hidden.shape[1]};
+    Selection s = {logits.data,
+                   hidden.data,
+                   generator.data,
+                   bias.data,
+                   wanted.data,
+                   .vocabulary = logits.shape[1],
+                   .width = hidden.shape[1]};
     int64_t rows = logits.shape[0];
     if (hidden.shape[0] != rows || wanted.shape[0] != rows || generator.shape[1] != s.width ||
         generator.shape[0] != s.vocabulary || (bias.shape && bias.shape[0] != s.vocabulary) ||

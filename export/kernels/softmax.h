@@ -9,7 +9,7 @@
 #include "operator.h"
 #include "vectors.h"
 
-enum { BLOCK_KEYS = 64, MAX_QUERIES = 16, WIDENED_SIZE = 128 };
+enum { BLOCK_KEYS = 64, MAX_QUERIES = 16 };
 
 // Keys or values: floats, or halves in the cache.
 typedef struct {
@@ -44,7 +44,7 @@ INLINE Vector score_eight(bool is_half, const Head *head, Block keys, const floa
     Vector sums[LANES] = {0};
     for (int64_t at = 0; at < head->size; at += LANES) {
         Vector part = load(query + at);
-        UNROLLED for (int i = 0; i < LANES; i++)
+        unrolled_for (int i = 0; i < LANES; i++)
             sums[i] = multiply_add(part, read(is_half, keys, least(first + i, last), at), sums[i]);
     }
     return totals(sums) * head->scale;
@@ -80,19 +80,21 @@ INLINE void mix_part(bool is_half, int vectors, Block values, int64_t at, const 
                      int64_t count, float shrink, float *mixed) {
     Vector sums[8];
     mixed += at;
-    UNROLLED for (int i = 0; i < vectors; i++) sums[i] = load(mixed + i * LANES) * shrink;
+    unrolled_for (int i = 0; i < vectors; i++) sums[i] = load(mixed + i * LANES) * shrink;
     for (int64_t key = 0; key < count; key++)
-        UNROLLED for (int i = 0; i < vectors; i++)
-            sums[i] = multiply_add(all(shares[key]), read(is_half, values, key, at + i * LANES), sums[i]);
-    UNROLLED for (int i = 0; i < vectors; i++) store(mixed + i * LANES, sums[i]);
+        unrolled_for (int i = 0; i < vectors; i++)
+            sums[i] =
+                multiply_add(all(shares[key]), read(is_half, values, key, at + i * LANES), sums[i]);
+    unrolled_for (int i = 0; i < vectors; i++) store(mixed + i * LANES, sums[i]);
 }
 
 static void mix_block(const Head *head, Block values, Query *query, int64_t first,
                       const float *shares, float shrink) {
     int64_t count = least(query->visible - first, BLOCK_KEYS), at = 0;
-    UNROLLED for (int halved = 0; halved < 4; halved++)
+    unrolled_for (int halved = 0; halved < 4; halved++)
         for (int vectors = 8 >> halved; head->size - at >= vectors * LANES; at += vectors * LANES)
-            if (values.is_half) mix_part(true, vectors, values, at, shares, count, shrink, query->mixed);
+            if (values.is_half)
+                mix_part(true, vectors, values, at, shares, count, shrink, query->mixed);
             else mix_part(false, vectors, values, at, shares, count, shrink, query->mixed);
 }
 
@@ -107,24 +109,14 @@ static void normalise(const Head *head, Query *query) {
     }
 }
 
-// Several queries are served faster from a copy in floats. Widening is exact either way.
-static Block widened(const Head *head, Block block, int64_t count, float *room) {
-    for (int64_t key = 0; key < count; key++)
-        for (int64_t at = 0; at < head->size; at += LANES)
-            store(room + key * head->size + at, read(true, block, key, at));
-    return (Block){room, head->size, false};
-}
-
-static Block block_of(const Head *head, Block whole, int64_t first, int64_t end, float *room) {
-    Block block = whole;
-    block.data = (char *)whole.data + first * whole.stride * (whole.is_half ? 2 : 4);
-    return block.is_half && room ? widened(head, block, least(end - first, BLOCK_KEYS), room) : block;
+static Block from_key(int64_t first, Block block) {
+    block.data =
+        (char *)block.data + first * block.stride * (block.is_half ? sizeof(Half) : sizeof(float));
+    return block;
 }
 
 static void attend(const Head *head, Query *queries, int count) {
     _Alignas(CACHE_LINE) float shares[MAX_QUERIES][BLOCK_KEYS], shrink[MAX_QUERIES];
-    _Alignas(CACHE_LINE) float space[BLOCK_KEYS * WIDENED_SIZE];
-    float *room = count > 4 && head->size <= WIDENED_SIZE ? space : NULL;
     int64_t longest = 0;
     for (int i = 0; i < count; i++) {
         queries[i].peak = -INFINITY, queries[i].sum = 0;
@@ -132,11 +124,10 @@ static void attend(const Head *head, Query *queries, int count) {
         longest = most(longest, queries[i].visible);
     }
     for (int64_t first = 0; first < longest; first += BLOCK_KEYS) {
-        Block keys = block_of(head, head->keys, first, longest, room);
+        Block keys = from_key(first, head->keys), values = from_key(first, head->values);
         for (int i = 0; i < count; i++)
             if (first < queries[i].visible)
                 shrink[i] = weigh_block(head, keys, &queries[i], first, shares[i]);
-        Block values = block_of(head, head->values, first, longest, room);
         for (int i = 0; i < count; i++)
             if (first < queries[i].visible)
                 mix_block(head, values, &queries[i], first, shares[i], shrink[i]);

@@ -30,13 +30,13 @@ VNNI INLINE void vnni_rows(int rows, const Tile *tile, Sums sums) {
     for (int64_t quad = 0; quad < tile->quads; quad++) {
         const __m512i_u *weights = (const __m512i_u *)(tile->panel + quad * QUAD_BYTES);
         fetch_ahead(tile, quad, tile->ahead_step);
-        UNROLLED for (int row = 0; row < rows; row++) {
+        unrolled_for (int row = 0; row < rows; row++) {
             __m512i inputs = _mm512_set1_epi32(tile->rows[row * tile->quads + quad]);
             left[row] = _mm512_dpbusd_epi32(left[row], inputs, weights[0]);
             right[row] = _mm512_dpbusd_epi32(right[row], inputs, weights[1]);
         }
     }
-    UNROLLED for (int row = 0; row < rows; row++) {
+    unrolled_for (int row = 0; row < rows; row++) {
         _mm512_storeu_si512(sums[row], left[row]);
         _mm512_storeu_si512(sums[row] + PANEL / 2, right[row]);
     }
@@ -48,25 +48,25 @@ INLINE void avx2_rows(int rows, const Tile *tile, Sums sums) {
     for (int64_t quad = 0; quad < tile->quads; quad++) {
         const __m256i_u *weights = (const __m256i_u *)(tile->panel + quad * QUAD_BYTES);
         fetch_ahead(tile, quad, tile->ahead_step);
-        UNROLLED for (int row = 0; row < rows; row++) {
+        unrolled_for (int row = 0; row < rows; row++) {
             __m256i inputs = _mm256_set1_epi32(tile->rows[row * tile->quads + quad]);
-            UNROLLED for (int i = 0; i < PANEL / LANES; i++) {
+            unrolled_for (int i = 0; i < PANEL / LANES; i++) {
                 __m256i pairs = _mm256_maddubs_epi16(inputs, weights[i]);
                 sum[row][i] = _mm256_add_epi32(sum[row][i], _mm256_madd_epi16(pairs, ones));
             }
         }
     }
-    UNROLLED for (int row = 0; row < rows; row++)
-        UNROLLED for (int i = 0; i < PANEL / LANES; i++)
+    unrolled_for (int row = 0; row < rows; row++)
+        unrolled_for (int i = 0; i < PANEL / LANES; i++)
             _mm256_storeu_si256((__m256i_u *)sums[row] + i, sum[row][i]);
 }
 
 VNNI static void vnni_tile(int rows, const Tile *tile, Sums sums) {
-    UNROLLED for (int count = 1; count <= VNNI_ROWS; count++)
+    unrolled_for (int count = 1; count <= VNNI_ROWS; count++)
         if (rows == count) vnni_rows(count, tile, sums);
 }
 
 static void avx2_tile(int rows, const Tile *tile, Sums sums) {
-    UNROLLED for (int count = 1; count <= AVX2_ROWS; count++)
+    unrolled_for (int count = 1; count <= AVX2_ROWS; count++)
         if (rows == count) avx2_rows(count, tile, sums);
 }

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define unrolled_for(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
 typedef enum { UNSUPPORTED, AVX2, AVX512_VNNI } Level;
 extern Level level;
@@ -56,10 +56,14 @@ INLINE float largest(Vector v) {
     return two[0] > two[1] ? two[0] : two[1];
 }
 
+INLINE Vector add_pairs(Vector a, Vector b) {
+    return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
+}
+
 // Lane i has the total of v[i].
 INLINE Vector totals(const Vector v[LANES]) {
-    Vector low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
-    Vector high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
+    Vector low = add_pairs(add_pairs(v[0], v[1]), add_pairs(v[2], v[3]));
+    Vector high = add_pairs(add_pairs(v[4], v[5]), add_pairs(v[6], v[7]));
     return _mm256_permute2f128_ps(low, high, 0x20) + _mm256_permute2f128_ps(low, high, 0x31);
 }
 
@@ -71,7 +75,7 @@ INLINE Vector exponential(Vector x) {
     Vector n = _mm256_round_ps(x * (float)M_LOG2E, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
     Vector r = multiply_add(n, all(-M_LN2), x), series = all(1.0 / 720);
     const float terms[] = {1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1};
-    UNROLLED for (int i = 0; i < 6; i++) series = multiply_add(series, r, all(terms[i]));
+    unrolled_for (int i = 0; i < 6; i++) series = multiply_add(series, r, all(terms[i]));
     __m256i power = _mm256_slli_epi32(_mm256_cvtps_epi32(n + 127), 23);
     return _mm256_and_ps(counts, series * _mm256_castsi256_ps(power));
 }

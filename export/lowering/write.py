@@ -18,7 +18,6 @@ from attendant.export.bundle import (
     WEIGHTS,
     Device,
     Precision,
-    gets_native,
 )
 from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_transfer
 from attendant.export.lowering.decoder import write_decoder
@@ -33,6 +32,7 @@ from attendant.export.lowering.open_attention import write_attention
 from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.tracing import Tracer
 from attendant.export.runtime.cache import NATIVE_CACHE, cache_type
+from attendant.export.twins import gets_native
 from attendant.models.transformer.model import Transformer
 
 

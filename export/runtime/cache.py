@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from attendant.export.bundle import CACHE_COPY, Bundle, Precision, Shape, graph_file, runs_native
+from attendant.export.bundle import CACHE_COPY, Bundle, Precision, Shape
 from attendant.export.runtime.pages import PAGES
 from attendant.export.runtime.session import BoundSession, Session, View
 from attendant.export.runtime.step import MAX_DRAFTS
+from attendant.export.twins import graph_file, runs_native
 
 Indices = NDArray[np.int64]
 

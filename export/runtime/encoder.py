@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.export.bundle import ENCODER, graph_file
+from attendant.export.bundle import ENCODER
 from attendant.export.encoders.bundle import (
     HEAD,
     PADDED,
@@ -21,6 +21,7 @@ from attendant.export.runtime.packing import packing
 from attendant.export.runtime.passages import Passage
 from attendant.export.runtime.pixels import Pixels, channels, patches
 from attendant.export.runtime.session import Session
+from attendant.export.twins import graph_file
 from attendant.models.encoder_task import Embedding, Pooling
 
 Floats = NDArray[np.float32]

@@ -157,6 +157,6 @@ class GcnRunner:
 
 
 def _blocks(rows: Indices, degrees: Indices) -> Iterator[Indices]:
-    """Of about equal work, from the last: in the order of degrees, hubs should not be left till then."""
+    """Of about equal work, and backwards: if rows go by degree, no thread ends on a hub."""
     cost = np.maximum(degrees, BLOCK_EDGES // BLOCK_ROWS).cumsum() // BLOCK_EDGES
     return reversed(np.split(rows, np.flatnonzero(np.diff(cost)) + 1))

@@ -1,54 +1,69 @@
-"""One run of a native decoder graph: any rows, each with its own number of tokens."""
+"""A step on a native decoder graph: one run for any rows, each with its own number of tokens."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from attendant.export.runtime.cache import Cache, spans
-from attendant.export.runtime.session import BoundSession
+from attendant.export.runtime.session import Session
 from attendant.export.runtime.step import Prediction, Query, predictions_for
 
 
-def run_native(decoder: BoundSession, queries: Sequence[Query], cache: Cache) -> list[Prediction]:
-    homes = cache.source.homes.tolist()
-    # Neighbours with one source read it together.
-    batch = sorted(queries, key=lambda query: homes[query.row])
-    sizes = np.array([len(query.tokens) + len(query.drafts) for query in batch])
-    own_rows = np.array([query.row for query in batch])
-    cached, ends = cache.target.lengths[own_rows], sizes.cumsum()
-    owners, positions = spans(cached, cached + sizes)
-    if positions.max() >= cache.tokens:
-        raise ValueError("a row of the cache is full")
-    cache.target.mark_written(own_rows, cached + sizes)
-    scored_owners, scored = spans(ends - [query.scored for query in batch], ends)
-    rows = own_rows[owners]
-    indices = {
-        "tokens": [token for query in batch for token in (*query.tokens, *query.drafts)],
-        "positions": positions,
-        "target_rows": rows,
-        "target_lengths": positions + 1,
-        "scored": scored,
-        "candidate_counts": np.array([query.candidates for query in batch])[scored_owners],
-    }
-    sources = cache.source.lengths[own_rows]
-    kept = sources.max() if any(query.want_attention for query in batch) else 0
-    if cache.source.layers:
-        indices["source_rows"] = cache.source.homes[rows]
-        indices["source_lengths"] = sources[owners]
-        indices["kept_weights"] = kept
-    scores = ["candidates", "log_probs"] + ["logits"] * any(query.want_logits for query in batch)
-    attention = [f"attention_{layer}" for layer in range(cache.source.layers if kept else 0)]
-    results = decoder.run(
-        {name: np.asarray(values, np.int32) for name, values in indices.items()}, scores + attention
-    )
+class NativeDecoder:
+    def __init__(self, decoder: Session, cache: Cache) -> None:
+        self._decoder, self._cache = decoder.bind({}, **cache.sides()), cache
 
-    predictions = predictions_for(batch, *results[: len(scores)])
-    if kept:
-        weights = np.stack(results[len(scores) :]).reshape(len(attention), len(rows), -1, kept)
+    def run(self, queries: Sequence[Query]) -> list[Prediction]:
+        source = self._cache.source
+        homes = source.homes.tolist()
+        # Neighbours with one source read it together.
+        batch = sorted(queries, key=lambda query: homes[query.row])
+        scores = ["candidates", "log_probs"] + ["logits"] * any(q.want_logits for q in batch)
+        layers = source.layers * any(query.want_attention for query in batch)
+        inputs = self._inputs(batch, with_attention=layers > 0)
+        results = self._decoder.run(
+            {name: np.asarray(values, np.int32) for name, values in inputs.items()},
+            scores + [f"attention_{layer}" for layer in range(layers)],
+        )
+        predictions = predictions_for(batch, *results[: len(scores)])
+        if layers:
+            self._add_attention(batch, predictions, np.stack(results[len(scores) :]))
+        by_row = {query.row: each for query, each in zip(batch, predictions, strict=True)}
+        return [by_row[query.row] for query in queries]
+
+    def _inputs(self, batch: Sequence[Query], *, with_attention: bool) -> dict[str, ArrayLike]:
+        source, target = self._cache.source, self._cache.target
+        own_rows, sizes, counts, candidates = np.array(
+            [(q.row, len(q.tokens) + len(q.drafts), q.scored, q.candidates) for q in batch]
+        ).T
+        cached, ends = target.lengths[own_rows], sizes.cumsum()
+        owners, positions = spans(cached, cached + sizes)
+        if positions.max() >= self._cache.tokens:
+            raise ValueError("a row of the cache is full")
+        target.mark_written(own_rows, cached + sizes)
+        rows = own_rows[owners]
+        return {
+            "tokens": [token for query in batch for token in (*query.tokens, *query.drafts)],
+            "positions": positions,
+            "target_rows": rows,
+            "target_lengths": positions + 1,
+            "source_rows": source.homes[rows],
+            "source_lengths": source.lengths[rows],
+            "kept_weights": source.lengths[own_rows].max() if with_attention else 0,
+            "scored": spans(ends - counts, ends)[1],
+            "candidate_counts": candidates.repeat(counts),
+        }
+
+    def _add_attention(
+        self, batch: Sequence[Query], predictions: list[Prediction], weights: NDArray[np.float32]
+    ) -> None:
+        """`weights` are [layers, tokens, heads * the longest source]."""
+        sources, end = self._cache.source.lengths[[query.row for query in batch]], 0
+        by_head = weights.reshape(*weights.shape[:2], -1, sources.max()).swapaxes(1, 2)
         for index, query in enumerate(batch):
+            start, end = end, end + len(query.tokens)
             if query.want_attention:
-                own = weights[:, ends[index] - sizes[index] : ends[index], :, : sources[index]]
-                predictions[index] = replace(predictions[index], attention=own.swapaxes(1, 2))
-    by_row = dict(zip(own_rows.tolist(), predictions, strict=True))
-    return [by_row[query.row] for query in queries]
+                own = by_head[:, :, start:end, : sources[index]]
+                predictions[index] = replace(predictions[index], attention=own)

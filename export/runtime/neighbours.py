@@ -43,8 +43,8 @@ class NativeAggregation:
         self._maximum = maximum
         self._aggregate = ctypes.CDLL(kernels).aggregate
         size, table = ctypes.c_int64, ndpointer(np.float32, 2, flags="C")
-        rows = [ctypes.POINTER(_Edges), ndpointer(np.int32, 1, flags="C"), size]
-        self._aggregate.argtypes = [*rows, table, size, size, ctypes.c_bool, table]
+        edges, rows = ctypes.POINTER(_Edges), ndpointer(np.int32, 1, flags="C")
+        self._aggregate.argtypes = [edges, rows, size, table, size, size, ctypes.c_bool, table]
         self._aggregate.restype = ctypes.c_bool
 
     def order(self, degrees: Indices) -> Indices:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, Bundle, graph_file
+from attendant.export.bundle import CACHE_COPY, CACHE_TRANSFER, Bundle
 from attendant.export.runtime.cache import (
     Indices,
     KeyValues,
@@ -21,6 +21,7 @@ from attendant.export.runtime.cache import (
     token_bytes,
 )
 from attendant.export.runtime.session import Session
+from attendant.export.twins import graph_file
 
 BLOCK_TOKENS = 64
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 
-from attendant.export.bundle import Device
+from attendant.export.bundle import NATIVE, Device
 from attendant.export.kernels import library_path
 from attendant.export.runtime import cuda
 from attendant.export.runtime.huge_pages import in_huge_pages
@@ -41,17 +41,15 @@ class Session:
         seldom: bool = False,
         device: Device = "cpu",
     ) -> None:
-        """A `steady` session is a model's only one: it runs step after step, on a few shapes.
+        """A `steady` session runs step after step.
 
         A `seldom` one keeps no memory between runs, and no packed copy of its weights.
         """
         self.device, providers = device, ["CPUExecutionProvider"]
         if device == "cuda":
             cuda.require_gpu()
-            steady, providers = (
-                False,
-                [cuda.PROVIDER, *providers],
-            )  # Shapes are worked out on the CPU.
+            providers.insert(0, cuda.PROVIDER)  # Shapes are still worked out on the CPU.
+            steady = False
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         if kernels := library_path():
@@ -62,12 +60,13 @@ class Session:
             options.add_session_config_entry("session.intra_op.spin_duration_us", str(STEP_GAP_US))
         else:
             options.add_session_config_entry("session.force_spinning_stop", "1")
-        # A memory plan is kept for each new combination of input shapes.
-        options.enable_mem_pattern = steady
+        # A memory plan is kept for each new combination of input shapes, and a native graph sees
+        # too many. Its matrices are in huge pages already.
+        options.enable_mem_pattern = planned = steady and graph.name not in NATIVE.values()
         if seldom:
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.disable_prepacking", "1")
-        with in_huge_pages() if steady else nullcontext():
+        with in_huge_pages() if planned else nullcontext():
             self._session = onnxruntime.InferenceSession(
                 graph, options, providers=providers, enable_fallback=False
             )

@@ -17,9 +17,9 @@ from attendant.service.network import free_ports
 from loadtests.closed_loop import drive
 from loadtests.ctranslate2_peer import Batching, batchings
 from loadtests.encoders.peer import SOURCE, sentence_transformers
-from loadtests.report import Figures, table
+from loadtests.report import Figures, Rounds
 from loadtests.server import ATTENDANT, Server, running
-from loadtests.translation.compare import add_corpus_options, read_corpus
+from loadtests.translation.corpus import add_corpus_options, read_corpus
 from loadtests.tuning import best_of
 
 CLIENTS = 32
@@ -89,7 +89,8 @@ def main() -> None:
         ours.append(measure(server, texts, exact))
         for name, peer in peers.items():
             theirs[name].append(measure(peer.start(), texts, exact))
-    print(*(f"{name}: {peer}." for name, peer in peers.items()), "", table(ours, theirs), sep="\n")
+    chosen = " ".join(f"{name}: {peer}." for name, peer in peers.items())
+    Rounds(ours, theirs, chosen).report("embeddings")
 
 
 if __name__ == "__main__":

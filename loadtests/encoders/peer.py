@@ -1,9 +1,7 @@
 """The peers for embeddings: sentence-transformers or CTranslate2, behind FastAPI with a batcher."""
 
 import argparse
-import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from loadtests.batcher import Batcher
 from loadtests.ctranslate2_peer import converted, peer_api
 
 SOURCE = "sentence-transformers/all-MiniLM-L6-v2"
@@ -25,44 +24,6 @@ Embed = Callable[[list[str]], NDArray[np.float32]]
 
 class Body(BaseModel):
     input: str
-
-
-@dataclass(frozen=True, eq=False)
-class Waiting:
-    text: str
-    answer: asyncio.Future[list[float]]
-
-
-class Batcher:
-    """A free worker takes the oldest sentence, and those nearest to it in length."""
-
-    def __init__(self, size: int, wait_s: float) -> None:
-        self._size, self._wait_s = size, wait_s
-        self._waiting: list[Waiting] = []
-        self._arrived = asyncio.Event()
-
-    async def embed(self, text: str) -> list[float]:
-        self._waiting.append(waiting := Waiting(text, asyncio.get_running_loop().create_future()))
-        self._arrived.set()
-        return await waiting.answer
-
-    async def work(self, embed: Embed) -> None:
-        while True:
-            await self._arrived.wait()
-            if len(self._waiting) < self._size:
-                await asyncio.sleep(self._wait_s)
-            if batch := self._take():
-                vectors = await asyncio.to_thread(embed, [waiting.text for waiting in batch])
-                for waiting, vector in zip(batch, vectors.tolist(), strict=True):
-                    waiting.answer.set_result(vector)
-
-    def _take(self) -> list[Waiting]:
-        alike = sorted(self._waiting, key=lambda w: abs(len(w.text) - len(self._waiting[0].text)))
-        batch = alike[: self._size]
-        self._waiting = [waiting for waiting in self._waiting if waiting not in batch]
-        if not self._waiting:
-            self._arrived.clear()
-        return batch
 
 
 def sentence_transformers(engine: str, threads: int) -> Embed:
@@ -96,7 +57,7 @@ def ctranslate2_encoder(threads: int) -> Embed:
 
 
 def make_api(engine: str, workers: int, threads: int, batch: int, wait_ms: int) -> FastAPI:
-    batcher = Batcher(batch, wait_ms / 1000)
+    batcher = Batcher[str, list[float]](batch, wait_ms / 1000)
     models = [
         ctranslate2_encoder(threads)
         if engine == "ctranslate2"
@@ -104,11 +65,14 @@ def make_api(engine: str, workers: int, threads: int, batch: int, wait_ms: int) 
         for _ in range(workers)
     ]
 
-    api = peer_api([partial(batcher.work, model) for model in models])
+    def as_lists(model: Embed, texts: list[str]) -> list[list[float]]:
+        return list(model(texts).tolist())
+
+    api = peer_api([partial(batcher.work, partial(as_lists, model)) for model in models])
 
     @api.post("/v1/embeddings")
     async def embed(body: Body) -> Response:
-        return Response(to_json({"data": [{"embedding": await batcher.embed(body.input)}]}))
+        return Response(to_json({"data": [{"embedding": await batcher.ask(body.input)}]}))
 
     return api
 

@@ -14,7 +14,7 @@ from loadtests.generation import contenders
 from loadtests.generation.contenders import Contender
 from loadtests.generation.corpus import add_text_option, read_text, streamed, windows
 from loadtests.generation.events import usage_of
-from loadtests.report import Figures, table
+from loadtests.report import Figures, Rounds
 from loadtests.tuning import best_of
 
 PROMPT_TOKENS = 128
@@ -60,7 +60,7 @@ def measure(
     }
 
 
-def compare(work: Workload, text: str, rounds: int) -> str:
+def compare(work: Workload, text: str, rounds: int) -> Rounds:
     prompts = windows(text, PROMPT_TOKENS, work.clients + work.requests)
     trial = prompts[: work.clients + work.requests // 3]
     servers = {"Attendant": contenders.attendant()} | {
@@ -75,10 +75,8 @@ def compare(work: Workload, text: str, rounds: int) -> str:
         for name, server in servers.items():
             runs[name].append(measure(server, work.clients, prompts, work.top_k))
     chosen = " ".join(f"{name}: {servers[name]}." for name in PEERS)
-    return (
-        f"Clients: {work.clients}; requests: {work.requests}; top_k: {work.top_k}; "
-        f"rounds: {rounds}. {chosen}\n\n{table(runs.pop('Attendant'), runs)}\n"
-    )
+    settings = f"Clients: {work.clients}; requests: {work.requests}; top_k: {work.top_k}."
+    return Rounds(runs.pop("Attendant"), runs, f"{settings} {chosen}")
 
 
 def main() -> None:
@@ -89,7 +87,7 @@ def main() -> None:
     args = parser.parse_args()
     text = read_text(args.text)
     for name in args.workload or WORKLOADS:
-        print(compare(WORKLOADS[name], text, args.rounds), flush=True)
+        compare(WORKLOADS[name], text, args.rounds).report(f"generation-{name}")
 
 
 if __name__ == "__main__":

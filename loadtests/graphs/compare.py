@@ -21,7 +21,9 @@ from numpy.typing import NDArray
 
 from attendant.service.cores import usable_cores
 from loadtests.graphs.generated import power_law
+from loadtests.report import Figures, Rounds
 
+NODES, EDGES = 170_000, 1_200_000
 PASSES = 5
 
 Forward = Callable[[], NDArray[np.float32]]
@@ -29,10 +31,7 @@ Forward = Callable[[], NDArray[np.float32]]
 
 @dataclass(frozen=True)
 class Measured:
-    seconds: float
-    pass_mb: float
-    """The peak above what the process held with the graph and the model loaded."""
-    peak_mb: float
+    figures: Figures
     logits: NDArray[np.float32]
 
 
@@ -89,7 +88,8 @@ def measure(name: str, folder: Path) -> Measured:
         started = time.perf_counter()
         forward()
         times.append(time.perf_counter() - started)
-    return Measured(median(times), _peak_mb() - before, _peak_mb(), logits)
+    memory = {"MB for the pass": _peak_mb() - before, "MB in all": _peak_mb()}
+    return Measured({"ms": 1000 * median(times)} | memory, logits)
 
 
 def _peak_mb() -> float:
@@ -100,8 +100,8 @@ def main() -> None:
     from loadtests.graphs.peer import export_peer
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=170_000)
-    parser.add_argument("--edges", type=int, default=1_200_000)
+    parser.add_argument("--nodes", type=int, default=NODES)
+    parser.add_argument("--edges", type=int, default=EDGES)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     runs: dict[str, list[Measured]] = {name: [] for name in CONTENDERS}
@@ -111,18 +111,13 @@ def main() -> None:
         export_peer(Path(folder))
         for name in list(CONTENDERS) * args.rounds:
             runs[name].append(fresh.submit(measure, name, Path(folder)).result())
-    print("| | ms | Times Attendant's (range) | MB for the pass | MB in all | Largest difference |")
-    print("| --- " * 6 + "|")
-    ours = runs["Attendant"]
-    for name, theirs in runs.items():
-        ratios = [peer.seconds / own.seconds for peer, own in zip(theirs, ours, strict=True)]
-        print(
-            f"| {name} | {median(run.seconds for run in theirs) * 1000:.0f} "
-            f"| {median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) "
-            f"| {median(run.pass_mb for run in theirs):.0f} "
-            f"| {median(run.peak_mb for run in theirs):.0f} "
-            f"| {np.abs(theirs[0].logits - ours[0].logits).max():.0e} |"
-        )
+    error = max(
+        np.abs(each[0].logits - runs["Attendant"][0].logits).max() for each in runs.values()
+    )
+    figures = {name: [run.figures for run in each] for name, each in runs.items()}
+    Rounds(figures.pop("Attendant"), figures, f"The logits agree within {error:.0e}.").report(
+        "graphs"
+    )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from attendant.service.network import free_ports
 from attendant.service.text_models import MAX_DEFAULT_THREADS
 from loadtests.closed_loop import drive
 from loadtests.server import ATTENDANT, Server, running
-from loadtests.translation.compare import add_corpus_options, read_corpus
+from loadtests.translation.corpus import add_corpus_options, read_corpus
 
 CLIENTS = 32
 IDLE_S = 5
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     texts = [source for source, _ in read_corpus(args)]
-    greedy = [{"text": text, "target": "de", "beam_size": 1} for text in texts[:400]]
+    greedy = [{"text": text, "target": "de", "beam_size": 1} for text in texts[:600]]
     works: dict[str, tuple[str, Sequence[Mapping[str, object]]]] = {
         "An embedding": ("/v1/embeddings", [{"input": text} for text in texts[:1500]]),
         "A translation": ("/v1/translate", [body | {"source": "en"} for body in greedy]),

@@ -7,8 +7,8 @@ from collections import Counter
 
 from loadtests.operation.replicas import deployed
 from loadtests.traffic import Ask, closed_loop, latency_ms, meanwhile, open_loop, throughput
-from loadtests.translation.compare import add_corpus_options, read_corpus
 from loadtests.translation.contenders import attendant
+from loadtests.translation.corpus import add_corpus_options, read_corpus
 
 FACTOR = 5
 PEAK_CLIENTS = (32, 128)

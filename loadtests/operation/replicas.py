@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 from attendant.service.network import free_ports
 from loadtests.report import table
 from loadtests.server import ATTENDANT, Server, running
-from loadtests.translation.compare import WORKLOADS, add_corpus_options, measure, read_corpus
+from loadtests.translation.compare import WORKLOADS, measure
 from loadtests.translation.contenders import SOURCE
+from loadtests.translation.corpus import add_corpus_options, read_corpus
 
 
 @contextmanager

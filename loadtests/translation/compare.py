@@ -5,25 +5,19 @@ Only one server is up at a time, and the two alternate.
 
 import argparse
 import json
-import os
-import random
-import sys
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
+from statistics import fmean
 from typing import get_args
 
 from attendant.export.bundle import Device
-from attendant.models.errors import AttendantError
-from attendant.service.evaluation.parallel_text import read_parallel_text
-from attendant.service.evaluation.translation import score
 from loadtests.closed_loop import drive
-from loadtests.report import Figures, table
+from loadtests.report import Figures, Rounds
 from loadtests.server import Server
-from loadtests.translation.contenders import attendant, best_peer
-
-Pairs = Sequence[tuple[str, str]]
+from loadtests.translation import arrivals, offline
+from loadtests.translation.contenders import Peer, attendant, best_peer
+from loadtests.translation.corpus import Pairs, add_corpus_options, bleu, bodies_for, read_corpus
 
 
 @dataclass(frozen=True)
@@ -42,63 +36,66 @@ WORKLOADS = {
 
 
 def measure(server: AbstractContextManager[Server], work: Workload, pairs: Pairs) -> Figures:
-    options = {"target": "de", "beam_size": work.beam_size, "split_sentences": False}
-    bodies = [{"text": source, **options} for source, _ in pairs]
+    bodies = bodies_for(pairs, work.beam_size)
     with server as running:
         url = f"{running.url}/v1/translate"
         drive(url, bodies[-work.clients - 4 :], work.clients)  # Warm up.
         run = drive(url, bodies, work.clients)
         memory = running.memory_mb()
-    texts = [json.loads(answer)["translations"][0]["text"] for answer in run.answers]
-    return {
+    answers = list(map(json.loads, run.answers))
+    figures = {
         "requests/s": run.throughput,
         **{f"p{percentile} ms": run.latency_ms(percentile) for percentile in (50, 95, 99)},
         "memory MB": memory,
-        "BLEU": score(texts, [reference for _, reference in pairs], "de").bleu,
+        "BLEU": bleu([answer["translations"][0]["text"] for answer in answers], pairs),
     }
+    for name, key in {"tokens in": "prompt_tokens", "tokens out": "completion_tokens"}.items():
+        if "usage" in answers[0]:
+            figures[name] = fmean(answer["usage"][key] for answer in answers)
+    return figures
 
 
-def compare(work: Workload, corpus: Pairs, rounds: int, device: Device = "cpu") -> str:
-    pairs = corpus[: work.sentences]
-    trial = pairs[: work.sentences * 2 // 5]
-    peer = best_peer(
+@cache
+def fastest_peer(work: Workload, corpus: Pairs, device: Device) -> Peer:
+    trial = corpus[: work.sentences * 2 // 5]
+    return best_peer(
         work.clients, lambda peer: measure(peer.start(device), work, trial)["requests/s"]
     )
+
+
+def compare(work: Workload, corpus: Pairs, rounds: int, device: Device = "cpu") -> Rounds:
+    pairs, peer = corpus[: work.sentences], fastest_peer(work, tuple(corpus), device)
     ours, theirs = [], []
     for _ in range(rounds):
         ours.append(measure(attendant(device), work, pairs))
         theirs.append(measure(peer.start(device), work, pairs))
-    return (
-        f"Clients: {work.clients}; beam: {work.beam_size}; sentences: {len(pairs)}; "
-        f"rounds: {rounds}. The peer: {peer}.\n\n{table(ours, {'CTranslate2': theirs})}\n"
-    )
+    settings = f"Clients: {work.clients}; beam: {work.beam_size}; sentences: {len(pairs)}."
+    return Rounds(ours, {"CTranslate2": theirs}, f"{settings} The peer: {peer}.")
 
 
-def add_corpus_options(parser: argparse.ArgumentParser) -> None:
-    data = Path(os.environ.get("ATTENDANT_DATA", "data")) / "wmt14"
-    parser.add_argument("--sources", type=Path, default=data / "newstest2014.en-de.en")
-    parser.add_argument("--references", type=Path, default=data / "newstest2014.en-de.de")
+def run(name: str, corpus: Pairs, rounds: int, device: Device) -> Rounds:
+    def capacity() -> float:
+        peer = fastest_peer(work := WORKLOADS["greedy"], tuple(corpus), device)
+        return measure(peer.start(device), work, corpus[: work.sentences // 2])["requests/s"]
 
-
-def read_corpus(args: argparse.Namespace) -> Pairs:
-    try:
-        corpus = list(zip(*read_parallel_text(args.sources, args.references), strict=True))
-    except AttendantError as error:
-        sys.exit(f"{error}; give --sources and --references")
-    random.Random(0).shuffle(corpus)
-    return corpus
+    if name == "arrivals":
+        return arrivals.compare(corpus, rounds, capacity, device)
+    if name == "document":
+        return offline.compare(corpus, rounds, device)
+    return compare(WORKLOADS[name], corpus, rounds, device)
 
 
 def main() -> None:
+    names = [*WORKLOADS, "arrivals", "document"]
     parser = argparse.ArgumentParser(description=__doc__)
     add_corpus_options(parser)
-    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--workload", action="append", choices=names, help="default: all")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", choices=get_args(Device), default="cpu", help="cuda: in fp16")
     args = parser.parse_args()
     corpus = read_corpus(args)
-    for name in args.workload or WORKLOADS:
-        print(compare(WORKLOADS[name], corpus, args.rounds, args.device), flush=True)
+    for name in args.workload or names:
+        run(name, corpus, args.rounds, args.device).report(f"translation-{name}")
 
 
 if __name__ == "__main__":

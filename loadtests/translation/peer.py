@@ -3,8 +3,9 @@
 It answers the part of `/v1/translate` that the benchmark uses, for one language pair.
 """
 
-import asyncio
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import ctranslate2
@@ -12,6 +13,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
+from loadtests.batcher import Batcher
 from loadtests.ctranslate2_peer import COMPUTE_TYPES, peer_api, serve_peer
 
 PROMPT = "translate English to German: "
@@ -23,52 +25,17 @@ class Body(BaseModel):
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Sentence:
     tokens: list[str]
     beam_size: int
-    answer: asyncio.Future[list[str]]
+
+    def __len__(self) -> int:
+        return len(self.tokens)
 
 
-class Batcher:
-    """A free worker takes the oldest sentence, and those nearest to it in length."""
-
-    def __init__(self, translator: ctranslate2.Translator, size: int, wait_s: float) -> None:
-        self._translator = translator
-        self._size = size
-        self._wait_s = wait_s
-        self._waiting: list[Waiting] = []
-        self._arrived = asyncio.Event()
-
-    async def translate(self, tokens: list[str], beam_size: int) -> list[str]:
-        waiting = Waiting(tokens, beam_size, asyncio.get_running_loop().create_future())
-        self._waiting.append(waiting)
-        self._arrived.set()
-        return await waiting.answer
-
-    async def work(self) -> None:
-        while True:
-            await self._arrived.wait()
-            if len(self._waiting) < self._size:
-                await asyncio.sleep(self._wait_s)
-            if batch := self._take():
-                results = await asyncio.to_thread(
-                    self._translator.translate_batch,
-                    [waiting.tokens for waiting in batch],
-                    beam_size=batch[0].beam_size,
-                    # As Attendant does, so that a sentence that loops costs both the same.
-                    max_decoding_length=3 * max(len(waiting.tokens) for waiting in batch) + 10,
-                )
-                for waiting, result in zip(batch, results, strict=True):
-                    waiting.answer.set_result(result.hypotheses[0])
-
-    def _take(self) -> list[Waiting]:
-        alike = [w for w in self._waiting if w.beam_size == self._waiting[0].beam_size]
-        alike.sort(key=lambda waiting: abs(len(waiting.tokens) - len(self._waiting[0].tokens)))
-        batch = alike[: self._size]
-        self._waiting = [waiting for waiting in self._waiting if waiting not in batch]
-        if not self._waiting:
-            self._arrived.clear()
-        return batch
+def most_tokens(sources: Iterable[Sized]) -> int:
+    """As Attendant does, so that a sentence that loops costs both the same."""
+    return 3 * max(map(len, sources)) + 10
 
 
 def make_api(
@@ -83,15 +50,22 @@ def make_api(
         inter_threads=workers,
         intra_threads=threads,
     )
-    batcher = Batcher(translator, batch, wait_ms / 1000)
 
-    api = peer_api([batcher.work] * workers)
+    def run(batch: list[Sentence]) -> list[list[str]]:
+        results = translator.translate_batch(
+            [sentence.tokens for sentence in batch],
+            beam_size=batch[0].beam_size,
+            max_decoding_length=most_tokens(batch),
+        )
+        return [result.hypotheses[0] for result in results]
+
+    batcher = Batcher[Sentence, list[str]](batch, wait_ms / 1000)
+    api = peer_api([partial(batcher.work, run)] * workers)
 
     @api.post("/v1/translate")
     async def translate(body: Body) -> dict[str, list[dict[str, str]]]:
-        tokens = await batcher.translate(
-            tokenizer.encode(PROMPT + body.text).tokens, body.beam_size
-        )
+        sentence = Sentence(tokenizer.encode(PROMPT + body.text).tokens, body.beam_size)
+        tokens = await batcher.ask(sentence, kind=body.beam_size)
         text = tokenizer.decode([ids[token] for token in tokens])
         return {"translations": [{"text": text}]}
 

@@ -8,6 +8,7 @@ from typing import get_args
 
 from attendant.export.bundle import Device, Precision
 from attendant.export.runtime.cuda import require_gpu
+from attendant.export.twins import why_portable
 from attendant.models.errors import first_line
 from attendant.service.api_key import API_KEY
 from attendant.service.bundles import Bundles, ensure_bundles
@@ -85,6 +86,9 @@ def run(args: argparse.Namespace) -> None:
             require_gpu()  # Before the minutes that an export may take.
     _check_store(config)
     bundles = share_bundles(config) if args.address else ensure_bundles(config)
+    for name, bundle in () if args.address else bundles.transformers.items():
+        if reason := why_portable(bundle):
+            print(f"{name} runs more slowly than it could: {reason}", file=sys.stderr)
     example = _example(config, bundles)
     if keys.tenants:
         example += f' -H "Authorization: Bearer ${API_KEY}"'

@@ -21,6 +21,7 @@ from attendant.models.translation.settings import PRESETS, Settings
 from attendant.models.validation import plain_message
 from attendant.service.cli.graph_options import flag_of
 from attendant.service.evaluation.parallel_text import read_parallel_text
+from attendant.service.signals import stop_event
 from attendant.service.translation.languages import code_of
 
 if TYPE_CHECKING:
@@ -119,18 +120,9 @@ def _train(run: "Run", settings: Settings) -> None:
 @contextmanager
 def _held_signals() -> Iterator[threading.Event]:
     """A first Ctrl-C only sets the event, so that the step ends whole. A second stops at once."""
-    stop = threading.Event()
-
-    def on_signal(*_: object) -> None:
-        if stop.is_set():
-            raise KeyboardInterrupt
-        stop.set()
-
-    before = {
-        number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)
-    }
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield stop
+        yield stop_event(before)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

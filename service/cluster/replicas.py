@@ -1,5 +1,6 @@
 """What all replicas that hold models share, and the replica of a model's own deployment."""
 
+import gc
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
@@ -55,6 +56,7 @@ class Host:
         )
         if isinstance(metrics, SummedMetrics):
             metrics.start()
+        gc.freeze()  # Or each full collection walks all that was imported, while the lanes wait.
 
     def check_health(self) -> None:
         self._services.catalog.check_health()

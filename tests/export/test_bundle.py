@@ -5,8 +5,9 @@ import shutil
 import onnx
 import pytest
 
-from attendant.export.bundle import DECODER, FILES, MANIFEST, is_bundle, open_bundle, portable
+from attendant.export.bundle import DECODER, FILES, MANIFEST, is_bundle, open_bundle
 from attendant.export.errors import BundleError
+from attendant.export.twins import portable
 from tests.decoding import Lanes, decode
 from tests.tiny import random_sources
 

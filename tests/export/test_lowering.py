@@ -13,7 +13,8 @@ from tests.decoding import make_runner
 
 
 @pytest.mark.parametrize(
-    ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-3), ("int8", 0.05)]
+    ("precision", "is_native", "tolerance"),
+    [("fp32", False, 1e-4), ("fp16", False, 2e-3), ("int8", False, 0.05), ("int8", True, 0.05)],
 )
 @pytest.mark.parametrize(
     "form",
@@ -23,7 +24,7 @@ from tests.decoding import make_runner
         {"vocabulary": 6, "gated": True, "activation": "silu", "bias": False},
     ],
 )
-def test_graphs_match_the_module(fp32, tmp_path, form, precision, tolerance):
+def test_graphs_match_the_module(fp32, tmp_path, form, precision, is_native, tolerance):
     torch.manual_seed(0)
     config = TransformerConfig(
         width=32, heads=2, head_size=16, feed_forward=40, encoder_layers=1, decoder_layers=2, **form
@@ -38,10 +39,8 @@ def test_graphs_match_the_module(fp32, tmp_path, form, precision, tolerance):
         max_source_tokens=512,
         max_target_tokens=512,
     )
-    bundle = Bundle(
-        tmp_path, fp32.manifest.model_copy(update={"shape": shape, "precision": precision})
-    )
-    runner = make_runner(bundle, rows=1, threads=1)
+    made = {"shape": shape, "precision": precision, "native": is_native}
+    runner = make_runner(Bundle(tmp_path, fp32.manifest.model_copy(update=made)), rows=1, threads=1)
     source, target = torch.randint(6, (1, 9)), torch.randint(6, (1, 5))
 
     runner.encode({0: source[0].tolist()})

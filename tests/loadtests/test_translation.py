@@ -3,6 +3,7 @@ from pathlib import Path
 from loadtests.report import table
 from loadtests.translation.compare import Workload, measure
 from loadtests.translation.contenders import Peer, best_peer
+from loadtests.translation.offline import offline
 from tests.swarm import swarm
 
 ROOT = Path(__file__).parents[2]
@@ -36,3 +37,11 @@ def test_ratios_are_taken_round_by_round():
     assert [line.split("|")[2].strip() for line in printed.splitlines()[2:]] == [
         *("4.00", "3.00", "2.00", "1.00-3.00")
     ]
+
+
+def test_the_offline_peer_gives_its_translations_back_in_order():
+    pairs = [
+        ("The house is wonderful.", "Das Haus ist wunderbar."),
+        ("I have a dog and a cat.", "Ich habe einen Hund und eine Katze."),
+    ] * 3
+    assert offline(Peer(workers=2, threads=1, batch=2, wait_ms=0), pairs)["BLEU"] > 99

@@ -6,11 +6,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 
 from attendant.export.errors import BundleError, ExportError
 from attendant.export.gcn import pipeline
 from attendant.export.gcn.bundle import open_graph_bundle
 from attendant.export.gcn.lowering import write_gcn
+from attendant.export.runtime import neighbours
 from attendant.export.runtime.gcn import GcnRunner, Work
 from attendant.models.gcn.field import field_of
 from attendant.models.gcn.training.network import messages
@@ -25,10 +27,18 @@ CONFIGS = [
 ]
 
 
+@pytest.fixture(scope="module", params=["native", "portable"], autouse=True)
+def aggregation(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "portable":
+            patch.setattr(neighbours, "library_path", lambda: None)
+        yield
+
+
 @pytest.fixture(
     scope="module", params=CONFIGS, ids=lambda config: config.get("aggregation", "symmetric")
 )
-def pair(request, tmp_path_factory):
+def pair(request, tmp_path_factory, aggregation):
     bundle = random_bundle(tmp_path_factory.mktemp("gcn"), **request.param)
     return GcnRunner(bundle), random_checkpoint(**request.param).model
 
@@ -117,3 +127,11 @@ def test_a_bundle_is_replaced_by_an_export_and_damage_is_noticed(tmp_path):
     (folder / "send_1.onnx").write_bytes(b"")
     with pytest.raises(BundleError, match=r"send_1\.onnx does not match"):
         open_graph_bundle(folder)
+
+
+def test_an_edge_from_a_node_without_a_message_is_refused(tmp_path):
+    aggregate = neighbours.load_aggregation(random_bundle(tmp_path).folder, maximum=False)
+    with pytest.raises(Exception, match=r"no message|out of data bounds"):
+        aggregate(
+            csr_array(np.ones((1, 3), np.float32)), np.array([0]), np.ones((2, 4), np.float32)
+        )

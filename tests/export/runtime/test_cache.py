@@ -4,11 +4,12 @@ import pytest
 
 from attendant.export.runtime.cache import RowCopy
 from attendant.export.runtime.step import Query
+from attendant.export.twins import runs_native
 from tests.decoding import make_runner, resident_bytes
 
 
-def test_a_copy_continues_like_its_original(int8):
-    runner = make_runner(int8, rows=4, threads=2)
+def test_a_copy_continues_like_its_original(int8, form):
+    runner = make_runner(form(int8), rows=4, threads=2)
     runner.encode({0: [5, 6, 7, 1], 1: [9] * 30})
     runner.step([Query(0, [0, 10]), Query(1, [0, 20, 21, 22, 23, 24, 25])])
     runner.cache.copy([RowCopy(0, 1), RowCopy(0, 3)])
@@ -20,8 +21,8 @@ def test_a_copy_continues_like_its_original(int8):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes pages back at once")
-def test_memory_follows_the_tokens_and_is_given_back(int8):
-    runner = make_runner(int8, rows=64, threads=2)
+def test_memory_follows_the_tokens_and_is_given_back(int8, form):
+    runner = make_runner(form(int8), rows=64, threads=2)
     cache = runner.cache
     assert resident_bytes(cache) == 0
 
@@ -31,7 +32,8 @@ def test_memory_follows_the_tokens_and_is_given_back(int8):
     assert resident_bytes(cache) == long + 2 * short
 
     cache.copy([RowCopy(2, 0)])
-    assert cache.stale_bytes() == long - short
+    shared = cache.source.row_bytes(10) * runs_native(form(int8))
+    assert cache.stale_bytes() == long - short + shared
     cache.clear([2])
     assert (resident_bytes(cache), cache.stale_bytes()) == (2 * short, 0)
     moved, untouched = runner.step([Query(0, [7]), Query(1, [7])])

@@ -22,8 +22,8 @@ class Rows:
         return self.prefixes.restore(block_keys(prompt), self.runner.cache.target, 1)
 
 
-def test_a_restored_row_goes_on_like_the_one_that_was_read(llama_int8):
-    rows, prompt = Rows(llama_int8, blocks=8), random_prompt(192)
+def test_a_restored_row_goes_on_like_the_one_that_was_read(llama_int8, form):
+    rows, prompt = Rows(form(llama_int8), blocks=8), random_prompt(192)
     rows.keep(prompt)
     assert rows.restore(prompt) == 192
     read, restored = rows.runner.step([Query(0, [5]), Query(1, [5])])

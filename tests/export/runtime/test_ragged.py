@@ -5,8 +5,8 @@ from tests.decoding import make_runner
 from tests.tiny_decoders import CONTEXT, random_prompt
 
 
-def test_a_token_gets_the_same_bits_in_a_prompt_alone_and_as_a_draft(llama_int8):
-    tokens, runner = random_prompt(CONTEXT), make_runner(llama_int8, rows=3, threads=2)
+def test_a_token_gets_the_same_bits_in_a_prompt_alone_and_as_a_draft(llama_int8, form):
+    tokens, runner = random_prompt(CONTEXT), make_runner(form(llama_int8), rows=3, threads=2)
     (whole,) = runner.step([Query(0, tokens, want_logits=True)])
     singles, drafted = [], {}
     for place, token in enumerate(tokens):

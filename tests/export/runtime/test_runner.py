@@ -67,11 +67,11 @@ def test_a_row_fills_to_its_last_position_and_no_further(fp32, reference):
         runner.step([Query(0, [5])])
 
 
-def test_int8_scores_do_not_depend_on_the_batch(int8):
+def test_int8_scores_do_not_depend_on_the_batch(int8, form):
     sources = random_sources(19, longest=120)
 
     def scores(rows, threads):
-        runner = make_runner(int8, rows=len(rows), threads=threads)
+        runner = make_runner(form(int8), rows=len(rows), threads=threads)
         runner.encode({row: sources[index] for row, index in enumerate(rows)})
         steps = [
             runner.step([Query(row, [token], 2 + 3 * (i % 7)) for row, i in enumerate(rows)])

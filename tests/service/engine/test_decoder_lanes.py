@@ -4,8 +4,8 @@ import random
 import pytest
 import torch
 
-from attendant.export.bundle import portable
 from attendant.export.runtime.cache import token_bytes
+from attendant.export.twins import portable
 from attendant.service.engine import scheduler
 from attendant.service.engine.claims import Claim, can_all_end
 from attendant.service.engine.request import Prompt, Request, Sampling, SearchOptions

@@ -78,15 +78,16 @@ def test_joining_leaving_and_cancelling_change_no_result(int8, seed):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes pages back at once")
-def test_the_lanes_together_stay_within_the_budget(int8):
+def test_the_lanes_together_stay_within_the_budget(int8, form):
     budget = 2 * 2**20
-    lanes = Lanes(int8, cache_bytes=budget)
+    lanes = Lanes(form(int8), cache_bytes=budget)
     peak = 0
     for lane in lanes.each * 2:
         Submitted(lanes, [[5] * 100], beam_size=10)
         while lane.step():
             peak = max(peak, sum(resident_bytes(each.cache) for each in lanes.each))
-    assert 0.7 * budget < peak <= budget
+    least = 0.1 if form(int8).manifest.native else 0.7  # Native beams share their source.
+    assert least * budget < peak <= budget
 
 
 def test_a_request_joins_a_running_batch_at_the_next_step(int8):

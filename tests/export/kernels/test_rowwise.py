@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from attendant.models.transformer.config import Rotary
+from attendant.models.transformer.rotary import rotary_tables, rotate
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+@pytest.mark.parametrize("width", [3, 64, 77])
+def test_both_norms_match_pytorch(operate, width):
+    x, (gain, bias) = normal(5, width) + 3, normal(2, width)
+    (layer,) = operate("Norm", x.numpy(), gain.numpy(), 1e-3, 1, bias.numpy())
+    np.testing.assert_allclose(
+        layer, functional.layer_norm(x, [width], gain, bias, 1e-3), atol=1e-5
+    )
+    (rms,) = operate("Norm", x.numpy(), gain.numpy(), 1e-3, 0)
+    np.testing.assert_allclose(rms, functional.rms_norm(x, [width], gain, 1e-3), atol=1e-5)
+
+
+def test_queries_and_keys_turn_and_values_do_not(operate):
+    x, positions = normal(4, 3, 24), [9, 0, 5]
+    tables = torch.stack(rotary_tables(Rotary(), 24, torch.arange(10)), dim=1)
+    expected = torch.cat([rotate(x[:3], *tables[positions].unbind(1)), x[3:]])
+    packed = x.transpose(0, 1).flatten(1).numpy()
+    (found,) = operate("Rotate", packed, positions, tables.numpy(), 3)
+    np.testing.assert_allclose(found, expected.transpose(0, 1).flatten(1), atol=1e-6)
+    with pytest.raises(Exception, match="out of range"):
+        operate("Rotate", packed, [10, 0, 0], tables.numpy(), 3)
+
+
+@pytest.mark.parametrize("vocabulary", [5, 64, 1003])
+def test_the_best_tokens_are_scored_exactly_from_rough_logits(operate, vocabulary):
+    hidden, generator, bias = normal(3, 20), normal(vocabulary, 20), normal(vocabulary)
+    exact = functional.linear(hidden, generator, bias)
+    rough = exact + 0.01 * normal(3, vocabulary)
+    rough[2, -1] = torch.nan
+    inputs = rough.numpy(), hidden.numpy(), generator.numpy(), [2, 30, 2], bias.numpy()
+    tokens, scores = operate("Select", *inputs, outputs=[np.int32, np.float32])
+    best = exact[:2].log_softmax(1).topk(4)
+    np.testing.assert_array_equal(tokens[:2, :4], best.indices)
+    np.testing.assert_allclose(scores[:2, :4], best.values, atol=1e-3)
+    assert np.isfinite(scores[:2]).sum(1).tolist() == [min(8, vocabulary), min(30, vocabulary)]
+    assert np.isnan(scores[2, 0])
