@@ -17,7 +17,9 @@ def gets_native(precision: Precision) -> bool:
 
 
 def runs_native(bundle: Bundle | EncoderBundle) -> bool:
-    return bundle.manifest.native and gets_native(bundle.manifest.precision)
+    return (
+        bundle.manifest.native and bundle.device == "cpu" and gets_native(bundle.manifest.precision)
+    )
 
 
 def graph_file(bundle: Bundle | EncoderBundle, name: str) -> Path:
