@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from attendant.export.bundle import open_bundle
+from attendant.export.bundle import NATIVE, open_bundle
 from attendant.export.runtime.cuda import PROVIDER
 from attendant.export.runtime.session import BoundSession, onnxruntime
 from tests.decoding import Lanes, Sampled, decode
@@ -92,7 +92,8 @@ def rehearse(node, values, opsets):
 
 def main(folder):
     runs, report = engine_runs(open_bundle(folder)), {"on_cpu": [], "attention_calls": 0}
-    for model in map(onnx.load, sorted(folder.glob("*.onnx"))):
+    graphs = [file for file in folder.glob("*.onnx") if file.name not in NATIVE.values()]
+    for model in map(onnx.load, sorted(graphs)):
         report["on_cpu"] += left_to_the_cpu(model)
         if "MatMulIntegerToFloat" not in report["on_cpu"]:
             for node, values in attention_calls(model, runs):
