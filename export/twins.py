@@ -1,5 +1,6 @@
 """Which of its two sets of graphs an int8 bundle runs: the native ones wherever it can."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -42,5 +43,7 @@ def why_portable(bundle: Bundle | EncoderBundle) -> str | None:
     if bundle.manifest.precision != "int8" or runs_native(bundle):
         return None
     if library_path():
-        return "its bundle was made without Attendant's kernels; export it again"
+        command = ["attendant", "export", bundle.manifest.source, "--out", str(bundle.folder)]
+        command += ["--revision", bundle.manifest.revision] if bundle.manifest.revision else []
+        return f"its bundle was made without the kernels; export it again: {shlex.join(command)}"
     return "Attendant's kernels need an x86-64 processor with AVX2, and a C compiler to install"

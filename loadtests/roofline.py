@@ -1,4 +1,8 @@
-"""How near the last recorded runs came to this machine's limits for matrices and for memory."""
+"""How near the last recorded runs came to this machine's limits for matrices and for memory.
+
+The bytes are an upper estimate: as if each source were encoded alone, each token took a step,
+and the processor's caches kept no weights.
+"""
 
 import time
 from collections.abc import Callable, Iterator

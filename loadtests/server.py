@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import httpx
 import psutil
+
+from attendant.service.cli.serve import RUNS_SLOWLY
 
 ATTENDANT = str(Path(sysconfig.get_path("scripts")) / "attendant")
 START_TIMEOUT_S = 600
@@ -58,6 +61,9 @@ def running(
         try:
             server = Server(f"http://127.0.0.1:{port}", process, Path(log.name))
             _await_ready(server, ready)
+            for line in server.log.read_text(errors="replace").splitlines():
+                if RUNS_SLOWLY in line:
+                    print(line, file=sys.stderr)
             yield server
         finally:
             process.send_signal(signal.SIGTERM)

@@ -58,8 +58,8 @@ class Plain(Frozen):
 
 
 class EncoderManifest(Frozen):
-    format_version: Literal[1, 2] = 2
-    """2 adds the native graph."""
+    format_version: Literal[1, 4] = 4
+    """4 adds the native graph. All kinds count together, so that a release knows a newer one."""
     kind: Literal["encoder"] = "encoder"
     family: str
     source: str

@@ -26,7 +26,10 @@ class Level(IntEnum):
 @cache
 def library_path() -> str | None:
     """Where the kernels are, if they were built and this processor can run them."""
-    built = find_spec(f"{__name__}._native")
-    if built is None or not ctypes.CDLL(built.origin).choose_level(max(Level)):
+    if (built := find_spec(f"{__name__}._native")) is None:
         return None
-    return built.origin
+    try:
+        kernels = ctypes.CDLL(built.origin)
+    except OSError:  # A wheel that was built against a newer C library.
+        return None
+    return built.origin if kernels.choose_level(max(Level)) else None

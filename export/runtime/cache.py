@@ -124,7 +124,7 @@ class KeyValues:
         slots: Indices = self._starts[rows] + positions[:, None]
         return slots.ravel()
 
-    def take_homes(self, rows: Indices) -> Indices:
+    def free_homes(self, rows: Indices) -> Indices:
         """Where these rows may be written anew."""
         return rows
 
@@ -175,10 +175,11 @@ class KeyValues:
 class SharedSources(KeyValues):
     """For a graph that is told each row's home. A source never changes, so a copy shares it."""
 
-    def take_homes(self, rows: Indices) -> Indices:
-        self.lengths[rows] = 0
-        self.homes[rows] = np.flatnonzero(self._in_use() == 0)[: len(rows)]
-        return self.homes[rows]
+    def free_homes(self, rows: Indices) -> Indices:
+        staying, free = self.lengths > 0, np.ones(len(self.homes), bool)
+        staying[rows] = False
+        free[self.homes[staying]] = False
+        return np.flatnonzero(free)[: len(rows)]
 
     def copy(self, copies: Sequence[RowCopy]) -> None:
         for copy in copies:

@@ -14,6 +14,7 @@ from attendant.export.runtime.step import Prediction, Query, predictions_for
 class NativeDecoder:
     def __init__(self, decoder: Session, cache: Cache) -> None:
         self._decoder, self._cache = decoder.bind({}, **cache.sides()), cache
+        self._own = decoder.own
 
     def run(self, queries: Sequence[Query]) -> list[Prediction]:
         source = self._cache.source
@@ -24,7 +25,7 @@ class NativeDecoder:
         layers = source.layers * any(query.want_attention for query in batch)
         inputs = self._inputs(batch, with_attention=layers > 0)
         results = self._decoder.run(
-            {name: np.asarray(values, np.int32) for name, values in inputs.items()},
+            self._own({name: np.asarray(values, np.int32) for name, values in inputs.items()}),
             scores + [f"attention_{layer}" for layer in range(layers)],
         )
         predictions = predictions_for(batch, *results[: len(scores)])

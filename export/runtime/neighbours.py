@@ -51,6 +51,8 @@ class NativeAggregation:
         return np.arange(len(degrees), dtype=np.int32)
 
     def __call__(self, edges: Adjacency, rows: Indices, messages: Floats) -> Floats:
+        if (edges.indices.dtype, edges.data.dtype) != (np.int32, np.float32):
+            edges, rows = edges[rows], np.arange(len(rows))  # Or each block would convert all.
         starts, senders, rows = (
             np.ascontiguousarray(each, np.int32) for each in (edges.indptr, edges.indices, rows)
         )

@@ -62,11 +62,12 @@ class Session:
             options.add_session_config_entry("session.force_spinning_stop", "1")
         # A memory plan is kept for each new combination of input shapes, and a native graph sees
         # too many. Its matrices are in huge pages already.
-        options.enable_mem_pattern = planned = steady and graph.name not in NATIVE.values()
+        steady_portable = steady and graph.name not in NATIVE.values()
+        options.enable_mem_pattern = steady_portable
         if seldom:
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.disable_prepacking", "1")
-        with in_huge_pages() if planned else nullcontext():
+        with in_huge_pages() if steady_portable else nullcontext():
             self._session = onnxruntime.InferenceSession(
                 graph, options, providers=providers, enable_fallback=False
             )
@@ -84,8 +85,11 @@ class Session:
         self, outputs: Sequence[str], offered: Mapping[str, NDArray[Any]]
     ) -> list[NDArray[Any]]:
         """These outputs, from those of the offered inputs that the graph has."""
-        inputs = {name: offered[name] for name in self.inputs}
-        return list(self._session.run(outputs, inputs | self._panels))
+        return list(self._session.run(outputs, self.own(offered) | self._panels))
+
+    def own(self, offered: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Those of the offered inputs that the graph has."""
+        return {name: offered[name] for name in self.inputs if name in offered}
 
     def bind(self, caches: Mapping[str, View], **only_read: View) -> "BoundSession":
         bound = BoundSession(self._session, caches, **only_read)
@@ -101,7 +105,7 @@ class BoundSession:
     ) -> None:
         self._session = session
         self._binding = session.io_binding()
-        self._inputs = {each.name for each in session.get_inputs()}
+        self._kept: list[NDArray[Any]] = []
         self._outputs = [f"new_{name}" for name in caches]
         self._cache_count = len(caches)
         self._device = next((view.device for view in caches.values()), "cpu")
@@ -112,17 +116,16 @@ class BoundSession:
                 self._binding.bind_output(f"new_{name}", *place)
 
     def keep(self, inputs: Mapping[str, NDArray[Any]]) -> None:
-        """Bind inputs that all runs share."""
-        self._kept = inputs
+        """Bind inputs that all runs share. The binding itself does not keep them alive."""
+        self._kept += inputs.values()
         for name, array in inputs.items():
             self._binding.bind_cpu_input(name, array)
 
     def run(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()
     ) -> list[NDArray[Any]]:
-        """These outputs, from those of the inputs that the graph has."""
-        for name in self._inputs & inputs.keys():
-            self._binding.bind_cpu_input(name, inputs[name])
+        for name, array in inputs.items():
+            self._binding.bind_cpu_input(name, array)
         self._outputs += [name for name in outputs if name not in self._outputs]
         # An output stays bound to the last run's result, whose shape may differ, until bound anew.
         # What this run does not ask for stays on the device.

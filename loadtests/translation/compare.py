@@ -95,7 +95,8 @@ def main() -> None:
     args = parser.parse_args()
     corpus = read_corpus(args)
     for name in args.workload or names:
-        run(name, corpus, args.rounds, args.device).report(f"translation-{name}")
+        title = f"translation-{name}" + ("" if args.device == "cpu" else f"-{args.device}")
+        run(name, corpus, args.rounds, args.device).report(title)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from attendant.service.keys import API_KEYS, Keys
 from attendant.service.network import check_exposure, listening_address
 from attendant.service.translation.prompts import prompts_for
 
+RUNS_SLOWLY = "runs more slowly than it could"
 ENCODER_EXAMPLES = {
     "embedding": """/v1/embeddings -d '{"input": "The house is wonderful."}'""",
     "classification": """/v1/classify -d '{"input": "The house is wonderful."}'""",
@@ -86,9 +87,8 @@ def run(args: argparse.Namespace) -> None:
             require_gpu()  # Before the minutes that an export may take.
     _check_store(config)
     bundles = share_bundles(config) if args.address else ensure_bundles(config)
-    for name, bundle in () if args.address else bundles.transformers.items():
-        if reason := why_portable(bundle):
-            print(f"{name} runs more slowly than it could: {reason}", file=sys.stderr)
+    if not args.address:  # A cluster's nodes may differ from this machine.
+        _name_slow_models(bundles)
     example = _example(config, bundles)
     if keys.tenants:
         example += f' -H "Authorization: Bearer ${API_KEY}"'
@@ -116,6 +116,12 @@ def _check_store(config: Config) -> None:
         raise StartupError(
             f"cannot use the store {config.store}: {first_line(error.__cause__ or error)}"
         ) from None
+
+
+def _name_slow_models(bundles: Bundles) -> None:
+    for name, bundle in bundles.transformers.items():
+        if reason := why_portable(bundle):
+            print(f"{name} {RUNS_SLOWLY}: {reason}", file=sys.stderr)
 
 
 def _example(config: Config, bundles: Bundles) -> str:

@@ -37,7 +37,10 @@ def budget_for(bundle: Bundle, model: ModelConfig) -> Share:
 
 
 def divide(bundle: Bundle, budget: Share, context: int | None = None) -> Division:
-    """A CPU commits memory as tokens come. On a GPU every row has all of its room at once."""
+    """A CPU commits memory as tokens come. On a GPU every row has all of its room at once.
+
+    A native graph's tokens are smaller, but all replicas must agree on the context.
+    """
     shape, dtype = bundle.manifest.shape, cache_type(bundle.manifest.precision)
     is_decoder, token = bundle.manifest.kind == "decoder", token_bytes(shape, dtype)
     spare = int(budget.cache_bytes * SPARE_SHARE) if bundle.device == "cpu" else 0

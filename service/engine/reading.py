@@ -9,7 +9,7 @@ from attendant.service.engine.decoding import Decoding
 STEP_TOKENS = BLOCK_TOKENS
 """Of prompts, in one step: the running rows stand still while they are read."""
 RUN_TOKENS = 16
-"""A chunk runs by itself, which costs about this many tokens, however short it is."""
+"""In a portable graph a chunk runs by itself, which costs about this many, however short."""
 
 
 class Reader:

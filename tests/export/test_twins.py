@@ -50,6 +50,16 @@ def test_beams_share_their_source_and_it_outlives_its_first_row(int8, kernels):
     assert runner.step([Query(2, [0])]) == [before]
 
 
+def test_a_source_that_fails_leaves_a_shared_row_as_it_was(int8, kernels):
+    runner = make_runner(int8, rows=2, threads=1)
+    runner.encode({0: [5, 6, 7]})
+    runner.cache.copy([RowCopy(0, 1)])
+    with pytest.raises(Exception, match="out of"):
+        runner.encode({1: [10**6]})
+    first, second = runner.step([Query(0, [0]), Query(1, [0])])
+    assert first == second
+
+
 def test_without_the_kernels_a_bundle_runs_and_is_made(checkpoint, int8, tmp_path, monkeypatch):
     monkeypatch.setattr(twins, "library_path", lambda: None)
     made, sources = export_bundle(str(checkpoint), tmp_path).bundle, random_sources(3)
@@ -69,7 +79,7 @@ def test_a_bundle_from_before_the_twins_opens(request, encoders, kernels, tmp_pa
     assert manifest.pop("native")
     (old / MANIFEST).write_text(json.dumps(manifest))
     assert twins.why_portable(new) is None
-    assert "export it again" in twins.why_portable(open_any_bundle(old))
+    assert f"--out {old}" in twins.why_portable(open_any_bundle(old))
 
 
 def test_damaged_panels_are_noticed(int8, kernels, tmp_path):

@@ -12,6 +12,7 @@ from attendant.export.errors import BundleError, ExportError
 from attendant.export.gcn import pipeline
 from attendant.export.gcn.bundle import open_graph_bundle
 from attendant.export.gcn.lowering import write_gcn
+from attendant.export.kernels import library_path
 from attendant.export.runtime import neighbours
 from attendant.export.runtime.gcn import GcnRunner, Work
 from attendant.models.gcn.field import field_of
@@ -127,6 +128,13 @@ def test_a_bundle_is_replaced_by_an_export_and_damage_is_noticed(tmp_path):
     (folder / "send_1.onnx").write_bytes(b"")
     with pytest.raises(BundleError, match=r"send_1\.onnx does not match"):
         open_graph_bundle(folder)
+
+
+def test_edges_in_wider_types_give_the_same_messages(kernels):
+    aggregate = neighbours.NativeAggregation(library_path(), maximum=False)
+    edges, rows = csr_array(np.arange(16.0).reshape(4, 4)), np.array([3, 1])
+    messages = np.arange(8, dtype=np.float32).reshape(4, 2)
+    np.testing.assert_array_equal(aggregate(edges, rows, messages), edges[rows] @ messages)
 
 
 def test_an_edge_from_a_node_without_a_message_is_refused(tmp_path):
