@@ -74,6 +74,14 @@ async def sent(request: Request, texts: Collection[str] = ()) -> AsyncIterator[S
         await scratch.remove()
 
 
+def check_repeats(fields: Mapping[str, list[str]], lists: Collection[str]) -> None:
+    for name, values in fields.items():
+        if len(values) > 1 and name not in lists:
+            raise InvalidRequestError(
+                f"the field {quote(name)} is given more than once", param=name
+            )
+
+
 def _decoded(body: bytearray, limits: Limits) -> dict[str, list[str]]:
     most = limits.texts + VALUES_BESIDE_TEXTS
     if body.count(b"&") > most or len(body) > _ENCODED_CHARACTER * (limits.characters + most):
@@ -88,12 +96,9 @@ def _decoded(body: bytearray, limits: Limits) -> dict[str, list[str]]:
 
 
 def _single(fields: Mapping[str, list[str]], texts: Collection[str]) -> dict[str, object]:
+    check_repeats(fields, texts)
     values: dict[str, object] = {}
     for name, (first, *more) in fields.items():
-        if more and name not in texts:
-            raise InvalidRequestError(
-                f"the field {quote(name)} is given more than once", param=name
-            )
         if first or name in texts:
             values[name] = [first, *more] if more else first
     return values

@@ -9,7 +9,6 @@ from typing import Generic, TypeVar
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from attendant.models.errors import quote
 from attendant.models.graphs.assemble import assemble
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.graphs.readers.node_link import node_link_tables
@@ -20,6 +19,7 @@ from attendant.service.errors import InvalidRequestError
 from attendant.service.graphs.intake import Taken, Upload
 from attendant.service.graphs.service import GraphService
 from attendant.service.graphs.shelf import load_graph
+from attendant.service.http.forms import check_repeats
 from attendant.service.http.graphs.multipart import read_form
 from attendant.service.http.graphs.schemas import InlineGraph
 from attendant.service.http.json_body import ValueLimit, parse_json, read_json
@@ -120,12 +120,9 @@ def _value_limit(limits: Limits) -> ValueLimit:
 
 def _from_texts(texts: Mapping[str, list[str]], limits: Limits) -> dict[str, object]:
     """A list is JSON, or has commas, or repeats its field. An empty field is one left out."""
+    check_repeats(texts, LISTS)
     values: dict[str, object] = {}
     for name, (text, *more) in texts.items():
-        if more and name not in LISTS:
-            raise InvalidRequestError(
-                f"the field {quote(name)} is given more than once", param=name
-            )
         if more:
             values[name] = [text, *more]
         elif name in LISTS + NESTED and text.lstrip().startswith(("[", "{")):
