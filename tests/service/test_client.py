@@ -235,3 +235,26 @@ def test_a_fit_is_waited_for_and_its_model_keeps_known_labels(client):
         client.predict_links("clubs", club, node_ids=[0])
     client.delete_model("clubs")
     client.delete_graph(stored)
+
+
+def test_whole_graphs_are_fitted_and_classified(client):
+    kinds = ["light", "heavy"] * 20
+    nodes = pd.DataFrame(
+        {
+            "id": 2 * place + end,
+            "molecule": f"m{place}",
+            "mass": place % 2 * 9.0 + end,
+            "kind": kind,
+        }
+        for place, kind in enumerate(kinds)
+        for end in (0, 1)
+    )
+    edges = pd.DataFrame({"source": range(0, 80, 2), "target": range(1, 80, 2)})
+    stored = client.upload((nodes, edges), graph_column="molecule")
+    client.wait(client.fit(stored, "masses", task="graph", label="kind", features=["mass"]))
+    answer = client.classify_graphs("masses", stored)
+    client.delete_model("masses")
+    client.delete_graph(stored)
+    assert {each.graph: each.label for each in answer.predictions} == {
+        f"m{place}": kind for place, kind in enumerate(kinds)
+    }
