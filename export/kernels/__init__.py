@@ -20,7 +20,8 @@ class Level(IntEnum):
 
     UNSUPPORTED = 0
     AVX2 = 1
-    AVX512_VNNI = 2
+    AVX512 = 2
+    AVX512_VNNI = 3
 
 
 @cache

@@ -69,7 +69,7 @@ static void multiply(void *job, size_t task) {
     const Product *p = job;
     int64_t panels = parts(p->outputs, PANEL), panel = task % panels, size = p->quads * QUAD_BYTES;
     int64_t row = task / panels * BLOCK_ROWS, end = least(row + BLOCK_ROWS, p->rows);
-    int64_t tiles = parts(end - row, level == AVX512_VNNI ? VNNI_ROWS : AVX2_ROWS);
+    int64_t tiles = parts(end - row, level == AVX2 ? AVX2_ROWS : WIDE_ROWS);
     Tile tile = {.panel = p->panels + panel * size, .quads = p->quads};
     // What `write_tile` will touch is on its way while the sums are made.
     prefetch(p->scales + panel * PANEL, PANEL * sizeof(float));
@@ -82,7 +82,7 @@ static void multiply(void *job, size_t task) {
         tile.rows = p->bytes + row * p->quads;
         for (int i = 0; i < rows; i++)
             prefetch(p->y + (row + i) * p->outputs + panel * PANEL, PANEL * sizeof(float));
-        (level == AVX512_VNNI ? vnni_tile : avx2_tile)(rows, &tile, sums);
+        (level == AVX2 ? avx2_tile : level == AVX512 ? avx512_tile : vnni_tile)(rows, &tile, sums);
         write_tile(p, row, rows, panel * PANEL, sums);
         row += rows;
     }

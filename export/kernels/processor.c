@@ -9,7 +9,8 @@ Level level = AVX2;
 EXPORTED __attribute__((target("no-avx"))) Level choose_level(Level highest) {
     Level best = UNSUPPORTED;
     // No processor has these two without F16C.
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        best = __builtin_cpu_supports("avx512vnni") ? AVX512_VNNI : AVX2;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) best = AVX2;
+    if (best == AVX2 && __builtin_cpu_supports("avx512bw")) best = AVX512;
+    if (best == AVX512 && __builtin_cpu_supports("avx512vnni")) best = AVX512_VNNI;
     return level = best < highest ? best : highest;
 }

@@ -4,7 +4,7 @@
 #include "vectors.h"
 
 // A panel is [inputs / QUAD, PANEL outputs, QUAD], so it is read straight through.
-enum { PANEL = 32, QUAD = 4, QUAD_BYTES = PANEL * QUAD, VNNI_ROWS = 8, AVX2_ROWS = 3 };
+enum { PANEL = 32, QUAD = 4, QUAD_BYTES = PANEL * QUAD, WIDE_ROWS = 8, AVX2_ROWS = 3 };
 
 typedef struct {
     const int32_t *rows;  // [rows, quads]: four unsigned bytes each.
@@ -15,25 +15,39 @@ typedef struct {
     int64_t ahead_step;
 } Tile;
 
-typedef int32_t Sums[VNNI_ROWS][PANEL];
+typedef int32_t Sums[WIDE_ROWS][PANEL];
 
 INLINE void fetch_ahead(const Tile *tile, int64_t quad, int64_t step) {
     __builtin_prefetch(tile->ahead + quad * step);
     __builtin_prefetch(tile->ahead + quad * step + step / 2);
 }
 
-#define VNNI __attribute__((target("avx512f,avx512vnni")))
+#define WIDE __attribute__((target("avx512f,avx512bw")))
+#define VNNI __attribute__((target("avx512f,avx512bw,avx512vnni")))
 
-// `rows` is a constant wherever this is inlined, so that all sums stay in registers.
-VNNI INLINE void vnni_rows(int rows, const Tile *tile, Sums sums) {
-    __m512i left[VNNI_ROWS] = {0}, right[VNNI_ROWS] = {0};
+// Adds four products of an input and a weight to each sum.
+typedef __m512i AddQuads(__m512i sums, __m512i inputs, __m512i weights);
+
+VNNI static inline __m512i add_at_once(__m512i sums, __m512i inputs, __m512i weights) {
+    return _mm512_dpbusd_epi32(sums, inputs, weights);
+}
+
+// Pairs of products are added in 16 bits, which is why weights stay within 64.
+WIDE static inline __m512i add_by_pairs(__m512i sums, __m512i inputs, __m512i weights) {
+    __m512i pairs = _mm512_maddubs_epi16(inputs, weights);
+    return _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
+// `rows` and `add` are constants wherever this is inlined, so that all sums stay in registers.
+WIDE INLINE void wide_rows(int rows, AddQuads *add, const Tile *tile, Sums sums) {
+    __m512i left[WIDE_ROWS] = {0}, right[WIDE_ROWS] = {0};
     for (int64_t quad = 0; quad < tile->quads; quad++) {
         const __m512i_u *weights = (const __m512i_u *)(tile->panel + quad * QUAD_BYTES);
         fetch_ahead(tile, quad, tile->ahead_step);
         unrolled_for (int row = 0; row < rows; row++) {
             __m512i inputs = _mm512_set1_epi32(tile->rows[row * tile->quads + quad]);
-            left[row] = _mm512_dpbusd_epi32(left[row], inputs, weights[0]);
-            right[row] = _mm512_dpbusd_epi32(right[row], inputs, weights[1]);
+            left[row] = add(left[row], inputs, weights[0]);
+            right[row] = add(right[row], inputs, weights[1]);
         }
     }
     unrolled_for (int row = 0; row < rows; row++) {
@@ -42,7 +56,6 @@ VNNI INLINE void vnni_rows(int rows, const Tile *tile, Sums sums) {
     }
 }
 
-// Pairs of products are added in 16 bits, which is why weights stay within 64.
 INLINE void avx2_rows(int rows, const Tile *tile, Sums sums) {
     __m256i sum[AVX2_ROWS][PANEL / LANES] = {0}, ones = _mm256_set1_epi16(1);
     for (int64_t quad = 0; quad < tile->quads; quad++) {
@@ -62,8 +75,13 @@ INLINE void avx2_rows(int rows, const Tile *tile, Sums sums) {
 }
 
 VNNI static void vnni_tile(int rows, const Tile *tile, Sums sums) {
-    unrolled_for (int count = 1; count <= VNNI_ROWS; count++)
-        if (rows == count) vnni_rows(count, tile, sums);
+    unrolled_for (int count = 1; count <= WIDE_ROWS; count++)
+        if (rows == count) wide_rows(count, add_at_once, tile, sums);
+}
+
+WIDE static void avx512_tile(int rows, const Tile *tile, Sums sums) {
+    unrolled_for (int count = 1; count <= WIDE_ROWS; count++)
+        if (rows == count) wide_rows(count, add_by_pairs, tile, sums);
 }
 
 static void avx2_tile(int rows, const Tile *tile, Sums sums) {

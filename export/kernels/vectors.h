@@ -11,7 +11,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define unrolled_for(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 
-typedef enum { UNSUPPORTED, AVX2, AVX512_VNNI } Level;
+typedef enum { UNSUPPORTED, AVX2, AVX512, AVX512_VNNI } Level;
 extern Level level;
 
 enum { LANES = 8, CACHE_LINE = 64 };

@@ -8,7 +8,7 @@ from attendant.export.lowering.write import write_all
 from attendant.export.runtime.session import Session, View
 
 
-@pytest.fixture(params=[Level.AVX2, Level.AVX512_VNNI], ids=lambda level: level.name)
+@pytest.fixture(params=list(Level)[1:], ids=lambda level: level.name)
 def level(request, kernels):
     choose = ctypes.CDLL(library_path()).choose_level
     try:
