@@ -49,6 +49,11 @@ class ServedModel:
     def status(self) -> Status:
         return "ready" if self.engine.running else "unavailable"
 
+    def check_room(self) -> None:
+        """Raise `QueueFullError` if a request would find no place now."""
+        with self.engine.place():
+            pass
+
     def translate(self, job: translation.Job) -> AsyncGenerator[translation.Piece]:
         return self.translator.translate(job)
 
@@ -75,6 +80,9 @@ class RemoteModel:
 
     def status(self) -> Status:
         return self.remote.status()
+
+    def check_room(self) -> None:
+        """Only a call tells whether the replicas have room."""
 
     def translate(self, job: translation.Job) -> AsyncGenerator[translation.Piece]:
         return self.remote.call("translate", job, job.deadline, streamed=job.streamed)

@@ -47,6 +47,7 @@ async def route(order: Order, texts: Sequence[str]) -> list[Route]:
     given = order.routes.find(order.source, order.target)
     if order.source is not None:
         return [given] * len(texts)
+    order.routes.check_room(order.target)  # Detecting takes far longer than refusing.
 
     def detected() -> list[Route]:
         return [

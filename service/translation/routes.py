@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from attendant.service.errors import InvalidRequestError
+from attendant.service.errors import InvalidRequestError, QueueFullError
 from attendant.service.text_models import TextModel
 from attendant.service.translation.detection import detect
 from attendant.service.translation.languages import Pair, among, listing, name_of
@@ -70,6 +70,18 @@ class Routes:
         if pairs[0] not in self._models:
             pairs = [Pair(code, PIVOT), Pair(PIVOT, target)]
         return Route(code, tuple(Leg(self._models[pair], pair) for pair in pairs))
+
+    def check_room(self, target: str) -> None:
+        """Raise `QueueFullError` if every model that writes the target is full."""
+        target, refusal = among(target, self._sources), None
+        for source in self._sources.get(target, {}):
+            try:
+                self._models[Pair(source, target)].check_room()
+                return
+            except QueueFullError as error:
+                refusal = error
+        if refusal:
+            raise refusal
 
     def detect(self, text: str, target: str, what: str) -> Route:
         """A text that is short or unclear is taken to be in the likeliest served language."""

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.service.translation import routes
+from attendant.service.translation.detection import detect
 
 
 def translate(client, text="Hi.", **fields):
@@ -151,3 +153,16 @@ def test_a_refusal_names_its_cause(client, fields, status, param, said):
     assert (response.status_code, error["param"]) == (status, param)
     assert error.keys() == {"message", "type", "param", "code"}
     assert said in error["message"]
+
+
+def test_no_language_is_detected_while_every_model_for_the_target_is_full(make_client, monkeypatch):
+    client, detected = make_client(queue_requests=1), []
+    monkeypatch.setattr(routes, "detect", lambda text: detected.append(text) or detect(text))
+    dutch = "Het is vandaag erg mooi weer, en daarom gaan wij met de kinderen naar het strand."
+    with client.app.state.services.catalog.find("tiny").engine.place():
+        refused = translate(client, target="fr", model="tiny")
+        assert (refused.status_code, refused.json()["error"]["code"]) == (429, "queue_full")
+        assert detected == []
+        assert translate(client, dutch).json()["model"] == "dutch"
+        assert detected == [dutch]
+    assert translate(client, target="fr", model="tiny").status_code == 200
