@@ -151,6 +151,8 @@ class ModelConfig(_Section):
     """For a decoder, if less than its own. On a GPU, each row takes memory for all of it."""
     languages: Annotated[list[PairText], Field(min_length=1)] | None = None
     prompt: str | None = None
+    quality_checks: bool = True
+    """If false, a translation is the model's own, even where it is invented or changes a number."""
     deployment: Deployment | None = None
     """Unset, the model runs in the replicas that take the HTTP requests."""
 

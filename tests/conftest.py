@@ -3,16 +3,23 @@ import secrets
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 from hypothesis import settings
 
 from attendant.export.kernels import library_path
 from attendant.export.pipeline import export_bundle
 from attendant.export.twins import portable
 from attendant.models.graphs.example import write_example
+from attendant.service.bundles import ensure_bundles
+from attendant.service.config import DEFAULT_SOURCES
+from attendant.service.config_sources import validate_config
 from attendant.service.evaluation.parallel_text import read_parallel_text
+from attendant.service.http.api import make_api
+from attendant.service.http.state import make_services
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, running
 from tests import programs, tiny, tiny_decoders, tiny_encoders
+from tests.graphs import ThreadWorkers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -92,6 +99,16 @@ def server(home):
     (port,) = free_ports(1)
     with running([ATTENDANT, "serve"], port, {"ATTENDANT_LIMITS_QUEUE_REQUESTS": "48"}) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def t5(home):
+    """The API over the real t5-small, without Ray. It shares its bundle with `server`."""
+    config = validate_config({"models": {"t5-small": {"source": DEFAULT_SOURCES["t5-small"]}}})
+    services = make_services(config, ensure_bundles(config), ThreadWorkers())
+    with TestClient(make_api(services)) as client:
+        yield client
+    services.catalog.close()
 
 
 @pytest.fixture(scope="session")

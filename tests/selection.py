@@ -28,7 +28,7 @@ def thorough(pytestconfig):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A file stays together, and so do all that need the server. The longest groups start first."""
-    served = {item.path for item in items if "server" in item.fixturenames}
+    served = {item.path for item in items if {"server", "t5"} & {*item.fixturenames}}
     served |= {item.path for item in items if item.path.name in WITH_THE_SERVER}
     for item in items:
         group = "server" if item.path in served else f"{item.path.parent.name}-{item.path.stem}"
