@@ -90,39 +90,67 @@ def _add_translation(task: argparse.ArgumentParser) -> None:
     task.add_argument("--model", help="default: the first that serves the pair")
     task.add_argument("--beam-size", type=int, help="default: the server's, 4")
     task.add_argument("--output", type=Path, metavar="FILE", help="also save the translations")
+    task.add_argument(
+        "--faults",
+        type=Path,
+        metavar="FILE",
+        help="save the lines that are invented, copied, not translated or have changed numbers, "
+        "as JSON lines",
+    )
 
 
 def _translation(args: argparse.Namespace) -> None:
+    from attendant.service.evaluation.faults import count_faults, judge
     from attendant.service.evaluation.parallel_text import read_parallel_text
     from attendant.service.evaluation.translation import score, translate_all
 
     sources, references = read_parallel_text(args.sources, args.references)
-    if args.output:
-        _check_output(args.output, [args.sources, args.references])
+    sources, references = sources[: args.limit], references[: args.limit]
+    _check_output("--output", args.output, [args.sources, args.references])
+    _check_output("--faults", args.faults, [args.sources, args.references, args.output])
     translated = translate_all(
         args.url,
-        sources[: args.limit],
+        sources,
         target=args.target,
         source=args.source,
         model=args.model,
         beam_size=args.beam_size,
     )
+    outputs, warnings = [each.text for each in translated], [each.warnings for each in translated]
     if args.output:
-        args.output.write_text("".join(f"{text}\n" for text in translated), encoding="utf-8")
-    scores = score(translated, references[: args.limit], args.target)
+        _write_lines(args.output, outputs)
+    faults = judge(sources, outputs, references, warnings, target=args.target, source=args.source)
+    if args.faults:
+        _write_lines(args.faults, [json.dumps(asdict(each), ensure_ascii=False) for each in faults])
+    scores, counts = score(outputs, references, args.target), count_faults(faults)
     if args.json:
-        print(json.dumps(asdict(scores)))
-    else:
-        print(f"{scores.sentences} sentences")
-        print(f"BLEU {scores.bleu:5.2f}  {scores.bleu_signature}")
-        print(f"chrF {scores.chrf:5.2f}  {scores.chrf_signature}")
+        print(json.dumps(asdict(scores) | asdict(counts)))
+        return
+    print(f"{scores.sentences} sentences")
+    print(f"BLEU {scores.bleu:5.2f}  {scores.bleu_signature}")
+    print(f"chrF {scores.chrf:5.2f}  {scores.chrf_signature}")
+    for name, count in (
+        ("Invented", counts.invented),
+        ("Copied", counts.copied),
+        ("  with a warning", counts.copied_with_warning),
+        ("  without a warning", counts.copied_without_warning),
+        ("Warned of as not translated", counts.not_translated),
+        ("Changed numbers", counts.changed_numbers),
+    ):
+        print(f"{name:<28}{count:>6}  {count / scores.sentences:7.2%}")
 
 
-def _check_output(output: Path, inputs: Sequence[Path]) -> None:
+def _check_output(option: str, output: Path | None, others: Sequence[Path | None]) -> None:
     """Fail before the minutes of translating, not after."""
-    if output.exists() and any(map(output.samefile, inputs)):
-        raise InvalidRequestError(f"--output would overwrite {output}; name another file")
+    if output is None:
+        return
+    if output.exists() and any(other and output.samefile(other) for other in others):
+        raise InvalidRequestError(f"{option} would overwrite {output}; name another file")
     output.touch()
+
+
+def _write_lines(file: Path, lines: Sequence[str]) -> None:
+    file.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
 def _positive(text: str) -> int:

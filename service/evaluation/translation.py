@@ -15,6 +15,13 @@ LINES_PER_REQUEST = 32
 
 
 @dataclass(frozen=True)
+class Translated:
+    text: str
+    warnings: tuple[str, ...]
+    """Their codes."""
+
+
+@dataclass(frozen=True)
 class Scores:
     sentences: int
     bleu: float
@@ -31,7 +38,7 @@ def translate_all(
     source: str = "auto",
     model: str | None = None,
     beam_size: int | None = None,
-) -> list[str]:
+) -> list[Translated]:
     """Each line reaches the model whole, so that scores compare with other engines'."""
     options = {"target": target, "source": source, "model": model, "beam_size": beam_size}
     return post_all(
@@ -41,7 +48,10 @@ def translate_all(
         unit="lines",
         per_request=LINES_PER_REQUEST,
         body=lambda lines: {"text": lines, "split_sentences": False, **options},
-        read=lambda answer: [translation["text"] for translation in answer["translations"]],
+        read=lambda answer: [
+            Translated(each["text"], tuple(warning["code"] for warning in each["warnings"]))
+            for each in answer["translations"]
+        ],
     )
 
 
