@@ -13,9 +13,17 @@ from attendant.service.translation.segments import UNSPACED, Span
 SAME_WORD = 1.0
 """Added for a word that stands unchanged in both, as names and numbers do."""
 
-_WORD = regex.compile(
-    rf"\0\x01*+|\d++(?:[.,:]\d++)*+|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]++|(?!\s)\X", regex.V1
+_SPACE = "[ \xa0\u202f]"
+_NUMBER = rf"(?:\d{{1,3}}(?:{_SPACE}\d{{3}}(?!\d))++|\d++)(?:[.,:]\d++)*+"
+_AMOUNT = regex.compile(
+    r"(?:(?<![\w%])[\-+\u2212])?"
+    rf"(?:(?:\b[A-Z]{{1,2}})?\p{{Sc}}{_SPACE}?-?{_NUMBER}"
+    rf"|{_NUMBER}(?:{_SPACE}?[\p{{Sc}}%‰°](?!\d))?)"
 )
+"""A number with its sign and currency, which languages write in different orders."""
+_PLAIN = rf"\0\x01*+|\d++(?:[.,:]\d++)*+|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]++|(?!\s)\X"
+_WORD = regex.compile(_PLAIN, regex.V1)
+_AMOUNT_OR_WORD = regex.compile(f"{_AMOUNT.pattern}|{_PLAIN}", regex.V1)
 
 Weights = NDArray[np.float32]
 
@@ -41,7 +49,9 @@ def align(
     form: Form, translated: str, atoms: Sequence[Atom], attention: Attention | None
 ) -> Alignment:
     """Without attention, which a GPU does not give out, words go by spelling and position."""
-    source, target = words(form.text, form.atoms), words(translated, atoms)
+    amounts = not _splits_an_amount(form)
+    source = words(form.text, form.atoms, amounts=amounts)
+    target = words(translated, atoms, amounts=amounts)
     across, down = (np.linspace(0, 1, len(each)) for each in (source, target))
     near = np.exp(-np.abs(down[:, None] - across) * len(source) / 2)
     if attention is None:
@@ -61,12 +71,20 @@ def align(
     return Alignment(source, target, _rows_to_one(shares + SAME_WORD * chosen).astype(np.float32))
 
 
-def words(text: str, atoms: Sequence[Atom]) -> list[Span]:
-    """Runs of letters, numbers and single signs. An atom is one word."""
+def words(text: str, atoms: Sequence[Atom], *, amounts: bool = True) -> list[Span]:
+    """Runs of letters, numbers and single signs. An atom is one word, and so is `29 $`."""
     masked = list(text.replace("\0", "?").replace("\x01", "?"))
     for start, stop in (atom.span for atom in atoms):
         masked[start:stop] = "\0".ljust(stop - start, "\x01")
-    return [word.span() for word in _WORD.finditer("".join(masked))]
+    pattern = _AMOUNT_OR_WORD if amounts else _WORD
+    return [word.span() for word in pattern.finditer("".join(masked))]
+
+
+def _splits_an_amount(form: Form) -> bool:
+    """As `$<b>29</b>` does."""
+    offsets = {anchor.offset for anchor in form.anchors}
+    insides = (range(found.start() + 1, found.end()) for found in _AMOUNT.finditer(form.text))
+    return not all(map(offsets.isdisjoint, insides))
 
 
 def _spelling(word: str) -> str:

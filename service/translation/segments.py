@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+import regex
 import sentencex
 
 WINDOW = 2000
@@ -21,6 +22,22 @@ _BREAKS = tuple(
     for pattern in (r"[.!?][\"'”’)]*\s|[。！？]", r"[;:–—]\s", r",\s|[，、]", r"\s")
 )
 """Where a sentence that is too long may be cut, best first."""
+_ALSO_WORDS = {
+    "en": "[Nn]o|NO|[Oo]k|OK|me|may|ill|miss|fed|art|arc|fig|rep|mass|wash|sat|sun|wed|man|pop|gen"
+    "|(?:am|was|do|did|have|can|will|than) I",
+    "de": "mich|mag|Art|Bart",
+    "es": "[Nn]o",
+    "fr": "vol|art",
+    "it": "[Nn]o",
+}
+"""Words that end sentences, and that the splitter takes for abbreviations, as in `No. 5`."""
+_MISSED_ENDS = {
+    language: regex.compile(
+        rf"(?:(?<![\w.-])(?:{_ALSO_WORDS.get(language, '(?!)')})\.|…) ++"
+        r"(?=[¿¡]?\p{Lu}[\p{Ll}'’]|I\s)"
+    )
+    for language in (*_ALSO_WORDS, "")
+}
 
 Span = tuple[int, int]
 
@@ -42,16 +59,19 @@ def sentences(text: str, language: str) -> Iterator[Span]:
 
 def _sentence_starts(line: str, language: str) -> Iterator[int]:
     """After the first. The splitter keeps a quotation whole, so it is not shown the marks."""
-    found = sentencex.get_sentence_boundaries(language, line.translate(_HIDE_QUOTES))
-    for start in sorted({boundary["start_index"] for boundary in found}):
+    shown = line.translate(_HIDE_QUOTES)
+    starts = {each["start_index"] for each in sentencex.get_sentence_boundaries(language, shown)}
+    missed = _MISSED_ENDS.get(language, _MISSED_ENDS[""]).finditer(shown)
+    latest = 0
+    for start in sorted(starts.union(found.end() for found in missed)):
         while start < len(line) and (line[start].isspace() or line[start] in _QUOTES):
             start += 1
         before = line[:start].rstrip(_QUOTES)
         opening = len(before) if before[-1:].isspace() else start
         # '"Why?" she asked.' is one sentence.
         goes_on = line[start : start + 1].islower() and before.rstrip()[-1:] in _QUOTES
-        if before.strip() and start < len(line) and not goes_on:
-            yield opening
+        if before.strip() and latest < opening and start < len(line) and not goes_on:
+            yield (latest := opening)
 
 
 def _best_break(text: str, earliest: int, latest: int) -> int:
