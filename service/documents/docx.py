@@ -1,20 +1,37 @@
 """Word's files: a zip, of which the parts with paragraphs are rewritten and the rest copied."""
 
+import html
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from functools import partial
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from attendant.models.errors import first_line, shorten
+from attendant.models.notices import Notice
 from attendant.service.documents.document import DamagedError, Document, Item
-from attendant.service.documents.word import read_part
+from attendant.service.documents.entities import add_text
+from attendant.service.documents.passage import Passage
+from attendant.service.documents.untranslated import left
+from attendant.service.documents.word import XML_ESCAPES, read_part
 from attendant.service.errors import TooLargeError
 
 TAG_BYTES = 20
 """Word's tags are longer on average. Shorter ones would take more memory for the same bytes."""
 _PARTS = re.compile(r"word/(?:document|header|footer|footnotes|endnotes|comments)\d*\.xml")
+_DRAWINGS = re.compile(
+    r"word/(?:charts/chart(?:Ex)?|diagrams/(?:data|drawing)|drawings/drawing)\d*\.xml"
+)
+"""Charts, SmartArt, and the text boxes on charts."""
+_PROPERTIES = "docProps/core.xml"
+_TITLE = re.compile(r"(<dc:(?:title|subject)>)([^<]++)(?=</)")
+"""Word fills a cover page's fields from these."""
+_LABEL = re.compile(rb"<(?:\w+:)?(?:v|pt idx=\"\d++\")>([^<]++)<")
+_NUMBERING = re.compile(rb'<w:lvlText w:val="([^"<]*+)"')
+_EMBEDDED = re.compile(r"word/(?:embeddings/.+|[^/]+\.(?:mht|html?|rtf|docx|txt))", re.I)
+_WORD = re.compile(r"[^\W\d_]{3}")
 _STYLES = "word/styles.xml"
 _LANGUAGE = re.compile(rb'(<w:lang\b[^>]{0,100}? w:val=")[\w-]*')
 _OLD_OR_LOCKED = b"\xd0\xcf\x11\xe0"
@@ -28,16 +45,62 @@ def read_docx(data: bytes, target: str, most_bytes: int, most_xml: int) -> Docum
     names = list(filter(_PARTS.fullmatch, members))
     if not any(name.startswith("word/document") for name in names):
         raise DamagedError("word/document.xml", "it is missing, so this is no Word document")
-    if sum(members[name].count(b"<") for name in names) > most_xml // TAG_BYTES:
+    if not _fit(members, names, most_xml):
         raise TooLargeError(
             f"its XML has more tags than the {most_xml // TAG_BYTES:,} of limits.characters",
             param="file",
             code="too_much_markup",
         )
+    parts = {name: read_part(_decoded(members[name], name), name) for name in names}
+    notices = list(_left_as_it_is(members))
+    others = [name for name in members if _DRAWINGS.fullmatch(name) or name == _PROPERTIES]
+    if others and not _fit(members, names + others, most_xml):
+        notices.append(left("parts that are too large for limits.characters", ", ".join(others)))
+        others = []
+    for name in others:
+        try:
+            parts[name] = _other_part(_decoded(members[name], name), name)
+        except DamagedError:
+            notices.append(left("a damaged part", name))
+    items = [item for part in parts.values() for item in (*part.items, _BETWEEN)]
+    notices += (notice for part in parts.values() for notice in part.notices)
+    return Document(items, notices, partial(_zipped, members, list(parts), target))
+
+
+def _fit(members: dict[str, bytes], names: list[str], most_xml: int) -> bool:
+    size = sum(len(members[name]) for name in names)
+    tags = sum(members[name].count(b"<") for name in names)
+    return size <= most_xml and tags <= most_xml // TAG_BYTES
+
+
+def _other_part(xml: str, name: str) -> Document:
+    if name != _PROPERTIES:
+        return read_part(xml, name, is_drawing=True)
     items: list[Item] = []
-    for name in names:
-        items += *read_part(_decoded(members[name], name), name), _BETWEEN
-    return Document(items, pack=partial(_zipped, members, names, target))
+    done = 0
+    for found in _TITLE.finditer(xml):
+        add_text(passage := Passage(XML_ESCAPES), found[2])
+        items += xml[done : found.start(2)], passage.item()
+        done = found.end()
+    return Document([*items, xml[done:]])
+
+
+def _left_as_it_is(members: dict[str, bytes]) -> Iterator[Notice]:
+    """A chart's labels are copies of a workbook's cells, and Word would copy them again."""
+    charts = [name for name in members if name.startswith("word/charts/chart")]
+    sources = [("a chart's data", _LABEL, name) for name in charts]
+    for what, pattern, name in [*sources, ("a list's numbering", _NUMBERING, "word/numbering.xml")]:
+        found = dict.fromkeys(pattern.findall(members.get(name, b"")))
+        labels = (html.unescape(each.decode(errors="replace")) for each in found)
+        if words := ", ".join(filter(_WORD.search, labels)):
+            yield left(what, words)
+    links = b"".join(
+        data for name, data in members.items() if name.startswith("word/charts/_rels/")
+    )
+    of_charts = {f"word/{path.decode()}" for path in re.findall(rb"embeddings/[\w.-]++", links)}
+    for name in filter(_EMBEDDED.fullmatch, members):
+        if name not in of_charts:
+            yield left("an embedded file", name)
 
 
 def _unzipped(data: bytes, most_bytes: int, most_xml: int) -> dict[str, bytes]:

@@ -13,7 +13,7 @@ from attendant.service.documents.docx import read_docx
 from attendant.service.documents.encodings import decode
 from attendant.service.documents.html import read_html
 from attendant.service.documents.locales import read_locale
-from attendant.service.documents.markdown import read_markdown
+from attendant.service.documents.markdown import read_markdown, read_mdx
 from attendant.service.documents.plain import read_plain
 from attendant.service.documents.po import read_po
 from attendant.service.documents.subtitles import read_srt, read_vtt
@@ -45,8 +45,9 @@ WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
 FORMATS = {
     each.name: each
     for each in (
-        Format("text", (".txt", ".text"), "text/plain", read_plain),
+        Format("text", (".txt", ".text", ".lrc"), "text/plain", read_plain),
         Format("markdown", (".md", ".markdown"), "text/markdown", read_markdown, "\n\n||[[*_`<"),
+        Format("mdx", (".mdx",), "text/mdx", read_mdx, "\n\n||[[*_`<{"),
         Format("html", (".html", ".htm", ".xhtml"), "text/html", read_html, "<&"),
         Format("srt", (".srt",), "application/x-subrip", read_srt, "\n<"),
         Format("vtt", (".vtt",), "text/vtt", read_vtt, "\n<&"),

@@ -2,100 +2,173 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from markdown_it.token import Token
 from markdown_it.utils import EnvType
 
-from attendant.models.notices import Notices
+from attendant.models.notices import Notice
 from attendant.service.documents.document import DamagedError, Document, Item, finished
+from attendant.service.documents.elements import HTML, JSX, Dialect
+from attendant.service.documents.front_matter import FRONT_MATTER, read_front_matter
 from attendant.service.documents.html import Flow
-from attendant.service.documents.markdown_inline import PARSER, Inline
+from attendant.service.documents.markdown_blocks import FENCING, INDENTING
+from attendant.service.documents.markdown_inline import MOST_NESTING, PARSERS, Inline
+from attendant.service.documents.untranslated import left, phrases_in_code, sentences_in_code
 from attendant.service.translation.segments import Span
 
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|\Z)")
-_FRONT_MATTER = re.compile(
-    r"(---|\+\+\+)[ \t]*+[\r\n]++(?=[\w\"' .-]++[:=]|#).*?[\r\n](?:\1|\.\.\.)[ \t]*+(?![^\r\n])",
-    re.S,
-)
-_ADMONITION = re.compile(r'(?:!!!|\?\?\?\+?) [\w -]++(?:"(?P<title>.+)")?')
-_INDENTING = ("!!!", "???", "[^")
-"""What is indented below an admonition or a footnote is its text, and no code."""
 MOST_INDENTS = 8
-_NEW_BLOCK = re.compile(r"\A(?:\d{1,9}(?=[.)](?:\s|\Z))|(?=[-+#]+(?:\s|\Z)|>))")
+"""Of footnotes inside footnotes."""
+
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n|\Z)")
+_DEFINITION = re.compile(r"(?<![^\r\n])([ \t>]*+)[:~](?=[ \t]++\S)")
+"""In a definition list. To the parser it is shown as a bullet, which nests in the same way."""
+_NEW_BLOCK = re.compile(r"\A(?:\d{1,9}(?=[.)](?:\s|\Z))|(?=[-+#:~]+(?:\s|\Z)|>))")
 """`1. Mai` would begin a list."""
+_COMPONENT = re.compile(
+    r"^[ \t]*+(?:\{/\*|<(?!(?:Br|Center|Details|Div|Img|Summary|Table)\b)"
+    r"(?:/[A-Z][a-z][\w.]*+>|[A-Z][a-z][\w.]*+(?:\s[^<>]*?)?(?:/>|=\{)))",
+    re.M,
+)
+_FENCE = re.compile(r'\s*+"\s*+(?:`{3,}|~{3,}) ?([\w+#-]++)')
 
 
 def read_markdown(text: str, target: str) -> Document:
-    masked, env = _masked(text), dict[str, object]()
-    reader = _Reader(text, masked, target, env)
-    reader.read(re.sub(r"\r\n?", "\n", masked))
-    return Document([*reader.items, text[reader.done :]], reader.notices)
+    """One with imports or components is MDX, as Docusaurus takes a `.md` file to be."""
+    reader = _Reader(text, target, HTML)
+    if any(map(_is_mdx, reader.tokens)):
+        with suppress(DamagedError):
+            return read_mdx(text, target)
+    return reader.document()
 
 
-def _masked(text: str) -> str:
-    """Of the same length, without what the parser would misread, or change in a block's content."""
-    if front := _FRONT_MATTER.match(text):
-        text = re.sub(r"[^\r\n]", " ", front[0]) + text[front.end() :]
-    text = re.sub(r"(\[\^[^\]\s]{1,80}\]):", r"\1;", text)
+def read_mdx(text: str, target: str) -> Document:
+    return _Reader(text, target, JSX).document()
+
+
+def _is_mdx(token: Token) -> bool:
+    is_words = token.type in ("inline", "html_block") and not token.content.startswith("<pre")
+    return token.type == "statements" or (is_words and bool(_COMPONENT.search(token.content)))
+
+
+def _masked(text: str, start: int) -> str:
+    """Of the same length, without what the parser would misread, or change in a block's content.
+
+    The Markdown begins at `start`.
+    """
+    text = re.sub(r"[^\r\n]", " ", text[:start]) + text[start:]
+    text = _DEFINITION.sub(r"\1-", re.sub(r"(\[\^[^\]\s]{1,80}\]):", r"\1;", text))
     return text.replace("\\|", "\\!").replace("\ufeff", " ", text.startswith("\ufeff"))
 
 
 class _Reader:
-    def __init__(self, text: str, masked: str, target: str, env: EnvType) -> None:
-        self._text, self._masked, self._inline = text, masked, Inline(target, env)
+    def __init__(self, text: str, target: str, dialect: Dialect) -> None:
+        self._text, self._target, self._parser = text, target, PARSERS[dialect]
+        self._front = FRONT_MATTER.match(text)
+        self._done = self._front.end() if self._front else 0
+        self._masked = _masked(text, self._done)
         self._starts = [0, *accumulate(map(len, _LINE.findall(text)))]
-        self._html, self._env = Flow(target), env
-        self.items: list[Item] = []
-        self.notices = Notices()
-        self.done = 0
+        self._env: EnvType = {}
+        self._inline, self._html = Inline(target, self._env, dialect), Flow(target, dialect)
+        self._items: list[Item] = []
+        self._notices: list[Notice] = []
+        self.tokens = self._parse(re.sub(r"\r\n?", "\n", self._masked))
 
-    def read(self, blocks: str, line: int = 0, depth: int = 0) -> None:
+    def document(self) -> Document:
+        front = read_front_matter(self._front, self._target) if self._front else Document([])
+        self._read(self.tokens)
+        titles = (link["title"] for link in self._env.get("references", {}).values())
+        self._notices += (left("a link definition's title", each) for each in titles if " " in each)
+        return Document(
+            [*front.items, *self._items, self._text[self._done :]],
+            [*front.notices, *self._notices, *self._inline.notices, *self._html.notices],
+        )
+
+    def _parse(self, blocks: str) -> list[Token]:
+        return self._parser.block.parse(blocks, self._parser, self._env, []) or []
+
+    def _read(self, tokens: list[Token], line: int = 0, depth: int = 0) -> None:
         """`line` is where in the source these begin."""
-        indents = False
-        for token in PARSER.block.parse(blocks, PARSER, self._env, []) or ():
-            if not token.map or not token.content.strip():
+        in_footnote = False
+        for token in tokens:
+            if not token.map:
                 continue
-            if token.type == "code_block" and indents and depth < MOST_INDENTS:
-                self.read(token.content, line + token.map[0], depth + 1)
-            elif token.type in ("inline", "html_block"):
-                self._add(token, line + token.map[0], line + token.map[1])
-            indents = token.type == "inline" and token.content.startswith(_INDENTING)
+            first, last = (line + each for each in token.map)
+            if token.nesting > 0 and token.level >= MOST_NESTING - 1:
+                self._leave(first, last)
+            if not token.content.strip():
+                continue
+            if token.type == "code_block" and in_footnote and depth < MOST_INDENTS:
+                self._read(self._parse(token.content), first, depth + 1)
+            elif token.type in ("inline", "html_block", "jsx_block", "directive"):
+                self._add(token, first, last)
+            elif not self._html.keeps:
+                self._notices += _prose_in(token)
+            in_footnote = token.type == "inline" and token.content.startswith("[^")
 
     def _add(self, token: Token, first: int, last: int) -> None:
-        if token.type == "inline" and self._html.keeps:
+        is_markup = token.type in ("html_block", "jsx_block")
+        if not is_markup and self._html.keeps:
+            self._html.skip(token.content)
             return
         spans = list(self._locate(token.content, first))
         start, stop = spans[0][0], spans[-1][1]
         try:
             if token.type == "inline":
-                items = self._paragraph(spans)
+                items = self._paragraph(spans, last)
+            elif token.type == "directive":
+                items = self._directive(start, stop)
             elif any(self._text[a:b].strip() for (_, a), (b, _) in pairwise(spans)):
                 raise DamagedError("HTML", "it runs over lines of a quotation")
             else:
-                self._html.feed(self._text[start:stop])
-                items = self._html.take()
+                items = self._markup(token, self._text[start:stop])
         except DamagedError:
             self._html.take()
-            self.notices.add("not_translated", f"lines {first + 1} to {last} are left as they are")
+            self._leave(first, last)
             return
-        self.items += self._text[self.done : start], *items
-        self.done = stop
+        self._items += self._text[self._done : start], *items
+        self._done = stop
+
+    def _leave(self, first: int, last: int) -> None:
+        message = f"lines {first + 1} to {last} are left as they are"
+        self._notices.append(Notice("not_translated", message))
 
     def _locate(self, content: str, first: int) -> Iterator[Span]:
         """The parser gives a block's lines without their margins."""
         for number, line in enumerate(content.rstrip().split("\n"), first):
-            start = self._masked.index(line.strip(), max(self._starts[number], self.done))
+            start = self._masked.index(line.strip(), max(self._starts[number], self._done))
             yield start, start + len(line.strip())
 
-    def _paragraph(self, spans: list[Span]) -> list[Item]:
-        text, (start, stop), body = self._text, spans[0], spans[1:]
-        if not (head := _ADMONITION.fullmatch(text, start, stop)):
-            return [self._words(spans)]
-        items: list[Item] = [head[0]]
-        if head["title"]:
-            items = [text[start : head.start("title")], self._words([head.span("title")]), '"']
-        return [*items, text[stop : body[0][0]], self._words(body)] if body else items
+    def _markup(self, token: Token, source: str) -> list[Item]:
+        if token.type == "jsx_block":
+            self._html.feed_jsx(source)
+        else:
+            self._html.feed(source)
+        return self._html.take()
+
+    def _paragraph(self, spans: list[Span], next_line: int) -> list[Item]:
+        """Above a definition, each line is a term, unless it goes on with the definition before."""
+        text, terms = self._text, len(spans)
+        if len(spans) > 1 and _DEFINITION.match(text, self._starts[next_line]):
+            terms = (
+                len(spans) - 1 if _DEFINITION.match(text, self._starts[next_line - terms]) else 1
+            )
+        items = [self._words(spans[:terms])]
+        for (_, stop), span in pairwise(spans[terms - 1 :]):
+            items += text[stop : span[0]], self._words([span])
+        return items
+
+    def _directive(self, start: int, stop: int) -> list[Item]:
+        """Its title is translated, unless it names the language of the code below it."""
+        text = self._text
+        head = INDENTING.fullmatch(text, start, stop) or FENCING.fullmatch(text, start, stop)
+        if not head or not head.lastgroup or not head[head.lastgroup]:
+            return [text[start:stop]]
+        first, last = head.span(head.lastgroup)
+        if (fence := _FENCE.match(text, last)) and fence[1].lower() == text[first:last].lower():
+            return [text[start:stop]]
+        return [text[start:first], self._words([(first, last)]), text[last:stop]]
 
     def _words(self, spans: list[Span]) -> Item:
         text, source = self._text, self._text[spans[0][0] : spans[-1][1]]
@@ -104,3 +177,14 @@ class _Reader:
         if _NEW_BLOCK.match(source):
             return item
         return finished(item, lambda new: _NEW_BLOCK.sub(r"\g<0>\\", new), source)
+
+
+def _prose_in(code: Token) -> list[Notice]:
+    """Text may be indented by mistake, and MyST puts the text of a note in a fence."""
+    if code.type == "statements":
+        return phrases_in_code("an export", code.content)
+    if code.type == "code_block":
+        return sentences_in_code("an indented block", code.content)
+    if code.info.startswith(("{", "mdx-code-block")) and "code}" not in code.info:
+        return sentences_in_code("a fenced directive", code.content)
+    return []

@@ -8,16 +8,25 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markdown_it.utils import EnvType
 
+from attendant.models.notices import Notice
+from attendant.service.documents import jsx
 from attendant.service.documents.document import DamagedError, Item, finished, joined
+from attendant.service.documents.elements import HTML, JSX, Dialect
 from attendant.service.documents.html import Flow
+from attendant.service.documents.markdown_blocks import add_block_rules
 from attendant.service.documents.passage import Passage
+from attendant.service.documents.untranslated import phrases_in_code
+from attendant.service.translation import transcripts
 from attendant.service.translation.tags import Kind
 
 Rule = Callable[[StateInline, bool], bool]
 
+MOST_NESTING = 50
 _GUARDED = "*_`[]<|"
+_LABELLED = re.compile(r"(\[\[[^|]++\|)(.+)(\]\])")
+"""A wiki's link with words of its own."""
 _EXTENSIONS = re.compile(
-    r"(?P<WALL>^\[\^[^\]\s]{1,80}\]:|\A\[[ xX]\](?= )|^\[![A-Za-z]{1,20}\]|^:{3,}+[^\n]*+"
+    r"(?P<WALL>^\[\^[^\]\s]{1,80}\]:|\A\[[ xX]\](?= )|^\[![A-Za-z]{1,20}\]|^\*\[[^\]\n]{1,80}\]:"
     r"|\{[#:.][^{}\n]{1,200}\}$|\$\$[^$]{1,5000}\$\$|\{\{[<%][^{}]{1,500}\}\})"
     r"|(?P<VOID>\[\^[^\]\s]{1,80}\]|(?<!\w):[a-z][a-z0-9_+-]{1,40}:(?!\w))"
     r"|(?P<ATOM>\$(?![\s\d])[^$\n]{1,300}(?<!\s)\$(?!\w)|\[\[[^\[\]\n]{1,200}\]\](?![(\[]))"
@@ -39,6 +48,19 @@ def _extension(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _jsx(state: StateInline, silent: bool) -> bool:
+    if state.src[state.pos] == "{":
+        stop = jsx.expression_end(state.src, state.pos)
+    elif tag := jsx.masked_tag(state.src, state.pos):
+        stop = state.pos + len(tag)
+    else:
+        return False
+    if not silent:
+        state.push("jsx", "", 0).meta = {"source": state.src[state.pos : stop]}
+    state.pos = stop
+    return True
+
+
 def _noting(name: str, rule: Rule) -> Rule:
     def noted(state: StateInline, silent: bool) -> bool:
         start, count = state.pos, len(state.tokens)
@@ -57,49 +79,78 @@ def _noting(name: str, rule: Rule) -> Rule:
     return noted
 
 
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"maxNesting": 50}).enable(["table", "strikethrough"])
+def _parser(*, is_mdx: bool) -> MarkdownIt:
+    parser = MarkdownIt("commonmark", {"maxNesting": MOST_NESTING}).enable(
+        ["table", "strikethrough"]
+    )
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
     rules = parser.inline.ruler
     for name, rule in zip(rules.get_active_rules(), rules.getRules(""), strict=True):
         if name not in ("text", "emphasis", "strikethrough"):
             rules.at(name, _noting(name, rule))
     rules.after("text", "extension", _extension)
+    if is_mdx:
+        rules.after("extension", "jsx", _jsx)
+    add_block_rules(parser, is_mdx=is_mdx)
     return parser
 
 
-PARSER = _parser()
+PARSERS = {HTML: _parser(is_mdx=False), JSX: _parser(is_mdx=True)}
+"""For Markdown and for MDX, by the dialect of their tags."""
 
 
 class Inline:
-    def __init__(self, target: str, env: EnvType) -> None:
+    def __init__(self, target: str, env: EnvType, dialect: Dialect) -> None:
         """`env` has the document's link definitions."""
-        self._target, self._env = target, env
+        self._target, self._env, self._dialect = target, env, dialect
+        self.notices: list[Notice] = []
 
     def read(self, content: str, gaps: Iterator[str]) -> Item:
         """`gaps` are what the source has for each line feed: a line's end, and the next margin."""
-        tokens = PARSER.inline.parse(content, PARSER, self._env, [])
+        parser = PARSERS[self._dialect]
+        tokens = parser.inline.parse(content, parser, self._env, [])
         if "".join(map(_source, tokens)) != content:
             raise DamagedError("a block", "its parts do not add up")
-        flow = Flow(self._target, new=lambda: Passage(guarded=_GUARDED))
+        guarded = _GUARDED + "{}" * self._dialect.is_jsx
+        flow = Flow(self._target, self._dialect, lambda: Passage(guarded=guarded))
+        turns, done = _turns(content, is_mdx=self._dialect.is_jsx), 0
         for token in filter(_source, tokens):
+            done += len(_source(token))
             if token.type == "image" and not flow.keeps:
                 flow.passage.mark(Kind.VOID, self._image(token, gaps))
                 continue
             source = _with_gaps(_source(token), gaps)
             if token.type == "html_inline":
                 flow.feed(source)
+            elif token.type == "jsx":
+                flow.feed_jsx(source)
             elif flow.keeps:
                 flow.hold(source)
+            elif token.type == "softbreak" and done in turns:
+                flow.passage.mark(Kind.WALL, source)
             else:
                 _add(flow.passage, token, source)
-        return joined(flow.take())
+                if token.type == "kept" and source.startswith("{{"):
+                    self.notices += phrases_in_code("a shortcode", source)
+        item = joined(flow.take())
+        self.notices += flow.notices
+        return item
 
     def _image(self, token: Token, gaps: Iterator[str]) -> Item:
         label: str = token.meta["label"]
         alt, rest = self.read(label, gaps), _with_gaps(_source(token)[len(label) + 2 :], gaps)
         closing = _named(rest, label) or _with_title(rest)
         return joined(["![", alt, closing])
+
+
+def _turns(content: str, *, is_mdx: bool) -> set[int]:
+    """Where the lines begin that go on with no sentence: timed ones, a speaker's, a component."""
+    starts = {start for start, _ in transcripts.prefixes(content)}
+    for end in re.finditer("\n", content):
+        is_between_tags = is_mdx and content[end.start() - 1 : end.end() + 1] == ">\n<"
+        if is_between_tags or transcripts.SPEAKER.match(content, end.end()):
+            starts.add(end.end())
+    return starts
 
 
 def _source(token: Token) -> str:
@@ -122,6 +173,10 @@ def _add(passage: Passage, token: Token, source: str) -> None:
         passage.words(token.content, source)
     elif token.type.endswith("break"):
         passage.mark(Kind.WALL if source.startswith(("  ", "\\")) else Kind.SOFT, source)
+    elif token.type == "kept" and (link := _LABELLED.fullmatch(source)):
+        passage.open("wiki", link[1])
+        passage.words(link[2])
+        passage.close("wiki", link[3])
     elif token.nesting == 0 or token.markup == "autolink":
         passage.mark(token.meta.get("kind", Kind.ATOM), source)
     elif token.nesting > 0:

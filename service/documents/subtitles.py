@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from attendant.models.errors import quote
+from attendant.service.documents.cue_text import MARKUP, Line, read_lines, speaker_names
 from attendant.service.documents.document import DamagedError, Document, Item, line_at
-from attendant.service.documents.entities import ESCAPES, add_text
-from attendant.service.documents.passage import Passage
-from attendant.service.translation.tags import Kind
+from attendant.service.documents.untranslated import left
+from attendant.service.translation.transcripts import MOST_LINES, runs_on
 
-MOST_CUES = 3
-"""In one sentence. Over more, the words would drift too far from their times."""
 LONGEST_PAUSE_S = 3
 """Between two cues of one sentence."""
 
@@ -22,13 +21,7 @@ _LIKE_TIMING = re.compile(r"\s*\d+:\d+:\d+[,.]\d|\s*\w+:[\w:,.]+\s*-+>")
 _EMPTY_LINE = re.compile(r"\n\r?\n|\r\r")
 _BLANK_LINE = re.compile(r"(?:\r\n|\n|\r(?!\n))\s*?[\r\n]")
 _NOTE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|\Z)")
-_MARKUP = re.compile(
-    r"<(?P<end>/?)(?P<name>[A-Za-z]++)[^<>]{0,200}>|<[\d:.]{5,14}>|\{\\[^{}]{0,200}\}"
-)
-_NEW_SPEAKER = re.compile(r"\s*(?:<[^<>]*>)*(?:[-–—\[(♪]|>>|&gt;|[A-Z]{2,}:)|<v[ .]")
-_ENDED = re.compile(r"[.!?…。！？♪\])][\"'”’]*\s*\Z")
-
-Line = re.Match[str]
+_LANGUAGE = re.compile(r"(?<=[\r\n])(Language[ \t]*+:[ \t]*+)[\w-]++", re.I)
 
 
 class _Cue(NamedTuple):
@@ -38,13 +31,19 @@ class _Cue(NamedTuple):
 
 
 def read_srt(text: str, target: str) -> Document:
-    return _document(text, _cues(text, is_vtt=False), is_vtt=False)
+    items = _items(text, is_vtt=False)
+    title = " ".join(takewhile(lambda line: not _TIMING.fullmatch(line), _LINE.findall(text)))
+    has_title = any(map(str.isalpha, title))
+    return Document(items, [left("the lines before the first cue", title)] if has_title else [])
 
 
 def read_vtt(text: str, target: str) -> Document:
     if not text.lstrip().upper().startswith("WEBVTT"):
         raise DamagedError("line 1", "a WebVTT file begins with WEBVTT")
-    return _document(text, _cues(text, is_vtt=True), is_vtt=True)
+    header = takewhile(lambda line: not _TIMING.fullmatch(line[0]), next(_blocks(text)))
+    stop = max(line.end() for line in header)
+    text = _LANGUAGE.sub(lambda found: found[1] + target, text[:stop]) + text[stop:]
+    return Document(_items(text, is_vtt=True))
 
 
 def _cues(text: str, *, is_vtt: bool) -> list[_Cue]:
@@ -104,26 +103,21 @@ def _damaged(line: Line, fault: str) -> DamagedError:
     return DamagedError(line_at(line.string, line.start()), f"{quote(line[0].strip())} {fault}")
 
 
-def _document(text: str, cues: Sequence[_Cue], *, is_vtt: bool) -> Document:
+def _items(text: str, *, is_vtt: bool) -> list[Item]:
+    cues = _cues(text, is_vtt=is_vtt)
     items: list[Item] = []
     done = 0
+    names = speaker_names([line[0] for line in cue.lines] for cue in cues)
     for lines in _sentences(cues):
-        passage = Passage(ESCAPES if is_vtt else None)
-        items.append(text[done : lines[0].start()])
-        for index, line in enumerate(lines):
-            if index:
-                kind = Kind.WALL if _NEW_SPEAKER.match(line[0]) else Kind.SOFT
-                passage.mark(kind, text[done : line.start()])
-            _add(passage, line[0], is_vtt=is_vtt)
-            done = line.end()
-        items.append(passage.item())
-    return Document([*items, text[done:]])
+        items += text[done : lines[0].start()], read_lines(lines, names, is_vtt=is_vtt)
+        done = lines[-1].end()
+    return [*items, text[done:]]
 
 
 def _sentences(cues: Sequence[_Cue]) -> Iterator[list[Line]]:
     group: list[_Cue] = []
     for cue in cues:
-        if group and (len(group) == MOST_CUES or not _goes_on(group[-1], cue)):
+        if group and (len(group) == MOST_LINES or not _goes_on(group[-1], cue)):
             yield [line for each in group for line in each.lines]
             group = []
         group.append(cue)
@@ -133,28 +127,7 @@ def _sentences(cues: Sequence[_Cue]) -> Iterator[list[Line]]:
 
 def _goes_on(earlier: _Cue, cue: _Cue) -> bool:
     """A cue with markup stands alone, since a tag must not end up in another."""
-    last, first = earlier.lines[-1][0], cue.lines[0][0].lstrip()
-    if _ENDED.search(last[-20:]) or abs(cue.start_s - earlier.stop_s) > LONGEST_PAUSE_S:
+    if abs(cue.start_s - earlier.stop_s) > LONGEST_PAUSE_S:
         return False
-    has_markup = any(_MARKUP.search(line[0]) for line in earlier.lines + cue.lines)
-    return not has_markup and (first[0].islower() or last.endswith(","))
-
-
-def _add(passage: Passage, line: str, *, is_vtt: bool) -> None:
-    def words(text: str) -> None:
-        return add_text(passage, text) if is_vtt else passage.words(text)
-
-    done = 0
-    if dash := re.match(r"\s*(?:[-–—]|>>|&gt;&gt;)\s*", line):
-        passage.mark(Kind.WALL, dash[0])
-        done = dash.end()
-    for found in _MARKUP.finditer(line, done):
-        words(line[done : found.start()])
-        done = found.end()
-        if not found["name"]:
-            passage.mark(Kind.VOID, found[0])
-        elif found["end"]:
-            passage.close(found["name"].lower(), found[0])
-        else:
-            passage.open(found["name"].lower(), found[0])
-    words(line[done:])
+    has_markup = any(MARKUP.search(line[0]) for line in earlier.lines + cue.lines)
+    return not has_markup and runs_on(earlier.lines[-1][0], cue.lines[0][0])

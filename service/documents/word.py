@@ -1,7 +1,8 @@
-"""The paragraphs of WordprocessingML.
+"""The paragraphs of WordprocessingML, and those of DrawingML in charts and SmartArt.
 
-A paragraph's words are written inside a run of its commonest style. Each mark leaves the run that
-it is in, and enters one again, so the translation is well-formed wherever the marks land.
+A paragraph's words are written inside a run of its plainest style, which the spaces between other
+styles take too. Each mark leaves the run that it is in, and enters one again, so the translation is
+well-formed wherever the marks land.
 """
 
 import re
@@ -9,31 +10,72 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import fromstring
 
-from attendant.service.documents.document import Item, finished, joined
+from attendant.models.notices import Notice
+from attendant.service.documents.document import Document, Item, finished, joined
+from attendant.service.documents.elements import attribute_value
 from attendant.service.documents.entities import ESCAPES
 from attendant.service.documents.passage import Passage
+from attendant.service.documents.untranslated import left
 from attendant.service.documents.xml_tree import Node, parse
 from attendant.service.translation.tags import Kind
 
 _NAMESPACE = re.compile(r"""xmlns(?::(\w+))?\s*=\s*["'][^"']*wordprocessingml/(?:2006/)?main["']""")
-_ESCAPES = ESCAPES | dict.fromkeys(
+_DRAWING = re.compile(r"""xmlns(?::(\w+))?\s*=\s*["'][^"']*drawingml/(?:2006/)?main["']""")
+XML_ESCAPES = ESCAPES | dict.fromkeys(
     map(chr, [*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF]), ""
 )
-_CONTAINERS = ("hyperlink", "ins", "moveTo", "smartTag", "customXml", "fldSimple", "sdt")
+_CONTAINERS = (
+    "hyperlink",
+    "ins",
+    "moveTo",
+    "smartTag",
+    "customXml",
+    "fldSimple",
+    "sdt",
+    "dir",
+    "bdo",
+)
 _BREAKS = ("tab", "ptab", "br", "cr")
 _CHARACTERS = {"noBreakHyphen": "-", "softHyphen": "\xad", "lastRenderedPageBreak": ""}
-_PROOFING = re.compile(r"<(?:\w+:)?(?:lang|noProof)\b[^>]*/>|<(?:\w+:)?rPr/>")
+_PROOFING = re.compile(
+    r"""<(?:\w+:)?(?:lang|noProof)\b[^>]*/>|<(?:\w+:)?rPr/>| (?:lang|dirty|err)=["'][\w-]*+["']"""
+)
+_EMPHASIS = re.compile(
+    r"<(?:\w+:)?(?:b|i|u|d?strike|highlight|shd|bdr|rStyle|vertAlign)\b"
+    r"""(?! (?:\w+:)?val=["'](?:0|false|none|baseline)["'])"""
+)
+_SHOWN_ATTRIBUTES = {
+    "docPr": ("descr", "title"),
+    "cNvPr": ("descr", "title"),
+    "shape": ("alt",),
+    "textpath": ("string",),
+    "tblCaption": ("val",),
+    "tblDescription": ("val",),
+    "hyperlink": ("tooltip",),
+    "hlinkClick": ("tooltip",),
+    "listItem": ("displayText",),
+}
+"""Descriptions of pictures and tables, watermarks, the tips of links, and a list's choices."""
+_VALUE = r"""(?:"[^"<]*+"|'[^'<]*+')"""
+_DESCRIBED = re.compile(
+    rf"""<(?:\w+:)?({"|".join(_SHOWN_ATTRIBUTES)})\s(?:[^<>"']++|{_VALUE})*+>"""
+)
+_ATTRIBUTE = re.compile(rf"\s(?:\w++:)?(\w++)\s*+=\s*+({_VALUE})")
 _CODE = re.compile(r"""[rp]Style [^>]*["'](?:\w*Code\w*|Verbatim\w*|HTMLPreformatted)["']""")
 
 
-def read_part(xml: str, name: str) -> list[Item]:
-    found = _NAMESPACE.search(xml)
-    return _Source(xml, f"{found[1]}:" if found and found[1] else "").items(parse(xml, name))
+def read_part(xml: str, name: str, *, is_drawing: bool = False) -> Document:
+    found = (_DRAWING if is_drawing else _NAMESPACE).search(xml)
+    source = _Source(xml, f"{found[1]}:" if found and found[1] else "", is_drawing=is_drawing)
+    return Document(source.items(parse(xml, name)), source.notices)
 
 
 class _Source:
-    def __init__(self, xml: str, prefix: str) -> None:
+    def __init__(self, xml: str, prefix: str, *, is_drawing: bool) -> None:
         self.xml, self.w = xml, prefix
+        self.notices: list[Notice] = []
+        # DrawingML always keeps white space, and allows no attribute that says so.
+        self.text_tag = f"<{prefix}t>" if is_drawing else f'<{prefix}t xml:space="preserve">'
         self.leave = f"</{prefix}t></{prefix}r>"
 
     def items(self, node: Node) -> list[Item]:
@@ -41,9 +83,37 @@ class _Source:
         items: list[Item] = []
         done = node.start
         for paragraph in self._paragraphs(node):
-            items += self.xml[done : paragraph.start], _Paragraph(self, paragraph).item()
+            items += *self.between(done, paragraph.start), _Paragraph(self, paragraph).item()
             done = paragraph.stop
-        return [*items, self.xml[done : node.stop]]
+        return [*items, *self.between(done, node.stop)]
+
+    def between(self, start: int, stop: int) -> list[Item]:
+        """The XML as it is, but for the attributes that people read."""
+        items: list[Item] = []
+        for tag in _DESCRIBED.finditer(self.xml, start, stop):
+            for found in _ATTRIBUTE.finditer(self.xml, *tag.span()):
+                if found[1] in _SHOWN_ATTRIBUTES[tag[1]]:
+                    items += (
+                        self.xml[start : found.start(2)],
+                        attribute_value(found[2], XML_ESCAPES),
+                    )
+                    start = found.end()
+        return [*items, self.xml[start:stop]]
+
+    def warn_of(self, node: Node) -> None:
+        """Of the words in what is kept whole, such as ruby."""
+        if self.name(node) in ("moveFrom", "fld"):  # Deleted text, and a chart's computed text.
+            return
+        words = "".join(self._loose_texts(node))
+        if any(map(str.isalpha, words)):
+            self.notices.append(left(f"a {node.name} element", words))
+
+    def _loose_texts(self, node: Node) -> Iterator[str]:
+        for child in node.children:
+            if child.name == f"{self.w}t":
+                yield self.text(child)
+            elif child.name != f"{self.w}p":
+                yield from self._loose_texts(child)
 
     def of(self, node: Node | None) -> str:
         return self.xml[node.start : node.stop] if node else ""
@@ -61,7 +131,7 @@ class _Source:
         return style.replace(f"<{self.w}rPr></{self.w}rPr>", "")
 
     def enter(self, style: str) -> str:
-        return f'<{self.w}r>{style}<{self.w}t xml:space="preserve">'
+        return f"<{self.w}r>{style}{self.text_tag}"
 
     def runs(self, node: Node) -> Iterator[Node]:
         for child in node.children:
@@ -77,13 +147,19 @@ class _Source:
 
 class _Paragraph:
     def __init__(self, source: _Source, node: Node) -> None:
-        self._source, self._node, self._passage = source, node, Passage(_ESCAPES)
-        sizes = Counter[str]()
+        self._source, self._node, self._passage = source, node, Passage(XML_ESCAPES)
+        sizes, spaced = Counter[str](), set[str]()
         for run in source.runs(node):
-            texts = (child for child in run.children if source.name(child) == "t")
-            sizes[source.style(run)] += sum(t.inner_stop - t.inner_start for t in texts)
+            text = "".join(source.text(each) for each in run.children if source.name(each) == "t")
+            sizes[style := source.style(run)] += len(text)
+            if " " in text or "\xa0" in text:
+                spaced.add(style)
         self._styles = list(sizes)
-        self._base = self._style = max(sizes, key=sizes.__getitem__, default="")
+        self._base = self._style = min(
+            [style for style in sizes if style in spaced] or sizes,
+            key=lambda style: (len(_EMPHASIS.findall(style)), -sizes[style]),
+            default="",
+        )
         self._instruction: list[Item] | None = None
         """The runs of a field so far, until its result begins."""
 
@@ -97,7 +173,9 @@ class _Paragraph:
             self._passage.mark(Kind.WALL, self._outside(*self._instruction))
         self._restyle(self._base)
         head = source.xml[node.start : node.inner_start] + source.of(properties)
-        tail = source.xml[node.inner_stop : node.stop]
+        tail = (
+            source.of(node.child(f"{source.w}endParaRPr")) + source.xml[node.inner_stop : node.stop]
+        )
         items = [head + source.enter(self._base), self._passage.item(), source.leave + tail]
         return finished(joined(items), self._without_empty_runs, source.of(node))
 
@@ -108,7 +186,7 @@ class _Paragraph:
             inner = node.child(f"{source.w}sdtContent") or node
             if name == "r":
                 self._run(node)
-            elif name in ("pPr", "proofErr") or (
+            elif name in ("pPr", "endParaRPr", "proofErr") or (
                 name.endswith("Pr") and node is parent.children[0]
             ):
                 continue
@@ -116,11 +194,14 @@ class _Paragraph:
                 first = inner.children[0]
                 start = first.stop if first.name.endswith("Pr") else inner.inner_start
                 self._restyle(self._base)
-                self._passage.open(name, self._outside(source.xml[node.start : start]))
+                self._passage.open(name, self._outside(*source.between(node.start, start)))
                 self._add(inner)
                 self._restyle(self._base)
                 self._passage.close(name, self._outside(source.xml[inner.inner_stop : node.stop]))
+            elif name == "br":
+                self._mark(Kind.WALL, source.of(node))
             else:
+                source.warn_of(node)
                 self._mark(Kind.ATOM if name.endswith("oMath") else Kind.VOID, *source.items(node))
 
     def _run(self, run: Node) -> None:
@@ -144,6 +225,7 @@ class _Paragraph:
                 self._restyle(style)
                 self._passage.words(source.text(node) if name == "t" else _CHARACTERS[name])
             else:
+                source.warn_of(node)
                 self._mark(Kind.WALL if name in _BREAKS else Kind.VOID, *alone)
 
     def _field(self, character: str, run: list[Item]) -> None:
@@ -183,7 +265,7 @@ class _Paragraph:
     def _without_empty_runs(self, xml: str) -> str:
         source = self._source
         first, *runs = xml.split(f"<{source.w}r>")
-        empty = f'<{source.w}t xml:space="preserve">{source.leave}'
+        empty = source.text_tag + source.leave
         known = set(self._styles)
         parts = (run.partition(empty) for run in runs)
         return first + "".join(

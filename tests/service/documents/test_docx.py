@@ -121,3 +121,68 @@ def test_a_small_zip_of_a_large_file_is_refused():
     bomb = changed(with_paragraph(run("a")), "word/styles.xml", lambda xml: b" " * 10**7)
     with pytest.raises(TooLargeError, match="document_bytes"):
         read(bomb, "docx", document_bytes=10**6)
+
+
+def added(data, name, content):
+    with ZipFile(stream := BytesIO(data), "a") as archive:
+        archive.writestr(name, content)
+    return stream.getvalue()
+
+
+def part(data, name):
+    return ZipFile(BytesIO(data)).read(name).decode()
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        f'<w:r><w:drawing><wp:docPr {nsdecls("wp")} name="b" descr="a &amp; a"/></w:drawing></w:r>',
+        f'<w:hyperlink w:anchor="b" w:tooltip="a &amp; a">{run("1")}</w:hyperlink>',
+        '<w:r><w:pict><v:textpath xmlns:v="v" id="b" string="a &amp; a"/></w:pict></w:r>',
+    ],
+)
+def test_descriptions_tips_and_watermarks_are_translated(xml):
+    result = part(translated(with_paragraph(xml), "docx"), MAIN)
+    assert '="A &amp; A"' in result
+    assert '="b"' in result
+
+
+def test_the_title_that_fills_a_cover_page_is_translated():
+    document = docx.Document()
+    document.core_properties.title, document.core_properties.author = "a & b", "ann"
+    result = docx.Document(BytesIO(translated(saved(document), "docx"))).core_properties
+    assert (result.title, result.author) == ("A & B", "ann")
+
+
+CHART = (
+    f"<c:chartSpace {nsdecls('c', 'a')}><c:rich><a:p><a:pPr/>"
+    '<a:r><a:rPr b="1"/><a:t>{}</a:t></a:r><a:endParaRPr/></a:p></c:rich>'
+    '<c:strCache><c:pt idx="0"><c:v>{}</c:v></c:pt></c:strCache></c:chartSpace>'
+)
+
+
+@pytest.mark.parametrize("name", ["word/charts/chart1.xml", "word/diagrams/data1.xml"])
+def test_the_text_of_charts_and_smartart_is_translated(name):
+    source = added(with_paragraph(run("a")), name, CHART.format("sales by year", "12"))
+    assert part(translated(source, "docx"), name) == CHART.format("SALES BY YEAR", "12")
+    assert not read(source, "docx").notices
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("word/charts/chart1.xml", CHART.format("a", "North"), "North"),
+        ("word/diagrams/data1.xml", "<a", "data1.xml"),
+        ("word/embeddings/Sheet1.xlsx", "", "Sheet1.xlsx"),
+        ("word/afchunk.mht", "", "afchunk.mht"),
+    ],
+)
+def test_a_part_that_is_left_is_reported(name, content, named):
+    (notice,) = read(added(with_paragraph(run("a")), name, content), "docx").notices
+    assert (notice.code, named in notice.message) == ("not_translated", True)
+
+
+def test_words_in_an_element_that_is_kept_whole_are_reported():
+    ruby = f"<w:r><w:ruby><w:rubyBase>{run('base')}</w:rubyBase></w:ruby></w:r>"
+    (notice,) = read(with_paragraph(run("a") + ruby), "docx").notices
+    assert (notice.code, "base" in notice.message) == ("not_translated", True)

@@ -35,7 +35,7 @@ intro
 
 
 def test_a_sentence_over_several_cues_is_one_passage():
-    assert passages(SRT, "srt") == ["When we came,~it was~dark.", "°- <Who?>||Me & you."]
+    assert passages(SRT, "srt") == ["When we came,~it was~dark.", "°|<Who?>||Me & you."]
 
 
 @pytest.mark.parametrize(
@@ -83,3 +83,47 @@ def test_damage_is_refused_with_its_line(text, kind, line):
 def test_a_pause_ends_a_sentence_and_an_arrow_is_text():
     text = "WEBVTT\n\n00:01.000 --> 00:02.000\n \nwe saw\n\n10:01.000 --> 10:02.000\nfrom 1 --> 2\n"
     assert passages(text, "vtt") == ["we saw", "from 1 --> 2"]
+
+
+@pytest.mark.parametrize(
+    ("cue", "expected"),
+    [
+        (
+            '<font color="red">We go</font>\n<font color="white">he stays</font>',
+            "<We go>~<|he stays>",
+        ),
+        (
+            '<font color="red">We go</font> <font color="cyan">He stays</font>',
+            "<We go> <|He stays>",
+        ),
+        ("<c.yellow>We go</c>\nHe stays", "<We go>~|He stays"),
+        ("<v Ann>We go</v> <v Bob>he stays</v>", "<We go> <|he stays>"),
+        ("{\\c&H00FFFF&}We go\n{\\c&HFFFFFF&}He stays", "°We go~°|He stays"),
+        ("- We go. - He stays.", "|We go. |He stays."),
+        (">> We go >> He stays", "|We go |He stays"),
+        ("<i>- We go</i>\n<i>- He stays</i>", "<|We go>|<|He stays>"),
+        ("Bill: We go\nRose: He stays", "|We go||He stays"),
+        ("- MAN 2: We go", "|We go"),
+        ("[door slams] Who is it?", "[door slams]|Who is it?"),
+        ("WARNING: it is hot", "WARNING: it is hot"),
+        ("Listen: it is hot", "Listen: it is hot"),
+        ('See <font color="red">Paris</font> now', "See <Paris> now"),
+        ('<font color="red">We must</font>\n<font color="red">go now</font>', "<We must~go now>"),
+        ("<i>We must</i>\n<i>go now</i>", "<We must~go now>"),
+    ],
+)
+def test_no_sentence_runs_from_one_speaker_to_the_next(cue, expected):
+    text = f"1\n00:00:01,000 --> 00:00:02,000\n{cue}\n"
+    assert passages(text, "srt") == [expected]
+    assert translated(text, "srt").lower() == text.lower()
+
+
+def test_only_the_language_in_the_header_becomes_the_target():
+    text = "WEBVTT\r\nLanguage: en-GB\r\n\r\n00:01.000 --> 00:02.000\r\nLanguage: en\r\n"
+    assert translated(text, "vtt", str, target="fr") == text.replace("en-GB", "fr")
+
+
+def test_a_title_before_the_first_cue_is_reported():
+    (notice,) = read(f"The long night\n\n{SRT}", "srt").notices
+    assert (notice.code, "The long night" in notice.message) == ("not_translated", True)
+    assert not read(SRT, "srt").notices

@@ -1,0 +1,33 @@
+"""Tell prose from code in what a reader leaves as it is, and warn of the prose."""
+
+import regex
+
+from attendant.models.errors import shorten
+from attendant.models.notices import Notice
+
+_REST = r"(?:[\p{L}\p{M}\d-]|['’](?=\p{L})){0,40}+"
+_WORDS = rf"\p{{L}}{_REST}(?:[,.:;!?]?\s{{1,40}}+[\p{{L}}\d]{_REST})"
+_PHRASE = rf"(?!\p{{Ll}}){_WORDS}{{1,200}}+[.:!?…。]?"
+_QUOTED = regex.compile(
+    r"(?<!(?:name|author)[\"']?[:=] ?)"
+    rf"(?:(?P<quote>[\"'`])(?P<words>{_PHRASE})(?P=quote)|>\s{{0,80}}+(?P<words>{_PHRASE})\s*+[<{{])"
+)
+_SENTENCE = regex.compile(rf"^[ \t*-]*+(?!\p{{Ll}}){_WORDS}{{3,200}}+[.!?]?[ \t]*+\r?$", regex.M)
+
+
+def left(what: str, words: str) -> Notice:
+    """`what` is where the words stand, such as "a chart's labels"."""
+    quoted = repr(shorten(" ".join(words.split())))
+    return Notice("not_translated", f"the text of {what} is left as it is: {quoted}")
+
+
+def phrases_in_code(what: str, code: str) -> list[Notice]:
+    """A warning if a string or an element in the code holds a phrase for people."""
+    found = _QUOTED.search(code)
+    return [left(what, found["words"])] if found else []
+
+
+def sentences_in_code(what: str, code: str) -> list[Notice]:
+    """A warning if a whole line of what may be code reads as a sentence."""
+    found = _SENTENCE.search(code)
+    return [left(what, found[0])] if found else []
