@@ -107,7 +107,9 @@ def load_model(
     lanes = make_lanes(bundle, threads, budget, gate, EngineMetrics(metrics, name), model.context)
     engine = Engine(lanes, config.limits.queue_requests, config.limits.stuck_s)
     tokenizer, prompts = Tokenizer(bundle), prompts_for(name, model, manifest)
-    translator = translation.Translator(engine, tokenizer, manifest, prompts)
+    translator = translation.Translator(
+        engine, tokenizer, manifest, prompts, checks=model.quality_checks
+    )
     generator, inspector = Generator(engine, bundle, tokenizer), None
     if manifest.attention:
         reader = GeneratorReader(engine, manifest, tokenizer, generator.vocabulary, prompts)

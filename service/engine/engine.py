@@ -9,7 +9,15 @@ from contextlib import AbstractContextManager, contextmanager
 
 from attendant.service.engine.inbox import Inbox
 from attendant.service.engine.lane import Lane
-from attendant.service.engine.request import Decoded, Hypothesis, Prompt, Request, SearchOptions
+from attendant.service.engine.request import (
+    Decoded,
+    Hypothesis,
+    Prompt,
+    Request,
+    Sampling,
+    SearchOptions,
+    Written,
+)
 from attendant.service.errors import InvalidRequestError
 from attendant.service.places import Places
 
@@ -69,6 +77,17 @@ class Engine:
                     assert isinstance(outcome, Decoded)
                     early[outcome.index] = outcome.hypotheses
                 yield early.pop(index)
+
+    async def score(
+        self, prompt: Prompt, tokens: Sequence[int], deadline: float = math.inf
+    ) -> list[float]:
+        """Forced decoding: the log-probability of each of `tokens`, as the prompt's output."""
+        forced = Prompt(prompt.source, (*prompt.start, *tokens), max_tokens=0)
+        options = SearchOptions(sampling=Sampling(temperature=0, log_probs=0, score_prompt=True))
+        with self.submit([forced], options, deadline) as inbox:
+            outcome = await inbox.take()
+        assert isinstance(outcome, Written)
+        return [token.log_prob or 0.0 for token in outcome.prompt[-len(tokens) :]]
 
     @contextmanager
     def submit(

@@ -70,6 +70,8 @@ class Hypothesis:
     attention: Sequence[NDArray[np.float32]] = field(default=(), compare=False)
     """If its prompt is `aligned`: for each step, the weights over the source for the token that
     it read, and for the one that it wrote."""
+    totals: Sequence[float] = field(default=(), compare=False)
+    """The log-probability of its first token, of its first two, and so on."""
 
 
 @dataclass(frozen=True, slots=True)

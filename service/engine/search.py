@@ -16,6 +16,8 @@ class Beam(NamedTuple):
     parent: int
     """The index of the beam that this one grew from, among those of the step before."""
     attention: tuple[NDArray[np.float32], ...] = ()
+    totals: tuple[float, ...] = ()
+    """`log_prob` as it was after each token."""
 
 
 class BeamSearch:
@@ -67,16 +69,16 @@ class BeamSearch:
         for rank, (cost, parent, token) in enumerate(ranked[: self.candidates]):
             tokens = (*self.beams[parent].tokens, token)
             ended = token in self._end_tokens
-            attention = self.beams[parent].attention
+            attention, totals = self.beams[parent].attention, (*self.beams[parent].totals, -cost)
             if (weights := predictions[parent].attention) is not None:
                 attention += (_read_and_written(weights[:, :, -1]),)
             if not ended and length < self._prompt.max_tokens:
-                beams.append(Beam(tokens, -cost, parent, attention))
+                beams.append(Beam(tokens, -cost, parent, attention, totals))
                 if len(beams) == width:
                     break
             elif rank < width:
                 score = -cost / (forced + length) ** self._options.length_penalty
-                self._finished.append(Hypothesis(tokens, score, ended, attention))
+                self._finished.append(Hypothesis(tokens, score, ended, attention, totals))
         self.beams = beams if len(self._finished) < width else []
 
     def outcome(self, index: int, cached_tokens: int) -> Decoded | None:

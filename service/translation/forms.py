@@ -10,7 +10,7 @@ import regex
 from attendant.service.translation.marks import MARK, Mark, Marked
 from attendant.service.translation.placeholders import NUMBER
 from attendant.service.translation.segments import Span
-from attendant.service.translation.tags import Kind
+from attendant.service.translation.tags import RESERVED, Kind
 from attendant.service.translation.unreadable import SOFT_HYPHEN
 
 NAMES = (("Xavo", "Zumo", "Kiro", "Wexo", "Jovi", "Brix"), ("ZX1", "KV2", "XR3", "QM4", "WJ5"))
@@ -18,6 +18,7 @@ NAMES = (("Xavo", "Zumo", "Kiro", "Wexo", "Jovi", "Brix"), ("ZX1", "KV2", "XR3",
 
 _TAGS = f"{Kind.OPEN}{Kind.CLOSE}"
 _SPACES = f" \xa0{Kind.SOFT}{Kind.SPACE}{Kind.WALL}"
+_OWN = regex.compile(rf"[^\s\x1c-\x1f{SOFT_HYPHEN}{RESERVED}]")
 _BEFORE_SPACE = regex.compile(f"[{_TAGS}]*+[{_SPACES}]")
 _AFTER_SPACE = regex.compile(f"(?r)[{_SPACES}][{_TAGS}]*+")
 
@@ -95,6 +96,19 @@ def form_of(sentence: Marked, attempt: int = 0) -> Form:
         needs_gap &= not words
         text += words.lstrip() if not text or text[-1].isspace() else words
     return Form(text.rstrip(), atoms, anchors)
+
+
+def own_span(sentence: Marked, form: Form, span: Span) -> Span | None:
+    """Where in the sentence a span of its form is. None if that has a stand-in."""
+    if any(atom.span[0] < span[1] and atom.span[1] > span[0] for atom in form.atoms):
+        return None
+    stand_ins = {at for atom in form.atoms for at in range(*atom.span)}
+    # Apart from marks and white space, the two have the same characters.
+    shown = (found.start() for found in _OWN.finditer(form.text) if found.start() not in stand_ins)
+    places = dict(
+        zip(shown, (found.start() for found in _OWN.finditer(sentence.text)), strict=True)
+    )
+    return places[span[0]], places[span[1] - 1] + 1
 
 
 def _is_latin(character: str) -> bool:

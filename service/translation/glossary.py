@@ -1,7 +1,6 @@
 """Find a glossary's terms in a text."""
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import takewhile
 
 import regex
 
@@ -35,14 +34,12 @@ class Glossary:
             size, wanted = self._longest(units, index)
             if wanted is not None:
                 span = (spans[index][0], spans[index + size - 1][1])
-                inner = [mark for mark in marked[span].marks if mark.kind != Kind.SPACE]
-                opening = list(takewhile(lambda mark: mark.kind == Kind.OPEN, inner))
                 own = " ".join(marked.text[slice(*span)].translate(_SEEN).split())
                 likeness, original = (_if_legible(words, reads) for words in (wanted, own))
                 term = Mark(
                     Kind.ATOM, wanted, likeness, is_term=True, original=likeness and original
                 )
-                yield span, [*opening, term, *inner[len(opening) :]]
+                yield span, marked[span].around(term)
             index += size
 
     def _longest(self, units: list[str], index: int) -> tuple[int, str | None]:

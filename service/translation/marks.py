@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Self
 
 from attendant.service.translation.segments import Span
@@ -86,6 +86,12 @@ class Marked:
         parts.append(self[done, len(self.text)])
         text = "".join(part.text for part in parts)
         return Marked(text, [mark for part in parts for mark in part.marks])
+
+    def around(self, mark: Mark) -> list[Mark]:
+        """One mark in place of all of this text. Its own markup goes around that, or after it."""
+        inner = [each for each in self.marks if each.kind != Kind.SPACE]
+        opening = list(takewhile(lambda each: each.kind == Kind.OPEN, inner))
+        return [*opening, mark, *inner[len(opening) :]]
 
     def insisting(self, atoms: Collection[int] | None = None) -> "Marked":
         """With the wanted words for these of its atoms, or for all."""

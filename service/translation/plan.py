@@ -1,7 +1,7 @@
 """Turn texts into the engine's prompts, and remember what stood between them."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,10 +9,15 @@ from attendant.export.bundle import Languages, Manifest
 from attendant.export.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.engine.request import Prompt
 from attendant.service.errors import InvalidRequestError
+from attendant.service.translation.conventions import Conventions, conventions_of
+from attendant.service.translation.localization import localized
+from attendant.service.translation.marks import Marked
 from attendant.service.translation.segments import Span, cut_to_length, sentences, trimmed
 
 LONG_SENTENCE_TOKENS = 128
 """Models trained on sentences begin to drop clauses from inputs much longer than this."""
+SHORT_SENTENCE_TOKENS = 20
+"""Up to here one word changes the meaning, so the checks get the search's cross-attention."""
 GROWTH = 3
 """A translation may have this many times the tokens of its source, plus a few. More is a loop."""
 SPARE_TOKENS = 10
@@ -38,6 +43,8 @@ class Planner:
     language: str
     prefix: str
     target: str = ""
+    checks: bool = False
+    """Whether translations are checked for invented, copied and omitted words, and for facts."""
 
     def whole(self, text: str, index: int) -> Iterator[Sentence]:
         """The text as one input, however many sentences it holds."""
@@ -61,6 +68,14 @@ class Planner:
         span = (0, len(text))
         return self._sentence(span, self._tokenize(text, span), is_fragment=False)
 
+    def kept(self, between: Marked) -> str:
+        """What stands between sentences has no words, but may have numbers."""
+        text = localized(between.text, *self.conventions) if self.checks else between.text
+        return Marked(text, between.marks).written()
+
+    def is_short(self, source: Sequence[int]) -> bool:
+        return len(source) - self.own_tokens <= SHORT_SENTENCE_TOKENS
+
     def token_spans(self, text: str) -> list[Span]:
         """Where in the text each token of its prompt lies. The model's own lie nowhere."""
         shift = len(self.prefix)
@@ -71,6 +86,11 @@ class Planner:
     def own_tokens(self) -> int:
         """How many of a prompt's tokens are not its text's, beside the end token."""
         return max(len(self._tokenize("", (0, 0)).ids) - 1, 0)
+
+    @cached_property
+    def conventions(self) -> tuple[Conventions, Conventions]:
+        """The source's and the target's."""
+        return conventions_of(self.language), conventions_of(self.target)
 
     @cached_property
     def _languages(self) -> Languages:
@@ -120,7 +140,8 @@ class Planner:
         start = self.manifest.start_tokens + (() if self._lead else self._cue)
         room = self.manifest.shape.max_target_tokens - len(start) + 1
         max_tokens = min(GROWTH * len(tokenized.ids) + SPARE_TOKENS, room)
-        prompt = Prompt(array("i", tokenized.ids), start, max_tokens)
+        aligned = self.checks and self.is_short(tokenized.ids)
+        prompt = Prompt(array("i", tokenized.ids), start, max_tokens, aligned=aligned)
         return Sentence(span, prompt, tokenized.unknown, tokenized.altered, is_fragment)
 
 

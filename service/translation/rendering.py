@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from attendant.service.engine.request import Hypothesis
-from attendant.service.translation.alignment import Attention, align
+from attendant.service.translation.alignment import Attention, Weights, align
+from attendant.service.translation.facts import Comparison, compare
 from attendant.service.translation.forms import Atom
-from attendant.service.translation.guard import Fault, fault_of
 from attendant.service.translation.placement import Edit, NoRoomError, place
 from attendant.service.translation.plan import Planner
+from attendant.service.translation.segments import Span
+from attendant.service.translation.spacing import keep_spaces
 from attendant.service.translation.tags import RESERVED
 from attendant.service.translation.units import Unit
 
@@ -21,40 +25,74 @@ _JOINT = re.compile(r"[^\W\d] ")
 _ENDING = re.compile(r"[a-z]{1,2}\b")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Draft:
+    """One hypothesis for a sentence, before the quality checks have seen it."""
+
+    planner: Planner
     unit: Unit
     hypothesis: Hypothesis
-    text: str
-    """Empty if it cannot be used at all."""
-    fault: Fault | None
+    output: str
+    """What the model wrote, with its stand-ins and without its frame."""
+    start: int
+    """Where that begins in the text of the hypothesis."""
+    text: str = ""
+    """The translation. Empty if its marks cannot be put back."""
     lost: Sequence[int] = ()
     """Which of the atoms the model left out or repeated."""
+    facts: Comparison = field(default_factory=Comparison)
+
+    @property
+    def score(self) -> float:
+        """The mean log-probability of its tokens."""
+        return self.hypothesis.totals[-1] / len(self.hypothesis.totals)
+
+    @cached_property
+    def source_spans(self) -> list[Span]:
+        """Where in the masked source each of the prompt's tokens lies, if anywhere."""
+        text, frame = self.unit.form.text, self.unit.frame
+        spans = np.array(self.planner.token_spans(frame.around(text))) - len(frame.before)
+        return [(start, stop) for start, stop in spans.clip(0, len(text)).tolist()]
+
+    @cached_property
+    def target_spans(self) -> list[Span]:
+        """Where in `output` each token of the hypothesis lies."""
+        ends = self.planner.tokenizer.ends(self.hypothesis.tokens)
+        return list(pairwise([0, *(max(end - self.start, 0) for end in ends)]))
+
+    @cached_property
+    def attention(self) -> Weights | None:
+        """[2, target tokens, source tokens]: as each token was read back, and as it was chosen."""
+        size = len(self.unit.sentence.prompt.source)
+        if not self.hypothesis.attention or len(self.source_spans) != size:
+            return None
+        weights = np.stack(self.hypothesis.attention)[..., :size]
+        return np.stack([np.roll(weights[:, 0], -1, axis=0), weights[:, 1]])
 
 
 def render(planner: Planner, unit: Unit, hypothesis: Hypothesis) -> Draft:
-    written = _NO_WORDS.sub(" ", planner.tokenizer.decode(hypothesis.tokens))
-    translated, form = written.strip(), unit.form
-    source = unit.sentence.prompt.source[planner.own_tokens :]
-    fault = fault_of(source, hypothesis, translated, planner.manifest.unknown_token)
+    written, form = _NO_WORDS.sub(" ", planner.tokenizer.decode(hypothesis.tokens)), unit.form
+    translated, start = unit.frame.inside(written, form.text)
+    translated = keep_spaces(form.text, translated)
+    facts = compare(form.text, translated, *planner.conventions) if planner.checks else Comparison()
+    draft = Draft(planner, unit, hypothesis, translated, start, facts=facts)
     if not translated or not (form.atoms or form.anchors):
-        return Draft(unit, hypothesis, translated, fault)
+        return replace(draft, text=_edited(translated, facts.edits))
 
     located = form.locate(translated)
     atoms = [atom for atom in located if atom is not None]
     by_position = [atom.span for atom in atoms if atom.mark.is_ordered]
     if len(atoms) < len(located) or by_position != sorted(by_position):
-        lost = [index for index, atom in enumerate(located) if atom is None]
-        return Draft(unit, hypothesis, "", "marks", lost)
+        return replace(draft, lost=[index for index, atom in enumerate(located) if atom is None])
     translated, atoms = _set_apart(translated, atoms)
     edits: list[Edit] = [(atom.span, atom.mark.written) for atom in atoms]
+    edits += (edit for edit in facts.edits if not any(_overlap(edit[0], a.span) for a in atoms))
     if form.anchors:
-        attention = _attention(planner, unit, hypothesis, len(written) - len(written.lstrip()))
         try:
-            edits += place(form, translated, align(form, translated, atoms, attention))
+            edits += place(form, translated, align(form, translated, atoms, _attention(draft)))
         except NoRoomError:
-            return Draft(unit, hypothesis, "", "marks")
-    return Draft(unit, hypothesis, _edited(translated, edits), fault)
+            return draft
+    return replace(draft, text=_edited(translated, edits))
 
 
 def _set_apart(translated: str, atoms: list[Atom]) -> tuple[str, list[Atom]]:
@@ -84,16 +122,15 @@ def _set_apart(translated: str, atoms: list[Atom]) -> tuple[str, list[Atom]]:
     return translated, apart
 
 
-def _attention(planner: Planner, unit: Unit, hypothesis: Hypothesis, skip: int) -> Attention | None:
-    if not hypothesis.attention:
+def _attention(draft: Draft) -> Attention | None:
+    if draft.attention is None:
         return None
-    source, weights = planner.token_spans(unit.form.text), np.stack(hypothesis.attention)
-    if len(source) != len(unit.sentence.prompt.source):
-        return None
-    ends = [max(end - skip, 0) for end in planner.tokenizer.ends(hypothesis.tokens)]
-    target = list(zip([0, *ends], ends, strict=False))
-    on_reading, on_writing = np.roll(weights[:, 0], -1, axis=0), weights[:, 1]
-    return Attention((2 * on_reading + on_writing)[:, : len(source)] ** 2, source, target)
+    on_reading, on_writing = draft.attention
+    return Attention((2 * on_reading + on_writing) ** 2, draft.source_spans, draft.target_spans)
+
+
+def _overlap(one: Span, other: Span) -> bool:
+    return one[0] < other[1] and other[0] < one[1]
 
 
 def _edited(text: str, edits: Sequence[Edit]) -> str:

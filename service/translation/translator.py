@@ -11,22 +11,22 @@ from attendant.export.bundle import Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.models.notices import Notice
 from attendant.service.engine.engine import Engine
-from attendant.service.engine.request import SearchOptions
+from attendant.service.engine.request import Hypothesis, SearchOptions
+from attendant.service.translation.checks import Checker, Fault
 from attendant.service.translation.glossary import Glossary
 from attendant.service.translation.languages import Pair
 from attendant.service.translation.marks import Marked
-from attendant.service.translation.mending import Mender, Rendered
 from attendant.service.translation.notices import unreadable_text
 from attendant.service.translation.ordered import Later, in_order
 from attendant.service.translation.plan import Planner
 from attendant.service.translation.protection import protect
-from attendant.service.translation.rendering import Draft
+from attendant.service.translation.retry import Rendered, Retrier
 from attendant.service.translation.units import Unit, units
 
 INLINE_CHARACTERS = 1000
 """Up to here, planning takes about as long as handing it to a thread would."""
 SLICE_SENTENCES = 200
-MENDED_AT_ONCE = 8
+RETRIED_AT_ONCE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,12 +77,20 @@ class _Slot:
 
 class Translator:
     def __init__(
-        self, engine: Engine, tokenizer: Tokenizer, manifest: Manifest, prompts: Mapping[Pair, str]
+        self,
+        engine: Engine,
+        tokenizer: Tokenizer,
+        manifest: Manifest,
+        prompts: Mapping[Pair, str],
+        *,
+        checks: bool = True,
     ) -> None:
         self._engine = engine
         self._banned = manifest.banned_tokens
         self._planner = lru_cache(maxsize=1024)(
-            lambda pair: Planner(tokenizer, manifest, pair.source, prompts[pair], pair.target)
+            lambda pair: Planner(
+                tokenizer, manifest, pair.source, prompts[pair], pair.target, checks
+            )
         )
         self.pairs = list(prompts)
 
@@ -90,7 +98,7 @@ class Translator:
         """At least one piece for each text, in order. Closing the generator cancels the rest."""
         with self._engine.place():
             slots = await self._plan(job)
-            async with aclosing(in_order(self._pieces(job, slots), MENDED_AT_ONCE)) as pieces:
+            async with aclosing(in_order(self._pieces(job, slots), RETRIED_AT_ONCE)) as pieces:
                 async for piece in pieces:
                     yield piece
 
@@ -109,31 +117,37 @@ class Translator:
 
     async def _pieces(self, job: Job, slots: list[_Slot]) -> AsyncGenerator[Piece | Later[Piece]]:
         search = replace(job.search, banned=self._banned) if self._banned else job.search
-        mender = Mender(
-            self._engine,
-            self._planner(job.pair),
-            search,
-            job.deadline,
-            job.alternatives,
-            trusts=not job.split_sentences,
-        )
+        planner = self._planner(job.pair)
+        checker = Checker(self._engine, planner, job.deadline)
+        retrier = Retrier(checker, search, job.alternatives, _tolerated(job, planner))
         prompts = [slot.unit.sentence.prompt for slot in slots if slot.unit]
         async with aclosing(self._engine.decode(prompts, search, job.deadline)) as decoded:
             for slot in slots:
                 if slot.unit is None:
                     yield slot.filled(Rendered([""], 0, slot.notices))
                     continue
-                found = mender.choose(slot.unit, await anext(decoded))
-                if isinstance(found, Rendered):
-                    yield slot.filled(found)
+                hypotheses = await anext(decoded)
+                if rendered := retrier.at_once(slot.unit, hypotheses):
+                    yield slot.filled(rendered)
                 else:
-                    yield Later(partial(_mended, mender, slot, slot.unit, found))
+                    yield Later(partial(_settled, retrier, slot, slot.unit, hypotheses))
                 if slot.unit.form.anchors:
                     await asyncio.sleep(0)  # Aligning takes a while, and many may be ready.
 
 
-async def _mended(mender: Mender, slot: _Slot, unit: Unit, drafts: list[Draft]) -> Piece:
-    return slot.filled(await mender.mend(unit, drafts))
+async def _settled(
+    retrier: Retrier, slot: _Slot, unit: Unit, hypotheses: Sequence[Hypothesis]
+) -> Piece:
+    return slot.filled(await retrier.settle(unit, hypotheses))
+
+
+def _tolerated(job: Job, planner: Planner) -> frozenset[Fault]:
+    """A text that is to reach the model whole is not cut up for a lesser fault."""
+    if job.split_sentences:
+        return frozenset()
+    return frozenset(
+        [Fault.UNKNOWN_CHARACTER, Fault.TOO_SHORT, *[Fault.LOOP] * (not planner.checks)]
+    )
 
 
 def _slots(planner: Planner, job: Job) -> Iterator[_Slot]:
@@ -146,7 +160,7 @@ def _slots(planner: Planner, job: Job) -> Iterator[_Slot]:
             if slot.unit:
                 yield slot
             start, stop = unit.sentence.span
-            slot, done = _Slot(index, marked[done, start].written(), unit), stop
+            slot, done = _Slot(index, planner.kept(marked[done, start]), unit), stop
         if slot.unit is None and not all(map(reads, filter(str.isalpha, set(text)))):
             slot = replace(slot, notices=[unreadable_text(marked.plain())])
-        yield replace(slot, after=marked[done, len(marked.text)].written())
+        yield replace(slot, after=planner.kept(marked[done, len(marked.text)]))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from attendant.service.translation.forms import Form, form_of
+from attendant.service.translation.frames import BARE, Frame
 from attendant.service.translation.marks import Marked
 from attendant.service.translation.plan import Planner, Sentence, has_words, too_long
 from attendant.service.translation.segments import Span, halves, trimmed
@@ -19,6 +20,9 @@ class Unit:
     form: Form
     sentence: Sentence
     """Its span is that of `marked` in the whole text."""
+    attempt: int = 0
+    """Which stand-ins it has."""
+    frame: Frame = BARE
 
 
 def units(planner: Planner, text: Marked, index: int, *, split: bool) -> Iterator[Unit]:
@@ -39,15 +43,23 @@ def units(planner: Planner, text: Marked, index: int, *, split: bool) -> Iterato
 
 
 def unit_of(
-    planner: Planner, text: Marked, span: Span, attempt: int = 0, *, is_fragment: bool = False
+    planner: Planner,
+    text: Marked,
+    span: Span,
+    attempt: int = 0,
+    frame: Frame = BARE,
+    *,
+    is_fragment: bool = False,
 ) -> Unit:
     span = text.widened(span)
     marked = text[span]
     form = form_of(marked, attempt)
-    sentence = planner.exactly(form.text)
-    aligned = any(anchor.mark.kind in _ALIGNED for anchor in form.anchors)
+    sentence = planner.exactly(frame.around(form.text))
+    has_tags = any(anchor.mark.kind in _ALIGNED for anchor in form.anchors)
+    aligned = has_tags or frame != BARE or sentence.prompt.aligned
     prompt = replace(sentence.prompt, aligned=aligned)
-    return Unit(marked, form, replace(sentence, span=span, prompt=prompt, is_fragment=is_fragment))
+    sentence = replace(sentence, span=span, prompt=prompt, is_fragment=is_fragment)
+    return Unit(marked, form, sentence, attempt, frame)
 
 
 def fits(planner: Planner, unit: Unit) -> bool:

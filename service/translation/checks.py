@@ -1,0 +1,251 @@
+"""The quality checks of a translation. One that fails is decoded again (`retry.py`).
+
+Most checks read only the text. Those for invented and omitted words are contrastive: the model
+scores its own output against another source. That costs a forced decoding, so they run only on
+suspects, which the search's scores and cross-attention point out for free.
+
+The thresholds were set on t5-small.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+import numpy as np
+import regex
+
+from attendant.service.engine.engine import Engine
+from attendant.service.translation.detection import detect
+from attendant.service.translation.frames import BARE
+from attendant.service.translation.negation import negations
+from attendant.service.translation.plan import Planner
+from attendant.service.translation.rendering import Draft
+from attendant.service.translation.segments import Span
+
+RUN = 4
+"""Tokens. A loop repeats such a run at least twice more than its source repeats any."""
+LEAST_SHARE = 0.6
+"""Of its source's tokens, less a few, that a whole translation has."""
+SPARE_TOKENS = 3
+
+SUSPECT_SCORE = -0.55
+"""An output whose mean log-probability is lower may be invented."""
+LEAST_GAIN = 1.3
+"""An output's gain is its mean log-probability, less the same given an empty source."""
+SAFE_GAIN = 2.5
+"""Between the two, one word that the source does not explain makes an output invented."""
+UNSURE_WORD = -1.0
+LEAST_WORD_GAIN = 0.7
+LEAST_WORD_ATTENTION = 0.33
+
+UNREAD = 0.05
+"""A source word is suspect if no token of the output gave it this much attention."""
+SOUGHT = 0.33
+"""And if the decoder looked at it so much to choose a token, or the output is far shorter."""
+LEAST_LOSS = 2.0
+"""Taking a translated word out of the source lowers the output's log-probability by this much."""
+
+SURE_NAME = -0.15
+"""At this mean log-probability, a capitalised word that comes back is a name, or a shared word."""
+COPIED_RUN = 4
+"""So many words in a row, nearly all in lower case, are no name."""
+
+_WORD = regex.compile(r"[\p{L}\p{M}]++")
+_WHOLE_WORD = regex.compile(r"(?<![\w'’])[\p{L}\p{M}]++(?!['’])")
+
+
+class Fault(IntEnum):
+    """From the least harm to the most."""
+
+    NONE = auto()
+    UNKNOWN_CHARACTER = auto()
+    OMITTED_WORD = auto()
+    PARTLY_COPIED = auto()
+    TOO_SHORT = auto()
+    LOOP = auto()
+    LOST_NEGATION = auto()
+    CHANGED_FACT = auto()
+    LOST_MARK = auto()
+    """A placeholder is missing, or the tags have no room."""
+    COPIED = auto()
+    INVENTED = auto()
+    EMPTY = auto()
+
+    @property
+    def is_fatal(self) -> bool:
+        """Such a translation is never returned. Any other may be, with a warning."""
+        return self >= Fault.LOST_NEGATION
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    draft: Draft
+    fault: Fault
+    words: str = ""
+    """Those of the source that were omitted or copied."""
+
+
+@dataclass(frozen=True)
+class Checker:
+    engine: Engine
+    planner: Planner
+    deadline: float
+
+    def screen(self, draft: Draft) -> Verdict | None:
+        """The checks that cost nothing. None for a suspect, which needs `check`."""
+        verdict = self._by_text(draft)
+        if verdict.fault >= Fault.COPIED or not self.planner.checks:
+            return verdict
+        is_suspect = draft.score < SUSPECT_SCORE or any(self._possibly_lost(draft))
+        return None if is_suspect else verdict
+
+    async def check(self, draft: Draft) -> Verdict:
+        verdict = self._by_text(draft)
+        if verdict.fault >= Fault.COPIED or not self.planner.checks:
+            return verdict
+        if draft.score < SUSPECT_SCORE:
+            if self._is_in_source_language(draft.output):
+                return Verdict(draft, Fault.COPIED)
+            if self._is_invented(draft, await self._scores(draft, "")):
+                return Verdict(draft, Fault.INVENTED)
+        source, frame = draft.unit.form.text, draft.unit.frame
+        for fault, (start, stop) in self._possibly_lost(draft):
+            if fault > verdict.fault:
+                without = " ".join((source[:start] + source[stop:]).split())
+                scores = await self._scores(draft, frame.around(without))
+                if draft.hypothesis.totals[-1] - sum(scores) < LEAST_LOSS:
+                    verdict = Verdict(draft, fault, _whole_word(source, start, stop))
+        return verdict
+
+    def _by_text(self, draft: Draft) -> Verdict:
+        tokens = draft.hypothesis.tokens
+        source = draft.unit.sentence.prompt.source[self.planner.own_tokens :]
+        if not draft.output:
+            return Verdict(draft, Fault.EMPTY)
+        copy = self._copy(draft) if self.planner.checks else None
+        if copy and copy.fault.is_fatal:
+            return copy
+        if not draft.text:
+            return Verdict(draft, Fault.LOST_MARK)
+        if draft.facts.is_changed:
+            return Verdict(draft, Fault.CHANGED_FACT)
+        if not draft.hypothesis.ended or _loops(source, tokens):
+            return Verdict(draft, Fault.LOOP)
+        if len(tokens) < LEAST_SHARE * len(source) - SPARE_TOKENS:
+            return Verdict(draft, Fault.TOO_SHORT)
+        has_unknown = self.planner.manifest.unknown_token in tokens
+        return copy or Verdict(draft, Fault.UNKNOWN_CHARACTER if has_unknown else Fault.NONE)
+
+    def _copy(self, draft: Draft) -> Verdict | None:
+        """Whether the output has the source's own words, wholly or for a stretch."""
+        if len({each.language for each in self.planner.conventions}) == 1:
+            return None
+        stand_ins = {atom.stand_in.lower() for atom in draft.unit.form.atoms}
+        kept = {word for stand_in in stand_ins for word in _WORD.findall(stand_in)}
+        ours = [word for word in _WORD.findall(draft.unit.form.text) if word.lower() not in kept]
+        theirs = [word for word in _WORD.findall(draft.output.lower()) if word not in kept]
+        written = set(theirs)
+        same = [word for word in ours if word.lower() in written]
+        if not same:
+            return None
+        if written <= {word.lower() for word in same}:
+            is_name = len(same) == len(ours) <= 3 and not any(map(str.islower, ours))
+            is_symbol = len(same) == len(ours) and _are_symbols(draft.unit.form.text, self.planner)
+            is_sound = is_symbol or (is_name and draft.score > SURE_NAME)
+            return None if is_sound else Verdict(draft, Fault.COPIED)
+        if sum(map(str.islower, same)) < 2:
+            return None
+        is_retry = draft.unit.frame != BARE
+        if 2 * len(same) > len(ours) and (is_retry or self._is_in_source_language(draft.output)):
+            return Verdict(draft, Fault.COPIED)
+        joined = f" {' '.join(theirs)} "
+        for run in zip(*(ours[start:] for start in range(COPIED_RUN)), strict=False):
+            if (
+                sum(map(str.islower, run)) >= COPIED_RUN - 1
+                and f" {' '.join(run)} ".lower() in joined
+            ):
+                return Verdict(draft, Fault.PARTLY_COPIED, " ".join(run))
+        return None
+
+    def _is_in_source_language(self, output: str) -> bool:
+        ours, theirs = (each.language for each in self.planner.conventions)
+        detected = detect(output)
+        return ours != theirs and detected.share_of(ours) > 0.5 and detected.is_none_of([theirs])
+
+    def _is_invented(self, draft: Draft, unconditional: Sequence[float]) -> bool:
+        """`unconditional` are the output's log-probabilities given an empty source."""
+        own = np.diff(draft.hypothesis.totals, prepend=0)
+        gains = own - unconditional
+        if not LEAST_GAIN <= gains.mean() < SAFE_GAIN:
+            return bool(gains.mean() < LEAST_GAIN)
+        if len(_WORD.findall(draft.unit.form.text)) < 2:
+            return False
+        starts, stops = np.array(draft.target_spans).T
+        for word in _WORD.finditer(draft.output):
+            tokens = (starts < word.end()) & (stops > word.start())
+            if len(word[0]) < 5 or own[tokens].sum() > UNSURE_WORD:
+                continue
+            if gains[tokens].sum() < LEAST_WORD_GAIN:
+                return True
+            if draft.attention is not None:
+                on_text = draft.attention[:, tokens][..., [a < b for a, b in draft.source_spans]]
+                if on_text.sum(-1).max(-1).sum() < LEAST_WORD_ATTENTION:
+                    return True
+        return False
+
+    def _possibly_lost(self, draft: Draft) -> Iterator[tuple[Fault, Span]]:
+        """Negations with no counterpart, and a word that the decoder passed over."""
+        source, (ours, theirs) = draft.unit.form.text, self.planner.conventions
+        if negated := negations(source, ours.language):
+            kept = len(negations(draft.output, theirs.language))
+            fault = Fault.OMITTED_WORD if kept else Fault.LOST_NEGATION
+            yield from ((fault, span) for span in negated[:3] if kept < len(negated))
+        if draft.hypothesis.attention and (span := _unread_word(draft)):
+            yield Fault.OMITTED_WORD, span
+
+    async def _scores(self, draft: Draft, source: str) -> list[float]:
+        """The log-probability of each of the output's tokens, had it this source."""
+        prompt = self.planner.exactly(source).prompt
+        return await self.engine.score(prompt, draft.hypothesis.tokens, self.deadline)
+
+
+def _unread_word(draft: Draft) -> Span | None:
+    """Only where the output has fewer words. Short words, such as `the`, often have no match."""
+    source = draft.unit.form.text
+    share = len(_WORD.findall(draft.output)) / max(len(_WORD.findall(source)), 1)
+    shortest = 3 if share < LEAST_SHARE else 4
+    words = [word.span() for word in _WHOLE_WORD.finditer(source) if len(word[0]) >= shortest]
+    if share >= 1 or not words or draft.attention is None:
+        return None
+    (starts, stops), (first, last) = np.array(draft.source_spans).T, np.array(words).T
+    owners = (starts[:, None] < last) & (stops[:, None] > first)
+    read, sought = (draft.attention @ owners.astype(np.float32)).max(1)
+    least = int(read.argmin())
+    if share < LEAST_SHARE:
+        return words[least] if read[least] < 2 * UNREAD else None
+    return words[least] if read[least] < UNREAD and sought[least] > SOUGHT else None
+
+
+def _are_symbols(text: str, planner: Planner) -> bool:
+    """Whether its only letters are units and the like, as in `5 kg`, `A4` or `PDF`."""
+    for (start, stop), _ in planner.conventions[1].measures(text):
+        text = text[:start] + " " * (stop - start) + text[stop:]
+    return not regex.search(r"(?<!\p{L})(?!\p{Lu}{2,3}\b)\p{L}{2,}+(?!-?\d)", text)
+
+
+def _whole_word(text: str, start: int, stop: int) -> str:
+    """`doesn't` for `n't`."""
+    return text[:stop].split()[-1] if text[:start][-1:].isalpha() else text[start:stop]
+
+
+def _loops(source: Sequence[int], tokens: Sequence[int]) -> bool:
+    """A long word that comes three times is no loop, so the repeats must also fill much of it."""
+    runs = _runs(tokens)
+    if 3 * (runs.total() - len(runs)) <= len(tokens):
+        return False
+    return max(runs.values()) >= max(_runs(source).values(), default=1) + 2
+
+
+def _runs(tokens: Sequence[int]) -> Counter[tuple[int, ...]]:
+    return Counter(zip(*(tokens[start:] for start in range(RUN)), strict=False))

@@ -1,0 +1,253 @@
+"""Hold a translation to its source's numbers, signs, currencies, units and times.
+
+The model first reads a sentence as it is, which gives the best grammar. For each fact that it
+changes, `compare` gives a protected span, with which the sentence is decoded again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import regex
+
+from attendant.service.translation.conventions import Conventions, Meanings, plain
+from attendant.service.translation.localization import (
+    Protection,
+    misleads,
+    numeral,
+    protect_amount,
+    protect_digits,
+    protect_measure,
+    protected,
+)
+from attendant.service.translation.quantities import (
+    MINUS,
+    SEPARATOR,
+    SPACES,
+    Mention,
+    Quantity,
+    ascii_digits,
+    has_digits,
+    lead_of,
+    measures_after,
+    quantities,
+)
+from attendant.service.translation.segments import Span
+
+_NUMERAL = regex.compile(rf"\d{{1,3}}(?:{SEPARATOR}\d{{3}})++|\d++")
+_CURRENCY_SIGN = regex.compile(r"\p{Sc}")
+_IMPLIED = regex.compile(
+    r"\b(?:half|quarter|dozen|twice|doubl|decade|centur|fortnight|noon|midnight|midday)", regex.I
+)
+"""English words that another language may put in digits."""
+_ROMAN = ("", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX")
+
+
+@dataclass
+class Comparison:
+    edits: list[tuple[Span, str]] = field(default_factory=list)
+    """For the translation: the target's separators, and the right currency in place of another."""
+    protections: list[Protection] = field(default_factory=list)
+    """For the source, where the translation has changed a fact."""
+    is_changed: bool = False
+    """Also if a number or a currency was added, which no protection prevents."""
+
+
+def compare(source: str, translated: str, ours: Conventions, theirs: Conventions) -> Comparison:
+    """`ours` are the source's conventions, and `theirs` the translation's."""
+    return _Comparer(ascii_digits(source), ascii_digits(translated), ours, theirs).compare()
+
+
+class _Comparer:
+    def __init__(self, source: str, translated: str, ours: Conventions, theirs: Conventions):
+        self._source, self._translated = source, translated
+        self._ours, self._theirs = ours, theirs
+        self._unclaimed = translated
+        """Each number is blanked once it has been found to be one of the source's."""
+        self._result = Comparison()
+
+    def compare(self) -> Comparison:
+        found = list(quantities(self._source, self._ours))
+        for quantity in sorted(found, key=lambda each: each.span[0] - each.span[1]):
+            self._check(quantity)
+        self._check_number_words()
+        self._result.is_changed = bool(self._result.protections) or self._has_additions(found)
+        return self._result
+
+    def _check(self, quantity: Quantity) -> None:
+        """Of several numbers with its digits, the one that has kept the most is its translation."""
+        source, theirs, result = self._source, self._theirs, self._result
+        matches = _search(quantity, source, self._unclaimed, self._ours, theirs)
+        if not matches:
+            result.protections.append(protect_digits(source, quantity, theirs))
+            return
+        judged = [(self._changes(quantity, match.span()), match) for match in matches]
+        changes, match = min(
+            judged, key=lambda each: (len(each[0].protections), len(each[0].edits))
+        )
+        result.protections += changes.protections
+        result.edits += changes.edits
+        for span in (match.span(), *(span for span, _ in changes.edits)):
+            self._unclaimed = _blanked(self._unclaimed, span)
+        if quantity.kind == "number" and misleads(match[0], quantity, theirs):
+            result.edits.append((match.span(), numeral(quantity, theirs)))
+
+    def _changes(self, quantity: Quantity, span: Span) -> Comparison:
+        """In what stands around the digits."""
+        source, theirs, changes = self._source, self._theirs, Comparison()
+        if quantity.kind != "number":
+            return changes
+        sign, _, currency = lead_of(self._translated, span[0], theirs)
+        beside = [*measures_after(self._translated, span[1], theirs), *filter(None, [currency])]
+        lost = [each for each in quantity.mentions if not self._keeps(each, beside, quantity)]
+        money = [each for each in beside if _is_all(each, "currency")]
+        if quantity.currency in lost and len(money) == 1 and self._is_plain_currency(money[0]):
+            changes.edits.append((money[0].span, source[slice(*lost.pop(0).span)]))
+            beside.remove(money[0])
+        had_dash = source[: quantity.start].rstrip().endswith(tuple(MINUS))
+        keeps_sign = sign == quantity.sign or (had_dash and not quantity.sign)
+        is_added = not lost and any(self._is_added(each.meanings) for each in beside)
+        if not keeps_sign or is_added or quantity.currency in lost:
+            changes.protections.append(protect_amount(source, quantity, theirs))
+        else:
+            changes.protections += (
+                protect_measure(source, quantity, each, theirs) for each in lost
+            )
+        return changes
+
+    def _is_plain_currency(self, mention: Mention) -> bool:
+        """A sign, which another can replace. A word has its grammar, as in `de dollars US`."""
+        start, stop = mention.span
+        return stop - start == 1 and not regex.match(r"\s?[A-Z]{2,3}\b", self._translated, pos=stop)
+
+    def _keeps(self, mention: Mention, beside: Sequence[Mention], quantity: Quantity) -> bool:
+        """A range has its unit once, so that may be anywhere if no other has taken its place."""
+        if any(mention.meanings & each.meanings for each in beside):
+            return True
+        own = frozenset().union(*(each.meanings for each in quantity.mentions))
+        for other in beside:
+            if not other.meanings & own and _is_all(mention, "scale") == _is_all(other, "scale"):
+                return False
+        if _is_all(mention, "duration"):
+            return True  # It often becomes part of a word, as in `30-jährig`.
+        if any(mention.meanings & found for _, found in self._theirs.measures(self._translated)):
+            return True
+        spelt = regex.escape(self._source[slice(*mention.span)])
+        return bool(regex.search(rf"(?<!\p{{L}}){spelt}(?!\p{{L}})", self._translated))
+
+    def _is_added(self, meanings: Meanings) -> bool:
+        """A model may know that an age is in years, but not that a sum is in dollars."""
+        if any(meaning.kind in ("unit", "duration") for meaning in meanings):
+            return False
+        return not any(meanings & found for _, found in self._ours.measures(self._source))
+
+    def _check_number_words(self) -> None:
+        """Such a word has other meanings, so it counts as changed only beside another number."""
+        found = list(self._ours.number_words.finditer(self._source))
+        if not found:
+            return
+        values = {each: self._ours.number_values.get(plain(each[0]), 0) for each in found}
+        written = {int(digits) for digits in regex.findall(r"\b\d\d?\b", self._unclaimed)}
+        words = self._theirs.number_words.findall(self._translated)
+        written |= {self._theirs.number_values.get(plain(word), 0) for word in words}
+        if written <= {0, *values.values()} or self._has_large_number_word():
+            return
+        translated = plain(self._translated)
+        for word, value in values.items():
+            is_spelt = any(each in translated for each in self._theirs.spellings(value))
+            if value and value not in written and not is_spelt and plain(word[0]) not in translated:
+                self._result.protections.append((word.span(), protected(str(value))))
+
+    def _has_additions(self, found: Sequence[Quantity]) -> bool:
+        for sign in _CURRENCY_SIGN.finditer(self._unclaimed):
+            measure = self._theirs.measure_at(self._translated, sign.start())
+            if sign[0] not in self._source and measure and self._is_added(measure[1]):
+                return True
+        if not has_digits(self._unclaimed):
+            return False
+        unclaimed = self._unclaimed
+        for span, _ in self._theirs.measures(unclaimed):  # Such as `m2`.
+            unclaimed = _blanked(unclaimed, span)
+        numerals = {regex.sub(SEPARATOR, "", each) for each in _NUMERAL.findall(unclaimed)}
+        return not all(map(self._is_implied, numerals - {each.whole for each in found}))
+
+    def _is_implied(self, digits: str) -> bool:
+        """Whether the source has this number in words, or may have."""
+        ours, source, value = self._ours, plain(self._source), int(digits[:15])
+        words = [*ours.spellings(value), *ours.spellings(value, ordinal=True)]
+        if not words or _IMPLIED.search(source) or self._has_large_number_word():
+            return True
+        words.append(plain(ours.months.get(value, words[0]))[:3])
+        stems = (word[: max(len(word) - 2, 3)] for word in words)  # `sixty` is in `sixties`.
+        return any(regex.search(rf"\b{regex.escape(stem)}", source) for stem in stems)
+
+    def _has_large_number_word(self) -> bool:
+        """As in `two hundred` or `a million`, whose words are not worked out."""
+        source, ours = plain(self._source), self._ours
+        words = (
+            each.split()[-1]
+            for value in (100, 1000, 10**6, 10**9)
+            for each in ours.spellings(value)
+        )
+        return any(
+            regex.search(rf"(?<!\d\s?|\bper ){regex.escape(word)}", source) for word in words
+        )
+
+
+def _search(
+    quantity: Quantity, source: str, translated: str, ours: Conventions, theirs: Conventions
+) -> list[regex.Match[str]]:
+    """Where the translation has this quantity's value, in any spelling."""
+    whole, fraction = quantity.whole, quantity.fraction
+    spellings = [regex.escape(source[slice(*quantity.span)])]
+    could_be_hour = len(whole) <= 2 and len(fraction) in (0, 2) and not quantity.mentions
+    grouped = regex.sub(r"(?<=\d)(?=(?:\d{3})+\Z)", lambda _: f"{SEPARATOR}?", whole)
+    if quantity.kind == "number":
+        significant = fraction.rstrip("0")
+        # Zeros after the point may come and go, but three of them would read as a thousand.
+        ending = rf"[.,]{significant}0{{0,2}}" if significant else r"(?:[.,]00?)?"
+        spellings.append(grouped + (rf"(?:[.,]{fraction}|{ending})" if fraction else ending))
+        if source.startswith("0s", quantity.span[1] - 1):
+            spellings.append(whole[-2:])  # The 1990s are the 90s.
+    if quantity.kind == "ordinal":
+        spellings.append(grouped)
+    if quantity.kind == "time" or (quantity.kind == "number" and could_be_hour):
+        spellings = _times(quantity, source, translated, ours, theirs) + spellings
+    pattern = rf"(?<!\d[.,]?)(?:{'|'.join(spellings)})(?![.,]?\d)"
+    found = list(regex.finditer(pattern, translated))
+    if quantity.kind == "ordinal" and not found and int(whole) < 40:
+        words = [word[:-1] for word in theirs.spellings(int(whole), ordinal=True)]
+        spelt = [regex.escape(word).replace(r"\ ", "[ -]") for word in words]
+        return list(
+            regex.finditer("|".join([rf"\b{_roman(int(whole))}", *spelt]), translated, regex.I)
+        )
+    return found
+
+
+def _times(
+    quantity: Quantity, source: str, translated: str, ours: Conventions, theirs: Conventions
+) -> list[str]:
+    """On a clock of 24 hours, or on one of 12 if the translation says that it is after noon."""
+    hour, minutes = int(quantity.whole), quantity.fraction or "00"
+    is_unsure = quantity.is_unsure or (quantity.kind == "number" and 0 < hour < 12)
+    hours = [f"0?{hour}" if hour % 24 else "0?0|24"]
+    if is_unsure and ours.after_noon.search(source):
+        hours.append(str(hour + 12))
+    if hour > 12 and quantity.kind == "time" and theirs.after_noon.search(translated):
+        hours.append(str(hour - 12))
+    joint = rf"(?:[:.]|[{SPACES}]?(?:h|heures?|Uhr)[{SPACES}]?)"
+    ending = f"(?:{joint}00)?" if minutes == "00" else joint + minutes
+    is_morning = quantity.kind == "time" and not is_unsure and hour < 12
+    return [rf"(?:{'|'.join(hours)}){ending}(?!:\d)" + r"(?!\s?[pP]\.?[mM]\b)" * is_morning]
+
+
+def _is_all(mention: Mention, kind: str) -> bool:
+    return all(meaning.kind == kind for meaning in mention.meanings)
+
+
+def _blanked(text: str, span: Span) -> str:
+    return text[: span[0]] + "#" * (span[1] - span[0]) + text[span[1] :]
+
+
+def _roman(value: int) -> str:
+    """Below 40."""
+    return "X" * (value // 10) + _ROMAN[value % 10]
