@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal, TypeVar
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from attendant.export.errors import BundleError, DeviceError
+from attendant.export.languages import by_code
 from attendant.models.frozen import Frozen
 
-FORMAT_VERSION: Final = 4
+FORMAT_VERSION: Final = 5
 """Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
 
 Each format only adds to the one before. 2: the kind `decoder`, fp16, `cuda`, and fields with
 defaults. 3: the graph for attention weights. 4: the native graphs, and the operators in them.
+5: a tokeniser and a vocabulary of the target's own, and a prompt for each target.
 """
 
 MANIFEST = "manifest.json"
@@ -26,6 +28,7 @@ CACHE_COPY = "cache_copy.onnx"
 CACHE_TRANSFER = "cache_transfer.onnx"
 WEIGHTS = "weights.bin"
 TOKENIZER = "tokenizer.json"
+TARGET_TOKENIZER = "target_tokenizer.json"
 FILES = (ENCODER, DECODER, CACHE_COPY, WEIGHTS, TOKENIZER)
 NATIVE = {name: f"native_{name}" for name in (ENCODER, DECODER, CACHE_COPY, CACHE_TRANSFER)}
 """An int8 graph's twin, for where our own kernels run."""
@@ -53,6 +56,9 @@ class Shape(Frozen):
     """Of keys and values."""
     head_size: PositiveInt
     vocabulary: PositiveInt
+    """Of the tokens that the model writes."""
+    source_vocabulary: PositiveInt | None = None
+    """Of those that its encoder reads, if it has an embedding of its own."""
     max_source_tokens: NonNegativeInt
     """0 for a decoder."""
     max_target_tokens: PositiveInt
@@ -73,7 +79,7 @@ class Chat(Frozen):
 
 
 class Languages(Frozen):
-    """Of a model that takes no prompt. Each language has the token that names it, if one does."""
+    """Of a model with no prompts by pair. Each has the token that names it, if one does."""
 
     sources: dict[str, int | None] = Field(default_factory=dict)
     targets: dict[str, int | None] = Field(default_factory=dict)
@@ -81,10 +87,18 @@ class Languages(Frozen):
     """The tokeniser writes this one, and the source's token takes its place."""
     target_in: Literal["source", "start"] = "start"
     """The target's token comes before the source, or after the start tokens."""
+    target_prompts: dict[str, str] = Field(default_factory=dict)
+    """What precedes the text, where that is how a target is named."""
+
+    @field_validator("sources", "targets")
+    @classmethod
+    def _codes_are_standard(cls, tokens: dict[str, int | None]) -> dict[str, int | None]:
+        """A manifest may have a model's own name for a language, such as `pob` for `pt-BR`."""
+        return by_code(tokens)
 
 
 class Manifest(Frozen):
-    format_version: Literal[1, 2, 3, 4] = FORMAT_VERSION
+    format_version: Literal[1, 2, 3, 4, 5] = FORMAT_VERSION
     kind: Kind = "encoder-decoder"
     family: str
     source: str
@@ -99,6 +113,9 @@ class Manifest(Frozen):
     end_token: int
     other_end_tokens: tuple[int, ...] = ()
     unknown_token: int | None
+    """Among those that the model writes."""
+    target_tokenizer: bool = False
+    """Whether what it writes has a tokeniser of its own."""
     prompts: dict[str, str]
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
     languages: Languages | None = None
@@ -112,6 +129,7 @@ class Manifest(Frozen):
     @property
     def files(self) -> list[str]:
         names = [*FILES_BY_KIND[self.kind], *[ATTENTION] * bool(self.attention)]
+        names += [TARGET_TOKENIZER] * self.target_tokenizer
         return names + native_files(names) * self.native
 
     @property
@@ -132,6 +150,10 @@ class Bundle:
     manifest: Manifest
     device: Device = "cpu"
     """Where it is to run."""
+
+    def tokenizer_file(self, *, target: bool) -> Path:
+        is_own = target and self.manifest.target_tokenizer
+        return self.folder / (TARGET_TOKENIZER if is_own else TOKENIZER)
 
 
 def precision_on(device: Device, wanted: Precision | None) -> Precision:

@@ -1,24 +1,50 @@
-"""A model's languages, under the shortest codes that BCP 47 has for them."""
+"""BCP 47 language codes: what one stands for, and the shortest that a model's tags can go by."""
 
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
 from babel.core import get_global
 
-from attendant.export.bundle import Languages
-
-_OPUS_TARGET = re.compile(r">>([a-z]{2,3}(?:_[A-Za-z]+)?)<<")
-_LANGUAGE_TOKEN = re.compile(r"__([a-z]{2,3})__|([a-z]{3}_[A-Z][a-z]{3})")
-_SAME = {"nb": "no", "ns": "nso"}
-"""Models use these for one another, though the standard does not."""
+_ALIASES = {"nb": "no", "ns": "nso", "pbt": "ps", "pob": "pt_BR", "quy": "qu"}
+"""Models use the first for the second, though the standard does not."""
+_SAME_SCRIPT = {"Hang": "Kore"}
 
 
-@lru_cache(maxsize=2048)
+class Subtags(NamedTuple):
+    """The parts of a code that count. A script or a region may be empty."""
+
+    language: str
+    script: str = ""
+    region: str = ""
+
+    def __str__(self) -> str:
+        return "-".join(filter(None, self))
+
+
+def subtags(code: str) -> Subtags:
+    """As they are written, in their standard letter case. Variants and extensions are left out."""
+    language, *rest = re.split("[-_]", code)
+    script = rest.pop(0) if rest and re.fullmatch("[A-Za-z]{4}", rest[0]) else ""
+    region = rest[0] if rest and re.fullmatch("[A-Za-z]{2}|[0-9]{3}", rest[0]) else ""
+    return Subtags(language.lower(), script.title(), region.upper())
+
+
+@lru_cache(maxsize=4096)
+def meaning(code: str) -> Subtags:
+    """With aliases resolved and the script filled in: `zh-Hant-TW` for `zho-TW`."""
+    language, script, region = subtags(code)
+    alias = subtags(_ALIASES.get(language) or get_global("language_aliases").get(language, ""))
+    language = _ALIASES.get(alias.language, alias.language) or language
+    region = region or alias.region
+    script = _SAME_SCRIPT.get(script, script) or alias.script or usual_script(language, region)
+    return Subtags(language, script, region)
+
+
 def canonical(language: str) -> str:
     """`de` for `deu`, and `he` for `iw`."""
-    language = get_global("language_aliases").get(language, language).partition("_")[0]
-    return _SAME.get(language, language)
+    return meaning(language).language
 
 
 def usual_script(language: str, region: str = "") -> str:
@@ -28,41 +54,27 @@ def usual_script(language: str, region: str = "") -> str:
     return found.split("_")[1]
 
 
-def opus_languages(source: str | None, target: str | None, ids: Mapping[str, int]) -> Languages:
-    """Where a model has several targets, a token before the source text names one."""
-    named = {found[1]: ids[name] for name in ids if (found := _OPUS_TARGET.fullmatch(name))}
-    return Languages(
-        sources=_single(source), targets=_by_code(named) or _single(target), target_in="source"
-    )
+def shortest(code: str) -> str:
+    """The shortest code with the same meaning: `zh` for `cmn_Hans`, and `pt-BR` for `pob`."""
+    language, script, region = meaning(code)
+    is_implied = script == usual_script(language, region)
+    return str(Subtags(language, "" if is_implied else script, region))
 
 
-def token_languages(ids: Mapping[str, int], marks: list[int]) -> Languages:
-    """As in M2M100 and NLLB. `marks` are what the tokeniser puts around a text."""
-    found = ((_LANGUAGE_TOKEN.fullmatch(name), token) for name, token in ids.items())
-    tokens = {match[1] or match[2]: token for match, token in found if match}
-    default = next((mark for mark in marks if mark in tokens.values()), None)
-    return Languages(sources=_by_code(tokens), targets=_by_code(tokens), default_source=default)
+def by_code(tokens: Mapping[str, int | None]) -> dict[str, int | None]:
+    """A model's tokens by their tags' shortest codes, in order.
 
+    Where two tags mean the same, one that is that code already keeps it. Otherwise it goes to the
+    tag that names its script, and then to the commoner token. The other keeps its own language.
+    """
 
-def _single(code: str | None) -> dict[str, int | None]:
-    """Nothing for a group of languages, such as `mul` or `ROMANCE`."""
-    language = canonical(code or "")
-    return {language: None} if language.isalpha() and usual_script(language) else {}
-
-
-def _by_code(tokens: Mapping[str, int]) -> dict[str, int | None]:
-    """A script is part of the code only where a model has the language in a more usual one too."""
-
-    def rank(name: str) -> tuple[bool, bool, str]:
-        language, _, script = name.partition("_")
-        is_dialect = "_" in get_global("language_aliases").get(language, "")
-        return is_dialect, script not in ("", usual_script(canonical(language))), name
+    def rank(tag: str) -> tuple[bool, bool, int]:
+        written = subtags(tag)
+        is_alias = written.language != canonical(tag)
+        return is_alias, not written.script, tokens[tag] or 0
 
     codes: dict[str, int | None] = {}
-    for name in sorted(tokens, key=rank):
-        language, _, variety = name.partition("_")
-        choices = [canonical(language), f"{canonical(language)}-{variety}"]
-        if rank(name)[0] or not variety or variety == usual_script(choices[0]):
-            choices[1] = language
-        codes.setdefault(next((code for code in choices if code not in codes), name), tokens[name])
+    for tag in sorted(tokens, key=rank):
+        own = subtags(shortest(tag))._replace(language=subtags(tag).language)
+        codes.setdefault(str(own) if shortest(tag) in codes else shortest(tag), tokens[tag])
     return dict(sorted(codes.items()))

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ import transformers
 from numpy.typing import NDArray
 
 from attendant.export.bundle import Chat, Languages, Side
-from attendant.export.languages import opus_languages, token_languages
+from attendant.export.language_tags import madlad_languages, opus_languages, token_languages
 from attendant.export.runtime.attention import Weights
 from attendant.export.runtime.chat import Message
 from attendant.export.sentencepiece_model import rebuild_tokenizer
@@ -33,7 +33,12 @@ class Original:
         self._folder, self._tokenizer = folder, load_tokenizer(folder)
         with loading(folder):
             self._config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if self._config.model_type == "t5":
+            _correct_unknown_token(self._tokenizer)
         self.unknown_token: int | None = self._tokenizer.unk_token_id
+        """Among the tokens that the model writes."""
+        if self._target_ids:
+            self.unknown_token = self._target_ids.get(self._tokenizer.unk_token)
 
     def end_tokens(self) -> list[int]:
         """A chat model's end of a turn may be named in any one of three files."""
@@ -60,6 +65,10 @@ class Original:
             return opus_languages(tokenizer.source_lang, tokenizer.target_lang, self._ids)
         if family == "m2m_100":
             return token_languages(self._ids, self.encode(""))
+        if family == "mbart":
+            return self._mbart_languages()
+        if family == "t5":
+            return madlad_languages(self._ids)
         return Languages() if family == "bart" else None
 
     def chat(self) -> Chat | None:
@@ -82,21 +91,39 @@ class Original:
         text: str = unpadded(backend).to_str()
         return text
 
-    def encode(self, text: str) -> list[int]:
+    def target_tokenizer_json(self) -> str | None:
+        """Marian has a SentencePiece model for each side, and may number each side's apart."""
+        model = getattr(self._tokenizer, "spm_target", None)
+        if model is None:
+            return None
+        text: str = self._rebuilt(model, self._target_ids or self._ids).to_str()
+        return text
+
+    def encode(self, text: str, *, target: bool = False) -> list[int]:
+        """With `target`, as the tokeniser of the target's side does, where there is one."""
+        if target and hasattr(self._tokenizer, "spm_target"):
+            return list(self._tokenizer(text_target=text).input_ids)
         return list(self._tokenizer(text).input_ids)
 
-    def comparable(self, text: str) -> str:
+    def comparable(self, text: str, *, target: bool = False) -> str:
         """What a bundle has to read alike: all of it, but for Marian only the words that it knows.
 
         SentencePiece makes one token of a run of unknown characters, of which Marian has some.
         """
         if self._config.model_type != "marian":
             return text
-        unknown = self._tokenizer.unk_token_id
-        return " ".join(word for word in text.split(" ") if unknown not in self.encode(word))
+        unknown = self.unknown_token if target else self._tokenizer.unk_token_id
+        words = text.split(" ")
+        return " ".join(word for word in words if unknown not in self.encode(word, target=target))
 
     def decode(self, ids: list[int]) -> str:
-        """Only some checkpoints of M2M100 say that its languages are special tokens."""
+        """The text of tokens that the model writes."""
+        if self._target_ids:
+            # transformers would skip the tokens that have a special one's number in the source.
+            pieces = map(self._tokenizer.decoder.get, ids)
+            kept = [piece for piece in pieces if piece not in self._tokenizer.all_special_tokens]
+            return str(self._tokenizer.spm_target.decode_pieces(kept))
+        # Only some checkpoints of M2M100 say that its languages are special tokens.
         languages = getattr(self._tokenizer, "id_to_lang_token", ())
         ids = [token for token in ids if token not in languages]
         return str(
@@ -127,27 +154,46 @@ class Original:
         with torch.inference_mode():
             return model(**inputs, use_cache=False, **options)
 
+    def _mbart_languages(self) -> Languages:
+        """A checkpoint that forces one language's token, as many-to-one does, writes only that."""
+        marks = self.encode("")
+        languages = token_languages(self._ids, marks, self._generation.forced_bos_token_id)
+        if languages.default_source == marks[-1]:
+            raise CheckpointError(
+                f"{self._folder} names a text's language after the text, as the first mBART did; "
+                "only mBART-50's layout is supported"
+            )
+        return languages
+
     def _rebuilt_tokenizer(self) -> tokenizers.Tokenizer:
         tokenizer = self._tokenizer
         model = getattr(tokenizer, "spm_source", None) or getattr(tokenizer, "sp_model", None)
-        if model is None or getattr(tokenizer, "separate_vocabs", False):
-            raise CheckpointError(
-                f"{self._folder} needs a tokenizer.json, or a SentencePiece model with one "
-                "vocabulary for both languages"
-            )
-        *before, end = list(tokenizer.convert_ids_to_tokens(self.encode("")))
+        if model is None:
+            raise CheckpointError(f"{self._folder} needs a tokenizer.json or a SentencePiece model")
+        return self._rebuilt(model, self._ids)
+
+    def _rebuilt(self, model: Any, ids: Mapping[str, int]) -> tokenizers.Tokenizer:
+        """From a SentencePiece model, and the numbers of its pieces."""
+        tokenizer, marks = self._tokenizer, self.encode("")
+        names = {token: name for name, token in self._ids.items() if token in marks}
+        *before, end = (names[token] for token in marks)
         special = [
             *tokenizer.all_special_tokens,
             *getattr(tokenizer, "lang_token_to_id", ()),
-            *getattr(tokenizer, "supported_language_codes", ()),
+            *(name for name in ids if name.startswith(">>") and name.endswith("<<")),
         ]
         return rebuild_tokenizer(
             model.serialized_model_proto(),
-            self._ids,
-            [name for name in special if name in self._ids],
+            ids,
+            [name for name in special if name in ids],
             tokenizer.unk_token,
             [*before, "$A", end],
         )
+
+    @property
+    def _target_ids(self) -> dict[str, int]:
+        """Marian's `target_vocab.json`. Empty if both sides have one vocabulary."""
+        return getattr(self._tokenizer, "target_encoder", {})
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -198,6 +244,16 @@ def load_tokenizer(folder: Path) -> Any:
     with loading(folder), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's asks for it, unused.
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+
+def _correct_unknown_token(tokenizer: Any) -> None:
+    """transformers reads an unknown character as token 2 in any T5, and MADLAD's is `</s>`."""
+    backend, unknown = getattr(tokenizer, "backend_tokenizer", None), tokenizer.unk_token_id
+    if backend and isinstance(backend.model, tokenizers.models.Unigram) and unknown is not None:
+        model = json.loads(backend.to_str())["model"]
+        if model["unk_id"] != unknown:
+            pieces = [(piece, score) for piece, score in model["vocab"]]
+            backend.model = tokenizers.models.Unigram(pieces, unknown, model["byte_fallback"])
 
 
 def unpadded(tokenizer: tokenizers.Tokenizer) -> tokenizers.Tokenizer:

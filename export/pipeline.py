@@ -9,6 +9,7 @@ import torch
 
 from attendant.export.bundle import (
     MANIFEST,
+    TARGET_TOKENIZER,
     TOKENIZER,
     Bundle,
     Device,
@@ -93,11 +94,13 @@ def _write(
     model, blueprint = checkpoint.model, checkpoint.blueprint
     kind: Kind = "encoder-decoder" if model.config.encoder_layers else "decoder"
     ends = original.end_tokens() if blueprint.end_token is None else [blueprint.end_token]
-    mixings = None
+    languages, mixings = original.languages(), None
     if kind == "decoder" and precision == "int8":
         mixings = condition(model, original.encode(calibration_text()))
     write_graphs(model, precision, folder, mixings, device)
     (folder / TOKENIZER).write_text(original.tokenizer_json(), encoding="utf-8")
+    if target_tokenizer := original.target_tokenizer_json():
+        (folder / TARGET_TOKENIZER).write_text(target_tokenizer, encoding="utf-8")
     manifest = Manifest(
         kind=kind,
         family=checkpoint.family,
@@ -111,8 +114,9 @@ def _write(
         end_token=ends[0],
         other_end_tokens=tuple(ends[1:]),
         unknown_token=original.unknown_token,
+        target_tokenizer=bool(target_tokenizer),
         prompts=dict(blueprint.prompts),
-        languages=original.languages(),
+        languages=languages,
         banned_tokens=original.banned_tokens(),
         chat=original.chat() if kind == "decoder" else None,
         attention=extent_of(model.config),
@@ -130,7 +134,8 @@ def _shape(checkpoint: Checkpoint) -> Shape:
         layers=config.decoder_layers,
         heads=config.key_heads,
         head_size=config.head_size,
-        vocabulary=config.vocabulary,
+        vocabulary=config.output_vocabulary,
+        source_vocabulary=config.vocabulary if config.target_vocabulary else None,
         max_source_tokens=config.max_positions if config.encoder_layers else 0,
         max_target_tokens=config.max_positions,
     )

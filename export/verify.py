@@ -49,15 +49,18 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
     chat = manifest.chat
     if chat and ChatTemplate(chat).render(CONVERSATION) != original.render(CONVERSATION):
         raise ExportError("the bundle's chat template disagrees with the original")
-    prompt = manifest.prompts.get("en-de", "")
+    by_target = manifest.languages.target_prompts if manifest.languages else {}
+    prompt = manifest.prompts.get("en-de") or next(iter(by_target.values()), "")
     sources, targets = [], []
     for source, target in SAMPLES:
         if manifest.kind == "decoder":
             source, target = "", f"{source} {target}"
-        source_ids, target_ids = (
-            _checked_tokens(text, tokenizer, vocabulary, original)
-            for text in (prompt + source, target)
-        )
+        read = _checked_tokens(prompt + source, tokenizer, original, target=False)
+        written = _checked_tokens(target, tokenizer.target, original, target=True)
+        for ids in [written] if manifest.target_tokenizer else [read, written]:
+            _check_text(ids, tokenizer, vocabulary, original)
+        source_ids = original.encode(prompt + source)
+        target_ids = original.encode(target, target=True)
         sources.append(source_ids[: manifest.shape.max_source_tokens])
         targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
 
@@ -96,16 +99,25 @@ def check_attention(
 
 
 def _checked_tokens(
-    text: str, tokenizer: Tokenizer, vocabulary: Vocabulary, original: Original
+    text: str, tokenizer: Tokenizer, original: Original, *, target: bool
 ) -> list[int]:
-    ids = original.encode(text)
+    comparable = original.comparable(text, target=target)
+    if tokenizer.encode(comparable).ids != (ids := original.encode(comparable, target=target)):
+        raise _disagreement(text)
+    return ids
+
+
+def _check_text(
+    ids: list[int], tokenizer: Tokenizer, vocabulary: Vocabulary, original: Original
+) -> None:
     spelled = b"".join(map(vocabulary.text_of, ids)).decode(errors="replace")
     decoded = {tokenizer.decode(ids), spelled.removeprefix(" " * vocabulary.opens_with_space)}
-    comparable = original.comparable(text)
-    is_read_alike = tokenizer.encode(comparable).ids == original.encode(comparable)
-    if not is_read_alike or decoded != {original.decode(ids)}:
-        raise ExportError(f"the bundle's tokeniser disagrees with the original on {text[:40]!r}")
-    return ids
+    if decoded != {text := original.decode(ids)}:
+        raise _disagreement(text)
+
+
+def _disagreement(text: str) -> ExportError:
+    return ExportError(f"the bundle's tokeniser disagrees with the original on {text[:40]!r}")
 
 
 def _decode(

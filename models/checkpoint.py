@@ -60,11 +60,11 @@ def load_checkpoint(folder: Path) -> Checkpoint:
         raise CheckpointError(f"{folder} holds a {family}, which writes no text")
     stored = read_weights(folder)
     try:
-        blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored.keys())
+        blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored)
     except ValidationError as error:
         raise bad_config(config_file, error) from None
     for token in (*blueprint.start_tokens, blueprint.end_token):
-        if token is not None and token not in range(blueprint.config.vocabulary):
+        if token is not None and token not in range(blueprint.config.output_vocabulary):
             raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
     return Checkpoint(family, blueprint, assemble(blueprint, blueprint.adapt(stored), folder))
 
@@ -110,6 +110,6 @@ def assemble(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) -
         fixed = torch.nn.Parameter(table, requires_grad=False)
         state |= {name: fixed for name in expected if name.endswith(".positions.weight")}
     if blueprint.config.decoder_layers and blueprint.config.tied_generator:
-        state["generator.weight"] = state["embedding.weight"]
+        state["generator.weight"] = state.get("target_embedding.weight", state["embedding.weight"])
     model.load_state_dict(state, assign=True)
     return model.eval()

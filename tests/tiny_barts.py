@@ -1,4 +1,4 @@
-"""Small random Marian, M2M100, NLLB and BART checkpoints, with the files that real ones have."""
+"""Small random Marian, M2M100, NLLB, mBART, BART and MADLAD checkpoints, laid out as real ones."""
 
 import io
 import json
@@ -8,6 +8,8 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import save_file
+from transformers.models.mbart50 import tokenization_mbart50 as mbart50
 
 WORDS = "the a is house cat sleeps train late We She bought 12 eggs. Größe été ¿qué? Hello, world!"
 SHAPE = {
@@ -28,7 +30,7 @@ def corpus(count=200, seed=0):
     return [" ".join(chance.choices(WORDS.split(), k=chance.randint(1, 9))) for _ in range(count)]
 
 
-def save_marian(folder, source="de", target="en", targets=()):
+def save_marian(folder, source="de", target="en", targets=(), own_head=False):
     """The vocabulary is of both sides, numbered apart from SentencePiece's own numbers."""
     folder.mkdir(parents=True)
     pieces = _train(folder / "source.spm", corpus(), "unigram")
@@ -46,8 +48,98 @@ def save_marian(folder, source="de", target="en", targets=()):
         scale_embedding=True,
     )
     model = _random(transformers.MarianMTModel, config)
+    if own_head:  # The config still says that it is tied.
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) * 0.15)
     model.config.save_pretrained(folder)
     torch.save(model.state_dict(), folder / "pytorch_model.bin")
+    return folder
+
+
+def save_marian_with_two_vocabularies(folder, source="fi", target="et"):
+    """Each side has its own numbers and embedding. The target has more tokens, in capitals."""
+    folder.mkdir(parents=True)
+    read = _train(folder / "source.spm", corpus(), "unigram")
+    written = _train(folder / "target.spm", [line.upper() for line in corpus()], "unigram")
+    sides = {
+        "vocab.json": ["</s>", "<unk>", "<pad>", *sorted(read)],
+        "target_vocab.json": ["</s>", "Ж", "<pad>", *"ЗИК", *sorted(written), *"ЛМНОПРСТ", "<unk>"],
+    }
+    for file, names in sides.items():
+        _write(folder / file, {name: token for token, name in enumerate(names)})
+    settings = {"source_lang": source, "target_lang": target, "separate_vocabs": True}
+    _write(folder / "tokenizer_config.json", settings)
+    config = transformers.MarianConfig(
+        **SHAPE,
+        vocab_size=len(sides["vocab.json"]),
+        decoder_vocab_size=len(sides["target_vocab.json"]),
+        share_encoder_decoder_embeddings=False,
+        pad_token_id=2,
+        decoder_start_token_id=2,
+        activation_function="swish",
+        scale_embedding=True,
+    )
+    _random(transformers.MarianMTModel, config).save_pretrained(folder)
+    return folder
+
+
+def save_mbart(folder, tokenizer_class=transformers.MBart50Tokenizer, only_target=None):
+    folder.mkdir(parents=True)
+    pieces = _train(folder / "sentencepiece.bpe.model", corpus(), "unigram")
+    (folder / "sentencepiece.bpe.model").unlink()
+    special = [(name, 0.0) for name in ("<s>", "<pad>", "</s>", "<unk>")]
+    codes = [(code, 0.0) for code in mbart50.FAIRSEQ_LANGUAGE_CODES]
+    tokenizer = tokenizer_class(vocab=[*special, *((piece, -3.0) for piece in pieces), *codes])
+    tokenizer.save_pretrained(folder)
+    config = transformers.MBartConfig(
+        **SHAPE,
+        vocab_size=len(tokenizer),
+        activation_function="relu",
+        scale_embedding=True,
+        decoder_start_token_id=2,
+    )
+    model = _random(transformers.MBartForConditionalGeneration, config)
+    if only_target:
+        model.generation_config.forced_bos_token_id = tokenizer.convert_tokens_to_ids(only_target)
+    model.save_pretrained(folder)
+    return folder
+
+
+def save_madlad(folder):
+    """A T5 that starts with `<unk>`, and stores no `shared`: only the decoder's name for it."""
+    folder.mkdir(parents=True)
+    pieces = _train(folder / "spiece.model", corpus(), "unigram")
+    (folder / "spiece.model").unlink()
+    tags = ["da", "is", "fr", "fr_CA", "zh", "zh_Hant", "Latn", "CA", "translate", "en_xx_simple"]
+    names = ["<unk>", "<s>", "</s>", *(f"<2{tag}>" for tag in tags)]
+    scored = [(name, 0.0) for name in names] + [
+        (piece, -3.0) for piece in dict.fromkeys(["▁", *pieces])
+    ]
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, 0))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer.decoder = tokenizers.decoders.Metaspace()
+    tokenizer.add_special_tokens(names[:3])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "$A </s>", special_tokens=[("</s>", 2)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    special = {"unk_token": "<unk>", "pad_token": "<s>", "eos_token": "</s>", "extra_ids": 0}
+    _write(folder / "tokenizer_config.json", {"tokenizer_class": "T5Tokenizer", **special})
+    settings = {
+        "model_type": "t5",
+        "architectures": ["T5ForConditionalGeneration"],
+        "vocab_size": len(scored),
+        **{"d_model": 48, "d_kv": 16, "d_ff": 64, "num_heads": 2, "num_layers": 2},
+        **{"decoder_start_token_id": 0, "pad_token_id": 1, "eos_token_id": 2},
+        "feed_forward_proj": "gated-gelu",
+        "tie_word_embeddings": False,
+    }
+    _write(folder / "config.json", settings)
+    torch.manual_seed(0)
+    model = transformers.T5ForConditionalGeneration(transformers.AutoConfig.from_pretrained(folder))
+    weights = model.state_dict()
+    del weights["shared.weight"], weights["encoder.embed_tokens.weight"]
+    weights["lm_head.weight"] = torch.randn_like(weights["lm_head.weight"]) * 0.3
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     return folder
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import tokenizers
 
-from attendant.export.bundle import TOKENIZER, Bundle
+from attendant.export.bundle import Bundle
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,10 +20,19 @@ class Tokenized:
 
 
 class Tokenizer:
-    def __init__(self, bundle: Bundle) -> None:
-        self._tokenizer = tokenizers.Tokenizer.from_file(str(bundle.folder / TOKENIZER))
+    """It encodes what the model reads, and decodes what the model writes."""
+
+    def __init__(self, bundle: Bundle, *, target: bool = False) -> None:
+        self._tokenizer = tokenizers.Tokenizer.from_file(str(bundle.tokenizer_file(target=target)))
         self._tokenizer.encode_special_tokens = True
+        has_two = bundle.manifest.target_tokenizer and not target
+        self.target: Tokenizer = Tokenizer(bundle, target=True) if has_two else self
+        """The one to encode a text as the model would write it."""
         self.unknown_token = bundle.manifest.unknown_token
+        """In what the model writes."""
+        self._own_unknown = self.unknown_token
+        if has_two and self.unknown_token is not None:
+            self._own_unknown = self._tokenizer.token_to_id(self.target._piece(self.unknown_token))
         # A Unigram vocabulary lists "</s>" as an ordinary piece too, and so finds it in a text even
         # with the setting above. Cut in two, it is spelled from other pieces.
         self._spellings = {
@@ -47,7 +56,7 @@ class Tokenizer:
         ):
             if is_mark or token not in self._spellings:
                 ids.append(token)
-            elif token == self.unknown_token and text[start:stop] != self._piece(token):
+            elif token == self._own_unknown and text[start:stop] != self._piece(token):
                 ids.append(token)
                 unknown.append(text[start:stop])
             else:
@@ -69,14 +78,14 @@ class Tokenizer:
     def ends(self, ids: Sequence[int]) -> list[int]:
         """Where in the text of `decode` each token ends."""
         heads = [list(ids[: count + 1]) for count in range(len(ids))]
-        return list(map(len, self._tokenizer.decode_batch(heads, skip_special_tokens=True)))
+        return list(map(len, self.target._tokenizer.decode_batch(heads, skip_special_tokens=True)))
 
     def decode(self, ids: Sequence[int]) -> str:
-        text: str = self._tokenizer.decode(list(ids), skip_special_tokens=True)
+        text: str = self.target._tokenizer.decode(list(ids), skip_special_tokens=True)
         return text
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """The tokens as the vocabulary spells them."""
+        """Tokens of `encode`, as the vocabulary spells them."""
         return [self._piece(token) or "" for token in ids]
 
     def _reads(self, text: str) -> bool:

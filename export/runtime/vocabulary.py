@@ -8,7 +8,7 @@ from typing import Any
 
 import tokenizers
 
-from attendant.export.bundle import TOKENIZER, Bundle
+from attendant.export.bundle import Bundle
 
 # Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -20,13 +20,15 @@ _NO_SPACE = {"prepend_scheme": "never", "add_prefix_space": False, "prepend": ""
 class Vocabulary:
     """Unlike `Tokenizer`, this reads a special token's name in a text as that token."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        definition = (bundle.folder / TOKENIZER).read_text(encoding="utf-8")
+    def __init__(self, bundle: Bundle, *, source: bool = False) -> None:
+        """That of what the model writes, or with `source`, that of what its encoder reads."""
+        shape = bundle.manifest.shape
+        definition = bundle.tokenizer_file(target=not source).read_text(encoding="utf-8")
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         self._added = self._tokenizer.get_added_tokens_decoder()
         self.special = {token: each.content for token, each in self._added.items() if each.special}
         self._decoders = {step["type"] for step in _steps(json.loads(definition)["decoder"])}
-        self.size = bundle.manifest.shape.vocabulary
+        self.size = (shape.source_vocabulary if source else None) or shape.vocabulary
         self.opens_with_space = bool(self._decoders & {"Metaspace", "Strip"})
         """Whether a text's first word gets a space before it that is no part of the text."""
         self.spellings = [self._spell(token) for token in range(self.size)]

@@ -6,6 +6,7 @@ from attendant.models.families.blueprint import EncoderFamily, Family
 FAMILIES: dict[str, Family] = {
     "t5": t5.blueprint,
     "bart": bart.bart,
+    "mbart": bart.mbart,
     "marian": bart.marian,
     "m2m_100": bart.m2m100,
     "gpt2": gpt2.blueprint,

@@ -1,18 +1,19 @@
-"""BART, and the two families that keep its weights' names: Marian (OPUS-MT) and M2M100 (NLLB)."""
+"""BART, and the families that keep its weights' names: mBART, Marian (OPUS-MT), M2M100 (NLLB)."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Literal, Self
+from typing import Self
 
-from pydantic import BaseModel, PositiveInt, model_validator
+from pydantic import BaseModel, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
 from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
+from attendant.models.families.embeddings import find_embeddings
 from attendant.models.transformer.config import Sinusoids, TransformerConfig
 
 FIRST_POSITION = 2
-"""In BART and M2M100, which count on from the padding token's id."""
+"""In BART, mBART and M2M100, which count on from the padding token's id."""
 LOGITS_BIAS = "final_logits_bias"
 
 
@@ -47,7 +48,16 @@ class MarianSettings(BartSettings):
     vocab_size: PositiveInt = 58101
     decoder_start_token_id: int = 58100
     eos_token_id: int = 0
-    share_encoder_decoder_embeddings: Literal[True] = True
+    share_encoder_decoder_embeddings: bool = True
+    decoder_vocab_size: PositiveInt | None = None
+
+
+class MBartSettings(BartSettings):
+    @field_validator("decoder_start_token_id", mode="before")
+    @classmethod
+    def _starts_with_the_end_token(cls, token: object) -> object:
+        """transformers saves `null` where a checkpoint names none."""
+        return 2 if token is None else token
 
 
 class M2M100Settings(BartSettings):
@@ -56,26 +66,36 @@ class M2M100Settings(BartSettings):
     scale_embedding: bool = True
 
 
-def bart(config_json: str, stored: Collection[str]) -> Blueprint:
+def bart(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = BartSettings.model_validate_json(config_json)
     config = replace(_config(settings, stored), positions="learned", embedding_norm=True)
     return _blueprint(settings, config, stored)
 
 
-def marian(config_json: str, stored: Collection[str]) -> Blueprint:
-    settings = MarianSettings.model_validate_json(config_json)
-    config = replace(_config(settings, stored), positions=Sinusoids(interleaved=False))
+def mbart(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
+    settings = MBartSettings.model_validate_json(config_json)
+    config = replace(
+        _config(settings, stored), positions="learned", embedding_norm=True, norm_first=True
+    )
     return _blueprint(settings, config, stored)
 
 
-def m2m100(config_json: str, stored: Collection[str]) -> Blueprint:
+def marian(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
+    settings = MarianSettings.model_validate_json(config_json)
+    config = replace(_config(settings, stored), positions=Sinusoids(interleaved=False))
+    if settings.share_encoder_decoder_embeddings:
+        return _blueprint(settings, config, stored)
+    return _blueprint(settings, config, stored, settings.decoder_vocab_size or settings.vocab_size)
+
+
+def m2m100(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = M2M100Settings.model_validate_json(config_json)
     positions = Sinusoids(interleaved=False, first=FIRST_POSITION, reaches_base=True)
     config = replace(_config(settings, stored), positions=positions, norm_first=True)
     return _blueprint(settings, config, stored)
 
 
-def _config(settings: BartSettings, stored: Collection[str]) -> TransformerConfig:
+def _config(settings: BartSettings, stored: Mapping[str, Tensor]) -> TransformerConfig:
     return TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.d_model,
@@ -87,26 +107,36 @@ def _config(settings: BartSettings, stored: Collection[str]) -> TransformerConfi
         max_positions=settings.max_position_embeddings,
         activation=ACTIVATIONS[settings.activation_function],
         dropout=settings.dropout,
-        tied_generator=settings.tie_word_embeddings,
         generator_bias=LOGITS_BIAS in stored,
         scale_embeddings=settings.scale_embedding,
     )
 
 
 def _blueprint(
-    settings: BartSettings, config: TransformerConfig, stored: Collection[str]
+    settings: BartSettings,
+    config: TransformerConfig,
+    stored: Mapping[str, Tensor],
+    target_vocabulary: int | None = None,
 ) -> Blueprint:
+    """With `target_vocabulary`, the two sides share no embedding."""
+    embeddings = find_embeddings(
+        _unprefixed(stored), shared=target_vocabulary is None, tied=settings.tie_word_embeddings
+    )
     return Blueprint(
-        config=config,
-        weights=_weights(config, stored),
+        config=embeddings.configure(config, target_vocabulary),
+        weights=embeddings.weights | _weights(config),
         adapt=partial(_adapted, config.positions == "learned"),
         start_tokens=(settings.decoder_start_token_id,),
         end_token=settings.eos_token_id,
     )
 
 
+def _unprefixed(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix("model."): weight for name, weight in stored.items()}
+
+
 def _adapted(learned: bool, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    weights = {name.removeprefix("model."): weight for name, weight in stored.items()}
+    weights = _unprefixed(stored)
     for name, weight in weights.items():
         if learned and name.endswith("embed_positions.weight"):
             weights[name] = weight[FIRST_POSITION:]
@@ -115,15 +145,8 @@ def _adapted(learned: bool, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _weights(config: TransformerConfig, stored: Collection[str]) -> dict[str, tuple[str, ...]]:
-    # Of weights that are tied, safetensors keeps whichever one it met first.
-    tied = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
-    found = (
-        name for name in tied if f"{name}.weight" in stored or f"model.{name}.weight" in stored
-    )
-    names: dict[str, tuple[str, ...]] = {"embedding.weight": (f"{next(found, tied[0])}.weight",)}
-    if not config.tied_generator:
-        names["generator.weight"] = ("lm_head.weight",)
+def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
+    names: dict[str, tuple[str, ...]] = {}
     if config.generator_bias:
         names["generator.bias"] = (LOGITS_BIAS,)
     for stack, depth in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):

@@ -38,8 +38,8 @@ class Blueprint:
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
 
 
-Family = Callable[[str, Collection[str]], Blueprint]
-"""From the text of `config.json` and the names of the checkpoint's weights."""
+Family = Callable[[str, Mapping[str, Tensor]], Blueprint]
+"""From the text of `config.json` and the checkpoint's weights."""
 EncoderFamily = Callable[[str, Task], Blueprint]
 """From the text of `config.json`, and the task that its head is for."""
 

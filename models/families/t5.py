@@ -1,12 +1,14 @@
-"""T5, and its gated variants T5 v1.1 and Flan-T5."""
+"""T5, and its gated variants T5 v1.1, Flan-T5 and MADLAD-400."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
+from torch import Tensor
 
 from attendant.models.families.blueprint import Blueprint
+from attendant.models.families.embeddings import find_embeddings
 from attendant.models.transformer.config import Activation, TransformerConfig
 
 ACTIVATIONS: dict[str, Activation] = {
@@ -45,7 +47,7 @@ class T5Settings(BaseModel):
     task_specific_params: dict[str, Task] | None = None
 
 
-def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
+def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = T5Settings.model_validate_json(config_json)
     # transformers 5 saves every T5 as tied, and keeps the scaling in a key of its own.
     scale_output = settings.scale_decoder_outputs
@@ -68,14 +70,14 @@ def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
         positions="relative",
         relative_buckets=settings.relative_attention_num_buckets,
         relative_max_distance=settings.relative_attention_max_distance,
-        tied_generator="lm_head.weight" not in stored,
         scale_embeddings=False,
         scale_attention=False,
         scale_output=settings.tie_word_embeddings if scale_output is None else scale_output,
     )
+    embeddings = find_embeddings(stored)
     return Blueprint(
-        config=config,
-        weights=_weights(config),
+        config=embeddings.configure(config),
+        weights=embeddings.weights | _weights(config),
         start_tokens=(settings.decoder_start_token_id,),
         end_token=settings.eos_token_id,
         prompts={
@@ -87,9 +89,7 @@ def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
 
 
 def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
-    names = {"embedding": ["shared"]}
-    if not config.tied_generator:
-        names["generator"] = ["lm_head"]
+    names: dict[str, list[str]] = {}
     for stack, depth in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
         names[f"{stack}.final_norm"] = [f"{stack}.final_layer_norm"]
         names[f"{stack}.relative_bias.table"] = [

@@ -51,6 +51,8 @@ class TransformerConfig:
     """The defaults are the choices of the original paper."""
 
     vocabulary: int
+    target_vocabulary: int | None = None
+    """If set, the decoder has an embedding of its own, for so many tokens."""
     width: int
     heads: int
     grouped_heads: int | None = None
@@ -84,6 +86,7 @@ class TransformerConfig:
     relative_max_distance: int = 128
 
     tied_generator: bool = True
+    """The generator's weights are the decoder's embedding."""
     generator_bias: bool = False
     scale_embeddings: bool = True
     """Multiply embeddings by sqrt(width)."""
@@ -91,6 +94,10 @@ class TransformerConfig:
     """Divide attention scores by sqrt(head_size)."""
     scale_output: bool = False
     """Divide the decoder's output by sqrt(width) before the generator."""
+
+    @property
+    def output_vocabulary(self) -> int:
+        return self.target_vocabulary or self.vocabulary
 
     @property
     def attention_width(self) -> int:

@@ -65,9 +65,17 @@ class Transformer(nn.Module):
             self.head = make_head(config)
             return
         self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
-        self.generator = nn.Linear(config.width, config.vocabulary, bias=config.generator_bias)
+        if config.target_vocabulary:
+            self.target_embedding = nn.Embedding(config.target_vocabulary, config.width)
+        self.generator = nn.Linear(
+            config.width, config.output_vocabulary, bias=config.generator_bias
+        )
         if config.tied_generator:
-            self.generator.weight = self.embedding.weight
+            self.generator.weight = self.decoder_embedding.weight
+
+    @property
+    def decoder_embedding(self) -> nn.Embedding | nn.Linear:
+        return self.target_embedding if self.config.target_vocabulary else self.embedding
 
     def encode(
         self,
@@ -76,7 +84,7 @@ class Transformer(nn.Module):
         attention: Attention,
         segments: Tensor | None = None,
     ) -> Tensor:
-        x = self._embed(tokens)
+        x = self._scaled(self.embedding(tokens))
         if segments is not None:
             x = x + self.segments(segments)
         memory: Tensor = self.encoder(x, positions, attention)
@@ -92,7 +100,8 @@ class Transformer(nn.Module):
 
     def decode(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
         """The generator's input for each target token."""
-        hidden: Tensor = self.decoder(self._embed(tokens), positions, attention)
+        x = self._scaled(self.decoder_embedding(tokens))
+        hidden: Tensor = self.decoder(x, positions, attention)
         return hidden * self.config.width**-0.5 if self.config.scale_output else hidden
 
     def forward(self, source: Tensor, source_mask: Tensor, target: Tensor) -> Tensor:
@@ -119,6 +128,5 @@ class Transformer(nn.Module):
         logits: Tensor = self.generator(self.decode(target, positions, attention))
         return logits
 
-    def _embed(self, tokens: Tensor) -> Tensor:
-        x: Tensor = self.embedding(tokens)
+    def _scaled(self, x: Tensor) -> Tensor:
         return x * self.config.width**0.5 if self.config.scale_embeddings else x

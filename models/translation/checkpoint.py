@@ -78,7 +78,7 @@ class CheckpointWriter:
             "tokenizer_config.json": json.dumps(loading, indent=2),
             "config.json": json.dumps(config, indent=2),  # Last: half a folder is no checkpoint.
         }
-        self.blueprint = FAMILIES[family](self._texts["config.json"], ())
+        self.blueprint = FAMILIES[family](self._texts["config.json"], {})
 
     def write(self, weights: Mapping[str, Tensor], folder: Path) -> None:
         stored = {}

@@ -14,7 +14,7 @@ from attendant.service.engine.grammar import Grammar, Grammars
 from attendant.service.engine.request import Decoded, Prompt, SearchOptions, Token, Written
 from attendant.service.errors import InvalidRequestError
 from attendant.service.generation.choice import Choice, Opening
-from attendant.service.generation.inputs import Conversation, Given, Input, InputReader
+from attendant.service.generation.inputs import Conversation, Given, Input, InputReader, check_ids
 from attendant.service.generation.job import Job, Part, Summary
 
 INLINE_SIZE = 1000
@@ -27,7 +27,9 @@ class Generator:
         self._engine = engine
         self._manifest = bundle.manifest
         self._is_decoder = bundle.manifest.kind == "decoder"
-        self._reader = InputReader(bundle.manifest, tokenizer, self.vocabulary)
+        has_two = bundle.manifest.target_tokenizer or bundle.manifest.shape.source_vocabulary
+        self._prompt_vocabulary = Vocabulary(bundle, source=True) if has_two else self.vocabulary
+        self._reader = InputReader(bundle.manifest, tokenizer, self._prompt_vocabulary)
         self._grammars: Grammars | None = None
         self._making_grammars = threading.Lock()
 
@@ -58,7 +60,7 @@ class Generator:
     async def _options(self, job: Job) -> SearchOptions:
         if job.beam_size > 1:
             return SearchOptions(job.beam_size, banned=self._manifest.banned_tokens)
-        self._reader.check_ids(list(job.sampling.logit_bias), "logit_bias")
+        check_ids(list(job.sampling.logit_bias), self.vocabulary, "logit_bias")
         if job.sampling.score_prompt and not self._is_decoder:
             raise InvalidRequestError(
                 "an encoder-decoder does not score its prompt (echo with logprobs); use a decoder",
@@ -112,7 +114,7 @@ class Generator:
     def _choices(self, job: Job, given: Given, read: Input) -> Iterator[Choice]:
         is_chat = isinstance(given, Conversation)
         text = given if isinstance(given, str) else None
-        opening = Opening(self.vocabulary, () if is_chat else read.tokens, text)
+        opening = Opening(self._prompt_vocabulary, () if is_chat else read.tokens, text)
         for _ in range(job.replies):
             yield Choice(job, self.vocabulary, self._manifest, opening, read.notices)
 

@@ -28,6 +28,16 @@ class Input:
     notices: Sequence[Notice] = ()
 
 
+def check_ids(tokens: Sequence[int], vocabulary: Vocabulary, field: str) -> None:
+    for token in (min(tokens, default=0), max(tokens, default=0)):
+        if not 0 <= token < vocabulary.size:
+            raise InvalidRequestError(
+                f"{field} holds the token id {shorten(str(token))}; "
+                f"the model's ids are 0 to {vocabulary.size - 1}",
+                param=field,
+            )
+
+
 class InputReader:
     def __init__(self, manifest: Manifest, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
         self._manifest = manifest
@@ -45,7 +55,7 @@ class InputReader:
             unknown = self._vocabulary.unreadable("".join(m["content"] for m in given.messages))
         elif not isinstance(given, str):
             tokens = list(given)
-            self.check_ids(tokens, "prompt")
+            check_ids(tokens, self._vocabulary, "prompt")
         elif self._manifest.kind == "decoder":
             tokens = self._vocabulary.encode(given, marks=True)
             unknown = self._vocabulary.unreadable(given)
@@ -56,16 +66,6 @@ class InputReader:
         notices = [Notice("unknown_characters", f"the model cannot read {lacking}")] * bool(unknown)
         # With nothing to go on, a model starts where a document has just ended.
         return Input(tuple(tokens) or (self._manifest.end_token,), notices)
-
-    def check_ids(self, tokens: Sequence[int], field: str) -> None:
-        size = self._vocabulary.size
-        for token in (min(tokens, default=0), max(tokens, default=0)):
-            if not 0 <= token < size:
-                raise InvalidRequestError(
-                    f"{field} holds the token id {shorten(str(token))}; "
-                    f"the model's ids are 0 to {size - 1}",
-                    param=field,
-                )
 
     def _conversation(self, messages: Sequence[Message]) -> list[int]:
         """Only the template writes special tokens. In a message, `<|im_end|>` is text."""

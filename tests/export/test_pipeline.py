@@ -19,7 +19,7 @@ def test_a_bundle_records_where_it_came_from(checkpoint, tmp_path):
     stages = []
     export_bundle(str(checkpoint), tmp_path / "out", on_stage=stages.append)
     manifest = open_bundle(tmp_path / "out").manifest
-    assert (manifest.format_version, manifest.precision) == (4, "int8")
+    assert (manifest.format_version, manifest.precision) == (5, "int8")
     assert manifest.source == str(checkpoint)
     assert manifest.prompts == {"en-de": tiny.PROMPTS["de"], "en-fr": tiny.PROMPTS["fr"]}
     assert stages == list(STAGES)
