@@ -12,7 +12,7 @@ from attendant.service.attention.job import Job, Tokens
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Prompt, SearchOptions
 from attendant.service.errors import ContextLengthError, InvalidRequestError
-from attendant.service.translation.languages import Pair, among, code_of, listing
+from attendant.service.translation.languages import Pair, among, listing, pair_among, tag_of
 from attendant.service.translation.plan import Planner
 
 
@@ -48,8 +48,7 @@ class GeneratorReader:
         """As `/v1/translate` would ask, where the model translates. And the target's text."""
         pairs, target = list(self.prompts), job.target
         if job.pair:
-            source = among(job.pair.source, {pair.source for pair in pairs})
-            wanted = Pair(source, among(job.pair.target, {pair.target for pair in pairs}))
+            wanted = pair_among(job.pair, pairs)
             if wanted not in pairs:
                 raise InvalidRequestError(
                     f"the model has no pair {job.pair}; it has {listing(pairs) or 'none'}",
@@ -69,20 +68,21 @@ class GeneratorReader:
 
     def _as_written(self, text: str) -> Sequence[int]:
         """All of it as text, and without the marks that a source would get."""
-        marks = self.tokenizer.encode("").ids
-        return [token for token in self.tokenizer.encode(text).ids if token not in marks]
+        marks = self.tokenizer.target.encode("").ids
+        return [token for token in self.tokenizer.target.encode(text).ids if token not in marks]
 
     def _tokens(self, ids: Sequence[int], field: str, most: int) -> Tokens:
         if len(ids) > most:
             raise ContextLengthError(field, len(ids), most)
         if not ids:
             raise InvalidRequestError(f"{field} holds no token", param=field)
-        return Tokens(list(ids), self.tokenizer.pieces(ids))
+        tokenizer = self.tokenizer.target if field == "target" else self.tokenizer
+        return Tokens(list(ids), tokenizer.pieces(ids))
 
 
 def _into(target: str | None, pairs: Sequence[Pair]) -> list[Pair]:
     """Those that write the language, if `target` is the code of one."""
     with suppress(ValueError):
-        language = among(code_of(target or ""), {pair.target for pair in pairs})
+        language = among(tag_of(target or ""), dict.fromkeys(pair.target for pair in pairs))
         return [pair for pair in pairs if pair.target == language]
     return []

@@ -12,7 +12,7 @@ from attendant.models.notices import Notice
 from attendant.models.validation import lower_case
 from attendant.service.documents.formats import FORMATS
 from attendant.service.http.fields import StrictBody, Whole, whole_characters
-from attendant.service.translation.languages import code_of
+from attendant.service.translation.languages import tag_of
 from attendant.service.translation.tags import RESERVED
 
 AUTO = "auto"
@@ -23,7 +23,7 @@ _NOT_IN_TERM = re.compile(f"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff{RESERVED}
 
 
 def source_code(tag: str) -> str:
-    return AUTO if tag.strip().lower() == AUTO else code_of(tag)
+    return AUTO if tag.strip().lower() == AUTO else tag_of(tag)
 
 
 def _texts(text: object) -> object:
@@ -67,8 +67,9 @@ Texts = Annotated[str | list[str], BeforeValidator(_texts)]
 class Options(StrictBody):
     """What texts and files have in common."""
 
-    target: Annotated[str, AfterValidator(code_of)] = Field(
-        description="A BCP 47 code, in any letter case. Its language and script count.",
+    target: Annotated[str, AfterValidator(tag_of)] = Field(
+        description="A BCP 47 code, in any letter case. Its script counts, and its region does "
+        "where a model has a tag for it.",
         examples=["de", "fr-CA"],
     )
     source: Annotated[str, AfterValidator(source_code)] = Field(

@@ -23,6 +23,8 @@ LEAST_LETTERS = 20
 _SYLLABLE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 _AKIN = {"wuu": "zh", "yue": "zh", "nn": "no", "ary": "ar", "arz": "ar", "pcm": "en"}
 """The detector often takes the second for the first."""
+_LATIN_OR_CYRILLIC = ("sr", "uz")
+_LATIN, _CYRILLIC = regex.compile(r"\p{Latin}"), regex.compile(r"\p{Cyrillic}")
 _NO_LANGUAGE = "zxx"
 _loading = threading.Lock()
 
@@ -44,7 +46,7 @@ class Detected:
         return self.letters >= LEAST_LETTERS and is_clear and theirs < best
 
     def share_of(self, code: str) -> float:
-        return self.shares.get(canonical(code.partition("-")[0]), 0.0)
+        return self.shares.get(canonical(code), 0.0)
 
 
 def detect(text: str) -> Detected:
@@ -62,6 +64,22 @@ def detect(text: str) -> Detected:
         if language != _NO_LANGUAGE:
             shares[_AKIN.get(language) or canonical(language)] += share
     return Detected(dict(shares.most_common()), letters)
+
+
+def with_script(language: str, text: str) -> str:
+    """`zh-Hant` or `sr-Latn`, where the detector knows the language in two scripts."""
+    sample = text[:SAMPLE]
+    if language == "zh":
+        # Each of these two encodings lacks the characters that only the other script has.
+        simplified, traditional = (
+            len(sample.encode(name, "ignore")) for name in ("gb2312", "big5")
+        )
+        return "zh-Hant" if traditional > simplified else language
+    if language in _LATIN_OR_CYRILLIC:
+        words = PROTECTED.sub(" ", sample)
+        is_latin = len(_LATIN.findall(words)) > len(_CYRILLIC.findall(words))
+        return f"{language}-{'Latn' if is_latin else 'Cyrl'}"
+    return language
 
 
 def identifier() -> Any:

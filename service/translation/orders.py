@@ -28,6 +28,11 @@ class Order:
     glossary: Mapping[str, str] = field(default_factory=dict)
     streamed: bool = False
 
+    def __post_init__(self) -> None:
+        # A file's name and its `lang` follow these, and should claim no region that is not served.
+        object.__setattr__(self, "target", self.routes.simplest(self.target))
+        object.__setattr__(self, "source", self.source and self.routes.simplest(self.source))
+
 
 @dataclass(frozen=True)
 class Translating:
@@ -48,15 +53,10 @@ async def route(order: Order, texts: Sequence[str]) -> list[Route]:
     if order.source is not None:
         return [given] * len(texts)
     order.routes.check_room(order.target)  # Detecting takes far longer than refusing.
-
-    def detected() -> list[Route]:
-        return [
-            order.routes.detect(text, order.target, f"text[{index}]" if texts[1:2] else "the text")
-            for index, text in enumerate(texts)
-        ]
-
     is_short = len(texts) <= INLINE_TEXTS and sum(map(len, texts)) <= INLINE_CHARACTERS
-    return detected() if is_short else await asyncio.to_thread(detected)
+    if is_short:
+        return order.routes.detect(texts, order.target)
+    return await asyncio.to_thread(order.routes.detect, texts, order.target)
 
 
 def model_names(order: Order, routes: Sequence[Route]) -> str:

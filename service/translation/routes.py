@@ -2,12 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from attendant.export.languages import canonical
 from attendant.service.errors import InvalidRequestError, QueueFullError
 from attendant.service.text_models import TextModel
-from attendant.service.translation.detection import detect
-from attendant.service.translation.languages import Pair, among, listing, name_of
+from attendant.service.translation.detection import detect, with_script
+from attendant.service.translation.languages import (
+    Pair,
+    among,
+    are_written_alike,
+    code_of,
+    is_known,
+    listing,
+    name_of,
+)
+from attendant.service.translation.source_language import Candidates, context_of
 
 PIVOT = "en"
 
@@ -37,6 +47,11 @@ class Routes:
             for pair in model.pairs:
                 self._models.setdefault(pair, model)
                 self._sources.setdefault(pair.target, {})[pair.source] = None
+        self._codes = dict.fromkeys(code for pair in self._models for code in pair)
+        self._sources_into = lru_cache(maxsize=1024)(self._find_sources)
+        self._candidates = lru_cache(maxsize=1024)(
+            lambda target: Candidates(self._sources_into(target), target)
+        )
 
     @property
     def targets(self) -> list[str]:
@@ -47,25 +62,29 @@ class Routes:
         """Every language, with those that it is translated into."""
         reach: dict[str, list[str]] = {target: [] for target in self._sources}
         for target in sorted(self._sources):
-            for source in self.sources_into(target):
+            for source in self._sources_into(target):
                 reach.setdefault(source, []).append(target)
         return dict(sorted(reach.items()))
 
-    def sources_into(self, target: str) -> list[str]:
-        """Those with a model for the pair come first."""
-        direct = self._sources.get(among(target, self._sources), {})
-        through = self._sources.get(PIVOT, {}) if PIVOT in direct else {}
-        return [*direct, *(code for code in through if code not in direct and code != target)]
+    def simplest(self, tag: str) -> str:
+        """The tag without what changes nothing here: `de` for `de-AT`, unless a model has both."""
+        if tag in self._codes or (short := code_of(tag)) == tag:
+            return tag
+        meant = {among(code, self._codes) for code in (tag, short)}
+        return tag if len(meant) > 1 and meant & self._codes.keys() else short
 
     def find(self, source: str | None, target: str) -> Route:
         """Without a source, from the first language that reaches the target."""
-        target, sources = among(target, self._sources), self.sources_into(target)
-        is_same = source is not None and among(source, [*sources, target]) == target
-        if is_same and sources and target not in sources:
-            return Route(target, ())
-        if not sources or (code := among(source or sources[0], sources)) not in sources:
-            way = f"from {source} into {target}" if source else f"into {target}"
-            raise self._refusal(way, "source" if sources else "target")
+        target = among(target, self._sources)
+        if not (sources := self._sources_into(target)):
+            raise self._refusal(source, target, "target")
+        code = source or sources[0]
+        if code not in sources:
+            code = among(code, [*sources, target], any_script=True)
+        if code not in sources:
+            if source and are_written_alike(source, target):
+                return Route(target, ())
+            raise self._refusal(source, target, "source")
         pairs = [Pair(code, target)]
         if pairs[0] not in self._models:
             pairs = [Pair(code, PIVOT), Pair(PIVOT, target)]
@@ -83,26 +102,49 @@ class Routes:
         if refusal:
             raise refusal
 
-    def detect(self, text: str, target: str, what: str) -> Route:
-        """A text that is short or unclear is taken to be in the likeliest served language."""
-        sources = self.sources_into(target)
-        if not sources:
-            raise self._refusal(f"into {target}", "target")
-        detected = detect(text)
-        if not detected.is_none_of(sources):
-            source = max(sources, key=detected.share_of)
-        elif not detected.is_none_of([target]):
-            source = target
-        else:
-            way, name = f"from {detected.language} into {target}", name_of(detected.language or "")
-            raise self._refusal(way, "source", f"{what} is in {name}, and ")
-        return replace(self.find(source, target), certainty=detected.share_of(source))
+    def detect(self, texts: Sequence[str], target: str) -> list[Route]:
+        """A route for each of a request's texts, from the language that it is likeliest in."""
+        target = among(target, self._sources)
+        if not self._sources_into(target):
+            raise self._refusal(None, target, "target")
+        candidates, detections = self._candidates(target), [detect(text) for text in texts]
+        context, routes = context_of(texts, detections), []
+        for index, (text, detected) in enumerate(zip(texts, detections, strict=True)):
+            language = candidates.language_of(text, detected, context)
+            source = with_script(language, text)
+            try:
+                route = self.find(source, target)
+            except InvalidRequestError:
+                what = f"text[{index}]" if len(texts) > 1 else "the text"
+                cause = f"{what} is in {name_of(code_of(source))}, and "
+                raise self._refusal(code_of(source), target, "source", cause) from None
+            routes.append(replace(route, certainty=detected.share_of(language)))
+        return routes
 
-    def _refusal(self, way: str, param: str, cause: str = "") -> InvalidRequestError:
+    def _find_sources(self, target: str) -> list[str]:
+        """Those with a model for the pair come first."""
+        direct = self._sources.get(target, {})
+        through = self._sources.get(PIVOT, {}) if PIVOT in direct else {}
+        others = (code for code in through if not are_written_alike(code, target))
+        return list(dict.fromkeys([*direct, *others]))
+
+    def _refusal(
+        self, source: str | None, target: str, param: str, cause: str = ""
+    ) -> InvalidRequestError:
         subject = f"{self._name} does not translate" if self._name else "no served model translates"
-        way_out = "; if it is in another language, set source" if cause else ""
-        return InvalidRequestError(
-            f"{cause}{subject} {way}; served pairs: {listing(self._models) or 'none'}{way_out}",
-            param=param,
-            code="unsupported_language",
-        )
+        way = f"from {source} into {target}" if source else f"into {target}"
+        parts = [f"{cause}{subject} {way}", f"served pairs: {listing(self._models) or 'none'}"]
+        if cause:
+            parts.append("if it is in another language, set source")
+        if not self._name and (pair := _to_serve(source or PIVOT, target)):
+            parts.append(f"to serve this pair, run `attendant serve --languages {pair}`")
+        return InvalidRequestError("; ".join(parts), param=param, code="unsupported_language")
+
+
+def _to_serve(source: str, target: str) -> str | None:
+    """What `--languages` would take, if these are two languages."""
+    if not (is_known(source) and is_known(target)):
+        return None
+    if canonical(source) == canonical(target) == PIVOT:
+        return f"SOURCE-{PIVOT}"
+    return None if are_written_alike(source, target) else f"{code_of(source)}-{code_of(target)}"

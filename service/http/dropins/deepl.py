@@ -19,7 +19,7 @@ from attendant.service.http.dropins.dialects import DEEPL
 from attendant.service.http.openapi import fields_body
 from attendant.service.http.state import services_of, tenant_of
 from attendant.service.http.translate_schemas import AUTO, Options, Texts, source_code
-from attendant.service.translation.languages import code_of, name_of
+from attendant.service.translation.languages import name_of, tag_of
 
 router = APIRouter(prefix="/v2", tags=["DeepL"], responses=DEEPL.responses)
 
@@ -48,7 +48,7 @@ class Question(BaseModel):
     """`context`, `model_type`, `outline_detection` and `preserve_formatting` change nothing."""
 
     text: Texts = Field(examples=[["Good morning."]])
-    target_lang: Annotated[str, AfterValidator(code_of)] = Field(examples=["DE"])
+    target_lang: Annotated[str, AfterValidator(tag_of)] = Field(examples=["DE"])
     source_lang: Annotated[str, AfterValidator(lambda code: source_code(code or AUTO))] = AUTO
     split_sentences: Annotated[Literal["0", "1", "nonewlines"], _Digit] = "1"
     formality: Literal["default", "prefer_more", "prefer_less"] = "default"
@@ -128,10 +128,11 @@ async def languages(request: Request) -> list[Language]:
     if side == "source":
         sources = (code for code, targets in routes.reach.items() if targets)
         return [Language(language=code.upper(), name=name_of(code)) for code in sources]
+    names: dict[str, str] = {}
+    for code in sorted(routes.targets):
+        names = _variants(code) | names
     return [
-        Language(language=tag, name=name, supports_formality=False)
-        for code in sorted(routes.targets)
-        for tag, name in _variants(code).items()
+        Language(language=tag, name=names[tag], supports_formality=False) for tag in sorted(names)
     ]
 
 

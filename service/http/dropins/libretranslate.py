@@ -19,26 +19,27 @@ from attendant.service.http.state import services_of
 from attendant.service.http.translate_file import MEDIA_TYPES
 from attendant.service.http.translate_schemas import AUTO, Options, Texts, source_code
 from attendant.service.store.downloads import fetch_download, keep_download
-from attendant.service.translation.detection import detect
-from attendant.service.translation.languages import code_of, name_of
+from attendant.service.translation.detection import detect, with_script
+from attendant.service.translation.languages import code_of, name_of, tag_of
 from attendant.service.translation.routes import PIVOT
+from attendant.service.translation.source_language import with_prior
 
 router = APIRouter(tags=["LibreTranslate"], responses=LIBRETRANSLATE.responses)
 
-OWN_CODES = {"zt": "zh-Hant", "pb": "pt"}
+OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
 LEAST_SHARE = 0.1
 """Of a language that `/detect` lists after the first."""
 TYPING_PAUSE_MS = 500
 
 T = TypeVar("T")
 _Standard = BeforeValidator(
-    lambda code: OWN_CODES.get(code, code) if isinstance(code, str) else code
+    lambda code: OWN_CODES.get(code.strip().lower(), code) if isinstance(code, str) else code
 )
 
 
 class Languages(BaseModel):
     source: Annotated[str, AfterValidator(source_code), _Standard] = AUTO
-    target: Annotated[str, AfterValidator(code_of), _Standard] = Field(examples=["de"])
+    target: Annotated[str, AfterValidator(tag_of), _Standard] = Field(examples=["de"])
     api_key: str | None = None
 
     def options(self) -> Options:
@@ -124,8 +125,11 @@ async def translate(request: Request, response: Response) -> Answer:
 async def detect_language(request: Request) -> list[Guess]:
     async with admitted(request, LIBRETRANSLATE, ["q"]) as form:
         (text,) = orders.checked_texts(request, "q", form.validated(Sample).q)
-    first, *others = (await asyncio.to_thread(detect, text)).shares.items() or [(PIVOT, 0.0)]
-    return [_guess(*each) for each in (first, *(o for o in others if o[1] >= LEAST_SHARE))]
+    first, *others = with_prior(await asyncio.to_thread(detect, text)).items() or [(PIVOT, 0.0)]
+    return [
+        _guess(code_of(with_script(language, text)), share)
+        for language, share in (first, *(each for each in others if each[1] >= LEAST_SHARE))
+    ]
 
 
 @router.post("/translate_file", openapi_extra=file_body(Languages))
