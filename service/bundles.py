@@ -50,6 +50,14 @@ class Bundles:
     def transformers(self) -> dict[str, Bundle | EncoderBundle]:
         return {**self.text, **self.encoders}
 
+    def __or__(self, other: "Bundles") -> "Bundles":
+        return Bundles(
+            self.text | other.text,
+            self.graph | other.graph,
+            self.blobs | other.blobs,
+            self.encoders | other.encoders,
+        )
+
     def only(self, name: str) -> "Bundles":
         def of(bundles: dict[str, Kind]) -> dict[str, Kind]:
             return {name: bundles[name]} if name in bundles else {}
@@ -112,6 +120,11 @@ def wanted(config: Config, name: str) -> Wanted:
         folder = home_folder(source, model.revision, precision, device)
         export = partial(export_in_subprocess, source, folder, precision, model.revision, device)
     return Wanted(folder.name, partial(_exported, folder, export))
+
+
+def is_exported(config: Config, name: str) -> bool:
+    """Whether this machine has exported the model already."""
+    return (attendant_home() / "bundles" / wanted(config, name).name).is_dir()
 
 
 def sort_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:

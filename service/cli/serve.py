@@ -40,6 +40,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a Hugging Face id, a checkpoint folder or a bundle; repeat it to serve several",
     )
     parser.add_argument(
+        "--languages",
+        action="append",
+        default=[],
+        metavar="PAIRS",
+        help="such as de-en,en-es: also serve these, with OPUS-MT where no other model has them",
+    )
+    parser.add_argument(
         "--precision", choices=get_args(Precision), help="default: int8 on a CPU, fp16 on a GPU"
     )
     parser.add_argument(
@@ -65,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from attendant.service.cluster.depot import share_bundles
+    from attendant.service.language_pairs import parse_pairs, with_pairs
     from attendant.service.launch import join, launch
 
     config = load_config(
@@ -76,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
         port=args.port,
         allow_unauthenticated=args.allow_unauthenticated,
     )
-    keys = Keys.from_environment()
+    pairs, keys = parse_pairs(args.languages), Keys.from_environment()
     if args.address:
         check_exposure(config.host, config, keys)
     elif args.detach:
@@ -86,7 +94,8 @@ def run(args: argparse.Namespace) -> None:
         if "cuda" in map(config.device_of, config.models):
             require_gpu()  # Before the minutes that an export may take.
     _check_store(config)
-    bundles = share_bundles(config) if args.address else ensure_bundles(config)
+    provide = share_bundles if args.address else ensure_bundles
+    config, bundles = with_pairs(config, pairs, provide, args.precision)
     if not args.address:  # A cluster's nodes may differ from this machine.
         _name_slow_models(bundles)
     example = _example(config, bundles)
