@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import regex
 
+from attendant.service.translation import identifiers
 from attendant.service.translation.marks import Found, Mark
 from attendant.service.translation.tags import RESERVED, Kind
 
@@ -14,10 +15,18 @@ _IN = rf"\n{RESERVED}"
 """What nothing here runs over. Lengths are bounded too, which keeps the search linear."""
 _PRINTF_TAIL = r"[-+0#]{0,3}(?:\d{1,3}|\*)?(?:\.(?:\d{1,3}|\*))?(?:hh|ll|[hlLqjzt])?"
 _EMOJI = r"[\p{Extended_Pictographic}\p{Regional_Indicator}★☆]|[0-9#*]\ufe0f?\u20e3"
+_TEX = r"(?:nabla|neq|newline|nu|ref|rho|right(?:arrow)?|tau|text(?:bf|it|tt)?(?=\{)|theta|times)"
+"""Commands that begin as an escape does."""
 _PATTERNS = {
     "wall": (
         rf"\{{\{{\s?(?:[#/^!]|else\b)[^{{}}{_IN}]{{0,200}}\}}\}}",
         rf"\{{%[^{{}}{_IN}]{{0,200}}%\}}|<%(?![=-])[^%{_IN}]{{1,200}}%>",
+    ),
+    "early": (
+        # These may begin as a shorter placeholder does. `%name%` is Symfony's.
+        *identifiers.PATHS,
+        r"(?<!\d)%(?:[A-Za-z_]\w{3,60}+(?:\.\w{1,60}+){0,4}%|[A-Za-z_]\w{1,2}+%(?![\w%]))",
+        *identifiers.STRFTIME,
     ),
     "ordered": (
         rf"(?<!\d)%(?!#@){_PRINTF_TAIL}[diuxXfFeEgGcsrp@]",
@@ -27,7 +36,11 @@ _PATTERNS = {
         rf"%(?:\d{{1,2}}\$(?!#@)|\([\w.]{{1,80}}\)){_PRINTF_TAIL}[a-zA-Z@]",
         rf"<%[=-][^%{_IN}]{{1,200}}%>|%(?:\d\$)?#@\w{{1,80}}@",
         r"\{\w{1,30}(?: \w{1,30}){1,2}\}|(?<!\S)(?:[<>!=]=++|[-=]>|<-)(?!\S)",
-        r"\b[A-Za-z]:\\(?:[\w.()-]++(?: [\w.()-]++){0,2}\\)*+(?:\.?[\w-]++)*+",
+        # Laravel's placeholders, Vue's literals and links, Android's resources, and TeX.
+        r"(?<![\w:)\]}>*\\])::?(?![DPp]\b)[A-Za-z_]\w*+(?::(?!\S\w))?",
+        rf"\{{'[^'{_IN}]{{1,40}}'\}}|@(?:\.[a-z]++)?:(?:[\w.-]*\w|\([\w.-]++\))",
+        r"(?<!\w)(?:@\+?(?:\w++:)?[a-z]++|\?(?:android:)?attr)/\w++(?:\.\w++)*+",
+        rf"(?<![\w\\])\\(?:(?![nrt]|u[0-9a-fA-F]{{4}})[a-zA-Z]++|{_TEX}\b)",
         r"%%|(?<![\d ])%\d|(?<!\d )%\d\b",
         rf"\{{\{{\{{[^{{}}{_IN}]{{1,200}}\}}\}}\}}|\{{\{{[^{{}}{_IN}]{{1,200}}\}}\}}",
         rf"[$%#]?\{{ ?[\w.\[\]-]{{1,80}} ?(?:[,:!][^{{}}{_IN}]{{0,80}})?\}}",
@@ -36,14 +49,18 @@ _PATTERNS = {
         rf"</?[A-Za-z0-9|][\w|:-]{{0,40}}(?: [^<>={_IN}]{{1,40}}=[^<>{_IN}]{{1,500}})? ?/?>",
         # An address does not end in the sentence's punctuation, or in its closing bracket.
         rf"(?<![\w.+-])(?:[a-zA-Z][a-zA-Z0-9+]{{1,15}}://|www\.|mailto:)"
-        rf"(?:[.,;:!?'*]*+(?:[^\s<>\"“”„«»()\[\].,;:!?'*。，、{RESERVED}]"
+        rf"(?:[.,;:!?'*]*+(?:[^\s<>\\\"“”„«»()\[\].,;:!?'*。，、{RESERVED}]"
         rf"|\([^\s()<>{RESERVED}]{{0,200}}\)|\[[^\s\[\]{RESERVED}]{{0,200}}\]))++",
         r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+",
         r"(?<![\w.-])(?:[a-z0-9-]{1,63}\.){1,5}(?:com|org|net|edu|gov|io)\b(?:/[\w/=?&#%-]*+)?",
-        r"(?<![\w./-])(?:~|\.{1,2})?(?:/\.?[\w-]++(?:\.[\w-]++)*+){2,}+/?",
+        *identifiers.RELATIVE_PATHS,
+        *identifiers.FILE_NAMES,
+        *identifiers.LOCALE_CODES,
+        *identifiers.DATE_PATTERNS,
         r"(?<![\w.])(?:\w++\.){0,8}(?:\w++\(\)|(?=_*+[^\W_]++_++[^\W_])\w++(?:\.[a-z]\w*+)*+)",
         r"(?<![\w-])--[a-z][\w-]*+|(?<![\w&])[@#][^\W\d]\w*+",
     ),
+    "version": identifiers.VERSIONS,
     "void": (
         r"(?:\x1b\[[0-9;]{0,40}[A-Za-z]|[\x00-\x08\x0e-\x1b\x7f])++",
         rf"(?![©®™](?!\ufe0f))(?:(?={_EMOJI})[^{RESERVED}]"
@@ -51,13 +68,21 @@ _PATTERNS = {
         r"(?<!\S)(?:[:;]-?[()DPp]|<3|\([\^*>oT;-][_.o-][\^*<oT;-]\)|\^[_.]?\^)(?![^\s.,!?])",
     ),
 }
-PROTECTED = regex.compile(
-    "|".join(f"(?P<{name}>{'|'.join(patterns)})" for name, patterns in _PATTERNS.items())
+_WORD = (
+    r"(?![yYMLmdDEHhFj]{1,8}+\b)[^\W\d_ℹ]{1,40}+"
+    r"(?:['’]\p{Ll}{1,20}+|-\p{Ll}{3,20}+(?<!han[st])){0,3}+"
 )
-_SIGNS = regex.compile(r"[^A-Za-z0-9\s,.;?!'\"’“”-]|\.[a-z]|--|;-?[DPp]")
-"""Most sentences have none, and are spared the search."""
+_PROSE = rf"(?<!\w)(?:[\"“„«(]?(?:{_WORD}|\d{{1,20}}+)[,.;:!?\"”“»)]{{0,2}}+(?:\s++|\Z))++"
+"""Whole words that begin none of the patterns. Skipping them makes a search many times faster."""
+_SPANS = "|".join(f"(?P<{name}>{'|'.join(patterns)})" for name, patterns in _PATTERNS.items())
+PROTECTED = regex.compile(rf"{_PROSE}(*SKIP)(*FAIL)|(?!\s|(?<=[a-z])[a-z])(?:{_SPANS})")
 _JOINTS = ("", *"/:.-_=x")
-_COUNT = regex.compile(r"^%.*[diufF]$|\b(?:n|num|number|count|total)\b|[a-z_]count\b", regex.I)
+_COUNT = regex.compile(
+    r"^%[^a-z]*(?:\(.*\))?[^a-z]*[hljzt]{0,2}[diuf]$"
+    r"|^[%{:$<#].*(?:\b(?:n|num|number|total|min|max|limit|size|digits|seconds|minutes|hours|days)"
+    r"\b|(?<!ac|dis)count(?:er)?\b)",
+    regex.I,
+)
 _SINGULAR = regex.compile(r"(?:\bone|=1)\s*+\{\Z")
 _CHOICE = regex.compile(
     r"\{\s*+[\w.]++\s*+,\s*+(?P<kind>plural|selectordinal|select)\s*+,(?:\s*+offset:\d++)?"
@@ -67,8 +92,6 @@ _CHOICE = regex.compile(
 
 
 def placeholders(text: str) -> Iterator[Found]:
-    if not _SIGNS.search(text):
-        return
     for run in _runs(PROTECTED.finditer(text)):
         span = (run[0].start(), run[-1].end())
         written = text[slice(*span)]
@@ -76,10 +99,18 @@ def placeholders(text: str) -> Iterator[Found]:
             yield span, [Mark(Kind.WALL, written)]
         elif run[0]["void"]:
             yield span, [Mark(Kind.VOID, written, " ")]
+        elif run[0]["version"] and not run[1:]:
+            yield span, [Mark(Kind.ATOM, written, written)]
         else:
-            likeness = NUMBER if _COUNT.search(written) and "/" not in written else ""
+            likeness = likeness_of(written)
             is_ordered = any(found["ordered"] for found in run)
             yield span, [Mark(Kind.ATOM, written, likeness, is_ordered=is_ordered)]
+
+
+def likeness_of(placeholder: str) -> str:
+    """A number if its type or its name says that it is a count, and else nothing."""
+    is_count = len(placeholder) < 100 and "/" not in placeholder and _COUNT.search(placeholder)
+    return NUMBER if is_count else ""
 
 
 def _runs(matches: Iterator[regex.Match[str]]) -> Iterator[list[regex.Match[str]]]:
@@ -96,9 +127,10 @@ def _runs(matches: Iterator[regex.Match[str]]) -> Iterator[list[regex.Match[str]
 
 
 def choices(text: str) -> Iterator[tuple[tuple[int, int], Kind, str]]:
-    """The syntax of ICU's `plural` and `select`, whose branches are translated one by one.
+    """The syntax of ICU's `plural` and `select`, where a text was not read as a message.
 
-    With each comes its likeness: for a branch's start, what the counts in it stand for.
+    That is in markup, or if it is not valid ICU. The branches are then translated one by one.
+    With each span comes its likeness: for a branch's start, what the counts in it stand for.
     """
     kinds: list[str] = []
     for found in _CHOICE.finditer(text) if "{" in text else ():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from attendant.service.translation.glossary import Glossary
+from attendant.service.translation.inline_tags import inline_tags
 from attendant.service.translation.lines import layout
 from attendant.service.translation.marks import Mark, Marked
 from attendant.service.translation.placeholders import NUMBER, choices, placeholders
@@ -21,6 +22,7 @@ def protect(
     )
     if has_layout:
         marked = marked.replace(layout(marked.text))
+    marked = marked.replace(inline_tags(marked.text))
     marked = _counted(marked.replace(placeholders(marked.text)))
     marked = marked.replace(glossary.find(marked, reads))
     return marked.replace(unreadable(marked.text, reads))
