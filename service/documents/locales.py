@@ -13,6 +13,7 @@ _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*+|/\*.*?(?:\*/|\Z))", re.S)
 _LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
 _TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<key>\s*+:)?|[\[\]{{}}]")
 _SINGULAR = re.compile(r"(?:\A|[_.])one\Z")
+_LANGUAGE_KEY = re.compile(r"(?:lang|language|locale)(?:_?code)?", re.I)
 _MESSAGES = ("message", "defaultMessage")
 """In Chrome's and FormatJS's files, what stands beside these is for translators."""
 
@@ -29,9 +30,9 @@ def read_locale(text: str, target: str) -> Document:
             raise DamagedError(line_at(text, found.start()), "a string holds half of a character")
         if path == ["@@locale"]:
             items += text[done : found.start()], write(target.replace("-", "_"))
-        elif _is_message(path, is_described):
+        elif _is_message(path, is_described) and not _is_setting(path, value):
             count = 1 if path and _SINGULAR.search(path[-1]) else None
-            item = message(value, count, keys="&")
+            item = message(value, target, count, keys="&")
             items += text[done : found.start()], finished(item, write, found[0])
         else:
             continue
@@ -81,3 +82,9 @@ def _is_message(path: list[str], is_described: bool) -> bool:
     if is_described:
         return len(path) == 2 and path[1] in _MESSAGES
     return not path or not (path[0].startswith("@") or path[0] == "$schema")
+
+
+def _is_setting(path: list[str], value: str) -> bool:
+    """A direction of writing, or a bare language code, such as `it`, under a key that says so."""
+    is_code = path and _LANGUAGE_KEY.fullmatch(path[-1]) and re.fullmatch("[a-z]{2,3}", value)
+    return bool(is_code) or value in ("ltr", "rtl")

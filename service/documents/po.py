@@ -12,13 +12,12 @@ from babel.messages.plurals import get_plural
 
 from attendant.service.documents.document import DamagedError, Document, Item, finished, joined
 from attendant.service.documents.messages import message
+from attendant.service.documents.plurals import COUNTS, counting_placeholder
 from attendant.service.documents.po_syntax import Entry, entries, field_lines
 from attendant.service.errors import InvalidRequestError
 from attendant.service.translation.languages import among, language_of
 
 ENGLISH = "nplurals=2; plural=(n != 1);"
-COUNTS = (37, 12, 23, 22, 25, 137, 102, 100, 101, 10**6, *range(20))
-"""To show the model for a plural form, best first: it would spell a small one out."""
 
 _RULE = re.compile(r"\s*nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,500});?\s*")
 
@@ -50,7 +49,8 @@ def read_po(text: str, target: str) -> Document:
         if entry is header and fields != _fields(header["msgstr"]):
             items += text[done : entry.msgstr[0]], new_header
         elif entry["msgid"] not in ("", "translator-credits") and not entry.is_filled:
-            items += _fuzzy(text, done, entry, newline), _filled(entry, plurals, newline)
+            filled = _filled(entry, target, plurals, newline)
+            items += _fuzzy(text, done, entry, newline), filled
         else:
             continue
         done = entry.msgstr[1]
@@ -112,12 +112,14 @@ def _fuzzy(text: str, done: int, entry: Entry, newline: str) -> str:
     return text[done:at] + flag + text[at : entry.msgstr[0]]
 
 
-def _filled(entry: Entry, plurals: _Plurals, newline: str) -> Item:
+def _filled(entry: Entry, target: str, plurals: _Plurals, newline: str) -> Item:
+    one, many = entry["msgid"], entry["msgid_plural"]
+    counter = counting_placeholder(one, many)
+
     def line(keyword: str, text: str, count: int | None = None) -> Item:
         write = partial(field_lines, keyword, newline=newline)
-        return finished(message(text, count), write, write(text))
+        return finished(message(text, target, count, counter), write, write(text))
 
-    one, many = entry["msgid"], entry["msgid_plural"]
     if not many:
         return line("msgstr", one)
     # "One file" will not do for a form that 21 takes too.

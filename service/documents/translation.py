@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
 from attendant.service.documents.document import Document, Part
 from attendant.service.documents.formats import Reader, naming
+from attendant.service.documents.messages import may_have_syntax, read_text
 from attendant.service.translation.collector import Collector, by_rank
 from attendant.service.translation.orders import (
     Order,
@@ -16,6 +18,7 @@ from attendant.service.translation.orders import (
     translate_texts,
 )
 from attendant.service.translation.routes import Route
+from attendant.service.translation.tags import untagged
 from attendant.service.translation.translator import INLINE_CHARACTERS, Piece
 
 ITEMS_AT_ONCE = 200
@@ -24,38 +27,56 @@ ITEMS_AT_ONCE = 200
 async def translate_marked_up(
     order: Order, texts: Sequence[str], reader: Reader | None
 ) -> Translating:
-    """Without a reader they are plain, and come a sentence at a time."""
-    if reader is None:
+    """Without a reader they are plain, and come a sentence at a time unless they have branches."""
+    if reader is None and not any(map(may_have_syntax, texts)):
         return await translate_texts(order, texts)
 
-    def read() -> list[Document]:
+    def read() -> list[Document | Part]:
         documents = []
         for index, text in enumerate(texts):
             with naming(f"text[{index}]", f"text[{index}]"):
-                documents.append(reader(text, order.target))
+                documents.append((reader or read_text)(text, order.target))
         return documents
 
     is_short = sum(map(len, texts)) <= INLINE_CHARACTERS
     return await translate_documents(order, read() if is_short else await asyncio.to_thread(read))
 
 
-async def translate_documents(order: Order, documents: Sequence[Document]) -> Translating:
-    """A document has a piece for each item with words, and one for what follows the last."""
-    routes = await route(order, [document.words for document in documents])
+async def translate_documents(order: Order, documents: Sequence[Document | Part]) -> Translating:
+    """A document has a piece for each item with words, and one for what follows the last.
+
+    A part in a document's place is a single passage, and has a piece for each sentence.
+    """
+    words = [
+        each.words if isinstance(each, Document) else untagged(*each.texts) for each in documents
+    ]
+    routes = await route(order, words)
     return Translating(routes, model_names(order, routes), _pieces(order, routes, documents))
 
 
 async def _pieces(
-    order: Order, routes: Sequence[Route], documents: Sequence[Document]
+    order: Order, routes: Sequence[Route], documents: Sequence[Document | Part]
 ) -> AsyncGenerator[Piece]:
+    queue: list[tuple[Route, str]] = []
     numbers: dict[tuple[Route, str], int] = {}
     for each, document in zip(routes, documents, strict=True):
         for text in document.texts:
-            numbers.setdefault((each, text), len(numbers))
-    passages = run(order, [key[0] for key in numbers], [key[1] for key in numbers], tagged=True)
+            is_shared = isinstance(document, Document)
+            if not is_shared or numbers.setdefault((each, text), len(queue)) == len(queue):
+                queue.append((each, text))
+    passages = run(order, [key[0] for key in queue], [key[1] for key in queue], tagged=True)
     collector, done = Collector(), 0
     async with aclosing(passages):
         for index, (each, document) in enumerate(zip(routes, documents, strict=True)):
+            if isinstance(document, Part):
+                async for piece in passages:
+                    collector.add(piece)
+                    sentences = [document.write([version]) for version in piece.versions]
+                    yield replace(piece, index=index, versions=sentences)
+                    if piece.is_last:
+                        break
+                done += 1
+                continue
             before: list[str] = []
             for count, item in enumerate(document.items, 1):
                 if not isinstance(item, Part):
