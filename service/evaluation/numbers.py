@@ -42,8 +42,9 @@ _ENDINGS = {
 }
 _SCALES = {
     "en": {"thousand|k": 3, "million|mn|m": 6, "billion|bn|b": 9, "trillion|tn": 12},
-    "de": {"tausend|k": 3, "million(?:en)?|mio|m": 6, "milliarden?|mrd": 9, "billion(?:en)?": 12},
-    "fr": {"mille|k": 3, "millions?|m": 6, "milliards?|mds?": 9, "billions?|trillions?": 12},
+    "de": {"tausend|k": 3, "million(?:en)?|mio|mn|m": 6, "milliarden?|mrd|bn": 9}
+    | {"billion(?:en)?|tn": 12},
+    "fr": {"mille|k": 3, "millions?|mn|m": 6, "milliards?|mds?|bn": 9, "(?:b|tr)illions?|tn": 12},
 }
 """Powers of ten. An English billion is a German Milliarde, and a German Billion is not."""
 _CURRENCIES = [
@@ -135,7 +136,14 @@ def _has_new_currency(source: str, output: str, reference: str) -> bool:
 
 def _folded(text: str) -> str:
     text = unicodedata.normalize("NFKC", re.sub("(?=[¼½¾])", " ", text)).casefold()
+    text = re.sub(r"(?<=\d) p\. ?100\b", " %", text)  # Canadian French.
+    text = re.sub(r"\b(x{0,2})(i[xv]|v?i{0,3})(?<=[ivx])(?=(?:e|ème) siècle)", _arabic, text)
     return re.sub(r"(?:(?<=m)|(?<=ft|co))[23]\b", "", text)  # The 2 of m² or CO2 counts nothing.
+
+
+def _arabic(roman: re.Match[str]) -> str:
+    units = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"]
+    return str(10 * len(roman[1]) + units.index(roman[2]))
 
 
 def _numbers(text: str, locale: str) -> list[Number]:
