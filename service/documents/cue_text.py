@@ -13,7 +13,7 @@ from attendant.service.documents.document import Item
 from attendant.service.documents.entities import ESCAPES, add_text
 from attendant.service.documents.passage import Passage
 from attendant.service.translation.tags import Kind
-from attendant.service.translation.transcripts import SPEAKER, speakers
+from attendant.service.translation.transcripts import SPEAKER, can_be_name, speakers
 
 MARKUP = re.compile(
     r"<(?P<end>/?)(?P<name>[A-Za-z]++)[^<>]{0,200}>|<[\d:.]{5,14}>|\{\\[^{}]{0,200}\}"
@@ -34,12 +34,14 @@ Line = re.Match[str]
 
 
 def speaker_names(cues: Iterable[Sequence[str]]) -> set[str]:
-    """Those that `speakers` finds, and those of a cue in which several lines have one."""
+    """Beside those that `speakers` finds: full names, and the labels of a cue with several."""
     labels: list[str] = []
+    certain: list[str] = []
     for lines in cues:
         found = [label["speaker"] for line in lines if (label := _label(line))]
-        labels += found * (2 if len(found) > 1 else 1)
-    return speakers(labels)
+        labels += found
+        certain += (label for label in found if len(found) > 1 or " " in label)
+    return speakers(labels) | set(filter(can_be_name, certain))
 
 
 def read_lines(lines: Sequence[Line], names: Collection[str], *, is_vtt: bool) -> Item:

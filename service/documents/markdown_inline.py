@@ -145,12 +145,10 @@ class Inline:
 
 def _turns(content: str, *, is_mdx: bool) -> set[int]:
     """Where the lines begin that go on with no sentence: timed ones, a speaker's, a component."""
-    starts = {start for start, _ in transcripts.prefixes(content)}
-    for end in re.finditer("\n", content):
-        is_between_tags = is_mdx and content[end.start() - 1 : end.end() + 1] == ">\n<"
-        if is_between_tags or transcripts.SPEAKER.match(content, end.end()):
-            starts.add(end.end())
-    return starts
+    starts = [end.end() for end in re.finditer("\n", content)]
+    between_tags = {at for at in starts if is_mdx and content.startswith(">\n<", at - 2)}
+    timed = {start for start, _ in transcripts.prefixes(content)}
+    return between_tags | timed | transcripts.turns(content, [0, *starts])
 
 
 def _source(token: Token) -> str:

@@ -6,13 +6,16 @@ from attendant.models.errors import shorten
 from attendant.models.notices import Notice
 
 _REST = r"(?:[\p{L}\p{M}\d-]|['’](?=\p{L})){0,40}+"
-_WORDS = rf"\p{{L}}{_REST}(?:[,.:;!?]?\s{{1,40}}+[\p{{L}}\d]{_REST})"
+_WORDS = rf"\p{{L}}{_REST}(?:[,.:;!?]? {{1,2}}+[\p{{L}}\d]{_REST})"
 _PHRASE = rf"(?!\p{{Ll}}){_WORDS}{{1,200}}+[.:!?…。]?"
 _QUOTED = regex.compile(
     r"(?<!(?:name|author)[\"']?[:=] ?)"
     rf"(?:(?P<quote>[\"'`])(?P<words>{_PHRASE})(?P=quote)|>\s{{0,80}}+(?P<words>{_PHRASE})\s*+[<{{])"
 )
-_SENTENCE = regex.compile(rf"^[ \t*-]*+(?!\p{{Ll}}){_WORDS}{{3,200}}+[.!?]?[ \t]*+\r?$", regex.M)
+_SENTENCE = regex.compile(
+    rf"^[ \t*-]*+(?:(?!\p{{Ll}}){_WORDS}{{3,200}}+|{_WORDS}{{8,200}}+)[.,:!?]?[ \t]*+\r?$", regex.M
+)
+"""A line that begins with a capital, or a long one from the middle of a paragraph."""
 
 
 def left(what: str, words: str) -> Notice:
@@ -23,7 +26,7 @@ def left(what: str, words: str) -> Notice:
 
 def phrases_in_code(what: str, code: str) -> list[Notice]:
     """A warning if a string or an element in the code holds a phrase for people."""
-    found = _QUOTED.search(code)
+    found = _QUOTED.search(" ".join(code.split()))
     return [left(what, found["words"])] if found else []
 
 

@@ -17,9 +17,10 @@ _LINE = re.compile(
     r"(?P<margin>[ \t>]*+)(?P<bullet>(?:[-*+•‣◦·–]|#{1,6}|\d{1,3}[.)]|[a-z]\))[ \t]++)?"
     r"(?P<words>[^\r\n]*+)(?:\r\n|\r|\n|\Z)"
 )
+_LINE_ENDS = ("\n", "\r\n", "\r")
 _WORDS = re.compile(rf"[^\r\n{Kind.WALL}]*+")
 _ENDED = re.compile(r"[.!?:…。！？][\"'”’)\]]*\s*\Z")
-_CUE_TIMES = re.compile(r"\[?[\d:.,s ]++--?>[\d:.,s ]++\]?\s*")
+_CUE_TIMES = re.compile(r"\[?[\d:.,s\s]++--?>[\d:.,s\s]++\]?\s*")
 """Whisper's, which cut a sentence wherever a stretch of speech ends."""
 
 
@@ -43,7 +44,7 @@ def _timed_lines(text: str, prefixes: dict[int, int]) -> Iterator[Found]:
     for start, stop in prefixes.items():
         line = _WORDS.match(text, stop) if _CUE_TIMES.fullmatch(text, start, stop) else None
         words = line[0].rstrip() if line else ""
-        is_next = above and words and text[above_stop:start].strip(" \t") in ("\n", "\r\n")
+        is_next = above and words and text[above_stop:start].strip(" \t") in _LINE_ENDS
         if is_next and count < transcripts.MOST_LINES and transcripts.runs_on(above, words):
             yield (above_stop, stop), [Mark(Kind.SOFT, text[above_stop:stop])]
             count += 1
@@ -72,25 +73,24 @@ def _paragraph_key(line: re.Match[str]) -> tuple[int, bool]:
     return line["margin"].count(">"), any(map(str.isalpha, line["words"]))
 
 
-def _is_new_item(line: re.Match[str], timed: Collection[int]) -> bool:
-    """Whether it begins with a bullet, a time or a speaker."""
-    start = line.start("words")
-    return bool(line["bullet"] or start in timed or transcripts.SPEAKER.match(line.string, start))
-
-
 def _wraps(lines: Sequence[re.Match[str]], timed: Collection[int]) -> list[bool]:
     """For each line but the last, whether the next goes on with it."""
+    turns = transcripts.turns(lines[0].string, (line.start("words") for line in lines))
+
+    def is_new(line: re.Match[str]) -> bool:
+        return bool(line["bullet"]) or line.start("words") in timed or line.start("words") in turns
+
     width = max(len(line[0].rstrip()) for line in lines)
     full = [
         len(line[0].rstrip()) + 1 + len(below["words"].split()[0]) > FULL * width
-        and not _is_new_item(below, timed)
+        and not is_new(below)
         and "\t" not in line["words"]
         for line, below in pairwise(lines)
     ]
     unended = [
         index
         for index, (line, below) in enumerate(pairwise(lines))
-        if not _ENDED.search(line["words"][-20:]) and not _is_new_item(below, timed)
+        if not _ENDED.search(line["words"][-20:]) and not is_new(below)
     ]
     is_prose = _ENDED.search(lines[-1]["words"][-20:]) or any(
         lines[index + 1]["words"][0].islower() for index in unended

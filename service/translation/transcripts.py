@@ -23,7 +23,7 @@ _DATE = (
 )
 _TIME = rf"(?:(?P<date>{_DATE})(?:[T:]|,? ))?{_CLOCK}"
 _SECONDS = r"\d{1,6}\.\d{1,6}s?"
-_TO = r" {0,2}(?:--?>|[-\u2013→]) {0,2}"
+_TO = rf"{_GAP}{{0,2}}(?:--?>|[-\u2013→]){_GAP}{{0,2}}"
 _TIMES = rf"{_TIME}(?:{_TO}{_TIME})?+"
 _BRACKETED = rf"(?:\[ {{0,8}}(?:{_TIMES}|{_SECONDS}(?:{_TO}{_SECONDS})?) ?\]|\({_TIMES}\))"
 _NAME = r"\p{Lu}[\w.'’-]{0,30}+(?: (?:(?:van|von|de|der) ){0,2}[\p{Lu}\d#][\w.'’-]{0,30}+){0,3}+"
@@ -31,22 +31,27 @@ _SPEAKER = rf"(?P<speaker>{_NAME})(?: \([\w .'/-]{{1,30}}\))?:(?=\s|\Z|[{RESERVE
 _LEVEL = r"(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|SEVERE|CRITICAL|FATAL)\b"
 _LOG_FIELD = (
     rf"{_LEVEL}:?|\[ ?[\w.:/@#-]{{1,80}} {{0,4}}\]:?|<[@+]?[\w-]{{1,30}}>"
+    rf"|[\w.-]{{1,80}}(?= [-|] {_LEVEL})"
     r"|(?:[\w.-]{1,63} )?[\w./-]{1,63}\[\d{1,9}\]:"
     r"|\w{1,40}(?:[.:]\w{1,40}){1,12}(?::| [-|])(?= )|[a-z][\w-]{0,40}:(?= )"
 )
-_SEPARATOR = r"[-\u2013\u2014|:]++(?=\s)"
+_COLOUR = r"(?:\x1b\[[\d;]{0,20}m)"
+_SEPARATOR = rf"[-\u2013\u2014|:]++(?=\s)|{_COLOUR}"
 
 _PREFIX = regex.compile(
-    rf"(?<=\A|[\r\n{Kind.WALL}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?(?P<prefix>"
+    rf"(?<=\A|[\r\n{Kind.WALL}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?(?P<prefix>{_COLOUR}{{0,3}}+"
     rf"(?:(?P<certain>{_BRACKETED}++|{_NAME} ?{_BRACKETED}:"
     rf"|{_NAME} {{2,8}}{_TIMES}(?=[ \t]*+(?:[\r\n]|\Z))"
     rf"|{_NAME} {_BRACKETED}(?=[ \t]*+(?:[\r\n]|\Z))|\[{_LEVEL}\]"
+    rf"|{_LEVEL}:[\w.]{{1,80}}:|[IWEF]\d{{4}} {_CLOCK} ++\d++ [\w.-]++:\d++\]"
     r"|\[(?:ar|al|ti|au|by|re|ve|la|id|tool|length|offset):"
     rf"[^\]\r\n{RESERVED}]{{0,200}}\])"
-    rf"|(?:{_LEVEL}{_GAP}++)?{_TIMES}(?=[\s:]))"
-    rf"(?:{_GAP}*+(?:{_SEPARATOR}|(?P<field>{_LOG_FIELD}))){{0,10}}+{_GAP}*+)"
+    rf"|(?:{_LEVEL}{_GAP}++)?{_TIMES}(?=[\s:\x1b]))"
+    rf"(?:{_GAP}*+(?:{_SEPARATOR}|(?P<field>{_LOG_FIELD}))){{0,20}}+{_GAP}*+)"
     rf"(?P<label>{_SPEAKER}{_GAP}*+)?"
 )
+"""What is `certain` to begin no sentence: a time in brackets, a speaker with a time, a log's level,
+a tag of an LRC file. Else a bare time. Then a log's fields, and last a speaker's `label`."""
 _EXACT = regex.compile(r"\A0|:\d\d[:.,]\d")
 _INSIDE = regex.compile(rf"\[{_CLOCK}(?:{_TO}{_CLOCK})?\]|<{_CLOCK}>")
 _ENDED = regex.compile(r"[.!?…。！？♪\])][\"'”’]*\s*\Z")
@@ -78,8 +83,14 @@ def prefixes(text: str) -> Iterator[Span]:
             continue
         # In an agenda, `9:00 Breakfast: coffee` names no speaker.
         is_recorded = each["certain"] or each["date"] or each["prefix"].count(":") > 1
-        is_speaker = name and (name in known or (is_recorded and not _HEADINGS.match(name)))
+        is_speaker = name and (name in known or (is_recorded and can_be_name(name)))
         yield each.start("prefix"), each.end("label") if is_speaker else stop
+
+
+def turns(text: str, line_starts: Iterable[int]) -> set[int]:
+    """Which of a paragraph's lines begin with a label, if several do, as in a dialogue."""
+    starts = {start for start in line_starts if SPEAKER.match(text, start)}
+    return starts if len(starts) > 1 else set()
 
 
 def speakers(labels: Iterable[str]) -> set[str]:
@@ -87,8 +98,12 @@ def speakers(labels: Iterable[str]) -> set[str]:
     return {
         label
         for label, count in Counter(labels).items()
-        if (count > 1 or label.isupper()) and not _HEADINGS.match(label)
+        if (count > 1 or label.isupper()) and can_be_name(label)
     }
+
+
+def can_be_name(label: str) -> bool:
+    return not _HEADINGS.match(label)
 
 
 def inner_times(text: str) -> Iterator[Span]:

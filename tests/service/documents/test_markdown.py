@@ -25,7 +25,8 @@ from tests.shouting import passages, read, translated
         ('=== "Go"\n    ```go\n    code\n\n    more\n    ```', []),
         (":::tip a\nb\n:::\n:::note[c]\n/// note | d\n///", list("abcd")),
         ("::: package.module\n    options:\n      show: true", []),
-        ("[00:01] a\n[00:02] b\nAnn: c", ["[00:01] a|[00:02] b|Ann: c"]),
+        ("[00:01] a\n[00:02] b\n\nAnn: c\nBob: d", ["[00:01] a|[00:02] b", "Ann: c|Bob: d"]),
+        ("we went to\nRome: a city", ["we went to~Rome: a city"]),
         ("see [[Page|the page]]", ["see <the page>"]),
         ("import duties from China", ["import duties from China"]),
         ("*[HTML]: a", ["| a"]),
@@ -140,7 +141,7 @@ def test_a_brace_that_the_model_writes_is_no_expression():
 
 def test_an_expression_that_never_ends_is_refused_in_mdx_only():
     source = "import A from 'a'\n\n{ b"
-    with pytest.raises(InvalidRequestError, match="line 3: { has no }"):
+    with pytest.raises(InvalidRequestError, match=r"line 3: \{ has no \}"):
         read(source, "mdx")
     assert translated(source, "markdown") == source.replace("b", "B")
 
@@ -165,6 +166,7 @@ def test_front_matter_in_toml():
         "---\nbanner: We are closed today\n---",
         "---\ntitle: 'We are closed today\n---",
         "    We are closed today.",
+        "    __a__ b\n    so as you may well know, We are closed today,",
         "```{note}\nWe are closed today.\n```",
         "export const meta = { title: 'We are closed today' }",
         "<Banner items={['We are closed today']} />",

@@ -103,6 +103,7 @@ def test_a_pause_ends_a_sentence_and_an_arrow_is_text():
         (">> We go >> He stays", "|We go |He stays"),
         ("<i>- We go</i>\n<i>- He stays</i>", "<|We go>|<|He stays>"),
         ("Bill: We go\nRose: He stays", "|We go||He stays"),
+        ("Will Hunter: We go", "|We go"),
         ("- MAN 2: We go", "|We go"),
         ("[door slams] Who is it?", "[door slams]|Who is it?"),
         ("WARNING: it is hot", "WARNING: it is hot"),

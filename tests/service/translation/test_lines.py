@@ -42,6 +42,11 @@ def shown(text):
         "Mar  1 12:00:00 gate sshd[123]: ",
         "[    1.250000] ",
         "[ERROR] ",
+        "INFO:root:",
+        "\x1b[2m12:00:01\x1b[0m \x1b[32mINFO\x1b[0m ",
+        "[00:00.000\xa0--> 00:04.000]\xa0",
+        "2024-03-01 12:00:00,123 - shop - WARNING - ",
+        "I0301 12:00:00.123456   1 main.go:42] ",
     ],
 )
 @pytest.mark.parametrize("count", [1, 3])
