@@ -32,7 +32,8 @@ class Tokenizer:
         """In what the model writes."""
         self._own_unknown = self.unknown_token
         if has_two and self.unknown_token is not None:
-            self._own_unknown = self._tokenizer.token_to_id(self.target._piece(self.unknown_token))
+            (name,) = self.target.pieces([self.unknown_token])
+            self._own_unknown = self._tokenizer.token_to_id(name)
         # A Unigram vocabulary lists "</s>" as an ordinary piece too, and so finds it in a text even
         # with the setting above. Cut in two, it is spelled from other pieces.
         self._spellings = {

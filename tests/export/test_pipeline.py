@@ -53,7 +53,7 @@ def test_a_bundle_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch, p
 
 def test_a_tokeniser_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch):
     encode = Original.encode
-    monkeypatch.setattr(Original, "encode", lambda self, text: encode(self, text.lower()))
+    monkeypatch.setattr(Original, "encode", lambda self, text, **_: encode(self, text.lower()))
     with pytest.raises(ExportError, match="tokeniser disagrees"):
         export_bundle(str(checkpoint), tmp_path / "out")
 
