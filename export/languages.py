@@ -42,6 +42,7 @@ def meaning(code: str) -> Subtags:
     return Subtags(language, script, region)
 
 
+@lru_cache(maxsize=4096)
 def canonical(language: str) -> str:
     """`de` for `deu`, and `he` for `iw`."""
     return meaning(language).language

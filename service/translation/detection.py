@@ -54,7 +54,8 @@ def detect(text: str) -> Detected:
         third = SAMPLE // 3
         text = " ".join(text[at : at + third] for at in (0, len(text) // 2, len(text) - third))
     words = PROTECTED.sub(" ", text)
-    letters = sum(map(str.isalpha, words)) + 2 * len(_SYLLABLE.findall(words))
+    syllables = 0 if words.isascii() else len(_SYLLABLE.findall(words))
+    letters = sum(map(str.isalpha, words)) + 2 * syllables
     if not letters:
         return Detected({}, 0)
     shares = Counter[str]()

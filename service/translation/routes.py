@@ -1,7 +1,7 @@
 """Which models take a text from its language into another."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from attendant.export.languages import canonical
@@ -118,7 +118,7 @@ class Routes:
                 what = f"text[{index}]" if len(texts) > 1 else "the text"
                 cause = f"{what} is in {name_of(code_of(source))}, and "
                 raise self._refusal(code_of(source), target, "source", cause) from None
-            routes.append(replace(route, certainty=detected.share_of(language)))
+            routes.append(Route(route.source, route.legs, detected.share_of(language)))
         return routes
 
     def _find_sources(self, target: str) -> list[str]:

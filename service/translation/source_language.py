@@ -90,8 +90,7 @@ def is_clear(detected: Detected) -> bool:
 
 def context_of(texts: Sequence[str], detections: Sequence[Detected]) -> dict[str, float]:
     """The part of a request that is in each language, by its clear texts, or else all as one."""
-    clear = list(filter(is_clear, detections))
-    if len(texts) < 2 or len(clear) == len(texts):
+    if len(texts) < 2 or len(clear := list(filter(is_clear, detections))) == len(texts):
         return {}
     if not clear:
         together = with_prior(detect(" ".join(texts)))
