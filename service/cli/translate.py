@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="txt, md, html, srt, vtt, po, json, docx",
+        help="txt, md, mdx, html, srt, vtt, po, json, docx",
     )
     add("--target", "--to", required=True, metavar="LANGUAGE", help="such as de")
     add("--source", "--from", metavar="LANGUAGE", help="default: detected")

@@ -9,6 +9,7 @@ from attendant.service.documents.document import Item, Part, joined, texts_of, w
 from attendant.service.translation.tags import RESERVED, TAG, Kind, tag
 
 MOST_DEPTH = 32
+_SEPARATED = re.compile(r"\d[.,]\d")
 _RESERVED = re.compile(f"([{RESERVED}]+)")
 
 
@@ -62,7 +63,7 @@ class Passage:
 
     def item(self) -> Item:
         entries = self._entries
-        if not any(entry.kind is None and any(map(str.isalpha, entry.text)) for entry in entries):
+        if not any(entry.kind is None and _is_translatable(entry.text) for entry in entries):
             return joined([entry.source for entry in entries])
         escapes = self._settle_spellings()
         tagged = "".join(
@@ -88,6 +89,11 @@ class Passage:
             else:
                 escapes[entry.text] = str(entry.source)
         return str.maketrans(escapes)
+
+
+def _is_translatable(text: str) -> bool:
+    """A number's separators depend on the language too."""
+    return any(map(str.isalpha, text)) or bool(_SEPARATED.search(text))
 
 
 def _write(

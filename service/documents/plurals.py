@@ -11,10 +11,10 @@ from babel import Locale, UnknownLocaleError
 from attendant.service.documents.icu import NAME, Argument, Branch, Node, Pound, Verbatim
 from attendant.service.translation.placeholders import PROTECTED, likeness_of
 
-COUNTS = (37, 12, 23, 22, 25, 137, 102, 100, 101, 10**6, *range(20))
+COUNTS = (37, 12, 23, 22, 25, 137, 102, 100, 101, *range(20))
 """To show the model for a plural form, best first: it would spell a small one out."""
 FRACTIONS = 22
-"""Stands for a form that only fractions take. Its words are most like those for this number."""
+"""Stands for a form that only fractions or millions take, which would confuse a model."""
 MOST_DEPTH = 2
 """Plurals that are nested deeper gain no forms, as each level multiplies the branches."""
 
@@ -128,9 +128,6 @@ def _exact(selector: str, nodes: Sequence[Node], forms: Forms, offset: int) -> B
 
 
 def _sample(category: str, counts: Sequence[int]) -> int:
-    """French has a form for millions. So long a number confuses a model more than it helps."""
-    if list(counts) == [10**6]:
-        return COUNTS[0]
     plurals = [count for count in counts if count != 1 or category == "one"]
     return next(iter(plurals or counts), FRACTIONS)
 

@@ -167,7 +167,7 @@ function fileTranslator(area, options) {
       progress.hidden = false;
       await translate(files, signal).finally(() => (progress.hidden ||= !signal.aborted));
     });
-  const words = "Drop a document here (txt, md, html, srt, vtt, po, json, docx), or";
+  const words = "Drop a document here (txt, md, mdx, html, srt, vtt, po, json, docx), or";
   return [
     dropZone(words, "choose a file", onFiles, { area, multiple: true }),
     progress,

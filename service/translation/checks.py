@@ -34,8 +34,10 @@ SUSPECT_SCORE = -0.55
 LEAST_GAIN = 1.3
 """An output's gain is its mean log-probability, less the same given an empty source."""
 SAFE_GAIN = 2.5
-"""Between the two, one word that the source does not explain makes an output invented."""
+UNEXPLAINED_SHARE = 0.08
+"""Between those two gains, an output is invented if so many of its words are unexplained."""
 UNSURE_WORD = -1.0
+"""An unexplained word has a lower log-probability, and next to no gain or attention."""
 LEAST_WORD_GAIN = 0.7
 LEAST_WORD_ATTENTION = 0.33
 
@@ -43,6 +45,8 @@ UNREAD = 0.05
 """A source word is suspect if no token of the output gave it this much attention."""
 SOUGHT = 0.33
 """And if the decoder looked at it so much to choose a token, or the output is far shorter."""
+MESSAGE_WORDS = 8
+"""In a longer sentence, a retry for one word does harm as often as good."""
 LEAST_LOSS = 2.0
 """Taking a translated word out of the source lowers the output's log-probability by this much."""
 
@@ -52,6 +56,7 @@ COPIED_RUN = 4
 """So many words in a row, nearly all in lower case, are no name."""
 
 _WORD = regex.compile(r"[\p{L}\p{M}]++")
+_QUOTATION = regex.compile(r'(?<=\w.*)["“„«][^"“”»]*+["“”»]')
 _WHOLE_WORD = regex.compile(r"(?<![\w'’])[\p{L}\p{M}]++(?!['’])")
 
 
@@ -107,7 +112,7 @@ class Checker:
         if draft.score < SUSPECT_SCORE:
             if self._is_in_source_language(draft.output):
                 return Verdict(draft, Fault.COPIED)
-            if self._is_invented(draft, await self._scores(draft, "")):
+            if _is_invented(draft, await self._scores(draft, "")):
                 return Verdict(draft, Fault.INVENTED)
         source, frame = draft.unit.form.text, draft.unit.frame
         for fault, (start, stop) in self._possibly_lost(draft):
@@ -159,40 +164,13 @@ class Checker:
         is_retry = draft.unit.frame != BARE
         if 2 * len(same) > len(ours) and (is_retry or self._is_in_source_language(draft.output)):
             return Verdict(draft, Fault.COPIED)
-        joined = f" {' '.join(theirs)} "
-        for run in zip(*(ours[start:] for start in range(COPIED_RUN)), strict=False):
-            if (
-                sum(map(str.islower, run)) >= COPIED_RUN - 1
-                and f" {' '.join(run)} ".lower() in joined
-            ):
-                return Verdict(draft, Fault.PARTLY_COPIED, " ".join(run))
-        return None
+        run = _copied_run(draft.unit.form.text, theirs)
+        return Verdict(draft, Fault.PARTLY_COPIED, run) if run else None
 
     def _is_in_source_language(self, output: str) -> bool:
         ours, theirs = (each.language for each in self.planner.conventions)
         detected = detect(output)
         return ours != theirs and detected.share_of(ours) > 0.5 and detected.is_none_of([theirs])
-
-    def _is_invented(self, draft: Draft, unconditional: Sequence[float]) -> bool:
-        """`unconditional` are the output's log-probabilities given an empty source."""
-        own = np.diff(draft.hypothesis.totals, prepend=0)
-        gains = own - unconditional
-        if not LEAST_GAIN <= gains.mean() < SAFE_GAIN:
-            return bool(gains.mean() < LEAST_GAIN)
-        if len(_WORD.findall(draft.unit.form.text)) < 2:
-            return False
-        starts, stops = np.array(draft.target_spans).T
-        for word in _WORD.finditer(draft.output):
-            tokens = (starts < word.end()) & (stops > word.start())
-            if len(word[0]) < 5 or own[tokens].sum() > UNSURE_WORD:
-                continue
-            if gains[tokens].sum() < LEAST_WORD_GAIN:
-                return True
-            if draft.attention is not None:
-                on_text = draft.attention[:, tokens][..., [a < b for a, b in draft.source_spans]]
-                if on_text.sum(-1).max(-1).sum() < LEAST_WORD_ATTENTION:
-                    return True
-        return False
 
     def _possibly_lost(self, draft: Draft) -> Iterator[tuple[Fault, Span]]:
         """Negations with no counterpart, and a word that the decoder passed over."""
@@ -210,11 +188,44 @@ class Checker:
         return await self.engine.score(prompt, draft.hypothesis.tokens, self.deadline)
 
 
+def _is_invented(draft: Draft, unconditional: Sequence[float]) -> bool:
+    """`unconditional` are the output's log-probabilities given an empty source."""
+    own = np.diff(draft.hypothesis.totals, prepend=0)
+    gains = own - unconditional
+    if not LEAST_GAIN <= gains.mean() < SAFE_GAIN or len(_WORD.findall(draft.unit.form.text)) < 2:
+        return bool(gains.mean() < LEAST_GAIN)
+    starts, stops = np.array(draft.target_spans).T
+    on_text = [start < stop for start, stop in draft.source_spans]
+
+    def is_unexplained(word: regex.Match[str]) -> bool:
+        tokens = (starts < word.end()) & (stops > word.start())
+        if len(word[0]) < 5 or own[tokens].sum() > UNSURE_WORD:
+            return False
+        if draft.attention is not None:
+            attention = draft.attention[:, tokens][..., on_text].sum(-1).max(-1).sum()
+            if attention < LEAST_WORD_ATTENTION:
+                return True
+        return bool(gains[tokens].sum() < LEAST_WORD_GAIN)
+
+    words = list(_WORD.finditer(draft.output))
+    return sum(map(is_unexplained, words)) > UNEXPLAINED_SHARE * len(words)
+
+
+def _copied_run(source: str, written: Sequence[str]) -> str:
+    """A quotation may be a title, or in another language."""
+    words, joined = _WORD.findall(_QUOTATION.sub(" x ", source)), f" {' '.join(written)} "
+    for run in zip(*(words[start:] for start in range(COPIED_RUN)), strict=False):
+        is_prose = sum(word.islower() and len(word) > 1 for word in run) >= COPIED_RUN - 1
+        if is_prose and f" {' '.join(run).lower()} " in joined:
+            return " ".join(run)
+    return ""
+
+
 def _unread_word(draft: Draft) -> Span | None:
     """Only where the output has fewer words. Short words, such as `the`, often have no match."""
     source = draft.unit.form.text
-    share = len(_WORD.findall(draft.output)) / max(len(_WORD.findall(source)), 1)
-    shortest = 3 if share < LEAST_SHARE else 4
+    count = len(_WORD.findall(source))
+    share, shortest = len(_WORD.findall(draft.output)) / max(count, 1), 3 if count <= 3 else 4
     words = [word.span() for word in _WHOLE_WORD.finditer(source) if len(word[0]) >= shortest]
     if share >= 1 or not words or draft.attention is None:
         return None
@@ -224,7 +235,8 @@ def _unread_word(draft: Draft) -> Span | None:
     least = int(read.argmin())
     if share < LEAST_SHARE:
         return words[least] if read[least] < 2 * UNREAD else None
-    return words[least] if read[least] < UNREAD and sought[least] > SOUGHT else None
+    is_unread = read[least] < UNREAD and sought[least] > SOUGHT
+    return words[least] if is_unread and count <= MESSAGE_WORDS else None
 
 
 def _are_symbols(text: str, planner: Planner) -> bool:

@@ -68,7 +68,7 @@ _UNITS = {
     "volume-liter": "l L",
     "volume-milliliter": "ml mL",
     "volume-gallon": "gal",
-    "mass-kilogram": "kg",
+    "mass-kilogram": "kg kilo kilos Kilo",
     "mass-gram": "g",
     "mass-milligram": "mg",
     "mass-pound": "lb lbs",
@@ -89,6 +89,8 @@ _UNITS = {
     "electric-volt": "V",
 }
 """With the symbols that any language understands."""
+_OTHER_NAMES = {"fr": {"p. 100": "concentr-percent", "milles": "length-mile"}}
+"""Common in Canada, and so in what models have learnt from."""
 _DURATIONS = ("second", "minute", "hour", "day", "week", "month", "year")
 _COUNTS = (1, 2, 5, 21, Decimal("1.5"))
 """Between them, these take nearly every plural form."""
@@ -150,6 +152,13 @@ class Conventions:
     @cached_property
     def months(self) -> dict[int, str]:
         return dict(get_month_names("wide", "stand-alone", self.locale))
+
+    @cached_property
+    def dated_month(self) -> regex.Pattern[str]:
+        """A month's name beside a number. The group that matches is the month's own number."""
+        names = get_month_names("wide", "format", self.locale)
+        listed = "|".join(f"({regex.escape(names[month])})" for month in range(1, 13))
+        return regex.compile(rf"(?|(?<=\d\S{{0,3}}\s)(?:{listed})|\b(?:{listed})(?=\s\d))\b")
 
     @cached_property
     def after_noon(self) -> regex.Pattern[str]:
@@ -217,6 +226,8 @@ class Conventions:
                     words[name].add(measure)
                     if measure.kind == "currency":
                         words[name.removesuffix("s")].add(measure)
+        for word, unit in _OTHER_NAMES.get(self.language, {}).items():
+            words[word].add(Measure("unit", unit))
         return {word: meanings for word, meanings in words.items() if word}
 
     @cached_property

@@ -12,12 +12,11 @@ import regex
 from attendant.service.translation.conventions import Conventions, Meanings, plain
 from attendant.service.translation.localization import (
     Protection,
-    misleads,
-    numeral,
     protect_amount,
     protect_digits,
     protect_measure,
     protected,
+    separator_edits,
 )
 from attendant.service.translation.quantities import (
     MINUS,
@@ -35,6 +34,10 @@ from attendant.service.translation.segments import Span
 
 _NUMERAL = regex.compile(rf"\d{{1,3}}(?:{SEPARATOR}\d{{3}})++|\d++")
 _CURRENCY_SIGN = regex.compile(r"\p{Sc}")
+_DATE = regex.compile(r"\d/\d|\d[.-]\d\d?[.-]")
+_SURE_DATE = regex.compile(r"(1[3-9]|[23]\d)[./-](\d\d?)[./-](\d{4})")
+"""Any other may have its month first, and has to stay as it is."""
+_COUNTED = regex.compile(r"(?r)\d\S{0,9}\s?(?:\S{1,30}\s){0,2}")
 _IMPLIED = regex.compile(
     r"\b(?:half|quarter|dozen|twice|doubl|decade|centur|fortnight|noon|midnight|midday)", regex.I
 )
@@ -88,8 +91,7 @@ class _Comparer:
         result.edits += changes.edits
         for span in (match.span(), *(span for span, _ in changes.edits)):
             self._unclaimed = _blanked(self._unclaimed, span)
-        if quantity.kind == "number" and misleads(match[0], quantity, theirs):
-            result.edits.append((match.span(), numeral(quantity, theirs)))
+        result.edits += separator_edits(self._translated, match.span(), quantity, theirs)
 
     def _changes(self, quantity: Quantity, span: Span) -> Comparison:
         """In what stands around the digits."""
@@ -127,9 +129,12 @@ class _Comparer:
         for other in beside:
             if not other.meanings & own and _is_all(mention, "scale") == _is_all(other, "scale"):
                 return False
+        mentions = self._theirs.measures(self._translated)
+        starts = [start for (start, _), found in mentions if mention.meanings & found]
         if _is_all(mention, "duration"):
-            return True  # It often becomes part of a word, as in `30-jährig`.
-        if any(mention.meanings & found for _, found in self._theirs.measures(self._translated)):
+            # It may be part of a word, as in `30-jährig`, but not be left without its number.
+            return not starts or any(_COUNTED.match(self._translated, 0, at) for at in starts)
+        if starts:
             return True
         spelt = regex.escape(self._source[slice(*mention.span)])
         return bool(regex.search(rf"(?<!\p{{L}}){spelt}(?!\p{{L}})", self._translated))
@@ -162,6 +167,8 @@ class _Comparer:
             measure = self._theirs.measure_at(self._translated, sign.start())
             if sign[0] not in self._source and measure and self._is_added(measure[1]):
                 return True
+        if has_digits(self._translated) and self._has_other_month():
+            return True
         if not has_digits(self._unclaimed):
             return False
         unclaimed = self._unclaimed
@@ -169,6 +176,16 @@ class _Comparer:
             unclaimed = _blanked(unclaimed, span)
         numerals = {regex.sub(SEPARATOR, "", each) for each in _NUMERAL.findall(unclaimed)}
         return not all(map(self._is_implied, numerals - {each.whole for each in found}))
+
+    def _has_other_month(self) -> bool:
+        """A model makes `21 December` of `the 21st`. A date in digits may name any month."""
+        ours, source = self._ours, plain(self._source)
+        if not ours.months[1].isalpha() or _DATE.search(self._source):
+            return False
+        months = {
+            each.lastindex or 0 for each in self._theirs.dated_month.finditer(self._translated)
+        }
+        return any(plain(ours.months[month])[:3] not in source for month in months)
 
     def _is_implied(self, digits: str) -> bool:
         """Whether the source has this number in words, or may have."""
@@ -207,9 +224,12 @@ def _search(
         ending = rf"[.,]{significant}0{{0,2}}" if significant else r"(?:[.,]00?)?"
         spellings.append(grouped + (rf"(?:[.,]{fraction}|{ending})" if fraction else ending))
         if source.startswith("0s", quantity.span[1] - 1):
-            spellings.append(whole[-2:])  # The 1990s are the 90s.
+            decade = int(whole[-2:])  # The 1990s are the 90s, or `die neunziger Jahre`.
+            spellings += whole[-2:], *map(regex.escape, theirs.spellings(decade)[: decade > 10])
     if quantity.kind == "ordinal":
         spellings.append(grouped)
+    if quantity.kind == "code" and (date := _SURE_DATE.fullmatch(whole)):
+        spellings.append("[./-]".join(date.groups()))
     if quantity.kind == "time" or (quantity.kind == "number" and could_be_hour):
         spellings = _times(quantity, source, translated, ours, theirs) + spellings
     pattern = rf"(?<!\d[.,]?)(?:{'|'.join(spellings)})(?![.,]?\d)"

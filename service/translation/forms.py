@@ -1,5 +1,6 @@
 """A sentence as the model reads it: plain words, with a stand-in for each atom."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -104,11 +105,10 @@ def own_span(sentence: Marked, form: Form, span: Span) -> Span | None:
         return None
     stand_ins = {at for atom in form.atoms for at in range(*atom.span)}
     # Apart from marks and white space, the two have the same characters.
-    shown = (found.start() for found in _OWN.finditer(form.text) if found.start() not in stand_ins)
-    places = dict(
-        zip(shown, (found.start() for found in _OWN.finditer(sentence.text)), strict=True)
-    )
-    return places[span[0]], places[span[1] - 1] + 1
+    shown = [at for found in _OWN.finditer(form.text) if (at := found.start()) not in stand_ins]
+    own = [found.start() for found in _OWN.finditer(sentence.text)]
+    first, last = (bisect_left(shown, offset) for offset in span)
+    return own[first], own[last - 1] + 1
 
 
 def _is_latin(character: str) -> bool:
@@ -127,7 +127,8 @@ def _stand_ins(sentence: Marked, attempt: int) -> Iterator[str]:
         if mark.kind != Kind.ATOM:
             continue
         own = mark.likeness if attempt == 0 else ""
-        if own and mark.is_term:
+        # For a singular, another number will not do.
+        if own and (mark.is_term or (own == "1" and "1" not in sentence.text)):
             yield own
             continue
         if not own or _occurrences(own, taken, is_term=False):

@@ -1,11 +1,13 @@
 """Write a source's quantity as the target does, mostly as a span that the model cannot change."""
 
+from dataclasses import replace
 from decimal import Decimal
+from itertools import islice
 
 import regex
 
 from attendant.service.translation.conventions import Conventions, Meanings
-from attendant.service.translation.marks import Mark
+from attendant.service.translation.marks import Mark, Marked
 from attendant.service.translation.placeholders import NUMBER
 from attendant.service.translation.quantities import (
     SEPARATOR,
@@ -13,6 +15,7 @@ from attendant.service.translation.quantities import (
     Mention,
     Quantity,
     ascii_digits,
+    has_digits,
     quantities,
 )
 from attendant.service.translation.segments import Span
@@ -20,32 +23,57 @@ from attendant.service.translation.tags import Kind
 
 _JOINED = regex.compile(r"(?:\p{Latin}++-?(?=\d))?\d++(?:[-–/:]\d++)*+(?:s\b)?")
 """A number that is part of a word or of a range: `G20`, `1990s`, `3-5`."""
+_NUMERAL = regex.compile(rf"\d++(?:{SEPARATOR}\d++)++")
+_PRICE = regex.compile(r"\p{Sc}[\d.,]++")
+_CELL = regex.compile(rf"[^\t\r\n|{Kind.WALL}]++")
 
 Protection = tuple[Span, Mark]
 
 
 def localized(text: str, ours: Conventions, theirs: Conventions) -> str:
-    """A text that no model translates, with other separators wherever its own would mislead."""
-    parts, done = list[str](), 0
-    for quantity in quantities(text, ours):
-        start, stop = quantity.span
-        if quantity.kind == "number" and misleads(text[start:stop], quantity, theirs):
-            parts += text[done:start], numeral(quantity, theirs)
-            done = stop
-    return "".join(parts) + text[done:]
+    """A text without words, such as a table's row, with separators that the target reads rightly.
+
+    Only a number that is alone in its cell changes. Several may be a list or coordinates.
+    """
+
+    def rewritten(cell: regex.Match[str]) -> str:
+        found = list(islice(quantities(cell[0], ours), 2))
+        if len(found) != 1:
+            return cell[0]
+        characters = list(cell[0])
+        for (at, _), separator in separator_edits(cell[0], found[0].span, found[0], theirs):
+            characters[at] = separator
+        return "".join(characters)
+
+    return _CELL.sub(rewritten, text) if has_digits(text) else text
 
 
-def misleads(written: str, quantity: Quantity, theirs: Conventions) -> bool:
-    """Whether a number has another language's separators, and is surely no version or time."""
-    first, *groups = regex.split(f"({SEPARATOR})", written)
-    if not all(map(str.isdigit, [first, *groups[1::2]])):
-        return False
-    separators = groups[::2]
-    has_point = len(first) + sum(map(len, groups[1::2])) > len(quantity.whole) and separators
-    point = separators.pop() if has_point else theirs.decimal
-    if any(each != theirs.group and each not in SPACES for each in separators):
-        return True
-    return point != theirs.decimal and _is_amount(quantity)
+def localized_prices(marked: Marked, ours: Conventions, theirs: Conventions) -> Marked:
+    """A price is protected from the start if the model cannot read its currency's sign."""
+    marks = [
+        replace(mark, written=localized(mark.written, ours, theirs))
+        if mark.likeness.isdigit() and not mark.is_term and _PRICE.fullmatch(mark.written)
+        else mark
+        for mark in marked.marks
+    ]
+    return Marked(marked.text, marks)
+
+
+def separator_edits(
+    text: str, span: Span, quantity: Quantity, theirs: Conventions
+) -> list[tuple[Span, str]]:
+    """For a quantity that is written there with another language's separators."""
+    if quantity.kind != "number" or not _NUMERAL.fullmatch(text, *span):
+        return []
+    edits, digits = [], 0
+    for at in range(*span):
+        if text[at].isdigit():
+            digits += 1
+        elif digits < len(quantity.whole) and text[at] not in theirs.group + SPACES:
+            edits.append(((at, at + 1), theirs.group))
+        elif digits == len(quantity.whole) and text[at] != theirs.decimal and _is_amount(quantity):
+            edits.append(((at, at + 1), theirs.decimal))
+    return edits
 
 
 def numeral(quantity: Quantity, theirs: Conventions) -> str:

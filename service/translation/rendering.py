@@ -117,7 +117,10 @@ def _set_apart(translated: str, atoms: list[Atom]) -> tuple[str, list[Atom]]:
             elif translated[stop : stop + 1].isascii() and translated[stop : stop + 1].isalnum():
                 mark = replace(mark, written=f"{mark.written} ")
             if translated[stop : stop + 1] == "-" and not mark.written.startswith("%"):
-                translated = f"{translated[:stop]} {translated[stop + 1 :]}"
+                if translated[stop + 1 : stop + 2].isalnum():
+                    translated = f"{translated[:stop]} {translated[stop + 1 :]}"
+                else:
+                    stop += 1
         apart.append(replace(atom, mark=mark, span=(start, stop)))
     return translated, apart
 

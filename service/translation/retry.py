@@ -188,7 +188,7 @@ class Retrier:
         )
 
     def _rounds(self, tries: Sequence[_Try], cuts: int) -> list[Sequence[Frame]]:
-        """A short sentence is tried in all frames at once, and a long one in two, in turn."""
+        """A short sentence is tried in several frames at once, and a long one in each in turn."""
         planner, unit = self.checker.planner, tries[0].unit
         least = min(fault for each in tries for fault in each.faults)
         if not planner.checks or least == Fault.UNKNOWN_CHARACTER:
@@ -200,7 +200,7 @@ class Retrier:
         ]
         if planner.is_short(unit.sentence.prompt.source) and not cuts:
             return [frames[:FIRST_FRAMES], frames[FIRST_FRAMES:] * least.is_fatal]
-        return [[frame] for frame in frames[: 2 if least.is_fatal and not cuts else 1]]
+        return [[frame] for frame in frames[: FIRST_FRAMES if least.is_fatal and not cuts else 1]]
 
     async def _in_frames(self, unit: Unit, frames: Sequence[Frame]) -> list[_Try]:
         async def tried(frame: Frame) -> list[_Try]:

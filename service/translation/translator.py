@@ -15,6 +15,7 @@ from attendant.service.engine.request import Hypothesis, SearchOptions
 from attendant.service.translation.checks import Checker, Fault
 from attendant.service.translation.glossary import Glossary
 from attendant.service.translation.languages import Pair
+from attendant.service.translation.localization import localized_prices
 from attendant.service.translation.marks import Marked
 from attendant.service.translation.notices import unreadable_text
 from attendant.service.translation.ordered import Later, in_order
@@ -155,6 +156,8 @@ def _slots(planner: Planner, job: Job) -> Iterator[_Slot]:
     for index, text in enumerate(job.texts):
         marked = Marked.of(text, tagged=job.tagged)
         marked = protect(marked, glossary, reads, has_layout=split)
+        if planner.checks and marked.marks:
+            marked = localized_prices(marked, *planner.conventions)
         slot, done = _Slot(index, ""), 0
         for unit in units(planner, marked, index, split=split):
             if slot.unit:

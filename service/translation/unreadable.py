@@ -16,7 +16,8 @@ _GRAPHEME = regex.compile(rf"[{RESERVED}]|\X")
 _READ = rf"[[\p{{L}}\p{{M}}\p{{N}}{SOFT_HYPHEN}]--[{UNSPACED}]]"
 _PART = rf"(?:{_READ}|{_LETTER})++"
 _WORD = regex.compile(
-    rf"(?:{_SIGN}++(?=\d))?{_PART}(?:{_SIGN}++{_PART})*+|(?P<signs>{_SIGN}++)", regex.V1
+    rf"(?:{_SIGN}++(?:\d++[.,])*(?=\d))?{_PART}(?:{_SIGN}++{_PART})*+|(?P<signs>{_SIGN}++)",
+    regex.V1,
 )
 _BETWEEN = regex.compile(rf"[ ,'’{_SIGN}-]{{1,3}}")
 _NUMBER_BEFORE = regex.compile(r"(?r)\d\s?")

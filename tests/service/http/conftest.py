@@ -17,6 +17,8 @@ def make_client(int8, fp32):
         "tiny": {"source": str(int8.folder)},
         "dutch": {"source": str(fp32.folder), "languages": ["nl-de"], "prompt": "Dutch: "},
     }
+    for model in models.values():
+        model["quality_checks"] = False  # All that random weights write is invented.
     with ExitStack() as stack:
 
         def make(settings=None, **limits):

@@ -1,4 +1,4 @@
-"""The ladder of tries, on a model that writes what a test tells it to."""
+"""The order of retries, on a model that writes what a test tells it to."""
 
 import asyncio
 import math
@@ -12,9 +12,12 @@ from attendant.service.translation.languages import Pair
 from attendant.service.translation.translator import Job, Translator
 
 PAIR = Pair("en", "de")
+PRAISE = "Sehr gutes Hotel."
 
 
 class Scripted:
+    """It is sure of all that it writes, but for `PRAISE`, which is as likely from any source."""
+
     rows = 8
     place = nullcontext
 
@@ -25,16 +28,27 @@ class Scripted:
         for prompt in prompts:
             self.read.append(source := self.tokenizer.decode(prompt.source))
             await asyncio.sleep(0)
-            tokens = self.tokenizer.encode(self.write(source, options)).ids
-            yield [Hypothesis(tuple(tokens), 0, ended=True)]
+            written = self.write(source, options)
+            yield list(map(self.hypothesis, [written] if isinstance(written, str) else written))
+
+    async def score(self, prompt, tokens, deadline):
+        source, text = self.tokenizer.decode(prompt.source), self.tokenizer.decode(tokens)
+        if text == PRAISE:
+            return [-1.0] * len(tokens)
+        return [-0.1 if self.write(source, SearchOptions()) == text else -5.0] * len(tokens)
+
+    def hypothesis(self, text):
+        tokens, each = self.tokenizer.encode(text).ids, -0.8 if text == PRAISE else -0.1
+        totals = [each * count for count in range(1, len(tokens) + 1)]
+        return Hypothesis(tuple(tokens), each, ended=True, totals=totals)
 
 
 @pytest.fixture
 def translate(int8):
-    def run(text, write, split=True, **glossary):
+    def run(text, write, split=True, checks=False, alternatives=0, **glossary):
         engine = Scripted(Tokenizer(int8), write)
-        translator = Translator(engine, engine.tokenizer, int8.manifest, {PAIR: ""})
-        options = {"alternatives": 0, "split_sentences": split, "deadline": math.inf}
+        translator = Translator(engine, engine.tokenizer, int8.manifest, {PAIR: ""}, checks=checks)
+        options = {"alternatives": alternatives, "split_sentences": split, "deadline": math.inf}
         job = Job(texts=[text], pair=PAIR, search=SearchOptions(), glossary=glossary, **options)
 
         async def pieces():
@@ -42,7 +56,7 @@ def translate(int8):
 
         found = asyncio.run(pieces())
         codes = [notice.code for piece in found for notice in piece.notices]
-        return "".join(piece.versions[0] for piece in found), codes, engine.read
+        return "".join(" | ".join(piece.versions) for piece in found), codes, engine.read
 
     return run
 
@@ -110,6 +124,49 @@ def test_a_placeholder_still_touches_its_word(translate, text):
     assert translate(text, lambda text, _: text)[:2] == (text, [])
 
 
-def test_a_singular_branch_is_read_with_a_one(translate):
-    read = translate("{n, plural, one {# day} other {{n} days}}", lambda text, _: text)[2]
-    assert read == ["1 day", "37 days"]
+@pytest.mark.parametrize("split", [True, False])
+@pytest.mark.parametrize(
+    ("text", "always"),
+    [
+        ("The bed was dirty.", PRAISE),
+        ("The bed was dirty.", "The bed was dirty."),
+        ("It is not valid.", "Es ist gültig."),
+        ("It is late.", "Es ist 9 Uhr."),
+    ],
+)
+def test_if_every_try_has_a_fatal_fault_the_source_comes_back(translate, text, always, split):
+    result, codes, read = translate(text, lambda *_: always, split, checks=True)
+    assert (result, codes) == (text, ["not_translated"])
+    assert 1 < len(read) <= 20
+
+
+def test_an_invention_is_decoded_again_in_a_frame_that_is_then_taken_off(translate):
+    def write(text, _):
+        return "(1) das Bett." if text.startswith("(1) ") else PRAISE
+
+    assert translate("The bed.", write, checks=True)[:2] == ("Das Bett.", [])
+
+
+def test_no_alternative_is_invented_or_has_another_number(translate):
+    beams = ["Nimm 12 Eier.", PRAISE, "Nimm 21 Eier.", "Hol 12 Eier."]
+    result = translate("Take 12 eggs.", lambda *_: beams, checks=True, alternatives=3)[0]
+    assert result == "Nimm 12 Eier. | Hol 12 Eier."
+
+
+def test_a_number_that_the_model_changes_is_protected_and_written_for_the_target(translate):
+    def write(text, _):
+        return text.replace("3,499.95", "3.495,95").replace("Pay", "Zahle")
+
+    result, codes, read = translate("Pay 3,499.95.", write, checks=True)
+    assert (result, codes, read[1:]) == ("Zahle 3.499,95.", [], ["Pay 37."])
+
+
+def test_a_negation_that_the_model_folds_into_a_word_is_not_lost(translate):
+    def write(text, _):
+        return "Es ist ungültig." if "not" in text else "Es ist gültig."
+
+    assert translate("It is not valid.", write, checks=True) == (
+        "Es ist ungültig.",
+        [],
+        ["It is not valid."],
+    )

@@ -1,0 +1,114 @@
+"""What the real t5-small invents, copies, changes or drops unless its work is checked."""
+
+import json
+import re
+
+import polib
+import pytest
+
+COMPLAINTS = {
+    "The staff was rude.": "unhöflich|unfreundlich|grob",
+    "The room was clean.": "Zimmer war sauber",
+    "The bed was dirty.": "Bett war schmutzig",
+    "The service was slow.": "langsam",
+    "I was charged $20.": r"^(Ich|Mir).*(\$ ?20|20\s(\$|Dollar))",
+    "The food was cold.": "Essen war kalt",
+    "The price was too high.": "Preis war zu hoch",
+}
+PRAISE = re.compile(r"(?i)\bfreundlich|Frühstück|zentral|friendly|helpful")
+
+
+def translate(t5, text, target="de", **fields):
+    response = t5.post("/v1/translate", json={"text": text, "target": target, **fields})
+    assert response.status_code == 200, response.text
+    return response.json()["translations"]
+
+
+@pytest.mark.parametrize("fields", [{}, {"beam_size": 1}, {"split_sentences": False}])
+def test_a_complaint_does_not_become_praise(t5, fields):
+    results = translate(t5, list(COMPLAINTS), **fields)
+    for wanted, result in zip(COMPLAINTS.values(), results, strict=True):
+        assert re.search(wanted, result["text"]), result
+        assert not PRAISE.search(result["text"])
+        assert result["warnings"] == []
+
+
+def test_no_alternative_and_no_stream_has_praise(t5):
+    results = translate(t5, list(COMPLAINTS)[:4], alternatives=3)
+    others = [text for result in results for text in result["alternatives"]]
+    assert others
+    assert not any(map(PRAISE.search, others)), others
+    body = {"text": "The staff was rude. The bed was dirty.", "target": "de", "stream": True}
+    *events, _, _ = t5.post("/v1/translate", json=body).text.strip().split("\n\n")
+    streamed = "".join(json.loads(event.removeprefix("data: "))["delta"] for event in events)
+    assert streamed == f"{results[0]['text']} {results[2]['text']}"
+
+
+def test_other_services_routes_are_checked_too(t5):
+    text = "The bed was dirty."
+    deepl = t5.post("/v2/translate", json={"text": [text], "target_lang": "DE"}).json()
+    libre = t5.post("/translate", json={"q": text, "target": "de"}).json()
+    assert deepl["translations"][0]["text"] == libre["translatedText"] == "Das Bett war schmutzig."
+
+
+def test_true_praise_is_translated(t5):
+    (result,) = translate(t5, "The staff was very friendly.")
+    assert re.search("Personal war sehr freundlich", result["text"])
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "wanted"),
+    [
+        ("de", "Good morning, and welcome to the show.", "Morgen.* willkommen"),
+        ("de", "I was charged $49.99 twice.", r"^(Ich|Mir).*49,99"),
+        ("fr", "The parcel weighs 1,250 kg and costs $3,499.95.", r"1\s250 kg.* 3\s499,95\s\$"),
+        ("fr", "We charged you £19.99.", r"^Nous[^$]*19,99\s£\.$"),
+        ("fr", "A late fee of ¥5,000 applies after 30 days.", r"^[^$¥]*¥5\s000[^$¥]*30 jours"),
+        ("fr", "Your balance is -$5.", r"solde.* -5\s\$"),
+        ("fr", "The temperature is -5 degrees.", "température.* -5 degré"),
+        ("fr", "It starts at 4:15 a.m.", r"à 0?4\s?[:h]\s?15\.$"),
+        ("de", "The room has 48 ㎡.", r"Zimmer hat 48 (㎡|m²)\.$"),
+        ("de", "It is 6 feet tall.", "6 Fuß"),
+        ("fr", "Delivery takes 3-5 days.", r"livraison.* 3\D+5 jours"),
+        ("de", "The value ''{0}'' is not valid.", r"''\{0\}'' ist (nicht |un)gültig"),
+        ("de", "Could not open %s: %s", "%s nicht öffnen: %s"),
+    ],
+)
+def test_what_the_source_says_survives(t5, target, text, wanted):
+    (result,) = translate(t5, text, target)
+    assert re.search(wanted, result["text"]), result
+    assert result["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "row"),
+    [("html", "<tr><td>{}</td><td>{}</td></tr>"), ("markdown", "| {} | {} |\n| - | - |\n")],
+)
+def test_a_table_cell_with_only_a_number_reads_rightly(t5, kind, row):
+    (result,) = translate(t5, row.format("The house", "1,250"), format=kind)
+    assert result["text"] == row.format("Das Haus", "1.250")
+
+
+def test_a_count_goes_where_the_target_has_it(t5):
+    template = 'msgid "%d minutes ago"\nmsgstr ""\n\nmsgid "%d minute ago"\n'
+    template += 'msgid_plural "%d minutes ago"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    response = t5.post(
+        "/v1/translate/file", data={"target": "fr"}, files={"file": ("a.pot", template)}
+    )
+    alone, plural = polib.pofile(response.text)
+    forms = [form.lower() for form in (alone.msgstr, *plural.msgstr_plural.values())]
+    assert forms[:3] == ["il y a %d minutes", "il y a %d minute", "il y a %d minutes"]
+
+
+def test_another_language_than_the_named_one_is_not_passed_off_as_translated(t5):
+    text = "Le train a encore une heure de retard ce matin."
+    (result,) = translate(t5, text, source="en")
+    (warning,) = result["warnings"]
+    assert (result["text"], warning["code"]) == (text, "not_translated")
+    assert "French" in warning["message"]
+
+
+def test_a_name_or_a_symbol_is_its_own_translation(t5):
+    texts = ["Berlin", "John Smith", "PDF", "5 kg"]
+    results = translate(t5, texts, source="en")
+    assert [(each["text"], each["warnings"]) for each in results] == [(t, []) for t in texts]
