@@ -116,7 +116,7 @@ class TranslateRequest(Options):
     alternatives: Annotated[int, Field(ge=0), Whole] = Field(
         default=0, description="How many runners-up to return, at most `beam_size` - 1."
     )
-    format: Annotated[Literal["text", "html", "markdown"], BeforeValidator(_format)] = Field(
+    format: Annotated[Literal["text", "html", "markdown", "mdx"], BeforeValidator(_format)] = Field(
         default="text", description="How the text is marked up."
     )
 

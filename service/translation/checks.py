@@ -34,6 +34,7 @@ SUSPECT_SCORE = -0.55
 LEAST_GAIN = 1.3
 """An output's gain is its mean log-probability, less the same given an empty source."""
 SAFE_GAIN = 2.5
+OPENING_TOKENS = 12
 UNEXPLAINED_SHARE = 0.08
 """Between those two gains, an output is invented if so many of its words are unexplained."""
 UNSURE_WORD = -1.0
@@ -112,13 +113,13 @@ class Checker:
         if draft.score < SUSPECT_SCORE:
             if self._is_in_source_language(draft.output):
                 return Verdict(draft, Fault.COPIED)
-            if _is_invented(draft, await self._scores(draft, "")):
+            if await self._is_invented(draft):
                 return Verdict(draft, Fault.INVENTED)
         source, frame = draft.unit.form.text, draft.unit.frame
         for fault, (start, stop) in self._possibly_lost(draft):
             if fault > verdict.fault:
                 without = " ".join((source[:start] + source[stop:]).split())
-                scores = await self._scores(draft, frame.around(without))
+                scores = await self._scores(draft.hypothesis.tokens, frame.around(without))
                 if draft.hypothesis.totals[-1] - sum(scores) < LEAST_LOSS:
                     verdict = Verdict(draft, fault, _whole_word(source, start, stop))
         return verdict
@@ -172,23 +173,34 @@ class Checker:
         detected = detect(output)
         return ours != theirs and detected.share_of(ours) > 0.5 and detected.is_none_of([theirs])
 
+    async def _is_invented(self, draft: Draft) -> bool:
+        """An output that sets out from its source is spared the cost of scoring the rest."""
+        tokens, totals = draft.hypothesis.tokens, draft.hypothesis.totals
+        if len(tokens) > 2 * OPENING_TOKENS:
+            opening = await self._scores(tokens[:OPENING_TOKENS], "")
+            if totals[OPENING_TOKENS - 1] - sum(opening) >= SAFE_GAIN * OPENING_TOKENS:
+                return False
+        return _is_ungrounded(draft, await self._scores(tokens, ""))
+
     def _possibly_lost(self, draft: Draft) -> Iterator[tuple[Fault, Span]]:
         """Negations with no counterpart, and a word that the decoder passed over."""
         source, (ours, theirs) = draft.unit.form.text, self.planner.conventions
         if negated := negations(source, ours.language):
             kept = len(negations(draft.output, theirs.language))
-            fault = Fault.OMITTED_WORD if kept else Fault.LOST_NEGATION
-            yield from ((fault, span) for span in negated[:3] if kept < len(negated))
+            if not kept:
+                yield from ((Fault.LOST_NEGATION, span) for span in negated[:3])
+            elif kept < len(negated) and self.planner.is_short(draft.unit.sentence.prompt.source):
+                yield from ((Fault.OMITTED_WORD, span) for span in negated)
         if draft.hypothesis.attention and (span := _unread_word(draft)):
             yield Fault.OMITTED_WORD, span
 
-    async def _scores(self, draft: Draft, source: str) -> list[float]:
-        """The log-probability of each of the output's tokens, had it this source."""
+    async def _scores(self, tokens: Sequence[int], source: str) -> list[float]:
+        """The log-probability of each of an output's tokens, had it this source."""
         prompt = self.planner.exactly(source).prompt
-        return await self.engine.score(prompt, draft.hypothesis.tokens, self.deadline)
+        return await self.engine.score(prompt, tokens, self.deadline)
 
 
-def _is_invented(draft: Draft, unconditional: Sequence[float]) -> bool:
+def _is_ungrounded(draft: Draft, unconditional: Sequence[float]) -> bool:
     """`unconditional` are the output's log-probabilities given an empty source."""
     own = np.diff(draft.hypothesis.totals, prepend=0)
     gains = own - unconditional

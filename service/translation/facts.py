@@ -133,7 +133,9 @@ class _Comparer:
         starts = [start for (start, _), found in mentions if mention.meanings & found]
         if _is_all(mention, "duration"):
             # It may be part of a word, as in `30-jährig`, but not be left without its number.
-            return not starts or any(_COUNTED.match(self._translated, 0, at) for at in starts)
+            ours = sum(found == mention.meanings for _, found in self._ours.measures(self._source))
+            is_counted = any(_COUNTED.match(self._translated, 0, at) for at in starts)
+            return is_counted or len(starts) < ours or not starts
         if starts:
             return True
         spelt = regex.escape(self._source[slice(*mention.span)])

@@ -16,7 +16,7 @@ from attendant.service.translation.segments import Span, cut_to_length, sentence
 
 LONG_SENTENCE_TOKENS = 128
 """Models trained on sentences begin to drop clauses from inputs much longer than this."""
-SHORT_SENTENCE_TOKENS = 20
+SHORT_SENTENCE_TOKENS = 16
 """Up to here one word changes the meaning, so the checks get the search's cross-attention."""
 GROWTH = 3
 """A translation may have this many times the tokens of its source, plus a few. More is a loop."""

@@ -42,6 +42,15 @@ LONGER = 1.2
 LEAST_CLAUSE_WORDS = 10
 """Without punctuation to cut at, a shorter sentence would be translated word by word."""
 
+_OF_THE_SEARCH = {
+    Fault.UNKNOWN_CHARACTER,
+    Fault.TOO_SHORT,
+    Fault.LOOP,
+    Fault.LOST_MARK,
+    Fault.EMPTY,
+}
+"""What a wider beam often mends."""
+
 
 @dataclass(frozen=True, slots=True)
 class Rendered:
@@ -166,6 +175,8 @@ class Retrier:
                 return self._varied(unit, marked), search
         if unit.form.atoms and not unit.attempt and faults - {Fault.UNKNOWN_CHARACTER}:
             return self._varied(replace(unit, attempt=1), unit.marked), search
+        if not faults & _OF_THE_SEARCH or unit.marked.text != first.marked.text:
+            return None
         beam_size = max(search.beam_size, min(WIDER_BEAM, self.checker.engine.rows))
         wider, unknown = (
             replace(search, beam_size=beam_size),
@@ -198,9 +209,12 @@ class Retrier:
             for frame in FRAMES
             if frame.suits(unit.form.text) and all(map(planner.tokenizer.reads, frame.before))
         ]
-        if planner.is_short(unit.sentence.prompt.source) and not cuts:
+        is_short = planner.is_short(unit.sentence.prompt.source)
+        if cuts or not (is_short or least.is_fatal):
+            return [frames[:1]]
+        if is_short and (least.is_fatal or least == Fault.OMITTED_WORD):
             return [frames[:FIRST_FRAMES], frames[FIRST_FRAMES:] * least.is_fatal]
-        return [[frame] for frame in frames[: FIRST_FRAMES if least.is_fatal and not cuts else 1]]
+        return [[frame] for frame in frames[:FIRST_FRAMES]]
 
     async def _in_frames(self, unit: Unit, frames: Sequence[Frame]) -> list[_Try]:
         async def tried(frame: Frame) -> list[_Try]:

@@ -35,6 +35,7 @@ def edited(text, edits):
         ("en-de", "It takes 3-5 days.", "Es dauert 3 bis 5 Tage."),
         ("en-fr", "The last 10 days.", "Les 10 derniers jours."),
         ("en-de", "On Oct. 3, 2024.", "Am 3. Oktober 2024."),
+        ("en-de", "A 33-year-old got two years.", "Ein 33-Jähriger bekam nun zwei Jahre."),
         ("en-de", "A 30-year-old man.", "Ein 30-jähriger Mann."),
         ("en-de", "We close at 9 pm.", "Wir schließen um 21.00 Uhr."),
         ("en-de", "From 2 to 4 pm.", "Von 14 bis 16 Uhr."),
