@@ -31,10 +31,16 @@ SPARE_TOKENS = 3
 
 SUSPECT_SCORE = -0.55
 """An output whose mean log-probability is lower may be invented."""
+UNSURE_TOKEN = -1.7
+"""A long one only if its first token's is this low too: that is how an invention begins."""
+LONG_SUSPECT_SCORE, UNSURE_START = -0.45, -1.2
+"""Or if these hold for all of it and for its first four tokens."""
 LEAST_GAIN = 1.3
 """An output's gain is its mean log-probability, less the same given an empty source."""
 SAFE_GAIN = 2.5
-OPENING_TOKENS = 12
+OPENING_TOKENS = 8
+LEAST_OPENING_GAIN, SAFE_OPENING_GAIN = 1.5, 3.0
+"""Of a long output, which may invent its first clause and translate the rest."""
 UNEXPLAINED_SHARE = 0.08
 """Between those two gains, an output is invented if so many of its words are unexplained."""
 UNSURE_WORD = -1.0
@@ -103,14 +109,14 @@ class Checker:
         verdict = self._by_text(draft)
         if verdict.fault >= Fault.COPIED or not self.planner.checks:
             return verdict
-        is_suspect = draft.score < SUSPECT_SCORE or any(self._possibly_lost(draft))
+        is_suspect = _may_be_invented(draft) or any(self._possibly_lost(draft))
         return None if is_suspect else verdict
 
     async def check(self, draft: Draft) -> Verdict:
         verdict = self._by_text(draft)
         if verdict.fault >= Fault.COPIED or not self.planner.checks:
             return verdict
-        if draft.score < SUSPECT_SCORE:
+        if _may_be_invented(draft):
             if self._is_in_source_language(draft.output):
                 return Verdict(draft, Fault.COPIED)
             if await self._is_invented(draft):
@@ -176,10 +182,11 @@ class Checker:
     async def _is_invented(self, draft: Draft) -> bool:
         """An output that sets out from its source is spared the cost of scoring the rest."""
         tokens, totals = draft.hypothesis.tokens, draft.hypothesis.totals
-        if len(tokens) > 2 * OPENING_TOKENS:
+        if _has_telling_start(draft):
             opening = await self._scores(tokens[:OPENING_TOKENS], "")
-            if totals[OPENING_TOKENS - 1] - sum(opening) >= SAFE_GAIN * OPENING_TOKENS:
-                return False
+            gain = (totals[OPENING_TOKENS - 1] - sum(opening)) / OPENING_TOKENS
+            if not LEAST_OPENING_GAIN <= gain < SAFE_OPENING_GAIN:
+                return gain < LEAST_OPENING_GAIN
         return _is_ungrounded(draft, await self._scores(tokens, ""))
 
     def _possibly_lost(self, draft: Draft) -> Iterator[tuple[Fault, Span]]:
@@ -191,13 +198,33 @@ class Checker:
                 yield from ((Fault.LOST_NEGATION, span) for span in negated[:3])
             elif kept < len(negated) and self.planner.is_short(draft.unit.sentence.prompt.source):
                 yield from ((Fault.OMITTED_WORD, span) for span in negated)
-        if draft.hypothesis.attention and (span := _unread_word(draft)):
+        words = [word.span() for word in _WHOLE_WORD.finditer(source)]
+        if draft.unit.frame != BARE and len(_WORD.findall(draft.output)) < len(words) <= 3:
+            yield from ((Fault.OMITTED_WORD, span) for span in words)
+        elif draft.hypothesis.attention and (span := _unread_word(draft)):
             yield Fault.OMITTED_WORD, span
 
     async def _scores(self, tokens: Sequence[int], source: str) -> list[float]:
         """The log-probability of each of an output's tokens, had it this source."""
         prompt = self.planner.exactly(source).prompt
         return await self.engine.score(prompt, tokens, self.deadline)
+
+
+def _may_be_invented(draft: Draft) -> bool:
+    if not _has_telling_start(draft):
+        return draft.score < SUSPECT_SCORE
+    first, _, _, fourth, *_ = draft.hypothesis.totals
+    if draft.score < SUSPECT_SCORE and first < UNSURE_TOKEN:
+        return True
+    return draft.score < LONG_SUSPECT_SCORE and fourth / 4 < UNSURE_START
+
+
+def _has_telling_start(draft: Draft) -> bool:
+    """Whether it is long enough to be judged by its first tokens. A frame's say nothing."""
+    is_long = not draft.planner.is_short(draft.unit.sentence.prompt.source)
+    return (
+        is_long and len(draft.hypothesis.tokens) > 3 * OPENING_TOKENS and draft.unit.frame == BARE
+    )
 
 
 def _is_ungrounded(draft: Draft, unconditional: Sequence[float]) -> bool:

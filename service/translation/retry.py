@@ -210,9 +210,11 @@ class Retrier:
             if frame.suits(unit.form.text) and all(map(planner.tokenizer.reads, frame.before))
         ]
         is_short = planner.is_short(unit.sentence.prompt.source)
-        if cuts or not (is_short or least.is_fatal):
+        if not (is_short or cuts) and least in (Fault.CHANGED_FACT, Fault.LOST_MARK):
+            return []  # The model has left a clause out, and parts mend that.
+        if cuts == MOST_CUTS or not (least.is_fatal or (is_short and not cuts)):
             return [frames[:1]]
-        if is_short and (least.is_fatal or least == Fault.OMITTED_WORD):
+        if is_short and not cuts:
             return [frames[:FIRST_FRAMES], frames[FIRST_FRAMES:] * least.is_fatal]
         return [[frame] for frame in frames[:FIRST_FRAMES]]
 

@@ -33,6 +33,31 @@ def test_a_complaint_does_not_become_praise(t5, fields):
         assert result["warnings"] == []
 
 
+@pytest.mark.parametrize("beam_size", [1, 4])
+@pytest.mark.parametrize(
+    ("target", "text", "wanted"),
+    [
+        ("fr", "The hotel was noisy.", "bruyant"),
+        ("fr", "The wifi didn't work.", "wifi"),
+        (
+            "de",
+            "The hotel is far from the centre, the walls are thin, the beds are hard and the air "
+            "conditioning was broken for our whole stay.",
+            "weit vom Zentrum.* Klimaanlage",
+        ),
+        (
+            "fr",
+            "We stayed for three nights and the breakfast was cold every morning, the coffee was "
+            "undrinkable and nobody cleaned the tables.",
+            "trois nuits.* froid",
+        ),
+    ],
+)
+def test_a_long_invention_or_an_invented_clause_is_found_too(t5, target, text, wanted, beam_size):
+    (result,) = translate(t5, text, target, beam_size=beam_size)
+    assert re.search(wanted, result["text"]), result
+
+
 def test_no_alternative_and_no_stream_has_praise(t5):
     results = translate(t5, list(COMPLAINTS)[:4], alternatives=3)
     others = [text for result in results for text in result["alternatives"]]
