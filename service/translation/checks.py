@@ -210,6 +210,13 @@ class Checker:
         return await self.engine.score(prompt, tokens, self.deadline)
 
 
+def adds_negation(alternative: Draft, best: Draft) -> bool:
+    """Whether a runner-up negates, though neither its source nor the best translation does."""
+    ours, theirs = (each.language for each in best.planner.conventions)
+    is_plain = not (negations(best.unit.form.text, ours) or negations(best.output, theirs))
+    return best.planner.checks and is_plain and bool(negations(alternative.output, theirs))
+
+
 def _may_be_invented(draft: Draft) -> bool:
     if not _has_telling_start(draft):
         return draft.score < SUSPECT_SCORE

@@ -68,6 +68,8 @@ _UNITS = {
     "volume-liter": "l L",
     "volume-milliliter": "ml mL",
     "volume-gallon": "gal",
+    "volume-fluid-ounce": "",
+    "duration-millisecond": "ms",
     "mass-kilogram": "kg kilo kilos Kilo",
     "mass-gram": "g",
     "mass-milligram": "mg",
@@ -110,7 +112,7 @@ class Conventions:
 
     def numeral(self, whole: str, fraction: str, *, grouped: bool) -> str:
         if grouped:
-            whole = regex.sub(r"(?<=\d)(?=(?:\d{3})+\Z)", self.group, whole)
+            whole = self.group.join(thousands(whole))
         return f"{whole}{self.decimal}{fraction}" if fraction else whole
 
     def price(self, amount: str, currency: str) -> str:
@@ -120,6 +122,7 @@ class Conventions:
 
     def name(self, measure: Measure, count: Decimal | int = 2) -> str:
         """The word for so many of a measure. Empty if the language has none."""
+        count = round(count, 3) if count < 10**9 else 5  # It only chooses the plural form.
         if measure.kind == "currency":
             codes = _CURRENCIES.get(measure.name, "").split()
             names = [regex.findall(r"\w+", get_currency_name(c, 2, self.locale)) for c in codes]
@@ -246,12 +249,19 @@ class Conventions:
     def _meanings(self, found: regex.Match[str]) -> Meanings:
         if found["word"]:
             return frozenset(self._words.get(plain(found["word"]), ()))
-        return frozenset(self.symbols.get(found["symbol"], [Measure("currency", found[0])]))
+        symbol = regex.sub(r"[\s-]", " ", found["symbol"])
+        return frozenset(self.symbols.get(symbol, [Measure("currency", symbol)]))
 
 
 @lru_cache(maxsize=512)
 def conventions_of(language: str) -> Conventions:
     return Conventions(language)
+
+
+def thousands(digits: str) -> list[str]:
+    """`1`, `250` for `1250`."""
+    first = len(digits) % 3 or 3
+    return [digits[:first], *(digits[at : at + 3] for at in range(first, len(digits), 3))]
 
 
 def plain(words: str) -> str:

@@ -6,10 +6,11 @@ changes, `compare` gives a protected span, with which the sentence is decoded ag
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import regex
 
-from attendant.service.translation.conventions import Conventions, Meanings, plain
+from attendant.service.translation.conventions import Conventions, Meanings, plain, thousands
 from attendant.service.translation.localization import (
     Protection,
     protect_amount,
@@ -32,8 +33,13 @@ from attendant.service.translation.quantities import (
 )
 from attendant.service.translation.segments import Span
 
+MOST_MATCHES = 8
+MOST_DIGITS = 30
+"""A longer number has to be copied."""
+
 _NUMERAL = regex.compile(rf"\d{{1,3}}(?:{SEPARATOR}\d{{3}})++|\d++")
 _CURRENCY_SIGN = regex.compile(r"\p{Sc}")
+_UNTIL = regex.compile(r"(?:\s?[-–]\s?|\s\p{L}{1,5}\s)(?P<hour>\d\d?)(?:[:.]\d\d)?")
 _DATE = regex.compile(r"\d/\d|\d[.-]\d\d?[.-]")
 _SURE_DATE = regex.compile(r"(1[3-9]|[23]\d)[./-](\d\d?)[./-](\d{4})")
 """Any other may have its month first, and has to stay as it is."""
@@ -73,8 +79,17 @@ class _Comparer:
         for quantity in sorted(found, key=lambda each: each.span[0] - each.span[1]):
             self._check(quantity)
         self._check_number_words()
-        self._result.is_changed = bool(self._result.protections) or self._has_additions(found)
+        self._result.is_changed = bool(self._result.protections) or self._has_additions()
         return self._result
+
+    @cached_property
+    def _read(self) -> list[tuple[Span, Meanings]]:
+        """The measures of the source."""
+        return list(self._ours.measures(self._source))
+
+    @cached_property
+    def _written(self) -> list[tuple[Span, Meanings]]:
+        return list(self._theirs.measures(self._translated))
 
     def _check(self, quantity: Quantity) -> None:
         """Of several numbers with its digits, the one that has kept the most is its translation."""
@@ -83,7 +98,11 @@ class _Comparer:
         if not matches:
             result.protections.append(protect_digits(source, quantity, theirs))
             return
-        judged = [(self._changes(quantity, match.span()), match) for match in matches]
+        judged = []
+        for match in matches[:MOST_MATCHES]:
+            judged.append((self._changes(quantity, match.span()), match))
+            if judged[-1][0] == Comparison():
+                break
         changes, match = min(
             judged, key=lambda each: (len(each[0].protections), len(each[0].edits))
         )
@@ -107,7 +126,8 @@ class _Comparer:
             beside.remove(money[0])
         had_dash = source[: quantity.start].rstrip().endswith(tuple(MINUS))
         keeps_sign = sign == quantity.sign or (had_dash and not quantity.sign)
-        is_added = not lost and any(self._is_added(each.meanings) for each in beside)
+        others = (each.meanings for each in beside if not each.meanings & quantity.meanings)
+        is_added = not lost and any(map(self._is_added, others))
         if not keeps_sign or is_added or quantity.currency in lost:
             changes.protections.append(protect_amount(source, quantity, theirs))
         else:
@@ -125,15 +145,14 @@ class _Comparer:
         """A range has its unit once, so that may be anywhere if no other has taken its place."""
         if any(mention.meanings & each.meanings for each in beside):
             return True
-        own = frozenset().union(*(each.meanings for each in quantity.mentions))
         for other in beside:
-            if not other.meanings & own and _is_all(mention, "scale") == _is_all(other, "scale"):
+            is_alike = _is_all(mention, "scale") == _is_all(other, "scale")
+            if is_alike and not other.meanings & quantity.meanings:
                 return False
-        mentions = self._theirs.measures(self._translated)
-        starts = [start for (start, _), found in mentions if mention.meanings & found]
+        starts = [start for (start, _), found in self._written if mention.meanings & found]
         if _is_all(mention, "duration"):
             # It may be part of a word, as in `30-jährig`, but not be left without its number.
-            ours = sum(found == mention.meanings for _, found in self._ours.measures(self._source))
+            ours = sum(found == mention.meanings for _, found in self._read)
             is_counted = any(_COUNTED.match(self._translated, 0, at) for at in starts)
             return is_counted or len(starts) < ours or not starts
         if starts:
@@ -145,7 +164,7 @@ class _Comparer:
         """A model may know that an age is in years, but not that a sum is in dollars."""
         if any(meaning.kind in ("unit", "duration") for meaning in meanings):
             return False
-        return not any(meanings & found for _, found in self._ours.measures(self._source))
+        return not any(meanings & found for _, found in self._read)
 
     def _check_number_words(self) -> None:
         """Such a word has other meanings, so it counts as changed only beside another number."""
@@ -164,7 +183,7 @@ class _Comparer:
             if value and value not in written and not is_spelt and plain(word[0]) not in translated:
                 self._result.protections.append((word.span(), protected(str(value))))
 
-    def _has_additions(self, found: Sequence[Quantity]) -> bool:
+    def _has_additions(self) -> bool:
         for sign in _CURRENCY_SIGN.finditer(self._unclaimed):
             measure = self._theirs.measure_at(self._translated, sign.start())
             if sign[0] not in self._source and measure and self._is_added(measure[1]):
@@ -177,7 +196,7 @@ class _Comparer:
         for span, _ in self._theirs.measures(unclaimed):  # Such as `m2`.
             unclaimed = _blanked(unclaimed, span)
         numerals = {regex.sub(SEPARATOR, "", each) for each in _NUMERAL.findall(unclaimed)}
-        return not all(map(self._is_implied, numerals - {each.whole for each in found}))
+        return not all(map(self._is_implied, numerals))
 
     def _has_other_month(self) -> bool:
         """A model makes `21 December` of `the 21st`. A date in digits may name any month."""
@@ -219,7 +238,7 @@ def _search(
     whole, fraction = quantity.whole, quantity.fraction
     spellings = [regex.escape(source[slice(*quantity.span)])]
     could_be_hour = len(whole) <= 2 and len(fraction) in (0, 2) and not quantity.mentions
-    grouped = regex.sub(r"(?<=\d)(?=(?:\d{3})+\Z)", lambda _: f"{SEPARATOR}?", whole)
+    grouped = f"{SEPARATOR}?".join(thousands(whole)) if len(whole) <= MOST_DIGITS else whole
     if quantity.kind == "number":
         significant = fraction.rstrip("0")
         # Zeros after the point may come and go, but three of them would read as a thousand.
@@ -251,15 +270,27 @@ def _times(
     """On a clock of 24 hours, or on one of 12 if the translation says that it is after noon."""
     hour, minutes = int(quantity.whole), quantity.fraction or "00"
     is_unsure = quantity.is_unsure or (quantity.kind == "number" and 0 < hour < 12)
-    hours = [f"0?{hour}" if hour % 24 else "0?0|24"]
-    if is_unsure and ours.after_noon.search(source):
-        hours.append(str(hour + 12))
-    if hour > 12 and quantity.kind == "time" and theirs.after_noon.search(translated):
-        hours.append(str(hour - 12))
     joint = rf"(?:[:.]|[{SPACES}]?(?:h|heures?|Uhr)[{SPACES}]?)"
-    ending = f"(?:{joint}00)?" if minutes == "00" else joint + minutes
-    is_morning = quantity.kind == "time" and not is_unsure and hour < 12
-    return [rf"(?:{'|'.join(hours)}){ending}(?!:\d)" + r"(?!\s?[pP]\.?[mM]\b)" * is_morning]
+    ending = (f"(?:{joint}00)?" if minutes == "00" else joint + minutes) + r"(?!:\d)"
+    is_sure = quantity.kind == "time" and not is_unsure and hour != 12
+    own = f"0?{hour}" if hour % 24 else "(?:0?0|24)"
+    spellings = [own + ending + r"(?!\s?[pP]\.?[mM]\b)" * is_sure]
+    if is_unsure and _is_after_noon(quantity, source, ours):
+        spellings.append(f"{hour + 12}{ending}")
+    if hour > 12 and quantity.kind == "time" and theirs.after_noon.search(translated):
+        spellings.append(f"{hour - 12}{ending}")
+    return spellings
+
+
+def _is_after_noon(quantity: Quantity, source: str, ours: Conventions) -> bool:
+    """As in `7 in the evening` and `from 2 to 4 pm`, but not in `from 9 to 5 pm`."""
+    start, stop = quantity.span
+    if until := _UNTIL.match(source, pos=stop):
+        is_in_order = int(quantity.whole) < int(until["hour"]) % 12
+        return is_in_order and bool(ours.after_noon.search(source, until.end(), until.end() + 20))
+    before, after = regex.split(r"\d", source[:start])[-1], regex.split(r"\d", source[stop:])[0]
+    near = f"{before[-20:]} {after[:20]}"
+    return bool(ours.after_noon.search(regex.sub(r"^\s?[pP]\.?[mM]", "", near)))
 
 
 def _is_all(mention: Mention, kind: str) -> bool:

@@ -18,17 +18,23 @@ class Frame:
     closing: str = ""
     lowers: bool = False
     """Whether the capital is taken off, so that a label no longer looks like a name."""
+    curls: bool = False
+    """Whether the text's own straight quotation marks become typographic ones."""
 
     def suits(self, text: str) -> bool:
         """Not if the text's own first or last sign could be taken for the frame's."""
         if self.lowers and not (text[0].isupper() and len(text.lower()) == len(text)):
             return False
+        if self.curls:
+            return text.startswith('"')
         is_alike = self.opening and re.match(self.opening, text)
         return not (is_alike or (self.closing and re.search(self.closing, text)))
 
     def around(self, text: str) -> str:
         if self.lowers:
             text = text.lower() if text.isupper() else text[:1].lower() + text[1:]
+        if self.curls:
+            text = re.sub(r'(?<!\S)"', "“", text).replace('"', "”")
         return self.before + text + self.after
 
     def inside(self, output: str, source: str) -> tuple[str, int]:
@@ -51,6 +57,7 @@ _SPOKEN = Frame("- ", opening=r"[-–—•](?:\s+|(?=[^\W\d]))")
 _NUMBERED = Frame("(1) ", opening=r"\(?1[.)](?!\d)\s*")
 _BRACKETED = Frame("(", ")", r"\(\s*", r"\s*\)(?=[.!?]?\Z)")
 FRAMES = (
+    Frame(curls=True),
     _QUOTED,
     _SPOKEN,
     _NUMBERED,

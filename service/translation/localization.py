@@ -25,6 +25,7 @@ _JOINED = regex.compile(r"(?:\p{Latin}++-?(?=\d))?\d++(?:[-–/:]\d++)*+(?:s\b)?
 """A number that is part of a word or of a range: `G20`, `1990s`, `3-5`."""
 _NUMERAL = regex.compile(rf"\d++(?:{SEPARATOR}\d++)++")
 _PRICE = regex.compile(r"\p{Sc}[\d.,]++")
+_COLOUR = regex.compile(r"[12]\d\d,[12]\d\d,[12]\d\d")
 _CELL = regex.compile(rf"[^\t\r\n|{Kind.WALL}]++")
 
 Protection = tuple[Span, Mark]
@@ -38,7 +39,7 @@ def localized(text: str, ours: Conventions, theirs: Conventions) -> str:
 
     def rewritten(cell: regex.Match[str]) -> str:
         found = list(islice(quantities(cell[0], ours), 2))
-        if len(found) != 1:
+        if len(found) != 1 or _COLOUR.fullmatch(cell[0].strip()):
             return cell[0]
         characters = list(cell[0])
         for (at, _), separator in separator_edits(cell[0], found[0].span, found[0], theirs):
@@ -170,5 +171,6 @@ def _scaled(quantity: Quantity, meanings: Meanings, theirs: Conventions) -> str:
     scale = next(meaning for meaning in meanings if meaning.kind == "scale")
     if name := theirs.name(scale, _value(quantity)):
         return f"{numeral(quantity, theirs)} {name}"
-    whole, _, fraction = f"{_value(quantity).scaleb(int(scale.name)):f}".partition(".")
-    return theirs.numeral(whole, fraction, grouped=True)
+    places = int(scale.name)
+    whole = (quantity.whole + quantity.fraction[:places].ljust(places, "0")).lstrip("0")
+    return theirs.numeral(whole or "0", quantity.fraction[places:], grouped=True)

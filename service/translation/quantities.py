@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from attendant.service.translation.conventions import Conventions, Meanings
+from attendant.service.translation.conventions import Conventions, Meanings, Measure
 from attendant.service.translation.segments import Span
 
 MINUS = "−–-"
@@ -21,9 +21,17 @@ _DIGIT = regex.compile(r"\d")
 _OTHER_DIGIT = regex.compile(r"[\d--[0-9]]", regex.V1)
 _GAP = regex.compile(rf"[{SPACES}-]?(?:de |d['’]|of )?")
 """Between a number and its measures, as in `3 millions de dollars`."""
-_SIGN = regex.compile(rf"(?r)(?<![\w)%.,{MINUS}]|\d\s)[+{MINUS}]")
-_CURRENCY = regex.compile(rf"(?r)(?:(?<!\w)[A-Z]{{1,2}})?(?P<sign>\p{{Sc}})[{SPACES}]?[{MINUS}]?")
-_CODE = regex.compile(rf"(?r)(?<!\w)(?P<sign>[A-Z]{{3}})[{SPACES}]?")
+_SIGN = regex.compile(rf"(?r)(?<![\w)%.,{MINUS}]|\d\s)[+±{MINUS}]")
+_CURRENCY = regex.compile(
+    rf"(?r)(?P<country>(?<!\w)[A-Z]{{1,2}})?(?P<sign>\p{{Sc}})[{SPACES}]?[{MINUS}]?"
+)
+_CODE = regex.compile(rf"(?r)(?<!\w)(?P<country>)(?P<sign>[A-Z]{{3}})[{SPACES}]?")
+_DOLLARS = {"A": "AUD", "AU": "AUD", "C": "CAD", "CA": "CAD", "HK": "HKD", "NZ": "NZD", "S": "SGD"}
+"""By the letters before their sign."""
+_LABEL = regex.compile(
+    r"(?ri)[#§]\s?|\w\(|\b(?:section|version|chapter|article|clause|figure|table|port)s?\s"
+)
+"""What makes a name or a list of `3.125` and `255,255,255`."""
 
 
 class Mention(NamedTuple):
@@ -56,6 +64,10 @@ class Quantity:
     def mentions(self) -> list[Mention]:
         return [*filter(None, [self.currency]), *self.measures]
 
+    @property
+    def meanings(self) -> Meanings:
+        return frozenset().union(*(mention.meanings for mention in self.mentions))
+
 
 def quantities(text: str, conventions: Conventions) -> Iterator[Quantity]:
     """`text` has to be in `ascii_digits`."""
@@ -72,6 +84,8 @@ def quantities(text: str, conventions: Conventions) -> Iterator[Quantity]:
             kind: Literal["code", "ordinal"] = "code" if found["code"] else "ordinal"
             whole = found["code"] or found["ordinal"].replace(",", "")
             yield Quantity(kind, span, whole, start=span[0])
+        elif not found[0].isdigit() and _LABEL.match(text, max(span[0] - 12, 0), span[0]):
+            yield Quantity("code", span, found[0], start=span[0])
         else:
             whole = "".join(_DIGIT.findall(found["whole"]))
             sign, start, currency = lead_of(text, span[0], conventions, done)
@@ -80,7 +94,7 @@ def quantities(text: str, conventions: Conventions) -> Iterator[Quantity]:
             yield Quantity(
                 "number",
                 span,
-                whole,
+                whole or "0",
                 found["fraction"] or "",
                 is_grouped=whole != found["whole"],
                 sign=sign,
@@ -108,10 +122,14 @@ def lead_of(
     lead = _CURRENCY.match(text, earliest, start) or _CODE.match(text, earliest, start)
     measure = lead and conventions.measure_at(text, lead.start("sign"))
     if lead and measure and any(meaning.kind == "currency" for meaning in measure[1]):
-        currency, start = Mention((lead.start(), lead.end("sign")), measure[1]), lead.start()
+        span, meanings = (lead.start(), lead.end("sign")), measure[1]
+        if lead["country"] and lead["country"] != "US":
+            code = _DOLLARS.get(lead["country"], text[slice(*span)])
+            meanings = frozenset([Measure("currency", code)])
+        currency, start = Mention(span, meanings), lead.start()
         sign = "-" * (lead[0][-1] in MINUS)
     if found := _SIGN.match(text, max(start - 1, 0), start):
-        sign, start = "+" if found[0] == "+" else "-", found.start()
+        sign, start = "-" if found[0] in MINUS else found[0], found.start()
     return sign, start, currency
 
 
@@ -149,9 +167,11 @@ def _pattern(conventions: Conventions) -> regex.Pattern[str]:
     half = r"(?P<half>[aApP])(?:\.\s?[mM]\b(?:\.(?!\s*$))?" + r"|[mM]\b" * is_english + ")"
     twelve, day, minutes = r"1[0-2]|0?[1-9]", r"2[0-4]|[01]?\d", r"(?P<minutes>[0-5]\d)"
     return regex.compile(
+        r"(?P<code>\d++(?:\.\d++)?[eE][-+]?\d++\b)|"
         rf"(?<!\d[.,:])(?:(?P<hour>{twelve})(?:[:.]{minutes})?[{SPACES}]?{half}"
         rf"|(?P<hour>{day})(?::|[{SPACES}]?h[{SPACES}]?){minutes}(?![.,:]?\d)"
-        rf"|(?P<whole>[1-9]\d{{0,2}}(?:{group}\d{{3}})++|\d++)(?:{point}(?P<fraction>\d++))?+"
+        rf"|(?P<whole>[1-9]\d{{0,2}}(?:{group}\d{{3}})++|\d++|(?<![\w.,)])(?=\.\d)(?={point}))"
+        rf"(?:{point}(?P<fraction>\d++))?+"
         r"(?![.,]?\d|[/:-]\d++[/:-]\d|(?:st|nd|rd|th)\b))"
         r"|(?P<ordinal>\d{1,4}|\d{1,3},\d{3})(?:st|nd|rd|th)\b"
         r"|(?P<code>\d++(?:[.,/:-]\d++)*+)"

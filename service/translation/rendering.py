@@ -21,6 +21,8 @@ from attendant.service.translation.units import Unit
 
 _NO_WORDS = re.compile(f"[\t-\r\x1c-\x1e\x85\u2028\u2029{RESERVED}]")
 """A model that writes bytes can write these, which would change the layout."""
+_QUOTE = re.compile('["“”„«»]')
+_CLOSING = {'"': '"', "“": "”", "„": "“", "«": "\xa0»"}
 _JOINT = re.compile(r"[^\W\d] ")
 _ENDING = re.compile(r"[a-z]{1,2}\b")
 
@@ -73,7 +75,7 @@ class Draft:
 def render(planner: Planner, unit: Unit, hypothesis: Hypothesis) -> Draft:
     written, form = _NO_WORDS.sub(" ", planner.tokenizer.decode(hypothesis.tokens)), unit.form
     translated, start = unit.frame.inside(written, form.text)
-    translated = keep_spaces(form.text, translated)
+    translated = keep_spaces(form.text, _with_closing_quote(form.text, translated))
     facts = compare(form.text, translated, *planner.conventions) if planner.checks else Comparison()
     draft = Draft(planner, unit, hypothesis, translated, start, facts=facts)
     if not translated or not (form.atoms or form.anchors):
@@ -93,6 +95,16 @@ def render(planner: Planner, unit: Unit, hypothesis: Hypothesis) -> Draft:
         except NoRoomError:
             return draft
     return replace(draft, text=_edited(translated, edits))
+
+
+def _with_closing_quote(source: str, translated: str) -> str:
+    """A model that ends at the full stop leaves out the quotation mark after it."""
+    ours, theirs = _QUOTE.findall(source), _QUOTE.findall(translated)
+    if not ours or len(ours) % 2 or not source.endswith(ours[-1]) or not len(theirs) % 2:
+        return translated
+    if translated.endswith(theirs[-1]):
+        return translated
+    return translated + _CLOSING.get(theirs[-1], "")
 
 
 def _set_apart(translated: str, atoms: list[Atom]) -> tuple[str, list[Atom]]:

@@ -19,10 +19,10 @@ from attendant.models.notices import Notice
 from attendant.service.engine.request import Hypothesis, SearchOptions
 from attendant.service.errors import InvalidRequestError
 from attendant.service.translation import notices
-from attendant.service.translation.checks import RUN, Checker, Fault, Verdict
+from attendant.service.translation.checks import RUN, Checker, Fault, Verdict, adds_negation
 from attendant.service.translation.detection import detect
 from attendant.service.translation.forms import own_span
-from attendant.service.translation.frames import FRAMES, Frame
+from attendant.service.translation.frames import BARE, FRAMES, Frame
 from attendant.service.translation.localization import Protection, protect_all
 from attendant.service.translation.marks import Marked
 from attendant.service.translation.plan import has_words
@@ -98,6 +98,8 @@ class Retrier:
         for frames in self._rounds(tries, cuts):
             if not self._passing(tries):
                 tries += await self._in_frames(unit, frames)
+        if not self._passing(tries) and not cuts and (plainer := self._without_numbers(tries[0])):
+            tries += await self._in_frames(plainer, [BARE, *self._frames(plainer)[:1]])
         if passing := self._passing(tries):
             return self._accepted(passing)
 
@@ -121,7 +123,8 @@ class Retrier:
 
     def _accepted(self, verdicts: Sequence[Verdict]) -> Rendered:
         best, unknown = verdicts[0], self.checker.planner.manifest.unknown_token
-        versions = [verdict.draft.text for verdict in verdicts]
+        others = (each.draft for each in verdicts[1:])
+        versions = [best.draft.text, *(d.text for d in others if not adds_negation(d, best.draft))]
         return Rendered(versions, len(best.draft.hypothesis.tokens), notices.about(best, unknown))
 
     async def _judged(
@@ -204,12 +207,7 @@ class Retrier:
         least = min(fault for each in tries for fault in each.faults)
         if not planner.checks or least == Fault.UNKNOWN_CHARACTER:
             return []
-        frames = [
-            frame
-            for frame in FRAMES
-            if frame.suits(unit.form.text) and all(map(planner.tokenizer.reads, frame.before))
-        ]
-        is_short = planner.is_short(unit.sentence.prompt.source)
+        frames, is_short = self._frames(unit), planner.is_short(unit.sentence.prompt.source)
         if not (is_short or cuts) and least in (Fault.CHANGED_FACT, Fault.LOST_MARK):
             return []  # The model has left a clause out, and parts mend that.
         if cuts == MOST_CUTS or not (least.is_fatal or (is_short and not cuts)):
@@ -217,6 +215,18 @@ class Retrier:
         if is_short and not cuts:
             return [frames[:FIRST_FRAMES], frames[FIRST_FRAMES:] * least.is_fatal]
         return [[frame] for frame in frames[:FIRST_FRAMES]]
+
+    def _frames(self, unit: Unit) -> list[Frame]:
+        reads, text = self.checker.planner.tokenizer.reads, unit.form.text
+        return [each for each in FRAMES if each.suits(text) and all(map(reads, each.around("")))]
+
+    def _without_numbers(self, first: _Try) -> Unit | None:
+        """With all of them protected. A price alone can set a model inventing."""
+        if not first.faults & {Fault.INVENTED, Fault.COPIED}:
+            return None
+        unit = first.unit
+        marked = _protected(unit, protect_all(unit.form.text, *self.checker.planner.conventions))
+        return self._varied(unit, marked) if marked else None
 
     async def _in_frames(self, unit: Unit, frames: Sequence[Frame]) -> list[_Try]:
         async def tried(frame: Frame) -> list[_Try]:

@@ -27,7 +27,7 @@ def test_a_trained_model_is_served_beside_an_encoder_in_its_own_deployment(encod
     for name, part in {"train.en": lines[50:], "train.de": lines[50:], "test": lines[:50]}.items():
         (tmp_path / name).write_text("\n".join(part))
     models = {
-        "copy": {"source": str(tmp_path / "copy")},
+        "copy": {"source": str(tmp_path / "copy"), "quality_checks": False},
         "far": {"source": str(embedder.folder), "deployment": {"num_cpus": 0}},
     }
     (tmp_path / "config.yaml").write_text(yaml.safe_dump({"models": models}))

@@ -61,7 +61,8 @@ class Question(BaseModel):
         if self.tag_handling is None:
             return read_flowing if self.split_sentences == "nonewlines" else None
         names = (self.ignore_tags, self.splitting_tags, self.non_splitting_tags)
-        dialect = Dialect(self.tag_handling == "xml", *map(frozenset, names))
+        kept, blocks, stretches = map(frozenset, names)
+        dialect = Dialect(self.tag_handling == "xml", kept, blocks, stretches)
         return partial(read_html, dialect=dialect)
 
 

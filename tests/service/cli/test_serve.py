@@ -49,8 +49,10 @@ def await_announcement(server):
 
 
 @pytest.mark.parametrize("stop", [pytest.param(ctrl_c, marks=pytest.mark.thorough), terminate])
-def test_a_signal_drains_and_leaves_no_process(int8, stop):
-    command = [ATTENDANT, "serve", "--model", str(int8.folder)]
+def test_a_signal_drains_and_leaves_no_process(int8, stop, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(f"models: {{tiny: {{source: {int8.folder}, quality_checks: false}}}}")
+    command = [ATTENDANT, "serve", "--config", str(config)]
     body = {"text": "Take one of them. " * 400, "target": "de", "stream": True}
     with running(command, free_ports(1)[0]) as server:
         await_announcement(server)

@@ -40,6 +40,7 @@ def config(int8, llama_int8, tmp_path_factory):
         "models": {
             "tiny": {
                 "source": str(int8.folder),
+                "quality_checks": False,
                 "device": "cpu",
                 "threads": 1,
                 "deployment": quick | {"num_gpus": 0.5, "max_replicas": 3, "target_load": 40},

@@ -36,6 +36,9 @@ def edited(text, edits):
         ("en-fr", "The last 10 days.", "Les 10 derniers jours."),
         ("en-de", "On Oct. 3, 2024.", "Am 3. Oktober 2024."),
         ("en-de", "A 33-year-old got two years.", "Ein 33-Jähriger bekam nun zwei Jahre."),
+        ("en-de", "At 7 in the evening.", "Um 19 Uhr."),
+        ("en-de", "It weighs .5 kg.", "Es wiegt 0,5 kg."),
+        ("en-de", "It is HK$500.", "Es sind 500 HKD."),
         ("en-de", "A 30-year-old man.", "Ein 30-jähriger Mann."),
         ("en-de", "We close at 9 pm.", "Wir schließen um 21.00 Uhr."),
         ("en-de", "From 2 to 4 pm.", "Von 14 bis 16 Uhr."),
@@ -87,6 +90,22 @@ def test_the_same_value_in_other_words_is_no_change(pair, source, translated):
         ("en-fr", "It is 5,000.", "C'est 5 000 $.", {"5,000": "5\u202f000"}),
         ("en-de", "It is due on the 21st.", "Es ist am 21. Dezember fällig.", {}),
         ("en-fr", "On June 5.", "Le 5 juillet.", {}),
+        ("en-de", "From 9 to 5 pm.", "Von 21 bis 17 Uhr.", {"9": "9"}),
+        ("en-de", "At 5 pm.", "Um 17 p.m.", {"5 pm": "17:00"}),
+        ("en-fr", "It is $.99 now.", "C'est 99 $.", {".99": "0,99"}),
+        ("en-ro", "It is HK$500.", "Costă 500 de USD.", {"HK$500": "500\xa0HK$"}),
+        (
+            "en-de",
+            "Use rgb(255,255,255).",
+            "Nimm rgb(255.255.255).",
+            {"255,255,255": "255,255,255"},
+        ),
+        ("en-de", "Version 2.10 is out.", "Version 2.1 ist da.", {"2.10": "2.10"}),
+        ("en-fr", "It is 1e-5.", "C'est 1e à 5.", {"1e-5": "1e-5"}),
+        ("en-de", "It is ±5.", "Es sind 5.", {"±5": "±5"}),
+        ("en-de", "Wait 500 ms.", "Warte 500 Minuten.", {"ms": "ms"}),
+        ("en-de", f"It is {'1' * 40} feet.", f"{'1' * 40} Meter.", {"feet": "Fuß"}),
+        ("en-de", "It is 5 dollars.", "Es sind 5 Dollar und 5 Dollar.", {}),
         ("en-de", "It is late.", "Es ist 22 Uhr.", {}),
     ],
 )
@@ -116,7 +135,18 @@ def test_separators_and_a_currencys_sign_are_put_right_in_place(source, translat
     [
         ("1,250", "1.250"),
         ("$9.50\t1,000,000\n12.5%", "$9,50\t1.000.000\n12,5%"),
-        *((same, same) for same in ("12:30", "3.5", "192.168.100.200", "51.507, -0.127", "1,2,3")),
+        *(
+            (same, same)
+            for same in (
+                "12:30",
+                "3.5",
+                "192.168.100.200",
+                "51.507, -0.127",
+                "1,2,3",
+                "255,255,255",
+                "#1.234",
+            )
+        ),
     ],
 )
 def test_a_number_without_words_changes_only_where_it_would_be_misread(text, expected):

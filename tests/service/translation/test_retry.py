@@ -153,6 +153,12 @@ def test_no_alternative_is_invented_or_has_another_number(translate):
     assert result == "Nimm 12 Eier. | Hol 12 Eier."
 
 
+def test_no_alternative_negates_what_the_best_affirms(translate):
+    beams = ["Es geht.", "Es geht nicht.", "Es klappt."]
+    result = translate("It works.", lambda *_: beams, checks=True, alternatives=2)[0]
+    assert result == "Es geht. | Es klappt."
+
+
 def test_a_number_that_the_model_changes_is_protected_and_written_for_the_target(translate):
     def write(text, _):
         return text.replace("3,499.95", "3.495,95").replace("Pay", "Zahle")
