@@ -1,27 +1,11 @@
 """Two replicas beside one: t5-small at beam 4 in its own deployment, with a thread each."""
 
 import argparse
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from attendant.service.network import free_ports
 from loadtests.report import table
-from loadtests.server import ATTENDANT, Server, running
 from loadtests.translation.compare import WORKLOADS, measure
-from loadtests.translation.contenders import SOURCE
+from loadtests.translation.contenders import configured
 from loadtests.translation.corpus import add_corpus_options, read_corpus
-
-
-@contextmanager
-def deployed(replicas: int) -> Iterator[Server]:
-    model = {"source": SOURCE, "threads": 1, "deployment": {"min_replicas": replicas}}
-    with TemporaryDirectory() as folder:
-        (config := Path(folder, "config.yaml")).write_text(json.dumps({"models": {"t5": model}}))
-        with running([ATTENDANT, "serve", "--config", str(config)], free_ports(1)[0]) as server:
-            yield server
 
 
 def main() -> None:
@@ -33,8 +17,8 @@ def main() -> None:
     pairs = read_corpus(args)[: work.sentences]
     two, one = [], []
     for _ in range(args.rounds):
-        two.append(measure(deployed(2), work, pairs))
-        one.append(measure(deployed(1), work, pairs))
+        two.append(measure(configured(threads=1, deployment={"min_replicas": 2}), work, pairs))
+        one.append(measure(configured(threads=1, deployment={"min_replicas": 1}), work, pairs))
     print(f"Two replicas, with {work.clients} clients:\n\n{table(two, {'One replica': one})}")
 
 

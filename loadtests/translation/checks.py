@@ -4,26 +4,14 @@ Only one server is up at a time, and the two alternate.
 """
 
 import argparse
-import json
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from attendant.service.network import free_ports
 from loadtests.report import Rounds
-from loadtests.server import ATTENDANT, Server, running
 from loadtests.translation.compare import WORKLOADS, measure
-from loadtests.translation.contenders import SOURCE, attendant
+from loadtests.translation.contenders import attendant, configured
 from loadtests.translation.corpus import add_corpus_options, read_corpus
 
-
-@contextmanager
-def unchecked() -> Iterator[Server]:
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
-        json.dump({"models": {"t5-small": {"source": SOURCE, "quality_checks": False}}}, config)
-        config.flush()
-        with running([ATTENDANT, "serve", "--config", config.name], free_ports(1)[0]) as server:
-            yield server
+SENTENCES = {"greedy": 2000, "beam": 600}
+"""Enough that one slow retry at the very end does not decide the result."""
 
 
 def main() -> None:
@@ -32,12 +20,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     corpus = read_corpus(args)
-    for name in ("greedy", "beam"):
+    for name, count in SENTENCES.items():
         work, checked, plain = WORKLOADS[name], [], []
         for _ in range(args.rounds):
-            checked.append(measure(attendant(), work, corpus[: work.sentences]))
-            plain.append(measure(unchecked(), work, corpus[: work.sentences]))
-        settings = f"Beam: {work.beam_size}; sentences: {work.sentences}."
+            checked.append(measure(attendant(), work, corpus[:count]))
+            plain.append(measure(configured(quality_checks=False), work, corpus[:count]))
+        settings = f"Beam: {work.beam_size}; sentences: {count}."
         Rounds(checked, {"Unchecked": plain}, settings).report(f"translation-checks-{name}")
 
 

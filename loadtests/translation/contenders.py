@@ -1,7 +1,10 @@
 """How each of the two servers is started, and the search for the peer's best settings."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from attendant.export.bundle import Device
 from attendant.service.network import free_ports
@@ -15,6 +18,16 @@ SOURCE = "google-t5/t5-small"
 def attendant(device: Device = "cpu") -> AbstractContextManager[Server]:
     """With the shipped defaults."""
     return running([ATTENDANT, "serve", "--model", SOURCE, "--device", device], free_ports(1)[0])
+
+
+@contextmanager
+def configured(**settings: object) -> Iterator[Server]:
+    """With these keys in the model's config."""
+    with TemporaryDirectory() as folder:
+        config = Path(folder, "config.yaml")
+        config.write_text(json.dumps({"models": {"t5": {"source": SOURCE, **settings}}}))
+        with running([ATTENDANT, "serve", "--config", str(config)], free_ports(1)[0]) as server:
+            yield server
 
 
 class Peer(Batching):

@@ -122,7 +122,7 @@ class Conventions:
 
     def name(self, measure: Measure, count: Decimal | int = 2) -> str:
         """The word for so many of a measure. Empty if the language has none."""
-        count = round(count, 3) if count < 10**9 else 5  # It only chooses the plural form.
+        count = count if len(str(count)) < 10 else 5  # It only chooses the plural form.
         if measure.kind == "currency":
             codes = _CURRENCIES.get(measure.name, "").split()
             names = [regex.findall(r"\w+", get_currency_name(c, 2, self.locale)) for c in codes]

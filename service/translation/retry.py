@@ -33,6 +33,7 @@ from attendant.service.translation.units import Unit, fits, unit_of
 
 WIDER_BEAM = 4
 FIRST_FRAMES = 4
+"""The others are only for a short sentence that would be left untranslated."""
 MOST_REPAIRS = 4
 """In a row, within one frame."""
 MOST_CUTS = 2
@@ -162,8 +163,9 @@ class Retrier:
         return tries
 
     def _repair(self, first: Unit, failed: _Try) -> tuple[Unit, SearchOptions] | None:
+        """What to decode next. Facts are protected in `first`: those that changed, then all."""
         unit, search, faults = failed.unit, failed.search, failed.faults
-        if not faults or faults & {Fault.INVENTED, Fault.COPIED} == faults:
+        if faults <= {Fault.INVENTED, Fault.COPIED}:
             return None
         if Fault.LOST_MARK in faults:
             for atoms in (_least_lost(failed.verdicts), None):
@@ -180,20 +182,17 @@ class Retrier:
             return self._varied(replace(unit, attempt=1), unit.marked), search
         if not faults & _OF_THE_SEARCH or unit.marked.text != first.marked.text:
             return None
-        beam_size = max(search.beam_size, min(WIDER_BEAM, self.checker.engine.rows))
-        wider, unknown = (
-            replace(search, beam_size=beam_size),
-            self.checker.planner.manifest.unknown_token,
-        )
-        if Fault.LOOP in faults:
-            wider = replace(wider, unique_run=RUN)
-        if (
-            Fault.UNKNOWN_CHARACTER in faults
-            and unknown is not None
-            and unknown not in wider.banned
-        ):
-            wider = replace(wider, banned=(*wider.banned, unknown))
+        wider = self._widened(search, faults)
         return None if wider == search else (unit, wider)
+
+    def _widened(self, search: SearchOptions, faults: set[Fault]) -> SearchOptions:
+        rows, unknown = self.checker.engine.rows, self.checker.planner.manifest.unknown_token
+        search = replace(search, beam_size=max(search.beam_size, min(WIDER_BEAM, rows)))
+        if Fault.LOOP in faults:
+            search = replace(search, unique_run=RUN)
+        if Fault.UNKNOWN_CHARACTER in faults and unknown is not None:
+            search = replace(search, banned=tuple(dict.fromkeys((*search.banned, unknown))))
+        return search
 
     def _varied(self, unit: Unit, marked: Marked) -> Unit:
         span, planner = (0, len(marked.text)), self.checker.planner
@@ -256,9 +255,10 @@ class Retrier:
             if not has_words(view[slice(*span)]):
                 continue
             part = unit_of(planner, marked, span)
-            if not (hypotheses := await self._decode(part, self.search)):
-                continue
-            rendered = await self.settle(part, hypotheses, cuts)
+            if hypotheses := await self._decode(part, self.search):
+                rendered = await self.settle(part, hypotheses, cuts)
+            else:
+                rendered = _untranslated(part, notices.unreadable_text(part.marked.plain()))
             start, stop = part.sentence.span
             ending = view[stop:].strip()
             texts += planner.kept(marked[done, start]), _unended(rendered.versions[0], part, ending)
