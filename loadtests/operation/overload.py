@@ -5,9 +5,8 @@ import itertools
 import time
 from collections import Counter
 
-from loadtests.operation.replicas import deployed
 from loadtests.traffic import Ask, closed_loop, latency_ms, meanwhile, open_loop, throughput
-from loadtests.translation.contenders import attendant
+from loadtests.translation.contenders import attendant, configured
 from loadtests.translation.corpus import add_corpus_options, read_corpus
 
 FACTOR = 5
@@ -26,7 +25,8 @@ def main() -> None:
         Ask("sentence", "/v1/translate", {"text": text, "target": "de", "split_sentences": False})
         for text, _ in read_corpus(args)
     ]
-    with deployed(args.replicas) if args.replicas else attendant() as server:
+    deployed = configured(threads=1, deployment={"min_replicas": args.replicas})
+    with deployed if args.replicas else attendant() as server:
         peak = 0.0
         for clients in PEAK_CLIENTS:
             start = time.monotonic()

@@ -18,7 +18,7 @@ import regex
 from attendant.service.engine.engine import Engine
 from attendant.service.translation.detection import detect
 from attendant.service.translation.frames import BARE
-from attendant.service.translation.negation import negations
+from attendant.service.translation.negation import negating_prefixes, negations
 from attendant.service.translation.plan import Planner
 from attendant.service.translation.rendering import Draft
 from attendant.service.translation.segments import Span
@@ -164,7 +164,9 @@ class Checker:
         if written <= {word.lower() for word in same}:
             is_name = len(same) == len(ours) <= 3 and not any(map(str.islower, ours))
             is_symbol = len(same) == len(ours) and _are_symbols(draft.unit.form.text, self.planner)
-            is_sound = is_symbol or (is_name and draft.score > SURE_NAME)
+            # Within quotation marks, a model is sure of any single word.
+            is_sure = draft.score > SURE_NAME and (draft.unit.frame == BARE or len(ours) > 1)
+            is_sound = is_symbol or (is_name and is_sure)
             return None if is_sound else Verdict(draft, Fault.COPIED)
         if sum(map(str.islower, same)) < 2:
             return None
@@ -192,11 +194,13 @@ class Checker:
     def _possibly_lost(self, draft: Draft) -> Iterator[tuple[Fault, Span]]:
         """Negations with no counterpart, and a word that the decoder passed over."""
         source, (ours, theirs) = draft.unit.form.text, self.planner.conventions
-        if negated := negations(source, ours.language):
+        is_short = self.planner.is_short(draft.unit.sentence.prompt.source)
+        negated = negations(source, ours.language)
+        if negated := negated or (negating_prefixes(source, ours.language) if is_short else []):
             kept = len(negations(draft.output, theirs.language))
             if not kept:
                 yield from ((Fault.LOST_NEGATION, span) for span in negated[:3])
-            elif kept < len(negated) and self.planner.is_short(draft.unit.sentence.prompt.source):
+            elif kept < len(negated) and is_short:
                 yield from ((Fault.OMITTED_WORD, span) for span in negated)
         words = [word.span() for word in _WHOLE_WORD.finditer(source)]
         if draft.unit.frame != BARE and len(_WORD.findall(draft.output)) < len(words) <= 3:
@@ -294,7 +298,9 @@ def _are_symbols(text: str, planner: Planner) -> bool:
 
 def _whole_word(text: str, start: int, stop: int) -> str:
     """`doesn't` for `n't`."""
-    return text[:stop].split()[-1] if text[:start][-1:].isalpha() else text[start:stop]
+    return (
+        regex.split(r"\s", text[:start])[-1] + text[start:stop] + regex.split(r"\W", text[stop:])[0]
+    )
 
 
 def _loops(source: Sequence[int], tokens: Sequence[int]) -> bool:

@@ -25,6 +25,19 @@ _PATTERNS = {
     "id": r"\b(?:tidak|tak|bukan|belum|jangan|tanpa)\b",
     "zh": "[不没沒无無未非别別]",
 }
+_PREFIXES = {
+    "en": regex.compile(
+        r"\b(?:un(?!der|i|less)|im(?=p[oa]|m)|dis|in(?=valid|co[rm]|ac[tc]|suff))(?=[a-z]{4})",
+        regex.I,
+    ),
+    "de": regex.compile(r"\bun(?!ter|ser|i)(?=\w{4})", regex.I),
+}
+
+
+def negating_prefixes(text: str, language: str) -> list[Span]:
+    """As in `impolite`, and in many words that only look like it."""
+    pattern = _PREFIXES.get(language)
+    return [found.span() for found in pattern.finditer(text)] if pattern else []
 
 
 def negations(text: str, language: str) -> list[Span]:

@@ -105,6 +105,8 @@ class Retrier:
             return self._accepted(passing)
 
         verdicts = [verdict for each in tries for verdict in each.verdicts]
+        if Fault.COPIED in tries[0].faults and _may_be_a_name(unit):
+            verdicts = list(tries[0].verdicts)
         best = min(verdicts, key=_badness)
         if spans := _parts(unit, verdicts, best.fault, cuts):
             joined = await self._in_parts(unit, spans, cuts + 1)
@@ -119,8 +121,10 @@ class Retrier:
 
     def _passing(self, tries: Sequence[_Try]) -> list[Verdict]:
         """Those of the try that the model is surest of."""
-        found = (list(filter(self._passes, each.verdicts)) for each in tries)
-        return max(filter(None, found), key=lambda each: each[0].draft.score, default=[])
+        found = [passing for each in tries if (passing := [*filter(self._passes, each.verdicts)])]
+        if Fault.COPIED in tries[0].faults and _may_be_a_name(tries[0].unit):
+            found = [each for each in found if _is_confirmed(each[0], [best for best, *_ in found])]
+        return max(found, key=lambda each: each[0].draft.score, default=[])
 
     def _accepted(self, verdicts: Sequence[Verdict]) -> Rendered:
         best, unknown = verdicts[0], self.checker.planner.manifest.unknown_token
@@ -269,6 +273,17 @@ class Retrier:
 
 def _untranslated(unit: Unit, notice: Notice) -> Rendered:
     return Rendered([unit.marked.written()], 0, [notice])
+
+
+def _may_be_a_name(unit: Unit) -> bool:
+    return unit.form.text[0].isupper() and len(unit.form.text.split()) == 1
+
+
+def _is_confirmed(verdict: Verdict, others: Sequence[Verdict]) -> bool:
+    """Pressed to translate a name, a model writes anything: `Pilot` for `peter`."""
+    text = verdict.draft.text.lower()
+    frames = [each.draft.unit.frame for each in others if each.draft.text.lower() == text]
+    return len(frames) > 1 and not all(frame.lowers for frame in frames)
 
 
 def _protected(unit: Unit, protections: Sequence[Protection]) -> Marked | None:

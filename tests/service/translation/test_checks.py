@@ -96,6 +96,8 @@ def test_true_praise_is_translated(t5):
         ("de", "The shop is open from 9 to 5 pm.", r"von 9\b.* bis 17"),
         ("de", '"The staff was rude."', r'^["„“]Das Personal war un\w+(\.["“”]|["“”]\.)$'),
         ("fr", '"The service was slow."', r"^«.*lent.*»\.?$"),
+        ("de", "The driver was impolite.", "unhöflich|unfreundlich|nicht höflich"),
+        ("de", "Checkout", "^(?!Checkout)"),
         ("de", "It is 6 feet tall.", "6 Fuß"),
         ("fr", "Delivery takes 3-5 days.", r"livraison.* 3\D+5 jours"),
         ("de", "The value ''{0}'' is not valid.", r"''\{0\}'' ist (nicht |un)gültig"),
@@ -134,6 +136,12 @@ def test_another_language_than_the_named_one_is_not_passed_off_as_translated(t5)
     (warning,) = result["warnings"]
     assert (result["text"], warning["code"]) == (text, "not_translated")
     assert "French" in warning["message"]
+
+
+@pytest.mark.parametrize("target", ["de", "fr"])
+def test_no_retry_makes_a_word_of_a_name(t5, target):
+    names = ["Tom", "Peter", "Mary", "Jack", "Rose", "Bill Gates"]
+    assert [each["text"] for each in translate(t5, names, target, source="en")] == names
 
 
 def test_a_name_or_a_symbol_is_its_own_translation(t5):
