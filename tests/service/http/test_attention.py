@@ -22,6 +22,7 @@ def client(make_client, fp32, llama_fp32, encoders, tmp_path_factory):
     folders = {"old": old, "t5": fp32.folder, "llama": llama_fp32.folder}
     folders |= {name: encoders.bundle(name).folder for name in ("classifier", "viewer")}
     models = {name: {"source": str(folder)} for name, folder in folders.items()}
+    models["t5"]["quality_checks"] = False
     return make_client({"models": models}, attention_weights=100_000)
 
 
