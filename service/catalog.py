@@ -1,5 +1,6 @@
 """The Transformers that a replica serves, and which of them answers a request."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NoReturn, TypeVar
 
@@ -34,6 +35,8 @@ EXAMPLES = {
     "image-classification": "google/vit-base-patch16-224",
 }
 
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
 Model = TypeVar("Model")
 
 
@@ -66,6 +69,11 @@ class Catalog:
         loaded: dict[str, TextModel | EncoderModel] = {**self.models, **self.encoders}
         self.all = {name: loaded[name] for name in config.models if name in loaded}
         """In the order of the config."""
+        self._aliases = _aliases(config, self.all)
+
+    def resolve(self, name: str) -> str:
+        """A model's own name, given that or its hub id, in any letter case."""
+        return name if name in self.all else self._aliases.get(name.casefold(), name)
 
     @property
     def engines(self) -> list[Engine | Batcher]:
@@ -74,12 +82,13 @@ class Catalog:
         return [model.engine for model in self.all.values() if isinstance(model, local)]
 
     def find(self, name: str, task: str = "translation") -> TextModel:
-        if name not in self.models:
+        if (name := self.resolve(name)) not in self.models:
             self._refuse(name, task)
         return self.models[name]
 
     def routes(self, name: str | None = None) -> Routes:
         """Over every model, or over the named one."""
+        name = name and self.resolve(name)
         if name not in self._routes:
             models = self.models.values() if name is None else [self.find(name)]
             self._routes[name] = Routes(models, name)
@@ -125,6 +134,7 @@ class Catalog:
                 list(able.values()),
                 f"no served model does {task}; serve one, such as --model {EXAMPLES[task]}",
             )
+        name = self.resolve(name)
         return able.get(name) or self._refuse(name, task)
 
     def for_attention(self, name: str | None) -> TextModel | EncoderModel:
@@ -132,7 +142,7 @@ class Catalog:
             reading = [*self._able("attention"), *self.models.values()]
             model = _first(reading, "no served model shows its attention")
         else:
-            model = self.all.get(name) or self._refuse(name, "attention")
+            model = self.all.get(self.resolve(name)) or self._refuse(name, "attention")
         if model.manifest.attention is None:
             if model.name in self.encoders:
                 self._refuse(model.name, "attention")
@@ -146,7 +156,7 @@ class Catalog:
 
     def check_health(self) -> None:
         for engine in self.engines:
-            engine.stop_if_stuck()
+            engine.stop_if_broken()
         if not all(engine.running for engine in self.engines):
             raise EngineStoppedError
 
@@ -175,6 +185,17 @@ class Catalog:
 
     def _names(self, task: str) -> str:
         return ", ".join(model.name for model in self._able(task)) or "none"
+
+
+def _aliases(config: Config, models: Mapping[str, TextModel | EncoderModel]) -> dict[str, str]:
+    """Of two models with one alias, a name counts before a source, and then the first."""
+    aliases = {name.casefold(): name for name in reversed(list(models))}
+    for name, model in models.items():
+        for source in (config.models[name].source, model.manifest.source):
+            if _HUB_ID.fullmatch(source):
+                aliases.setdefault(source.casefold(), name)
+                aliases.setdefault(source.rpartition("/")[2].casefold(), name)
+    return aliases
 
 
 def _first(models: Sequence[Model], otherwise: str) -> Model:

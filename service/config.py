@@ -52,6 +52,12 @@ def _checked_origin(origin: str) -> str:
     return origin
 
 
+def _checked_host(name: str) -> str:
+    if not re.fullmatch(r"\*|(\*\.)?[a-z0-9_.-]+", name := name.lower().rstrip(".")):
+        raise ValueError("should be a name such as models.example.org or *.example.org, no port")
+    return name
+
+
 def _listed(value: object) -> object:
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
 
@@ -63,6 +69,7 @@ def default_name(source: str) -> str:
 
 
 ModelName = Annotated[str, AfterValidator(_checked_name)]
+HostName = Annotated[str, AfterValidator(_checked_host)]
 Origin = Annotated[str, AfterValidator(_checked_origin)]
 PairText = Annotated[str, AfterValidator(lambda text: str(parse_pair(text)))]
 
@@ -82,6 +89,8 @@ class Limits(_Section):
     stuck_s: PositiveFloat = 60
     """An engine whose step takes longer has its replica replaced."""
     body_bytes: PositiveInt = 32 * 2**20
+    body_timeout_s: PositiveFloat = 30
+    """The longest pause in a body that is being sent."""
     json_depth: Annotated[int, Field(ge=2, le=500)] = 64
     texts: PositiveInt = 2048
     characters: PositiveInt = 1_000_000
@@ -174,6 +183,8 @@ class Config(_Section):
     port: Annotated[int, Field(ge=1, le=65535)] = 8000
     allow_unauthenticated: bool = False
     """Needed to listen beyond loopback without API keys."""
+    allowed_hosts: Annotated[list[HostName], BeforeValidator(_listed)] = []
+    """Names that a server without API keys answers to, beside IP addresses and localhost."""
     cors_origins: Annotated[list[Origin], BeforeValidator(_listed)] = []
     log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(lower_case)] = "info"
     store: Annotated[str, AfterValidator(_checked_store)] | None = None

@@ -21,7 +21,7 @@ class UnauthorizedError(AttendantError):
 
 
 class ForbiddenError(AttendantError):
-    """A browser sent the request for a page of another site."""
+    """A browser sent the request for a page of another site, or under a name that is not ours."""
 
 
 class NotFoundError(AttendantError):
@@ -30,6 +30,10 @@ class NotFoundError(AttendantError):
 
 class MethodNotAllowedError(AttendantError):
     """The route exists, but not with this HTTP method."""
+
+
+class BodyTimeoutError(AttendantError):
+    """The client stopped sending the body."""
 
 
 class ConflictError(AttendantError):

@@ -50,9 +50,8 @@ class ServedModel:
         return "ready" if self.engine.running else "unavailable"
 
     def check_room(self) -> None:
-        """Raise `QueueFullError` if a request would find no place now."""
-        with self.engine.place():
-            pass
+        """Raise `QueueFullError` if a request would find no slot now."""
+        self.engine.queue.check()
 
     def translate(self, job: translation.Job) -> AsyncGenerator[translation.Piece]:
         return self.translator.translate(job)
@@ -113,7 +112,7 @@ def load_model(
     generator, inspector = Generator(engine, bundle, tokenizer), None
     if manifest.attention:
         reader = GeneratorReader(engine, manifest, tokenizer, generator.vocabulary, prompts)
-        inspector = Inspector(bundle.folder, manifest.attention, reader.read, engine.place, gate)
+        inspector = Inspector(bundle.folder, manifest.attention, reader.read, engine.queue, gate)
     return ServedModel(name, manifest, engine, translator, generator, inspector)
 
 

@@ -106,7 +106,7 @@ def t5(home):
     """The API over the real t5-small, without Ray. It shares its bundle with `server`."""
     config = validate_config({"models": {"t5-small": {"source": DEFAULT_SOURCES["t5-small"]}}})
     services = make_services(config, ensure_bundles(config), ThreadWorkers())
-    with TestClient(make_api(services)) as client:
+    with TestClient(make_api(services), "http://localhost") as client:
         yield client
     services.catalog.close()
 

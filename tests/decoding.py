@@ -11,7 +11,7 @@ from attendant.export.runtime.runner import Graphs, Runner
 from attendant.service.engine.assembly import make_lanes
 from attendant.service.engine.gate import Gate
 from attendant.service.engine.request import Decoded, Prompt, Request, Sampling, SearchOptions
-from attendant.service.engine.scheduler import Share
+from attendant.service.engine.reservations import Capacity
 from attendant.service.metrics import EngineMetrics, Metrics
 
 
@@ -35,7 +35,7 @@ class Lanes:
     """An engine without its threads."""
 
     def __init__(self, bundle, rows=32, cache_bytes=2**30, threads=2):
-        budget, metrics = Share(rows, cache_bytes), EngineMetrics(Metrics(), "test")
+        budget, metrics = Capacity(rows, cache_bytes), EngineMetrics(Metrics(), "test")
         self.each = make_lanes(bundle, threads, budget, Gate(threads), metrics)
         self.scheduler = self.each[0].scheduler
 

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from attendant.export.bundle import Extent, Side
 from attendant.export.runtime.attention import AttentionViewer
+from attendant.service.admission import ConcurrencyLimit
 from attendant.service.attention.job import Job, Map, Maps, Tokens
 from attendant.service.engine.gate import Gate
 from attendant.service.errors import InvalidRequestError, TooLargeError
@@ -24,17 +24,17 @@ class Inspector:
         folder: Path,
         extent: Extent,
         read: Read,
-        place: Callable[[], AbstractContextManager[None]],
+        queue: ConcurrencyLimit,
         gate: Gate,
     ) -> None:
         self._viewer = AttentionViewer(folder, extent, threads=1)
-        self._extent, self._read, self._place, self._gate = extent, read, place, gate
+        self._extent, self._read, self._queue, self._gate = extent, read, queue, gate
         self._thread = ThreadPoolExecutor(1, "attention")
 
     async def attend(self, job: Job) -> Maps:
         _check_range("layers", job.layers, min(self._extent.layers.values()))
         _check_range("heads", job.heads, self._extent.heads)
-        with self._place():
+        with self._queue.slot():
             source, target = await self._read(job)
             ends: dict[Side, tuple[Tokens, Tokens]] = {
                 "encoder": (source, source),

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
@@ -14,6 +15,7 @@ from ray.serve.exceptions import BackPressureError, RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from attendant.models.errors import AttendantError
+from attendant.service.admission import ConcurrencyLimit, current_tenant
 from attendant.service.errors import (
     DeadlineError,
     EngineStoppedError,
@@ -42,6 +44,7 @@ class Call:
     """Until the deadline. No two machines share a monotonic clock."""
     streamed: bool
     request_id: str | None
+    tenant: str | None
 
 
 Message = Sequence[object] | AttendantError
@@ -54,29 +57,29 @@ class Deployed:
         name: str,
         handle: DeploymentHandle[Any],
         metrics: Metrics,
-        most_held: float = math.inf,
+        most_held: int = sys.maxsize,
     ) -> None:
         """A replica does not wait for a slow client, so its queue does not bound what is held."""
         self._name = name
-        self._most_held = most_held
+        self._queue = ConcurrencyLimit(most_held, "the model's queue")
         # Serve's gRPC path caps a message at 4 MB, and never learns that a node has gone silent.
         self._handle = handle.options(method_name="run", stream=True, _by_reference=True)
         self._whole = handle.options(method_name="answer", stream=False, _by_reference=True)
         self._retries = metrics.retries.labels(name)
-        self._held = 0
-        self._ceiling = (0, -math.inf)
-        """How many requests the replicas had no room beyond, and until when that is believed."""
+        self._ceilings: dict[str | None, tuple[int, float]] = {}
+        """By tenant: how many requests the replicas refused more than, and until when."""
         self._status: tuple[Status, float] = ("unavailable", -math.inf)
-        metrics.forwarded.labels(name).set_function(lambda: self._held)
+        metrics.forwarded.labels(name).set_function(lambda: self._queue.taken)
         metrics.replicas.labels(name).set(0)
 
     async def call(
         self, method: Method, job: object, deadline: float, *, streamed: bool
     ) -> AsyncGenerator[Any]:
         has_answered = False
-        with self._place():
+        with self._slot():
             for pause in (*PAUSES_S, None):
-                call = Call(method, job, deadline - time.monotonic(), streamed, request_id.get())
+                seconds = deadline - time.monotonic()
+                call = Call(method, job, seconds, streamed, request_id.get(), current_tenant.get())
                 try:
                     async with aclosing(self._parts(call, deadline)) as parts:
                         async for part in parts:
@@ -95,19 +98,19 @@ class Deployed:
         return self._status[0]
 
     @contextmanager
-    def _place(self) -> Iterator[None]:
+    def _slot(self) -> Iterator[None]:
         """Once the replicas are full, refuse here for a moment: a call costs five times as much."""
-        most, until = self._ceiling
-        if self._held >= (most if time.monotonic() < until else self._most_held):
+        tenant = current_tenant.get()
+        most, until = self._ceilings.get(tenant, (0, -math.inf))
+        if time.monotonic() < until and self._queue.by_tenant[tenant] >= most:
             raise self._full()
-        self._held += 1
-        try:
-            yield
-        except QueueFullError:
-            self._ceiling = (max(self._held - 1, 1), time.monotonic() + CEILING_S)
-            raise
-        finally:
-            self._held -= 1
+        with self._queue.slot():
+            try:
+                yield
+            except QueueFullError:
+                most = max(self._queue.by_tenant[tenant] - 1, 1)
+                self._ceilings[tenant] = (most, time.monotonic() + CEILING_S)
+                raise
 
     async def _parts(self, call: Call, deadline: float) -> AsyncGenerator[object]:
         """A stream costs both replicas more than a plain call, even if it has one message."""
@@ -160,4 +163,4 @@ class Deployed:
             return "ready"
         if deployment.status in ("DEPLOY_FAILED", "UNHEALTHY") and "STARTING" not in replicas:
             return "unavailable"
-        return "starting" if self._held or "STARTING" in replicas else "idle"
+        return "starting" if self._queue.taken or "STARTING" in replicas else "idle"

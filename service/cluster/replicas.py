@@ -10,6 +10,7 @@ from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
+from attendant.service.admission import current_tenant
 from attendant.service.bundles import Bundles
 from attendant.service.cluster.autoscaling import LOAD
 from attendant.service.cluster.calls import Call, Deployed, Message
@@ -75,6 +76,7 @@ class ModelReplica(Host):
     async def run(self, call: Call) -> AsyncGenerator[Message]:
         """An error is sent, not raised: Serve would log its message, which may quote a user."""
         request_id.set(call.request_id)
+        current_tenant.set(call.tenant)
         try:
             with self._services.traffic.request(while_draining=True):
                 packed = in_bursts if call.streamed else all_at_once

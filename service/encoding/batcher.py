@@ -13,10 +13,10 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from attendant.export.runtime.encoder import EncoderRunner, Floats, Input
+from attendant.service.admission import ConcurrencyLimit, current_tenant
 from attendant.service.engine.gate import Gate
 from attendant.service.errors import EngineError, EngineStoppedError
 from attendant.service.metrics import EngineMetrics
-from attendant.service.places import Places
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class _Request:
     results: dict[int, Any] = field(default_factory=dict)
     error: Exception | None = None
     submitted: float = field(default_factory=time.monotonic)
+    tenant: str | None = field(default_factory=current_tenant.get)
 
     @property
     def next_size(self) -> int:
@@ -63,12 +64,17 @@ _Batch = Sequence[tuple[_Request, int]]
 
 
 class Batcher:
-    """Requests take turns, an input each, so that a short one does not wait for a long one."""
+    """Requests take turns, an input each, so that a short one does not wait for a long one.
+
+    Tenants take turns at beginning a batch. After a failure, the `canary` input tells whether the
+    model itself is broken.
+    """
 
     def __init__(
         self,
         lanes: Lanes,
         size_of: Callable[[Input], int],
+        canary: Input,
         gate: Gate,
         metrics: EngineMetrics,
         max_requests: int,
@@ -76,7 +82,10 @@ class Batcher:
     ) -> None:
         self._lanes, self._size_of, self._gate, self._metrics = lanes, size_of, gate, metrics
         self._stuck_s = stuck_s
-        self.place = Places(max_requests, "the model's queue").place
+        self.queue = ConcurrencyLimit(max_requests, "the model's queue")
+        self._canary, self._has_failed = canary, False
+        self._last_led: dict[str | None, float] = {}
+        """When a batch last began with each tenant's input."""
         self.running = True
         self._changed = threading.Condition()
         self._queue: deque[_Request] = deque()
@@ -111,7 +120,7 @@ class Batcher:
         await done
         return [request.results[index] for index in range(len(inputs))]
 
-    def stop_if_stuck(self) -> None:
+    def stop_if_broken(self) -> None:
         overdue = time.monotonic() - self._stuck_s
         if self.running and any(since < overdue for since, _ in list(self._busy.values())):
             logger.error("an encoder is stuck in a batch, and was stopped")
@@ -127,6 +136,10 @@ class Batcher:
             while taken := self._take(lane):
                 self._run(*taken)
                 _settle(request for request, _ in taken[0])
+                if self._has_failed:
+                    self._has_failed = False
+                    with self._gate.turn(1):
+                        self._lanes.narrow.run([self._canary])
         except Exception:
             logger.exception("an encoder stopped")
         finally:
@@ -150,8 +163,16 @@ class Batcher:
         """The request whose turn it is, with the inputs nearest to its own in length."""
         while self._queue and self._queue[0].is_over:
             self._queue.popleft()
-        near = [request for request in islice(self._queue, LOOK_AHEAD) if not request.is_over]
-        first = near[0].next_size if near else 0
+        if not self._queue:
+            return []
+        lead = self._queue[0]
+        if lead.tenant is not None:
+            live = (request for request in self._queue if not request.is_over)
+            lead = min(live, key=lambda each: self._last_led.get(each.tenant, 0), default=lead)
+            self._last_led[lead.tenant] = time.monotonic()
+        others = islice(self._queue, LOOK_AHEAD)
+        near = [lead, *(each for each in others if each is not lead and not each.is_over)]
+        first = lead.next_size
         batch: list[tuple[_Request, int]] = []
         longest = 0
         while near:
@@ -189,6 +210,7 @@ class Batcher:
                     self._run([each], is_alone)
                 return
             logger.exception("an encoder failed on an input")
+            self._has_failed = True
             batch[0][0].error = EngineError(
                 "the model failed on this request; see the server's log"
             )

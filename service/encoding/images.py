@@ -12,10 +12,10 @@ from attendant.export.encoders.bundle import Images
 from attendant.export.runtime.pixels import Pixels, fitted
 from attendant.models.errors import first_line
 from attendant.models.notices import Notices
+from attendant.service.admission import ConcurrencyLimit
 from attendant.service.config import Limits
 from attendant.service.engine.gate import Gate
 from attendant.service.errors import InvalidRequestError, TooLargeError
-from attendant.service.places import Places
 
 FORMATS = ("JPEG", "PNG", "WEBP")
 LONGEST_SIDE = 65_535
@@ -31,7 +31,7 @@ class ImageReader:
     def __init__(self, limits: Limits, gate: Gate) -> None:
         self._most_pixels, self._gate = limits.image_pixels, gate
         self._threads = ThreadPoolExecutor(min(gate.cores, MOST_AT_ONCE), "image")
-        self.place = Places(limits.queue_requests, "the queue of images").place
+        self.queue = ConcurrencyLimit(limits.queue_requests, "the queue of images")
 
     async def read(self, file: Path, images: Images, notices: Notices) -> Pixels:
         def read() -> Pixels:

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+from PIL import Image
+
 from attendant.export.bundle import WEIGHTS, Device
 from attendant.export.encoders.bundle import EncoderBundle, EncoderManifest, Texts
-from attendant.export.runtime.encoder import load_runner, tokens_in
+from attendant.export.runtime.encoder import Input, load_runner, tokens_in
+from attendant.export.runtime.passages import Passage
+from attendant.export.runtime.pixels import fitted
 from attendant.service.attention import job as attention
 from attendant.service.attention.encoders import read_for_encoder
 from attendant.service.attention.inspector import Inspector
@@ -22,6 +27,7 @@ from attendant.service.text_models import MAX_DEFAULT_THREADS
 
 BATCH_TOKENS: dict[Device, int] = {"cpu": 224, "cuda": 16_384}
 """On a CPU, a larger batch gains nothing in its products, and pads its attention more."""
+CANARY_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ def load_encoder(
     batcher = Batcher(
         _lanes(bundle, threads if bundle.device == "cpu" else 1),
         partial(tokens_in, manifest=manifest),
+        _canary(manifest),
         gate,
         EngineMetrics(metrics, name),
         limits.queue_requests,
@@ -92,8 +99,15 @@ def load_encoder(
     tasks, inspector = Tasks(bundle, batcher), None
     if manifest.attention and tasks.reader:
         read = partial(read_for_encoder, tasks.reader)
-        inspector = Inspector(bundle.folder, manifest.attention, read, batcher.place, gate)
+        inspector = Inspector(bundle.folder, manifest.attention, read, batcher.queue, gate)
     return ServedEncoder(name, manifest, batcher, tasks, inspector)
+
+
+def _canary(manifest: EncoderManifest) -> Input:
+    if isinstance(inputs := manifest.inputs, Texts):
+        ids = np.full(CANARY_TOKENS, inputs.mask_token or 0, np.int32)
+        return Passage(ids, np.zeros_like(ids))
+    return fitted(Image.new("RGB", (1, 1)), inputs)
 
 
 def _lanes(bundle: EncoderBundle, threads: int) -> Lanes:

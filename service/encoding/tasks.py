@@ -24,7 +24,7 @@ class Tasks:
         self.reader = Reader(bundle.folder, bundle.manifest) if reads_text else None
 
     async def run(self, job: Job) -> Encoded[Any]:
-        with self._batcher.place():
+        with self._batcher.queue.slot():
             notices = Notices()
             inputs = await self._read(job, notices)
             results = await self._batcher.run(inputs, self._finisher(job, inputs))

@@ -8,7 +8,8 @@ from attendant.service.engine.budget import SPARE_SHARE as SPARE_SHARE
 from attendant.service.engine.budget import divide
 from attendant.service.engine.gate import Gate
 from attendant.service.engine.lane import Lane, Runners
-from attendant.service.engine.scheduler import Scheduler, Share
+from attendant.service.engine.reservations import Capacity
+from attendant.service.engine.scheduler import Scheduler
 from attendant.service.metrics import EngineMetrics
 
 MAX_LANED_BYTES = 512 * 2**20
@@ -18,7 +19,7 @@ MAX_LANED_BYTES = 512 * 2**20
 def make_lanes(
     bundle: Bundle,
     threads: int,
-    budget: Share,
+    budget: Capacity,
     gate: Gate,
     metrics: EngineMetrics,
     context: int | None = None,
@@ -33,7 +34,7 @@ def make_lanes(
         Cache(bundle, division.rows, division.spare_bytes // count, division.context)
         for _ in range(count)
     ]
-    reservable = Share(division.rows, division.row_bytes)
+    reservable = Capacity(division.rows, division.row_bytes)
     scheduler = Scheduler(
         reservable, count, caches[0].row_bytes, manifest.end_token, manifest.other_end_tokens
     )

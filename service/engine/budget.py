@@ -6,7 +6,7 @@ from attendant.export.bundle import Bundle, Device, Kind
 from attendant.export.runtime.cache import PADDING, cache_type, token_bytes
 from attendant.export.runtime.prefixes import BLOCK_TOKENS
 from attendant.service.config import ModelConfig
-from attendant.service.engine.scheduler import Share
+from attendant.service.engine.reservations import Capacity
 
 DEFAULT_CACHE_MB: dict[Device, dict[Kind, int]] = {
     "cpu": {"encoder-decoder": 1024, "decoder": 2048},
@@ -31,12 +31,12 @@ class Division:
     prefix_bytes: int
 
 
-def budget_for(bundle: Bundle, model: ModelConfig) -> Share:
+def budget_for(bundle: Bundle, model: ModelConfig) -> Capacity:
     cache_mb = model.cache_mb or DEFAULT_CACHE_MB[bundle.device][bundle.manifest.kind]
-    return Share(model.max_rows, cache_mb * 2**20)
+    return Capacity(model.max_rows, cache_mb * 2**20)
 
 
-def divide(bundle: Bundle, budget: Share, context: int | None = None) -> Division:
+def divide(bundle: Bundle, budget: Capacity, context: int | None = None) -> Division:
     """A CPU commits memory as tokens come. On a GPU every row has all of its room at once.
 
     A native graph's tokens are smaller, but all replicas must agree on the context.

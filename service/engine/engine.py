@@ -5,21 +5,22 @@ import math
 import threading
 import time
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
+from attendant.service.admission import ConcurrencyLimit
 from attendant.service.engine.inbox import Inbox
 from attendant.service.engine.lane import Lane
 from attendant.service.engine.request import (
     Decoded,
     Hypothesis,
+    Outcome,
     Prompt,
     Request,
     Sampling,
     SearchOptions,
     Written,
 )
-from attendant.service.errors import InvalidRequestError
-from attendant.service.places import Places
+from attendant.service.errors import EngineError, InvalidRequestError
 
 logger = logging.getLogger(__name__)
 
@@ -34,8 +35,11 @@ class Engine:
         self._scheduler = lanes[0].scheduler
         self.context = lanes[0].cache.tokens
         """The most tokens that the decoder holds for one text."""
+        end = (self._scheduler.end_token,)
+        self._canary = Prompt(end if lanes[0].cache.source.layers else (), end, max_tokens=1)
         self.rows = self._scheduler.budget.rows
-        self._places = Places(max_requests, "the model's queue")
+        self.queue = ConcurrencyLimit(max_requests, "the model's queue")
+        """Take a slot before tokenising, so that a refusal is cheap."""
         self._threads = [
             threading.Thread(target=self._serve, args=[lane], name="lane", daemon=True)
             for lane in lanes
@@ -52,16 +56,21 @@ class Engine:
         """The rows that its requests would fill, running or waiting."""
         return self._scheduler.demand()
 
-    def stop_if_stuck(self) -> None:
-        """A thread cannot be ended, but its requests can be failed, and its replica replaced."""
+    def stop_if_broken(self) -> None:
+        """A thread cannot be ended, but its requests can be failed, and its replica replaced.
+
+        A failure may be the fault of one input, so after one a canary request is run.
+        """
         overdue = time.monotonic() - self._stuck_s
         if self.running and any((lane.busy_since or math.inf) < overdue for lane in self._lanes):
             logger.error("the engine is stuck in a step, and was stopped")
             self._scheduler.stop()
-
-    def place(self) -> AbstractContextManager[None]:
-        """Hold one of the queue's places. Take it before tokenising, so that a refusal is cheap."""
-        return self._places.place()
+        if self.running and any(lane.has_failed for lane in self._lanes):
+            for lane in self._lanes:
+                lane.has_failed = False
+            self._scheduler.add(
+                Request([self._canary], SearchOptions(), math.inf, self._stop_if_failed)
+            )
 
     async def decode(
         self, prompts: Sequence[Prompt], options: SearchOptions, deadline: float = math.inf
@@ -108,6 +117,11 @@ class Engine:
         for thread in self._threads:
             thread.join()
 
+    def _stop_if_failed(self, canary: Outcome) -> None:
+        if isinstance(canary, EngineError):
+            logger.error("the model fails on every input, and its engine was stopped")
+            self._scheduler.stop()
+
     def _check(self, prompts: Sequence[Prompt], options: SearchOptions) -> None:
         """Refuse what could never be admitted, and so would block the queue."""
         budget, beam_size = self._scheduler.budget, options.beam_size
@@ -137,4 +151,5 @@ class Engine:
         except Exception:
             logger.exception("the engine stopped")
         finally:
+            lane.cores.release()
             self._scheduler.stop()

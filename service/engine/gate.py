@@ -1,9 +1,18 @@
 """Shares the cores among all lanes of all models in a process."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Turn:
+    end: float
+    """Until when it may go on with further steps."""
+    steps: int = 1
 
 
 class Gate:
@@ -13,19 +22,55 @@ class Gate:
         self.cores = self._free = cores
         self._changed = threading.Condition()
         self.queue: deque[object] = deque()
+        self._steps_s: deque[float] = deque([0], maxlen=cores)
+        """How long a step took in each of the last turns."""
 
     @contextmanager
-    def turn(self, threads: int) -> Iterator[None]:
+    def turn(self, threads: int) -> Iterator[Turn]:
         cores, ticket = min(threads, self.cores), object()
         with self._changed:
             self.queue.append(ticket)
+            has_waited = len(self.queue) > 1 or self._free < cores
             self._changed.wait_for(lambda: self.queue[0] is ticket and self._free >= cores)
             self.queue.popleft()
             self._free -= cores
+            began = time.monotonic()
+            turn = Turn(began + (max(self._steps_s) if has_waited else 0))
             self._changed.notify_all()
         try:
-            yield
+            yield turn
         finally:
             with self._changed:
                 self._free += cores
+                self._steps_s.append((time.monotonic() - began) / turn.steps)
                 self._changed.notify_all()
+
+
+class TimeSlice:
+    """A lane's hold on its cores, which lasts as long as the step that it had to wait for.
+
+    With a turn for each step, a model with short steps would run at the pace of the slowest.
+    """
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._held = ExitStack()
+        self._turn: Turn | None = None
+        self._threads = 0
+
+    @contextmanager
+    def step(self, threads: int) -> Iterator[None]:
+        if self._turn and threads == self._threads:
+            self._turn.steps += 1
+        else:
+            self.release()
+            self._turn, self._threads = self._held.enter_context(self._gate.turn(threads)), threads
+        began = time.monotonic()
+        yield
+        now = time.monotonic()
+        if now + (now - began) > self._turn.end:
+            self.release()
+
+    def release(self) -> None:
+        self._turn = None
+        self._held.close()

@@ -17,10 +17,11 @@ from attendant.export.runtime.step import Prediction
 from attendant.models.errors import AttendantError
 from attendant.service.engine.batch import Batch
 from attendant.service.engine.decoding import Decoding
-from attendant.service.engine.gate import Gate
+from attendant.service.engine.gate import Gate, TimeSlice
 from attendant.service.engine.reading import Reader
 from attendant.service.engine.request import Decoded, Request
 from attendant.service.engine.scheduler import Scheduler
+from attendant.service.engine.time_share import TimeShare
 from attendant.service.errors import EngineError
 from attendant.service.metrics import EngineMetrics
 
@@ -56,29 +57,37 @@ class Lane:
         self.batch = Batch()
         self._reader = Reader(self.cache.target, prefixes)
         self._number = number
-        self._gate = gate
+        self.cores = TimeSlice(gate)
+        self._time_share = TimeShare()
         self._metrics = metrics
         self.busy_since: float | None = None
         """When its step began, or its wait for the cores, which a stuck graph model may hold."""
+        self.has_failed = False
+        """Whether the model has failed on a request. The engine's health check resets this."""
 
     def step(self, patience_s: float = 0) -> bool:
         """Decode a token for every row. With no rows, wait so long for some, or return false."""
         self._retire()
         self.busy_since = None
+        if not self.batch.owners:
+            self.cores.release()
         joining = self._schedule(0 if self.batch.owners else patience_s)
         if not self.batch.owners:
             return False
         self.busy_since = time.monotonic()
         is_alone = self.scheduler.lane_rows[self._number] == self.scheduler.reserved.rows
         runner = self.runners.alone if is_alone else self.runners.beside_others
-        with self._gate.turn(runner.threads), self._metrics.step_seconds.time():
+        with self.cores.step(runner.threads), self._metrics.step_seconds.time():
             self.busy_since = time.monotonic()
             self._encode(runner, joining)
             self._retire()
-            due = self._reader.choose(list(filter(self._has_room, self.batch.decodings)))
-            self._advance(due, self._run(runner, due))
+            able = list(filter(self._has_room, self.batch.decodings))
+            due = self._reader.choose(self._time_share.choose(able))
+            with self._time_share.charge(due):
+                self._advance(due, self._run(runner, due))
             self._retire()
         if not due:
+            self.cores.release()
             time.sleep(min(patience_s, STALL_S))
         return True
 
@@ -98,7 +107,7 @@ class Lane:
             runner.encode({decoding.rows[0]: decoding.prompt.source for decoding in joining})
         except Exception:
             if len(joining) == 1:
-                _blame(joining[0].request)
+                self._blame(joining[0].request)
             else:
                 for decoding in joining:
                     self._encode(runner, [decoding])
@@ -121,7 +130,7 @@ class Lane:
                 try:
                     predictions[query.row] = runner.step([query])[0]
                 except Exception:
-                    _blame(self.batch.owners[query.row].request)
+                    self._blame(self.batch.owners[query.row].request)
             return predictions
 
     def _advance(self, due: Sequence[Decoding], predictions: dict[int, Prediction]) -> None:
@@ -134,11 +143,12 @@ class Lane:
             except AttendantError as error:
                 decoding.request.fail(error)
             except Exception:
-                _blame(decoding.request)
+                self._blame(decoding.request)
         self.cache.copy(forks)
 
     def _advance_one(self, decoding: Decoding, own: Sequence[Prediction]) -> list[RowCopy]:
         if not all(math.isfinite(prediction.log_probs[0]) for prediction in own):
+            self.has_failed = True
             raise EngineError("the model's scores for this request are not finite")
         if decoding.unread:
             decoding.search.read(decoding.length, own[0])
@@ -176,8 +186,8 @@ class Lane:
         for decoding in leaving:
             self.scheduler.release(self._number, decoding)
 
-
-def _blame(request: Request) -> None:
-    if not request.closed:
-        logger.exception("the model failed", extra={"fields": {"request_id": request.id}})
-        request.fail(EngineError("the model failed on this request; the server's log says why"))
+    def _blame(self, request: Request) -> None:
+        self.has_failed = True
+        if not request.closed:
+            logger.exception("the model failed", extra={"fields": {"request_id": request.id}})
+            request.fail(EngineError("the model failed on this request; the server's log says why"))

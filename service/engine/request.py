@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attendant.models.errors import AttendantError
+from attendant.service.admission import current_tenant
 from attendant.service.engine.grammar import Grammar
 from attendant.service.logs import request_id
 
@@ -122,6 +123,8 @@ class Request:
     dropped: set[int] = field(default_factory=set)
     """The same for single prompts, once they run."""
     id: str | None = field(default_factory=request_id.get)
+    tenant: str | None = field(default_factory=current_tenant.get)
+    """Whose share of the rows, the cache and the time it takes."""
 
     def fail(self, error: AttendantError) -> None:
         if not self.closed:

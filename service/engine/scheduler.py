@@ -2,12 +2,13 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from attendant.service.engine.claims import Claim, Claims
 from attendant.service.engine.decoding import Decoding, Search
 from attendant.service.engine.request import Prompt, Request, SearchOptions
+from attendant.service.engine.reservations import Capacity, Pool, Reservation
 from attendant.service.engine.sampler import Sampler
 from attendant.service.engine.search import BeamSearch
 from attendant.service.errors import DeadlineError, EngineStoppedError
@@ -21,55 +22,43 @@ GROWTH_TOKENS = 256
 
 
 @dataclass
-class Share:
-    """What is reserved, by one request or by all."""
-
-    rows: int = 0
-    cache_bytes: int = 0
-
-    def add(self, rows: int, cache_bytes: int) -> None:
-        self.rows += rows
-        self.cache_bytes += cache_bytes
-
-    def fits(self, rows: int, cache_bytes: int, limit: "Share") -> bool:
-        return (
-            self.rows + rows <= limit.rows and self.cache_bytes + cache_bytes <= limit.cache_bytes
-        )
-
-
-@dataclass
-class Progress(Share):
+class _Progress:
+    pools: list[Pool]
+    """The request's own, its tenant's if it has one, and everyone's."""
     admitted: int = 0
-    most_bytes: int = 0
-    """For its growing replies: half of the budget, or what the longest of them may need."""
+
+    @property
+    def rows(self) -> int:
+        return self.pools[0].reserved.rows
+
+    def rank(self) -> tuple[int, int]:
+        return self.pools[1].reserved.rows, self.rows
 
 
 class Scheduler:
-    """The request with the fewest rows goes next; among equals, the one served longest ago.
+    """The tenant with the fewest rows goes next, and of its requests the one with the fewest.
 
-    No request takes more than half of the rows or of the budget, unless one prompt alone needs
-    more. So a short request finds room at once beside a long one. Any thread may call any method.
+    Among equals it is the one served longest ago. A prompt that fits may pass one that does not.
+    Any thread may call any method.
     """
 
     def __init__(
         self,
-        budget: Share,
+        budget: Capacity,
         lanes: int,
         row_bytes: Callable[[int, int], int],
         end_token: int,
         other_ends: Collection[int] = (),
     ) -> None:
         self.budget = budget
-        self.reserved = Share()
+        self.end_token = end_token
         self.lane_rows = [0] * lanes
         self.running = True
-        self._half = Share(budget.rows // 2, budget.cache_bytes // 2)
         self._row_bytes = row_bytes
         self._ends = (end_token, *other_ends)
-        self._claims = Claims()
-        self._stalled: set[Decoding] = set()
-        """Those that wait for cache which other requests hold."""
-        self._requests: dict[Request, Progress] = {}
+        self._tenants: dict[str | None, Pool] = {None: Pool(budget)}
+        self.reserved = self._tenants[None].reserved
+        self._requests: dict[Request, _Progress] = {}
         self._changed = threading.Condition()
 
     def waiting(self) -> int:
@@ -78,14 +67,9 @@ class Scheduler:
             return sum(map(self._unadmitted, self._requests))
 
     def demand(self) -> int:
-        """The rows that are held or waited for. A request counts as no more than it may hold."""
+        """The rows that are held or waited for. A request counts as no more than half of all."""
         with self._changed:
-            demand = 0
-            for request, held in self._requests.items():
-                beam_size = request.options.beam_size
-                wanted = held.rows + beam_size * self._unadmitted(request)
-                demand += min(wanted, max(self._half.rows, beam_size))
-            return demand
+            return sum(self._wanted(request, self.budget.rows // 2) for request in self._requests)
 
     def cache_bytes(self, prompt: Prompt, beam_size: int) -> int:
         """What a prompt's beams take at their longest."""
@@ -95,7 +79,10 @@ class Scheduler:
         with self._changed:
             if not self.running:
                 raise EngineStoppedError
-            self._requests[request] = Progress()
+            if request.tenant not in self._tenants:
+                self._tenants[request.tenant] = Pool(self.budget, self._tenants[None])
+            own = Pool(self.budget, self._tenants[request.tenant])
+            self._requests[request] = _Progress(list(own.upwards()))
             self._changed.notify_all()
 
     def admit(self, lane: int, patience_s: float = 0) -> list[Decoding]:
@@ -111,32 +98,25 @@ class Scheduler:
 
     def extend(self, decoding: Decoding) -> bool:
         """Give more room to a reply that has filled its own, or have it wait."""
-        room, claim = self._next_claim(decoding.prompt, decoding.room)
-        more = claim.held - decoding.cache_bytes
+        room, grown = self._next_reservation(decoding.prompt, decoding.room)
         with self._changed:
-            held = self._requests[decoding.request]
-            self._stalled.discard(decoding)
-            if not self._claims.of(decoding.request).leave_room(claim, held.most_bytes, decoding):
+            pools = self._requests[decoding.request].pools
+            for pool in pools:
+                pool.stalled.discard(decoding)
+            if full := next((pool for pool in pools if not pool.may_grow(decoding, grown)), None):
+                full.stalled.add(decoding)
                 return False
-            fits = self.reserved.fits(0, more, self.budget)
-            if not (fits and self._claims.leave_room(claim, self.budget.cache_bytes, decoding)):
-                self._stalled.add(decoding)
-                return False
-            self._claims[decoding] = claim
-            for share in (self.reserved, held):
-                share.add(0, more)
-            decoding.room, decoding.cache_bytes = room, claim.held
+            for pool in pools:
+                pool.grow(decoding, grown)
+            decoding.room, decoding.cache_bytes = room, grown.cache_bytes
             self._changed.notify_all()
             return True
 
     def release(self, lane: int, decoding: Decoding) -> None:
-        rows = decoding.request.options.beam_size
         with self._changed:
-            self.lane_rows[lane] -= rows
-            self._claims.pop(decoding, None)
-            self._stalled.discard(decoding)
-            for share in (self.reserved, self._requests[decoding.request]):
-                share.add(-rows, -decoding.cache_bytes)
+            self.lane_rows[lane] -= decoding.request.options.beam_size
+            for pool in self._requests[decoding.request].pools:
+                pool.remove(decoding)
             self._changed.notify_all()
 
     def stop(self) -> None:
@@ -150,72 +130,81 @@ class Scheduler:
         self._sweep()
         ready = [request for request in self._requests if self._unadmitted(request)]
         quota = self._quota(lane) if ready else 0
-        may_grow = not self._stalled
+        blocked: dict[Pool, Reservation] = {}
         joining: list[Decoding] = []
         tokens = 0
         while ready and tokens < ENCODER_TOKENS and self.lane_rows[lane] < quota:
-            request = min(ready, key=lambda request: self._requests[request].rows)
-            ready.remove(request)
-            held = self._requests[request]
-            prompt, rows = request.prompts[held.admitted], request.options.beam_size
-            room, claim = self._first_claim(prompt, request.options)
-            cache_bytes = claim.held
-            if held.rows and not held.fits(rows, cache_bytes, self._half):
-                continue
-            if not self.reserved.fits(rows, cache_bytes, self.budget):
-                break  # Letting smaller prompts pass could keep this one waiting for ever.
-            if grows := claim.held < claim.most:
-                held.most_bytes = max(held.most_bytes, self._half.cache_bytes, claim.most)
-                if not self._claims.of(request).leave_room(claim, held.most_bytes):
-                    continue
-                if not (may_grow and self._claims.leave_room(claim, self.budget.cache_bytes)):
-                    may_grow = False  # Only what reserves all at once, and so is soon gone, passes.
-                    continue
-            search = self._search(prompt, request.options)
-            joining.append(Decoding(request, held.admitted, search, cache_bytes, room=room))
-            if grows:
-                self._claims[joining[-1]] = claim
-            tokens += len(prompt.source)
-            held.admitted += 1
-            held.add(rows, cache_bytes)
-            self.reserved.add(rows, cache_bytes)
-            self.lane_rows[lane] += rows
+            ready.sort(key=lambda request: self._requests[request].rank())
+            attempts = (self._reserve(ready.pop(0), blocked) for _ in range(len(ready)))
+            if (decoding := next(filter(None, attempts), None)) is None:
+                break
+            joining.append(decoding)
+            request = decoding.request
+            tokens += len(decoding.prompt.source)
+            self.lane_rows[lane] += request.options.beam_size
             self._requests[request] = self._requests.pop(request)
             if self._unadmitted(request):
                 ready.append(request)
         return joining
+
+    def _reserve(self, request: Request, blocked: dict[Pool, Reservation]) -> Decoding | None:
+        """Admit a request's next prompt. `blocked` has the first that each pool had no room for."""
+        progress, options = self._requests[request], request.options
+        prompt = request.prompts[progress.admitted]
+        room, new = self._first_reservation(prompt, options)
+        for pool in progress.pools:
+            if not pool.has_room(new):
+                blocked.setdefault(pool, new)
+                return None
+            if pool in blocked and not pool.may_backfill(new, blocked[pool]):
+                return None
+        search = self._search(prompt, options)
+        decoding = Decoding(request, progress.admitted, search, new.cache_bytes, room=room)
+        for pool in progress.pools:
+            pool.add(decoding, new, backfilled=pool in blocked)
+        progress.admitted += 1
+        return decoding
 
     def _search(self, prompt: Prompt, options: SearchOptions) -> Search:
         if options.sampling:
             return Sampler(prompt, options.sampling, self._ends)
         return BeamSearch(prompt, options, self._ends[0], self._ends[1:])
 
-    def _first_claim(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Claim]:
+    def _first_reservation(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Reservation]:
         if options.sampling:
-            return self._next_claim(prompt, len(prompt.start))
+            return self._next_reservation(prompt, len(prompt.start))
         most = self.cache_bytes(prompt, options.beam_size)
-        return prompt.most_cached, Claim(most, most)
+        return prompt.most_cached, Reservation(options.beam_size, most, most)
 
-    def _next_claim(self, prompt: Prompt, tokens: int) -> tuple[int, Claim]:
+    def _next_reservation(self, prompt: Prompt, tokens: int) -> tuple[int, Reservation]:
         room = min(tokens + GROWTH_TOKENS, prompt.most_cached)
-        claim = Claim(self._row_bytes(len(prompt.source), room), self.cache_bytes(prompt, 1))
+        new = Reservation(1, self._row_bytes(len(prompt.source), room), self.cache_bytes(prompt, 1))
         # Its last page may hold the rest too.
-        return room if claim.held < claim.most else prompt.most_cached, claim
+        return room if new.grows else prompt.most_cached, new
 
     def _quota(self, lane: int) -> float:
         """A lane admits while it has fewer rows than this: an even part, or all of a light load."""
-        demand, lanes = min(self.demand(), self.budget.rows), len(self.lane_rows)
+        wanted: Counter[Pool] = Counter()
+        for request, progress in self._requests.items():
+            wanted[progress.pools[1]] += self._wanted(request, progress.pools[0].most_rows)
+        usable = (min(n, max(pool.most_rows, pool.reserved.rows, 1)) for pool, n in wanted.items())
+        demand, lanes = min(sum(usable), self.budget.rows), len(self.lane_rows)
         if demand >= MIN_LANE_ROWS * lanes:
             return demand / lanes
         return demand if self.lane_rows[lane] == max(self.lane_rows) else 0
 
+    def _wanted(self, request: Request, most_rows: int) -> int:
+        beam_size = request.options.beam_size
+        rows = self._requests[request].rows + beam_size * self._unadmitted(request)
+        return min(rows, max(most_rows, beam_size))
+
     def _sweep(self) -> None:
         """Fail what is past its deadline, and forget what is over."""
         now = time.monotonic()
-        for request, held in list(self._requests.items()):
+        for request, progress in list(self._requests.items()):
             if now > request.deadline:
                 request.fail(DeadlineError())
-            if not held.rows and not self._unadmitted(request):
+            if not progress.rows and not self._unadmitted(request):
                 del self._requests[request]
 
     def _unadmitted(self, request: Request) -> int:

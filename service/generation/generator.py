@@ -35,7 +35,7 @@ class Generator:
 
     async def generate(self, job: Job) -> AsyncGenerator[Part]:
         """The replies' pieces as they come, then the summary. Closing the generator cancels."""
-        with self._engine.place():
+        with self._engine.queue.slot():
             options = await self._options(job)
             inputs, prompts, choices = await self._plan(job)
             with self._engine.submit(prompts, options, job.deadline) as inbox:

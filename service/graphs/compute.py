@@ -2,14 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import TypeVar
 
 from attendant.export.runtime.gcn import Spread, Task
+from attendant.service.admission import ConcurrencyLimit, FairSemaphore
 from attendant.service.engine.gate import Gate
-from attendant.service.errors import QueueFullError
 
 Result = TypeVar("Result")
 
@@ -21,22 +20,10 @@ class _AbandonedError(Exception):
 class Compute:
     def __init__(self, gate: Gate, threads: int, most_requests: int) -> None:
         self.gate = gate
-        self._most_requests, self._requests = most_requests, 0
+        self.queue = ConcurrencyLimit(most_requests, "the queue of graph requests")
+        self._large_turns = FairSemaphore(1)
         self._large = ThreadPoolExecutor(1, "large-graph")
         self._blocks = ThreadPoolExecutor(threads, "graph-block")
-
-    @contextmanager
-    def admitted(self) -> Iterator[None]:
-        if self._requests >= self._most_requests:
-            raise QueueFullError(
-                f"the server holds {self._most_requests} graph requests already; try again shortly",
-                code="queue_full",
-            )
-        self._requests += 1
-        try:
-            yield
-        finally:
-            self._requests -= 1
 
     async def large(self, work: Callable[[Spread], Result]) -> Result:
         """One at a time, which bounds their memory. Other requests get the cores between blocks."""
@@ -52,6 +39,7 @@ class Compute:
             list((self._blocks.map if len(tasks) > 1 else map)(take_turn, tasks))
 
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._large, work, spread)
+            async with self._large_turns.slot():
+                return await asyncio.get_running_loop().run_in_executor(self._large, work, spread)
         finally:
             abandoned.set()

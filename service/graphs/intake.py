@@ -11,6 +11,7 @@ from attendant.models.graphs.options import ReadOptions, SizeLimits
 from attendant.models.graphs.readers.files import File, Unpacked, unpack
 from attendant.models.graphs.saved import open_graph, save_graph
 from attendant.models.notices import Notices
+from attendant.service.admission import FairSemaphore
 from attendant.service.graphs.workers import Workers
 
 INLINE_BYTES = 2 * 2**20
@@ -39,7 +40,7 @@ class Taken:
 class Intake:
     def __init__(self, workers: Workers, limits: SizeLimits) -> None:
         self.limits = limits
-        self._workers, self._turns = workers, asyncio.Semaphore(PARSERS)
+        self._workers, self._turns = workers, FairSemaphore(PARSERS)
 
     async def read(self, upload: Upload) -> Taken:
         unpacked = await asyncio.to_thread(
@@ -47,7 +48,7 @@ class Intake:
         )
         if unpacked.size <= INLINE_BYTES:
             return Taken(*await asyncio.to_thread(unpacked.read))
-        async with self._turns:
+        async with self._turns.slot():
             folder, notices = await self._workers.run(
                 partial(_parse, unpacked, upload.scratch), here=True
             )

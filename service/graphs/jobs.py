@@ -3,14 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+from attendant.service.admission import ConcurrencyLimit, FairSemaphore
 from attendant.service.config import Limits
-from attendant.service.errors import ConflictError, QueueFullError, StoreError
+from attendant.service.errors import ConflictError, StoreError
 from attendant.service.graphs.workers import Workers
 from attendant.service.store.jobs import INTERRUPTED, LEASE_S, StoredJob
 from attendant.service.store.records import JobEnd, JobFault, JobRecord, new_id
@@ -35,7 +36,8 @@ class Jobs:
         describe: Callable[[Exception], JobFault],
     ) -> None:
         self._store, self._workers, self._describe = store, workers, describe
-        self._most, self._turns = limits.queue_jobs, asyncio.Semaphore(limits.running_jobs)
+        self.queue = ConcurrencyLimit(limits.queue_jobs, "the queue of jobs")
+        self._turns = FairSemaphore(limits.running_jobs)
         self._tasks: set[asyncio.Task[JobEnd | Exception]] = set()
 
     def over(self, store: Store) -> Self:
@@ -44,21 +46,19 @@ class Jobs:
         jobs._store = store
         return jobs
 
-    def check_room(self) -> None:
-        if len(self._tasks) >= self._most:
-            raise QueueFullError(
-                f"the server holds {self._most} jobs already; try again later", code="queue_full"
-            )
-
     async def start(
         self, work: Callable[[StoredJob], JobEnd], spent_blob: str | None = None
     ) -> Started:
         """The work has to record its own success. `spent_blob` is deleted however the job ends."""
         job = StoredJob(self._store, new_id("job"))
-        record = await asyncio.to_thread(job.renew, int(time.time()))
+        with ExitStack() as starting:
+            starting.enter_context(self.queue.slot())
+            record = await asyncio.to_thread(job.renew, int(time.time()))
+            slot = starting.pop_all()
         self._tasks.add(
             task := asyncio.create_task(self._see_through(job, record, work, spent_blob))
         )
+        task.add_done_callback(lambda _: slot.close())
         task.add_done_callback(self._tasks.discard)
         return Started(job, record, task)
 
@@ -95,7 +95,7 @@ class Jobs:
                 await asyncio.to_thread(self._close, job, fault, spent_blob)
 
     async def _run(self, work: Callable[[], JobEnd]) -> JobEnd:
-        async with self._turns:
+        async with self._turns.slot():
             return await self._workers.run(work)
 
     def _close(self, job: StoredJob, fault: JobFault, spent_blob: str | None) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from starlette.types import Scope
 
+from attendant.service.admission import current_tenant
 from attendant.service.errors import RateLimitError, UnauthorizedError
 from attendant.service.http.dropins.dialects import dialect_of
 from attendant.service.keys import DEFAULT_TENANT, METRICS_KEY, Keys
@@ -30,6 +31,7 @@ class Access:
 
     def __init__(self, keys: Keys, requests_per_minute: int | None = None) -> None:
         self.keys = keys
+        self._is_shared = len({tenant for _, tenant in keys.tenants}) > 1
         self._rate = requests_per_minute
         self._buckets: dict[str, _Bucket] = {}
 
@@ -60,7 +62,9 @@ class Access:
             raise UnauthorizedError(f"{fault}; {advice}", code="invalid_api_key")
         return tenant
 
-    def spend(self, tenant: str, path: str) -> None:
+    def admit(self, tenant: str, path: str) -> None:
+        """From here on, the request counts against its tenant's rate, and its share of limits."""
+        current_tenant.set(tenant if self._is_shared else None)
         if (rate := self._rate) is None or _is_open(path) or path == "/metrics":
             return
         now = time.monotonic()

@@ -7,9 +7,10 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from attendant.service.admission import current_tenant
 from attendant.service.errors import DeadlineError
 from attendant.service.http.errors import FAULT, describe, error_response
-from attendant.service.http.origins import check_origin
+from attendant.service.http.origins import check_host, check_origin
 from attendant.service.http.state import DEADLINE, TENANT, Services
 from attendant.service.logs import request_id
 
@@ -34,6 +35,7 @@ class Envelope:
         services, started = self._services, time.monotonic()
         scope[DEADLINE] = started + services.limits.deadline_s
         request_id.set(Headers(scope=scope).get("x-request-id"))
+        current_tenant.set(None)
         status: int | None = None
 
         async def watched_send(message: Message) -> None:
@@ -42,10 +44,12 @@ class Envelope:
             await send(message)
 
         try:
+            if not services.access.keys.tenants:
+                check_host(scope, services.allowed_hosts)
             check_origin(scope, services.cors_origins)
             if not services.access.waits_for_body(scope):
                 scope[TENANT] = services.access.identify(scope)
-                services.access.spend(scope[TENANT], scope["path"])
+                services.access.admit(scope[TENANT], scope["path"])
             with services.traffic.request(while_draining=scope["path"] in WHILE_DRAINING):
                 async with asyncio.timeout(services.limits.deadline_s + GRACE_S):
                     await self._app(scope, receive, watched_send)
@@ -60,7 +64,7 @@ class Envelope:
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         """By the route's pattern: a path may hold a user's text."""
-        metrics, route = self._services.metrics, getattr(scope.get("route"), "path", "other")
+        metrics, route = self._services.metrics, getattr(scope.get("route"), "path_format", "other")
         metrics.requests.labels(route, status).inc()
         metrics.request_seconds.labels(route).observe(seconds)
         if (fault := scope.get(FAULT)) and scope["path"] not in UNLOGGED:

@@ -27,6 +27,7 @@ KINDS: dict[type[AttendantError], tuple[int, str]] = {
     errors.ForbiddenError: (403, "permission_error"),
     errors.NotFoundError: (404, "not_found_error"),
     errors.MethodNotAllowedError: (405, "invalid_request_error"),
+    errors.BodyTimeoutError: (408, "timeout_error"),
     errors.ConflictError: (409, "conflict_error"),
     errors.TooLargeError: (413, "request_too_large"),
     GraphTooLargeError: (413, "request_too_large"),

@@ -72,14 +72,15 @@ def list_models(request: Request) -> ModelList:
     return ModelList(data=_cards(services_of(request)))
 
 
-@router.get("/models/{name}", responses=documented(NotFoundError))
+@router.get("/models/{name:path}", responses=documented(NotFoundError))
 def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
-    """One served model."""
+    """One served model, by its name or its hub id."""
     services = services_of(request)
-    if card := next((card for card in _configured(services) if card.id == name), None):
-        return card
-    if record := services.graphs.store.model(name):
+    cards = {card.id: card for card in _configured(services)}
+    if name not in cards and (record := services.graphs.store.model(name)):
         return _fitted(record)
+    if card := cards.get(services.catalog.resolve(name)):
+        return card
     raise no_such_model(services, name)
 
 

@@ -55,7 +55,7 @@ async def read_multipart(request: Request, scratch: Path, limits: Limits, files:
                 "on_end": parts.close,
             },
         )
-        async for chunk in chunks_of(request, getattr(limits, files.limit), files.limit):
+        async for chunk in chunks_of(request, limits, files.limit):
             pending += chunk
             if len(pending) >= FLUSH_BYTES:
                 await asyncio.to_thread(parser.write, bytes(pending))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fastapi import Request
 
+from attendant.service.admission import ConcurrencyLimit
 from attendant.service.bundles import Bundles
 from attendant.service.catalog import Catalog
 from attendant.service.config import Config, Limits
@@ -20,7 +21,6 @@ from attendant.service.http.errors import job_fault
 from attendant.service.http.traffic import Traffic
 from attendant.service.keys import Keys
 from attendant.service.metrics import Metrics
-from attendant.service.places import Places
 from attendant.service.remote import Remote
 
 DEADLINE = "attendant.deadline"
@@ -37,7 +37,10 @@ class Services:
     traffic: Traffic = field(default_factory=Traffic)
     access: Access = field(default_factory=lambda: Access(Keys()))
     cors_origins: Collection[str] = ()
-    files: Places = field(default_factory=lambda: Places(Limits().queue_files, FILES))
+    allowed_hosts: Collection[str] = ()
+    files: ConcurrencyLimit = field(
+        default_factory=lambda: ConcurrencyLimit(Limits().queue_files, FILES)
+    )
     images: ImageReader = field(default_factory=lambda: ImageReader(Limits(), Gate(1)))
     encoder_files: Mapping[str, Path | str] = field(default_factory=dict)
     """Where a fit's worker finds each encoder's bundle: in a folder, or as a blob of the store."""
@@ -69,7 +72,8 @@ def make_services(
         metrics,
         access=Access(keys or Keys.from_environment(), config.limits.requests_per_minute),
         cors_origins=config.cors_origins,
-        files=Places(config.limits.queue_files, FILES),
+        allowed_hosts=[*config.allowed_hosts, config.host.lower()],
+        files=ConcurrencyLimit(config.limits.queue_files, FILES),
         images=ImageReader(config.limits, gate),
         encoder_files={
             name: bundles.blobs.get(name, bundle.folder)

@@ -39,7 +39,7 @@ async def translate_a_file(request: Request) -> Response:
     With `stream`, the events are `{"progress"}`, then what `output=json` gives, then `[DONE]`.
     """
     services = services_of(request)
-    with services.files.place():
+    with services.files.slot():
         async with sent(request) as form:
             options = (await _with_glossary(request, form)).validated(schemas.FileOptions)
             file = await uploaded(form, options.format, options.encoding)
@@ -65,7 +65,7 @@ async def _with_glossary(request: Request, form: Sent) -> Sent:
 
 
 async def _events(services: Services, order: Order, file: File) -> AsyncGenerator[BaseModel]:
-    with services.files.place():
+    with services.files.slot():
         async with aclosing(translate_file(order, file, services.limits)) as steps:
             async for step in steps:
                 yield (

@@ -97,7 +97,7 @@ class Translator:
 
     async def translate(self, job: Job) -> AsyncGenerator[Piece]:
         """At least one piece for each text, in order. Closing the generator cancels the rest."""
-        with self._engine.place():
+        with self._engine.queue.slot():
             slots = await self._plan(job)
             async with aclosing(in_order(self._pieces(job, slots), RETRIED_AT_ONCE)) as pieces:
                 async for piece in pieces:

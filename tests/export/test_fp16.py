@@ -19,7 +19,7 @@ from attendant.export.runtime.runner import Graphs
 from attendant.service.bundles import ensure_bundles
 from attendant.service.config import Config
 from attendant.service.engine.budget import divide
-from attendant.service.engine.scheduler import Share
+from attendant.service.engine.reservations import Capacity
 from attendant.service.errors import StartupError
 from tests import tiny
 from tests.decoding import Lanes, decode, sample
@@ -103,7 +103,7 @@ def test_a_t5_that_overflows_in_plain_fp16_exports(checkpoint, tmp_path):
 
 def test_on_a_gpu_all_rows_fit_the_budget_at_their_longest(llama_for_cuda):
     bundle = replace(llama_for_cuda, device="cuda")
-    token, budget = token_bytes(bundle.manifest.shape, np.float16), Share(4096, 2**22)
+    token, budget = token_bytes(bundle.manifest.shape, np.float16), Capacity(4096, 2**22)
     whole, short = divide(bundle, budget), divide(bundle, budget, context=64)
     for each in (whole, short):
         assert (

@@ -118,7 +118,7 @@ def test_the_flag_serves_through_english_and_starts_again_offline(
     config, bundles = started[1]
     assert {bundle.manifest.precision for bundle in bundles.text.values()} == {"fp32"}
     services = make_services(config, bundles, ThreadWorkers())
-    with TestClient(make_api(services)) as client:
+    with TestClient(make_api(services), "http://localhost") as client:
         pairs = [tuple(each.values()) for each in client.get("/v1/languages").json()["data"]]
         answer = client.post("/v1/translate", json={"text": "a", "source": "de", "target": "pl"})
     services.catalog.close()

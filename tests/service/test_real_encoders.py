@@ -27,7 +27,7 @@ def serving(source):
     config = validate_config({"models": {"m": {"source": source, "precision": "fp32"}}})
     services = make_services(config, ensure_bundles(config), ThreadWorkers())
     try:
-        with TestClient(make_api(services)) as client:
+        with TestClient(make_api(services), "http://localhost") as client:
             yield (
                 lambda route, files=None, **body: (
                     client.post(f"/v1/{route}", json=body or None, files=files)

@@ -21,5 +21,5 @@ async def admitted(
             given = form.values.get(dialect.key_field)
             key = given.encode(errors="replace") if isinstance(given, str) else b""
             request.scope[TENANT] = services.access.tenant_with(key, dialect.key_advice)
-            services.access.spend(request.scope[TENANT], request.scope["path"])
+            services.access.admit(request.scope[TENANT], request.scope["path"])
         yield form

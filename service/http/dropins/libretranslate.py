@@ -140,7 +140,7 @@ async def translate_file(request: Request, response: Response) -> Link:
             services_of(request),
             orders.order_of(request, form.validated(Languages).options()),
         )
-        with services.files.place():
+        with services.files.slot():
             result = await orders.whole_file(request, order, await orders.uploaded(form))
     name = await asyncio.to_thread(
         keep_download, services.graphs.store, result.name, result.media_type, result.data

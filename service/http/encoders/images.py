@@ -18,7 +18,7 @@ router = APIRouter(prefix="/v1", tags=["Encoders"])
 async def classify_image(request: Request) -> schemas.ClassifyResponse:
     """Classify a JPEG, PNG or WebP image."""
     services, notices = services_of(request), Notices()
-    with services.images.place():
+    with services.images.queue.slot():
         async with sent(request) as form:
             file, options = form.required_file(), form.validated(schemas.ImageOptions)
             model = services.catalog.for_encoding(options.model, "image-classification")

@@ -34,7 +34,7 @@ router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 async def label(request: Request) -> Response:
     """Fit a GCN on the nodes that have a label, and classify all nodes. Nothing is kept."""
     graphs = services_of(request).graphs
-    graphs.jobs.check_room()
+    graphs.jobs.queue.check()
     async with receive(request, schemas.LabelRequest) as received:
         body = received.body
         taken = await received.graph(body.graph)
@@ -42,7 +42,7 @@ async def label(request: Request) -> Response:
         options = _fit_options(body).model_copy(update={"structure": body.structure is not False})
         text_model = _text_model(request, options)
         await asyncio.to_thread(check_fit, taken.graph, "node", options)
-        graphs.jobs.check_room()
+        graphs.jobs.queue.check()
         if isinstance(body.graph, str):
             blob, spent = body.graph, None
         else:
@@ -80,7 +80,7 @@ async def fit(graph: str, request: Request) -> Response:
         raise name_taken(body.name)
     work = Fit(graph, body.task, _fit_options(body), text_model=_text_model(request, body))
     await asyncio.to_thread(check_fit, taken.graph, work.task, work.options)
-    graphs.jobs.check_room()
+    graphs.jobs.queue.check()
     return accepted(await graphs.jobs.start(partial(fit_model, work, body.name, body.replace)))
 
 

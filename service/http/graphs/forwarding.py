@@ -56,7 +56,7 @@ async def forward(remote: Remote, question: Question, store: Store, deadline: fl
 async def reply(services: Services, question: Question) -> AsyncGenerator[Opening | bytes]:
     """The other end, in the model's replica."""
     services = services.of(question.tenant)
-    with services.graphs.compute.admitted():
+    with services.graphs.compute.queue.slot():
         received = Received(question.body, question.upload, Scratch(), services.graphs)
         response = await answer(services, received)
     if not isinstance(response, StreamingResponse):

@@ -87,7 +87,7 @@ async def receive(request: Request, schema: type[Body]) -> AsyncIterator[Receive
     services, scratch = services_of(request), Scratch()
     limits, query = services.limits, request.query_params
     texts = {name: query.getlist(name) for name in query}
-    with services.graphs.compute.admitted():
+    with services.graphs.compute.queue.slot():
         try:
             upload = None
             if request.headers.get("content-type", "").lower().startswith("multipart/"):

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from attendant.service.admission import current_tenant
 from attendant.service.encoding.batcher import Batcher, Lanes
 from attendant.service.engine.gate import Gate
 from attendant.service.errors import EngineError, EngineStoppedError
@@ -14,23 +15,26 @@ class Runner:
 
     def __init__(self):
         self.batches, self.began, self.go = [], threading.Event(), threading.Event()
+        self.is_broken = False
 
     def run(self, inputs):
         self.batches.append(list(inputs))
         self.began.set()
         assert self.go.wait(10)
-        if "bad" in inputs:
+        self.is_broken |= "fatal" in inputs
+        if "bad" in inputs or self.is_broken:
             raise RuntimeError
         return [text.upper() for text in inputs]
 
 
-def queued(*requests, before_going=lambda batcher, tasks: None):
+def queued(*requests, tenants=None, before_going=lambda batcher, tasks: None):
     runner = Runner()
     lanes = Lanes(1, runner, runner, threads=1, batch_tokens=10)
-    batcher = Batcher(lanes, len, Gate(1), EngineMetrics(Metrics(), "m"), 8, stuck_s=0)
+    batcher = Batcher(lanes, len, "canary", Gate(1), EngineMetrics(Metrics(), "m"), 8, stuck_s=0)
 
     async def main():
         def start(inputs):
+            current_tenant.set(tenants.get(inputs[0], "other") if tenants else None)
             return asyncio.create_task(batcher.run(inputs, lambda index, text: f"{index}{text}"))
 
         first = start(["first"])
@@ -70,6 +74,16 @@ def test_an_input_that_fails_fails_its_own_request_alone():
     assert isinstance(bad, EngineError)
 
 
+def test_a_model_that_fails_on_all_inputs_is_stopped():
+    (fatal, later), _ = queued(["fatal"], ["x" * 10])
+    assert (type(fatal), type(later)) == (EngineError, EngineStoppedError)
+
+
+def test_a_tenant_does_not_wait_for_the_many_requests_of_another():
+    _, batches = queued(*[["a" * 10]] * 50, ["b"], tenants={"b": "b"})
+    assert batches[0] == ["b"]
+
+
 def test_what_a_gone_client_sent_is_not_run():
     results, batches = queued(["gone"], ["b"], before_going=lambda _, tasks: tasks[0].cancel())
     assert (results[1], batches) == (["0B"], [["b"]])
@@ -77,5 +91,5 @@ def test_what_a_gone_client_sent_is_not_run():
 
 @pytest.mark.parametrize("requests", [[["a"]], [["a"] * 30, ["b"]]])
 def test_a_stuck_batcher_fails_all_that_it_holds(requests):
-    results, _ = queued(*requests, before_going=lambda batcher, _: batcher.stop_if_stuck())
+    results, _ = queued(*requests, before_going=lambda batcher, _: batcher.stop_if_broken())
     assert all(isinstance(result, EngineStoppedError) for result in results)

@@ -7,9 +7,8 @@ import torch
 from attendant.export.runtime.cache import token_bytes
 from attendant.export.twins import portable
 from attendant.service.engine import scheduler
-from attendant.service.engine.claims import Claim, can_all_end
 from attendant.service.engine.request import Prompt, Request, Sampling, SearchOptions
-from attendant.service.engine.scheduler import Share
+from attendant.service.engine.reservations import Capacity, Reservation, can_all_end
 from tests.decoding import Lanes, Sampled, sample
 from tests.tiny_decoders import CONTEXT, END, random_prompt
 
@@ -67,7 +66,7 @@ def test_company_cancelling_reuse_and_a_tight_cache_change_no_bit(llama_int8, mo
             assert lanes.scheduler.reserved.cache_bytes <= lanes.scheduler.budget.cache_bytes
     lanes.finish()
 
-    assert lanes.scheduler.reserved == Share(0, 0)
+    assert lanes.scheduler.reserved == Capacity(0, 0)
     assert any(sampled.done and sampled.parts[0].cached_tokens for sampled, *_ in jobs)
     for sampled, prompt, options in jobs:
         assert sampled.done or sampled.request.dropped
@@ -134,9 +133,28 @@ def test_a_short_reply_never_waits_for_one_request_that_grows(llama_int8, monkey
         assert short.done
 
 
-def test_claims_are_safe_if_some_order_lets_all_end():
-    assert can_all_end([Claim(2, 9), Claim(5, 7)], budget=9)
-    assert not can_all_end([Claim(3, 9), Claim(5, 7)], budget=9)
+@pytest.mark.parametrize("hog", ["long prompts", "many replies"])
+def test_another_tenants_short_reply_has_its_steps_to_itself(llama_int8, hog):
+    lanes, parts = Lanes(llama_int8, rows=64, threads=1), []
+    options = SearchOptions(sampling=Sampling(temperature=0, ignore_eos=True, log_probs=0))
+    for seed in range(6):
+        long = [Prompt((), tuple(random_prompt(600, seed)), 4)]
+        prompts = long if hog == "long prompts" else [Prompt((), (5,), 300)] * 64
+        lanes.scheduler.add(Request(prompts, options, math.inf, parts.append, tenant="a"))
+    lanes.step()
+    before, own = {each: each.length for each in lanes.each[0].batch.decodings}, []
+    lanes.scheduler.add(Request([Prompt((), (6, 7), 3)], options, math.inf, own.append, tenant="b"))
+    for _ in range(3):
+        lanes.step()
+    assert own[-1].is_last
+    assert before == {each: each.length for each in before}
+    lanes.step()
+    assert before != {each: each.length for each in before}
+
+
+def test_reservations_are_safe_if_some_order_lets_all_end():
+    assert can_all_end([Reservation(1, 2, 9), Reservation(1, 5, 7)], budget=9)
+    assert not can_all_end([Reservation(1, 3, 9), Reservation(1, 5, 7)], budget=9)
 
 
 def test_the_end_token_ends_a_reply_unless_it_is_put_off_or_ignored(llama_int8):

@@ -1,12 +1,19 @@
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from attendant.export.runtime.cache import Cache
+from attendant.export.runtime.runner import Runner
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Prompt, SearchOptions
-from attendant.service.errors import InvalidRequestError, QueueFullError, UnavailableError
+from attendant.service.errors import (
+    EngineError,
+    InvalidRequestError,
+    QueueFullError,
+    UnavailableError,
+)
 from tests.decoding import Lanes, decode
 from tests.tiny import random_sources
 
@@ -37,10 +44,10 @@ def test_results_come_in_the_order_of_the_prompts(engine, int8):
 
 
 def test_the_queue_is_bounded(engine):
-    with engine.place():
-        with engine.place(), pytest.raises(QueueFullError), engine.place():
+    with engine.queue.slot():
+        with engine.queue.slot(), pytest.raises(QueueFullError), engine.queue.slot():
             pass
-        with engine.place():
+        with engine.queue.slot():
             pass
 
 
@@ -58,6 +65,27 @@ def test_an_engine_that_dies_answers_everyone(engine, monkeypatch):
         with pytest.raises(UnavailableError):
             collect(engine, random_sources(1))
     assert not engine.running
+
+
+@pytest.mark.parametrize("fails_on_all", [False, True])
+def test_an_engine_is_stopped_if_it_fails_on_all_inputs_and_not_for_one(
+    engine, monkeypatch, fails_on_all
+):
+    encode = Runner.encode
+
+    def failing(runner, sources):
+        if fails_on_all or [9, 9, 1] in sources.values():
+            raise RuntimeError
+        encode(runner, sources)
+
+    monkeypatch.setattr(Runner, "encode", failing)
+    with pytest.raises(EngineError):
+        collect(engine, [[9, 9, 1]])
+    engine.stop_if_broken()
+    while engine.running and engine.load:
+        time.sleep(0.001)
+    time.sleep(0.05)
+    assert engine.running != fails_on_all
 
 
 def test_many_requests_at_once_each_get_their_own_result(engine, int8):

@@ -1,7 +1,8 @@
 import threading
 import time
+from types import SimpleNamespace
 
-from attendant.service.engine.gate import Gate
+from attendant.service.engine.gate import Gate, TimeSlice
 
 
 def test_cores_are_shared_and_not_won_back_by_a_busy_lane():
@@ -22,3 +23,31 @@ def test_cores_are_shared_and_not_won_back_by_a_busy_lane():
         turns.append("narrow again")
     thread.join()
     assert turns == ["narrow", "wide", "narrow again"]
+
+
+def test_short_steps_get_as_much_time_as_the_long_step_that_they_waited_for(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("attendant.service.engine.gate.time", clock)
+    gate, steps = Gate(cores=1), []
+
+    def short_steps():
+        cores = TimeSlice(gate)
+        for _ in range(12):
+            with cores.step(threads=1):
+                while not (gate.queue or steps.count("long") == 2):
+                    time.sleep(0.001)
+                clock.now += 1
+                steps.append("short")
+        cores.release()
+
+    thread = threading.Thread(target=short_steps)
+    for turn in range(2):
+        with gate.turn(threads=1):
+            if not turn:
+                thread.start()
+            while not gate.queue:
+                time.sleep(0.001)
+            clock.now += 10
+            steps.append("long")
+    thread.join()
+    assert steps == ["long", *["short"] * 10, "long", "short", "short"]

@@ -7,14 +7,14 @@ import torch
 
 from attendant.export.runtime.runner import Runner
 from attendant.export.runtime.step import Prediction
-from attendant.service.engine.scheduler import Share
+from attendant.service.engine.reservations import Capacity
 from attendant.service.errors import DeadlineError, EngineError
 from tests.decoding import Lanes, Submitted, decode, resident_bytes, without_padding
 from tests.tiny import random_sources
 
 
 def assert_idle(lanes):
-    assert lanes.scheduler.reserved == Share(0, 0)
+    assert lanes.scheduler.reserved == Capacity(0, 0)
     assert lanes.scheduler.lane_rows == [0, 0]
     for lane in lanes.each:
         assert not lane.batch.owners

@@ -25,7 +25,7 @@ def make_client(int8, fp32):
             config = validate_config({"models": models, "limits": limits, **(settings or {})})
             services = make_services(config, ensure_bundles(config), ThreadWorkers())
             stack.callback(services.catalog.close)
-            return stack.enter_context(TestClient(make_api(services)))
+            return stack.enter_context(TestClient(make_api(services), "http://localhost"))
 
         yield make
 

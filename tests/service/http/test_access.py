@@ -120,9 +120,9 @@ def test_the_rate_limit_is_each_tenants_own_and_refills(make_locked, monkeypatch
     [
         ({"Origin": "https://evil.example"}, 403),
         ({"Origin": "null"}, 403),
-        ({"Origin": "http://testserver:8080"}, 403),
-        ({"Origin": "https://testserver", "Sec-Fetch-Site": "cross-site"}, 403),
-        ({"Origin": "http://testserver"}, 200),
+        ({"Origin": "http://localhost:8080"}, 403),
+        ({"Origin": "https://localhost", "Sec-Fetch-Site": "cross-site"}, 403),
+        ({"Origin": "http://localhost"}, 200),
         ({"Origin": "https://behind.proxy", "Sec-Fetch-Site": "same-origin"}, 200),
     ],
 )
@@ -130,6 +130,32 @@ def test_another_sites_page_is_refused(client, headers, status):
     response = client.post("/v1/translate", content=json.dumps(BODY), headers=headers)
     assert response.status_code == status
     assert "access-control-allow-origin" not in response.headers
+
+
+@pytest.mark.parametrize(
+    "host", ["localhost:8000", "LocalHost.", "app.localhost", "10.1.2.3:80", "[::1]:8000"]
+)
+def test_a_keyless_server_answers_to_addresses_and_localhost(client, host):
+    assert client.get("/v1/models", headers={"Host": host}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "host",
+    ["other.example", "localhost.other.example:8000", "127.0.0.1.other.example", "notlocalhost"],
+)
+def test_a_keyless_server_refuses_other_names(client, locked, host):
+    headers = {"Host": host, "Origin": f"http://{host}", "Sec-Fetch-Site": "same-origin"}
+    response = client.get("/v1/models", headers=headers)
+    assert (response.status_code, response.json()["error"]["code"]) == (403, "host_not_allowed")
+    assert "allowed_hosts" in response.text
+    assert locked.get("/v1/models", headers=headers | bearer("plain")).status_code == 200
+
+
+def test_allowed_hosts_names_more(make_client):
+    client = make_client({"allowed_hosts": "Models.Example, *.inside.example"})
+    hosts = ["models.example:8000", "a.inside.example", "inside.example", "x.models.example"]
+    statuses = [client.get("/v1/models", headers={"Host": host}).status_code for host in hosts]
+    assert statuses == [200, 200, 403, 403]
 
 
 def test_an_allowed_site_may_read_answers_and_errors(make_client):

@@ -46,7 +46,7 @@ def http(bundles):
     models = {name: {"source": str(bundle.folder)} for name, bundle in bundles.items()}
     config = validate_config({"models": models})
     services = make_services(config, ensure_bundles(config), ThreadWorkers())
-    with TestClient(make_api(services)) as http:
+    with TestClient(make_api(services), "http://localhost") as http:
         yield http
     services.catalog.close()
 

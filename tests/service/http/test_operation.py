@@ -1,3 +1,4 @@
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
+from attendant.export.bundle import MANIFEST
 from attendant.export.runtime.runner import Runner
 from attendant.service.errors import ReplicaLostError
 from attendant.service.translation.translator import Translator
@@ -21,6 +23,23 @@ def test_models_are_listed(client):
     assert cards == [("tiny", "int8", "ready"), ("dutch", "fp32", "ready")]
     assert client.get("/v1/models/dutch").json() == listed["data"][1]
     assert client.get("/v1/models/none").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "name", ["Some-Org/Tiny-Model", "some-org/tiny-model", "TINY-model", "TINY"]
+)
+def test_a_model_answers_to_its_hub_id_in_any_letter_case(make_client, int8, tmp_path, name):
+    folder = shutil.copytree(int8.folder, tmp_path / "bundle")
+    manifest = int8.manifest.model_copy(update={"source": "Some-Org/Tiny-Model"})
+    (folder / MANIFEST).write_text(manifest.model_dump_json())
+    client = make_client({"models": {"tiny": {"source": str(folder), "quality_checks": False}}})
+    answers = [
+        client.post("/v1/translate", json={"model": name, "text": "Hi.", "target": "de"}),
+        client.post("/v1/completions", json={"model": name, "prompt": "Hi.", "max_tokens": 1}),
+    ]
+    assert [each.json()["model"] for each in answers] == ["tiny", "tiny"]
+    assert client.get(f"/v1/models/{name}").json()["id"] == "tiny"
+    assert client.get("/v1/models/other-org/tiny-model").status_code == 404
 
 
 def test_a_stopped_engine_is_live_but_not_ready(make_client):
@@ -74,7 +93,7 @@ def test_an_answer_that_breaks_off_is_counted_and_gives_nothing_away(client):
 
     client.app.add_api_route("/long", lambda: StreamingResponse(pieces()))
     with pytest.raises(ConnectionAbortedError) as caught:
-        TestClient(client.app).get("/long")
+        TestClient(client.app, "http://localhost").get("/long")
     assert caught.value.__suppress_context__
     assert 'code="replica_lost",type="unavailable_error"} 1' in client.get("/metrics").text
 

@@ -159,7 +159,7 @@ def test_no_language_is_detected_while_every_model_for_the_target_is_full(make_c
     client, detected = make_client(queue_requests=1), []
     monkeypatch.setattr(routes, "detect", lambda text: detected.append(text) or detect(text))
     dutch = "Het is vandaag erg mooi weer, en daarom gaan wij met de kinderen naar het strand."
-    with client.app.state.services.catalog.find("tiny").engine.place():
+    with client.app.state.services.catalog.find("tiny").engine.queue.slot():
         refused = translate(client, target="fr", model="tiny")
         assert (refused.status_code, refused.json()["error"]["code"]) == (429, "queue_full")
         assert detected == []

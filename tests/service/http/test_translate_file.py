@@ -67,6 +67,6 @@ def test_a_file_past_a_limit_is_refused(make_client, limits):
 
 def test_files_wait_in_a_queue_of_their_own(make_client):
     client = make_client(queue_files=1)
-    with client.app.state.services.files.place():
+    with client.app.state.services.files.slot():
         assert upload(client).status_code == 429
     assert upload(client, stream="true").status_code == 200

@@ -40,7 +40,7 @@ LINES = tiny_barts.corpus(6, seed=1)
 def serving(models):
     config = validate_config({"models": models})
     services = make_services(config, ensure_bundles(config), ThreadWorkers())
-    with TestClient(make_api(services)) as client:
+    with TestClient(make_api(services), "http://localhost") as client:
         yield client
     services.catalog.close()
 

@@ -26,7 +26,7 @@ def make_client(tmp_path_factory):
                 {"models": models, "limits": limits, "store": str(folder / "store")}
             )
             services = make_services(config, ensure_bundles(config), ThreadWorkers())
-            return stack.enter_context(TestClient(make_api(services)))
+            return stack.enter_context(TestClient(make_api(services), "http://localhost"))
 
         yield make
 

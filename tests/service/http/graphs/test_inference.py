@@ -134,7 +134,7 @@ def test_concurrent_graphs_are_batched_and_a_faulty_one_fails_alone(client):
 
     async def at_once():
         async with httpx.AsyncClient(
-            transport=httpx.ASGITransport(client.app), base_url="http://test"
+            transport=httpx.ASGITransport(client.app), base_url="http://localhost"
         ) as own:
             bodies = [{"model": "node", "graph": graph, "logits": True} for graph in graphs]
             return await asyncio.gather(*(own.post(NODES, json=body) for body in bodies))

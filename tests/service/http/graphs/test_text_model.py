@@ -26,7 +26,9 @@ NEW = {
 def serve(tmp_path, **sources):
     models = {name: {"source": str(source)} for name, source in sources.items()}
     config = validate_config({"models": models, "store": str(tmp_path / "store")})
-    return TestClient(make_api(make_services(config, ensure_bundles(config), ThreadWorkers())))
+    return TestClient(
+        make_api(make_services(config, ensure_bundles(config), ThreadWorkers())), "http://localhost"
+    )
 
 
 def classify(client, graph):
