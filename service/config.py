@@ -160,6 +160,9 @@ class ModelConfig(_Section):
     """For a decoder, if less than its own. On a GPU, each row takes memory for all of it."""
     languages: Annotated[list[PairText], Field(min_length=1)] | None = None
     prompt: str | None = None
+    prompts: dict[str, str] | None = None
+    """For an embedding model: named prompts, beside or in place of the checkpoint's."""
+    default_prompt_name: str | None = None
     quality_checks: bool = True
     """If false, a translation is the model's own, even where it is invented or changes a number."""
     deployment: Deployment | None = None

@@ -108,9 +108,14 @@ class Classified(Answered):
     results: list[list[Label]]
 
 
+class Document(Result):
+    text: str
+
+
 class Rank(Result):
     index: int
     relevance_score: float
+    document: Document | None = None
 
 
 class Reranked(Answered):
