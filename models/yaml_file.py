@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from attendant.models.errors import AttendantError, first_line
+from attendant.models.text import decode_local
 
 
 class _Loader(yaml.SafeLoader):
@@ -25,13 +26,11 @@ class _Loader(yaml.SafeLoader):
 
 def read_yaml(file: Path, fault: type[AttendantError]) -> dict[str, object]:
     try:
-        values = yaml.load(file.read_bytes(), _Loader)
+        values = yaml.load(decode_local(file.read_bytes(), str(file), fault), _Loader)
     except OSError as error:
         raise fault(f"cannot read the config {file}: {error.strerror}") from None
     except yaml.reader.ReaderError as error:
-        raise fault(
-            f"{file} has an unreadable character at position {error.position}; save it as UTF-8"
-        ) from None
+        raise fault(f"{file} has a control character at position {error.position}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise fault(f"{file}{line}: {error.problem}") from None

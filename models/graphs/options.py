@@ -1,12 +1,12 @@
 """What a user may say about how a graph is read, and how large it may be."""
 
-import codecs
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from attendant.models.errors import GraphTooLargeError
+from attendant.models.text import codec_named
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -18,15 +18,7 @@ def _delimiter(text: str) -> str:
     return delimiter
 
 
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-        return codecs.lookup(name).name
-    except (LookupError, ValueError):
-        raise ValueError("should be an encoding, such as utf-8, cp1252 or shift_jis") from None
-
-
-Encoding = Annotated[str, AfterValidator(_encoding)]
+Encoding = Annotated[str, AfterValidator(codec_named)]
 
 
 class Options(BaseModel):
@@ -68,7 +60,7 @@ class ReadOptions(GraphOptions):
     )
     decimal: Literal[".", ","] | None = Field(None, description="A table's decimal mark.")
     encoding: Encoding | None = Field(
-        None, description="The encoding of a text file that is not in UTF-8 or UTF-16."
+        None, description="A text file's encoding. By default Unicode, or else Windows-1252."
     )
 
 

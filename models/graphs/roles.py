@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import combinations
 
 from attendant.models.errors import GraphError, quote_all
 from attendant.models.graphs.columns import find_column, key_of
@@ -22,6 +23,8 @@ _ENDS = (
     ("sender", "recipient"),
     ("citing", "cited"),
     ("node1", "node2"),
+    ("subject", "object"),
+    ("head", "tail"),
     ("start", "end"),
 )
 _ENDINGS = ("", "id", "node", "nodeid", "nid")
@@ -41,6 +44,19 @@ def known_ends(names: Sequence[str]) -> tuple[str, str] | None:
     return next(((by_key[source], by_key[target]) for source, target in pairs), None)
 
 
+def numbered_ends(names: Sequence[str]) -> tuple[str, str] | None:
+    """Such as `gene1` and `gene2`, or `user_a` and `user_b`."""
+    for first, second in combinations(names[:3], 2):
+        if re.fullmatch(r"(.{3,40})[1aA]\n\1[2bB]", f"{first}\n{second}"):
+            return first, second
+    return None
+
+
+def is_row_number(name: str) -> bool:
+    """What pandas, R and spreadsheets call the column of row numbers."""
+    return name in ("#", "X", "...1") or key_of(name) in ("unnamed0", "index", "row", "rownumber")
+
+
 def id_columns(nodes: Table, options: GraphOptions) -> list[str]:
     """The columns that may hold the ids, the likeliest first."""
     names = nodes.names
@@ -50,7 +66,8 @@ def id_columns(nodes: Table, options: GraphOptions) -> list[str]:
     if known is not None and key_of(known) in ID_KEYS[:2]:
         return [known]
     ending = [name for name in names if key_of(name).endswith("id")]
-    return list(dict.fromkeys([*ending, *([known] if known else []), names[0]]))
+    leading = names[: 2 if names[0] == "0" or is_row_number(names[0]) else 1]
+    return list(dict.fromkeys([*ending, *([known] if known else []), *leading]))
 
 
 def end_columns(edges: Table, options: GraphOptions) -> tuple[str, str]:
@@ -78,9 +95,13 @@ def _only_pair(edges: Table) -> tuple[str, str] | None:
     names = edges.names
     if not edges.named:
         return (names[0], names[1]) if 2 <= len(names) <= MOST_UNNAMED_COLUMNS else None
-    others = [name for name in names if key_of(name) not in (*WEIGHT_KEYS, "type", "0")]
-    if len(others) != 2 or known_column(others, ID_KEYS[:2]):
+    others = [name for name in names if key_of(name) not in (*WEIGHT_KEYS, "type")]
+    if len(others) > 2 and (others[0] == "0" or is_row_number(others[0])):
+        others = others[1:]
+    if known_column(others, ID_KEYS[:2]):
         return None
+    if len(others) != 2:
+        return numbered_ends(others)
     first, second = (set(re.findall(r"[a-z]+", name.lower())) for name in others)
     backwards = any(start in second and stop in first for start, stop in _ENDS)
     return (others[1], others[0]) if backwards else (others[0], others[1])

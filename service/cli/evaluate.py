@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from attendant.service.cli.calls import add_url_argument
+from attendant.service.cli.encoding import add_encoding_argument
 from attendant.service.errors import InvalidRequestError
 
 
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         task = tasks.add_parser(name, help=about, description=about)
         add_own(task)
         task.add_argument("--limit", type=_positive, metavar="N", help="use only the first N")
+        add_encoding_argument(task)
         add_url_argument(task)
         task.add_argument("--json", action="store_true", help="print the scores as JSON")
         task.set_defaults(score=score)
@@ -46,7 +48,7 @@ def _perplexity(args: argparse.Namespace) -> None:
     from attendant.service.evaluation.parallel_text import read_lines
     from attendant.service.evaluation.perplexity import measure, passages
 
-    lines = [line for line in read_lines(args.text) if line][: args.limit]
+    lines = [line for line in read_lines(args.text, args.encoding) if line][: args.limit]
     scores = measure(args.url, list(passages(lines, args.passage)), args.model)
     if args.json:
         print(json.dumps(asdict(scores)))
@@ -64,7 +66,7 @@ def _add_table(task: argparse.ArgumentParser) -> None:
 def _classification(args: argparse.Namespace) -> None:
     from attendant.service.evaluation.classification import measure, read_examples
 
-    scores = measure(args.url, read_examples(args.table)[: args.limit], args.model)
+    scores = measure(args.url, read_examples(args.table, args.encoding)[: args.limit], args.model)
     line = f"{scores.model}: accuracy {scores.accuracy:.2%}, macro F1 {scores.macro_f1:.2%}"
     print(json.dumps(asdict(scores)) if args.json else f"{line} on {scores.examples:,} rows")
 
@@ -77,7 +79,9 @@ def _add_questions(task: argparse.ArgumentParser) -> None:
 def _answers(args: argparse.Namespace) -> None:
     from attendant.service.evaluation.answers import measure, read_questions
 
-    scores = measure(args.url, read_questions(args.questions)[: args.limit], args.model)
+    scores = measure(
+        args.url, read_questions(args.questions, args.encoding)[: args.limit], args.model
+    )
     line = f"{scores.model}: exact match {scores.exact_match:.2%}, F1 {scores.f1:.2%}"
     print(json.dumps(asdict(scores)) if args.json else f"{line} on {scores.questions:,} questions")
 
@@ -104,7 +108,7 @@ def _translation(args: argparse.Namespace) -> None:
     from attendant.service.evaluation.parallel_text import read_parallel_text
     from attendant.service.evaluation.translation import score, translate_all
 
-    sources, references = read_parallel_text(args.sources, args.references)
+    sources, references = read_parallel_text(args.sources, args.references, args.encoding)
     sources, references = sources[: args.limit], references[: args.limit]
     _check_output("--output", args.output, [args.sources, args.references])
     _check_output("--faults", args.faults, [args.sources, args.references, args.output])

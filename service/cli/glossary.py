@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attendant.models.errors import quote
+from attendant.models.text import decode_local, legacy_of
 from attendant.service.documents.document import DamagedError
-from attendant.service.documents.encodings import decode
 from attendant.service.errors import InvalidRequestError
 
 _COLUMNS = (("source", "term", "original"), ("target", "translation"))
@@ -19,16 +19,13 @@ HEADER_WITHIN = 10
 Row = tuple[str, list[str]]
 
 
-def read_glossary(path: Path) -> dict[str, str]:
+def read_glossary(path: Path, *languages: str | None) -> dict[str, str]:
+    legacy = legacy_of(*languages)
+    text = decode_local(path.read_bytes(), str(path), InvalidRequestError, legacy=legacy)
     try:
-        decoded = decode(path.read_bytes(), "text", None, None)
-        text = decoded.text
-        terms = _terms(_from_json(text) if text.lstrip().startswith("{") else _from_table(text))
+        return _terms(_from_json(text) if text.lstrip().startswith("{") else _from_table(text))
     except DamagedError as error:
         raise InvalidRequestError(f"{path}, {error}") from None
-    for notice in decoded.notices:
-        print(f"warning: {path}: {notice.message.partition(';')[0]}", file=sys.stderr)
-    return terms
 
 
 def _from_json(text: str) -> list[Row]:

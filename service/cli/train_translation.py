@@ -19,6 +19,7 @@ from attendant.export.process import say
 from attendant.models.errors import TrainingError
 from attendant.models.translation.settings import PRESETS, Settings
 from attendant.models.validation import plain_message
+from attendant.service.cli.encoding import add_encoding_argument
 from attendant.service.cli.graph_options import flag_of
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.signals import stop_event
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("SOURCES", "TARGETS"),
         help=f"default: hold out a twentieth of the pairs, up to {MOST_HELD_OUT:,}",
     )
+    add_encoding_argument(parser)
     parser.add_argument("--preset", choices=PRESETS, default="tiny", help="default: %(default)s")
     group = parser.add_argument_group("settings", f"Their values in {' / '.join(PRESETS)} follow.")
     for name, field in Settings.model_fields.items():
@@ -63,12 +65,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings, out = _settings(args), args.out.expanduser()
-    pairs = _read(args.sources, args.targets)
+    pairs = _read(args.sources, args.targets, args.encoding)
     source = _language("--source", args.source, args.sources)
     target = _language("--target", args.target, args.targets)
     if source == target:
         raise TrainingError(f"both sides are {source}; give another --source or --target")
-    pairs, validation = (pairs, _read(*args.validation)) if args.validation else _split(pairs)
+    if args.validation:
+        validation = _read(args.validation[0], args.validation[1], args.encoding)
+    else:
+        pairs, validation = _split(pairs)
 
     from attendant.models.translation.checkpoint import Trained
     from attendant.models.translation.journal import FOLDER, LOCK, is_for_training
@@ -140,8 +145,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         raise TrainingError(" ".join([*flags, plain_message(fault)])) from None
 
 
-def _read(sources: Path, targets: Path) -> Pairs:
-    return list(zip(*read_parallel_text(sources, targets), strict=True))
+def _read(sources: Path, targets: Path, encoding: str | None) -> Pairs:
+    return list(zip(*read_parallel_text(sources, targets, encoding), strict=True))
 
 
 def _split(pairs: Pairs) -> tuple[Pairs, Pairs]:

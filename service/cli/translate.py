@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", "--output", type=Path, help="a file, a folder or -; default: beside each file")
     add("--force", action="store_true", help="overwrite translations that are there")
     add("--format", help="default: by the file's name")
-    add("--encoding", help="of a file that is not in Unicode, such as cp1251")
+    add("--encoding", help="of the files, such as cp1251; default: detected")
     add("--model", help="default: the first that serves the pair")
     add("--beam-size", type=int, metavar="N", help="default: 4")
     add_url_argument(parser)
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     names = ("target", "source", "format", "encoding", "model", "beam_size")
     fields = {name: vars(args)[name] for name in names}
     if args.glossary:
-        fields["glossary"] = read_glossary(args.glossary)
+        fields["glossary"] = read_glossary(args.glossary, args.source, args.target)
     _check_paths(args.files, args.out, args.force)
     written: list[Path] = []
     with Client(args.url) as client:

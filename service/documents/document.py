@@ -45,11 +45,6 @@ class DamagedError(InvalidRequestError):
         super().__init__(f"{place}: {fault}", code="unreadable_file")
 
 
-def line_at(text: str, offset: int) -> str:
-    ends = sum(text.count(end, 0, offset) for end in "\r\n") - text.count("\r\n", 0, offset)
-    return f"line {ends + 1}"
-
-
 def texts_of(item: Item) -> Sequence[str]:
     return () if isinstance(item, str) else item.texts
 

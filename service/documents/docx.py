@@ -1,7 +1,6 @@
 """Word's files: a zip, of which the parts with paragraphs are rewritten and the rest copied."""
 
 import html
-import json
 import re
 import zlib
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from attendant.models.errors import first_line, shorten
 from attendant.models.notices import Notice
+from attendant.models.text import NotTextError, decode
 from attendant.service.documents.document import DamagedError, Document, Item
 from attendant.service.documents.entities import add_text
 from attendant.service.documents.passage import Passage
@@ -138,9 +138,9 @@ def _check_sizes(members: list[ZipInfo], most_bytes: int, most_xml: int) -> None
 
 def _decoded(data: bytes, name: str) -> str:
     try:
-        xml = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        raise DamagedError(f"{name}, byte {error.start}", f"it is not {error.encoding}") from None
+        xml = decode(data, legacy=()).text
+    except NotTextError as error:
+        raise DamagedError(f"{name}, {error.place}", "it is not in Unicode") from None
     return re.sub(r"\A(<\?xml[^>]*encoding=.)[\w-]+", r"\1UTF-8", xml)
 
 

@@ -1,115 +1,69 @@
-"""From a file's bytes to text, and back."""
+"""The encoding that a document is read in, and the one that its translation is written in."""
 
 import codecs
-import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from attendant.models.notices import Notice
-from attendant.service.documents.document import DamagedError, line_at
+from attendant.models.text import assumed, decode, legacy_declared, legacy_of
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
+_DECLARATIONS = {
+    "html": r"<!--.*?(?:-->|\Z)"
+    r"|<(?:meta\s[^>]{0,200}charset|\?xml\s[^>]{0,50}encoding)\s*=\W{0,3}([\w-]{1,40})",
+    "po": r'"Content-Type:[^"]{0,50}charset=([\w-]{1,40})',
 }
-_WINDOWS = {
-    "cp1250": "bs cs hr hu pl ro sk sl sq",
-    "cp1251": "be bg mk ru sr uk",
-    "cp1253": "el",
-    "cp1254": "tr",
-    "cp1255": "he",
-    "cp1256": "ar fa ur",
-    "cp1257": "et lt lv",
-    "cp874": "th",
-    "cp932": "ja",
-    "cp949": "ko",
-    "cp950": "zh-Hant",
-    "gb18030": "zh",
-}
-WESTERN = "cp1252"
-_DECLARED = {
-    "html": re.compile(
-        rb"<(?:meta\s[^>]{0,200}charset|\?xml\s[^>]{0,50}encoding)\s*=\W{0,3}([\w-]+)", re.I
-    ),
-    "po": re.compile(rb'"Content-Type:[^"]{0,50}charset=([\w-]+)', re.I),
-}
-HEAD_BYTES = 65536
+_FLAGS = re.IGNORECASE | re.DOTALL | re.ASCII
+HEAD = 65536
 
 
 @dataclass(frozen=True)
-class Decoded:
+class Source:
     text: str
-    encoding: str = "utf-8"
-    """What the translation is written in."""
-    mark: bytes = b""
-    notices: Sequence[Notice] = ()
+    kind: str
+    written_in: str
+    notices: Sequence[Notice]
 
-    def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.encoding, "xmlcharrefreplace")
+    def pack(self, translation: str) -> bytes:
+        """A page is made to declare the encoding that it is in. A po file's reader does that."""
+        if self.kind == "html":
+            head = re.sub(_DECLARATIONS["html"], self._declared, translation[:HEAD], flags=_FLAGS)
+            translation = head + translation[HEAD:]
+        return translation.encode(self.written_in, "xmlcharrefreplace")
+
+    def _declared(self, found: re.Match[str]) -> str:
+        name = self.written_in.removesuffix("-sig")
+        if found[1] is None or _codec(found[1]) == name:
+            return found[0]
+        return found[0].removesuffix(found[1]) + re.sub(r"-([bl]e)$", r"\1", name)
 
 
-def decode(data: bytes, kind: str, given: str | None, language: str | None) -> Decoded:
+def read_source(data: bytes, kind: str, given: str | None, language: str | None) -> Source:
     """Unicode stays as it is. An older encoding cannot hold every target, and becomes UTF-8.
 
-    HTML can spell any character, and keeps the encoding that it declares. A po file's header
-    is made to say UTF-8.
+    HTML can spell any character, and keeps the encoding that it declares, if it is in that.
     """
-    mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-    unicode = _MARKS.get(mark) or json.detect_encoding(data)
-    if mark or unicode != "utf-8":
-        text = _text(data[len(mark) :], unicode)
-        return Decoded(text) if kind == "po" else Decoded(text, unicode, mark)
-    declared = _declared(data, kind)
-    written = declared if declared and kind == "html" else "utf-8"
-    if given:
-        return Decoded(_text(data, given), written)
-    with suppress(UnicodeDecodeError):
-        return Decoded(_checked(data.decode()), written if data.isascii() else "utf-8")
-    if declared and declared != "utf-8":
-        return Decoded(_text(data, declared), written)
-    _refuse_broken_utf8(data)
-    guess = next((name for name, codes in _WINDOWS.items() if language in codes.split()), WESTERN)
-    notice = f"the file is not in UTF-8, and was read as {guess}; set encoding if it is in another"
-    return Decoded(_text(data, guess), notices=[Notice("assumed_encoding", notice)])
+    pattern = _DECLARATIONS.get(kind)
+    labels = re.findall(pattern.encode(), data[:HEAD], _FLAGS) if pattern else []
+    label = next(filter(None, labels), b"")
+    declared = legacy_declared(label)
+    decoded = decode(data, given, declared or legacy_of(language))
+    text, encoding = decoded.text, decoded.encoding
+    written_in = encoding if encoding.startswith("utf-") and kind != "po" else "utf-8"
+    if kind == "html" and declared and _is_in(data, text, label.decode()):
+        written_in = _codec(label.decode()) or written_in
+    is_known = given or declared or not decoded.is_legacy
+    return Source(text, kind, written_in, [] if is_known else [assumed("the file", encoding, text)])
 
 
-def _declared(data: bytes, kind: str) -> str | None:
-    if kind not in _DECLARED or not (found := _DECLARED[kind].search(data, 0, HEAD_BYTES)):
-        return None
-    with suppress(LookupError, ValueError):
-        name = codecs.lookup(found[1].decode()).name
-        if "<a>\\+".encode(name) == b"<a>\\+" and name not in ("idna", "raw-unicode-escape"):
-            # Browsers read these as Windows does.
-            return WESTERN if name in ("ascii", "iso8859-1") else name
+def _codec(label: str) -> str | None:
+    with suppress(LookupError):
+        return codecs.lookup(label).name
     return None
 
 
-def _refuse_broken_utf8(data: bytes) -> None:
-    """Read in another encoding, every accent of such a file would be garbled."""
-    text = data.decode(errors="replace")
-    wide = len(text) - len(text.encode("ascii", "ignore"))
-    if wide > 3 * text.count("\ufffd"):
-        _text(data, "utf-8")
-
-
-def _text(data: bytes, encoding: str) -> str:
-    try:
-        return _checked(data.decode(encoding))
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode(encoding if "utf" in encoding else "latin-1", "replace")
-        raise DamagedError(
-            line_at(before, len(before)), f"it is not {encoding}; set encoding"
-        ) from None
-    except UnicodeError:
-        raise DamagedError("line 1", f"it is not {encoding}; set encoding") from None
-
-
-def _checked(text: str) -> str:
-    if found := re.search("[\0\ud800-\udfff]", text):
-        raise DamagedError(line_at(text, found.start()), f"{found[0]!a} is no text")
-    return text
+def _is_in(data: bytes, text: str, label: str) -> bool:
+    with suppress(LookupError, UnicodeError):
+        return text.encode(label) == data
+    return False

@@ -7,10 +7,11 @@ from pathlib import PurePosixPath
 
 from attendant.models.errors import quote
 from attendant.models.notices import Notice
+from attendant.models.text import NotTextError
 from attendant.service.config import Limits
 from attendant.service.documents.document import DamagedError, Document
 from attendant.service.documents.docx import read_docx
-from attendant.service.documents.encodings import decode
+from attendant.service.documents.encodings import read_source
 from attendant.service.documents.html import read_html
 from attendant.service.documents.locales import read_locale
 from attendant.service.documents.markdown import read_markdown, read_mdx
@@ -90,12 +91,10 @@ def read_file(file: File, source: str | None, target: str, limits: Limits) -> Do
             document = read_docx(file.data, target, limits.document_bytes, xml_bytes)
         else:
             _check_size(file, MARKUP_BYTES * limits.characters)
-            decoded = decode(file.data, file.format.name, file.encoding, source)
+            decoded = read_source(file.data, file.format.name, file.encoding, source)
             check_markup(file.format, [decoded.text], limits, "file")
             document = file.format.read(decoded.text, target)
-            document = Document(
-                document.items, [*decoded.notices, *document.notices], decoded.encode
-            )
+            document = Document(document.items, [*decoded.notices, *document.notices], decoded.pack)
     if document.texts:
         return document
     notice = Notice("nothing_to_translate", "the file has no words that are to be translated")
@@ -117,7 +116,7 @@ def check_markup(kind: Format, texts: Sequence[str], limits: Limits, param: str)
 def naming(name: str, param: str) -> Iterator[None]:
     try:
         yield
-    except DamagedError as error:
+    except (DamagedError, NotTextError) as error:
         raise InvalidRequestError(f"{name}, {error}", param=param, code=error.code) from None
 
 

@@ -7,15 +7,9 @@ from dataclasses import dataclass
 
 from attendant.models.errors import quote
 from attendant.models.notices import Notice
+from attendant.models.text import line_at
 from attendant.service.documents import jsx
-from attendant.service.documents.document import (
-    DamagedError,
-    Document,
-    Item,
-    finished,
-    joined,
-    line_at,
-)
+from attendant.service.documents.document import DamagedError, Document, Item, finished, joined
 from attendant.service.documents.elements import HTML, PRINTS, RAW, SVG, TAG, Dialect, Tag
 from attendant.service.documents.entities import ESCAPES, add_text
 from attendant.service.documents.passage import Passage

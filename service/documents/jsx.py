@@ -2,7 +2,8 @@
 
 import re
 
-from attendant.service.documents.document import DamagedError, line_at
+from attendant.models.text import line_at
+from attendant.service.documents.document import DamagedError
 
 MOST_DEPTH = 64
 

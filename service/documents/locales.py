@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from attendant.service.documents.document import DamagedError, Document, Item, finished, line_at
+from attendant.models.text import line_at
+from attendant.service.documents.document import DamagedError, Document, Item, finished
 from attendant.service.documents.messages import message
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'

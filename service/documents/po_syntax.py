@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from attendant.models.errors import quote
-from attendant.service.documents.document import DamagedError, line_at
+from attendant.models.text import encoding_of, line_at
+from attendant.service.documents.document import DamagedError
 
 _LINE = re.compile(r"[^\r\n]++")
 _FIELD = re.compile(
     r'\s*+(?P<keyword>msgctxt|msgid_plural|msgid|msgstr(?:\[\d{1,2}\])?)?\s*+"(?P<string>.*)"\s*+'
 )
 _STRING = re.compile(r'(?:[^"\\]++|\\[ntrabfv"\\?\'0-7]|\\x[0-9a-fA-F])*+')
-_ESCAPE = re.compile(r"((?:\\[0-3][0-7]{2}|\\[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})++)|\\(.)")
+_ESCAPE = re.compile(
+    r"((?:\\[23][0-7]{2}|\\x[89a-fA-F][0-9a-fA-F])++"  # Bytes that may be one character.
+    r"|\\[01]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})|\\(.)"
+)
 _LETTERS = dict(zip("ntrabfv", "\n\t\r\a\b\f\v", strict=True))
 _ESCAPES = str.maketrans({v: f"\\{k}" for k, v in (_LETTERS | {'"': '"', "\\": "\\"}).items()})
 
@@ -84,10 +88,7 @@ def _unescaped(found: re.Match[str]) -> str:
         return _LETTERS.get(found[2], found[2])
     codes = found[1].split("\\")[1:]
     data = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) for code in codes)
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+    return data.decode(encoding_of(data), "replace")
 
 
 def field_lines(keyword: str, text: str, newline: str) -> str:

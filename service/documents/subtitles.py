@@ -6,8 +6,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from attendant.models.errors import quote
+from attendant.models.text import line_at
 from attendant.service.documents.cue_text import MARKUP, Line, read_lines, speaker_names
-from attendant.service.documents.document import DamagedError, Document, Item, line_at
+from attendant.service.documents.document import DamagedError, Document, Item
 from attendant.service.documents.untranslated import left
 from attendant.service.translation.transcripts import MOST_LINES, runs_on
 

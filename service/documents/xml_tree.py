@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
-from attendant.service.documents.document import DamagedError, line_at
+from attendant.models.text import line_at
+from attendant.service.documents.document import DamagedError
 
 MOST_DEPTH = 150
 _MARKUP = re.compile(

@@ -55,9 +55,9 @@ class AnswerScores:
     f1: float
 
 
-def read_questions(file: Path) -> list[Question]:
+def read_questions(file: Path, encoding: str | None = None) -> list[Question]:
     try:
-        squad = _Squad.model_validate_json(read_text(file))
+        squad = _Squad.model_validate_json(read_text(file, encoding))
     except ValidationError as error:
         fault = error.errors()[0]
         raise InvalidRequestError(

@@ -31,9 +31,9 @@ class Accuracy:
     macro_f1: float
 
 
-def read_examples(file: Path) -> list[Example]:
+def read_examples(file: Path, encoding: str | None = None) -> list[Example]:
     """From a table with the column `label`, and one or two of text. Lines above it are titles."""
-    text = read_text(file)
+    text = read_text(file, encoding)
     header = next((found for found in _HEADER.finditer(text) if found[1] or found[2]), None)
     if header is None:
         raise InvalidRequestError(f"{file} needs a header with the column 'label', and one of text")

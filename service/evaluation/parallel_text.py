@@ -1,23 +1,18 @@
 """Read two files whose lines are translations of each other."""
 
-import codecs
 import gzip
 import zlib
 from pathlib import Path
 
+from attendant.models.text import decode_local
 from attendant.service.errors import InvalidRequestError
 
-MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
-
-def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]:
+def read_parallel_text(
+    first: Path, second: Path, encoding: str | None = None
+) -> tuple[list[str], list[str]]:
     """The lines of both, without those that are empty in both."""
-    left, right = _lines(read_text(first)), _lines(read_text(second))
+    left, right = (_lines(read_text(file, encoding)) for file in (first, second))
     if len(left) != len(right):  # An editor may have added empty lines at the end of one.
         left, right = map(_without_empty_end, (left, right))
     if len(left) != len(right):
@@ -29,21 +24,21 @@ def read_parallel_text(first: Path, second: Path) -> tuple[list[str], list[str]]
     return [one for one, _ in pairs], [other for _, other in pairs]
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, encoding: str | None = None) -> str:
     try:
         data = file.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidRequestError(f"cannot read {file}: {cause}") from None
-    text = _decode(data, file)
+    text = decode_local(data, str(file), InvalidRequestError, encoding)
     if not text or text.isspace():
         raise InvalidRequestError(f"{file} is empty")
     return text
 
 
-def read_lines(file: Path) -> list[str]:
-    return _without_empty_end(_lines(read_text(file)))
+def read_lines(file: Path, encoding: str | None = None) -> list[str]:
+    return _without_empty_end(_lines(read_text(file, encoding)))
 
 
 def _lines(text: str) -> list[str]:
@@ -55,16 +50,3 @@ def _lines(text: str) -> list[str]:
 
 def _without_empty_end(lines: list[str]) -> list[str]:
     return lines[: next(count for count in range(len(lines), 0, -1) if lines[count - 1])]
-
-
-def _decode(data: bytes, file: Path) -> str:
-    encoding = next((name for mark, name in MARKS if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Which legacy encoding it is cannot be told, and a wrong guess would only lower the score.
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidRequestError(f"{file}, line {line}: not UTF-8; save it as UTF-8") from None
-    if "\0" in text:
-        raise InvalidRequestError(f"{file} holds NUL bytes; save it as UTF-8 text")
-    return text

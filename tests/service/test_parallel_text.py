@@ -43,7 +43,7 @@ def test_lines_stay_aligned_around_empty_ones(read):
     ("saved", "said"),
     [
         (b"one", "has 2 lines and .* has 1"),
-        ("Hi.\nGrüße.".encode("cp1252"), "line 2: not UTF-8"),
+        ("Hi.\nGrüß".encode()[:-1], "line 2: it is not utf-8"),
         (b"\n", "is empty"),
         (gzip.compress(b"a\nb", mtime=0)[:-4], "cannot read"),
     ],

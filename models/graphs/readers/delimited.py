@@ -23,7 +23,7 @@ _NETWORKX_WEIGHT = r"\s+\{.*'weight': (?:np\.\w+\()?([^,})]+).*\}\s*$"
 
 
 def read_delimited(source: Source, narrowest: int) -> Table:
-    path = source.utf8()
+    path = source.utf8
     layout = find_layout(source, path, narrowest)
     source.limits.check(columns=layout.width)
     with path.open("a", encoding="utf-8") as stream:

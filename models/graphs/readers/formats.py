@@ -14,44 +14,62 @@ from attendant.models.graphs.readers import (
     parquet,
 )
 from attendant.models.graphs.readers.source import Source
+from attendant.models.graphs.readers.xml import root_tag
 from attendant.models.graphs.tables import Table, Tables
-
-
-def _file_size(source: Source) -> int:
-    return source.path.stat().st_size
 
 
 @dataclass(frozen=True)
 class Format:
     pattern: str
     read: Callable[[Source], Table | Tables]
-    size: Callable[[Source], int] = _file_size
+
+
+@dataclass(frozen=True)
+class BinaryFormat(Format):
+    size: Callable[[Source], int]
     """In bytes, once unpacked."""
 
 
-def _other_xml(source: Source) -> Tables:
-    raise source.fault("is XML or HTML, but neither GraphML nor GEXF")
+def _read_xml(source: Source) -> Tables:
+    if (read := XML_ROOTS.get(root_tag(source))) is None:
+        raise source.no_graph("; it is other XML, or HTML")
+    return read(source)
 
 
-FORMATS = {
-    "Parquet": Format(r"\APAR1[\x00-\x08\x15\x19]", parquet.read_parquet, parquet.unpacked_size),
-    "NPZ": Format(r"\APK(\x03\x04|\x05\x06)", npz.read_npz, npz.unpacked_size),
-    "Matrix Market": Format(r"(?i)\A%%MatrixMarket", matrix_market.read_matrix_market),
-    "GEXF": Format(r"(?s)\A(?=<).*?<(\w+:)?gexf[\s>]", gexf.read_gexf),
-    "GraphML": Format(r"(?s)\A(?=<)(.*?<(\w+:)?graphml[\s>]|.*?<!ENTITY)", graphml.read_graphml),
-    "XML": Format(r"(?i)\A<(\?xml|!|html)", _other_xml),
-    "JSON": Format(r'\A(\{\s*("|\}|\Z)|\[\s*[\[{\]])', node_link.read_node_link),
-    "GML": Format(gml.OPENING, gml.read_gml),
-}
+def _refuse(source: Source) -> Tables:
+    raise source.no_graph()
+
+
+XML_ROOTS = {"graphml": graphml.read_graphml, "gexf": gexf.read_gexf}
+BINARY_FORMATS = (
+    BinaryFormat(r"PAR1[\x00-\x08\x15\x19]", parquet.read_parquet, parquet.unpacked_size),
+    BinaryFormat(r"PK(\x03\x04|\x05\x06)", npz.read_npz, npz.unpacked_size),
+)
+TEXT_FORMATS = (
+    Format(r"(?i)\A%%MatrixMarket", matrix_market.read_matrix_market),
+    # Text that would otherwise pass for a table: a page, PDF, PostScript, RTF, Graphviz, Pajek.
+    Format(
+        r"(?i)\A(<(!doctype )?html|%PDF-|%!PS|\{\\rtf|\*vertices\s++\d"
+        r'|(strict\s++)?(di)?graph\s*+(\w++|"[^"\n]*+")?\s*+\{)',
+        _refuse,
+    ),
+    Format(r"\A<(\?xml|!|(\w+:)?(graphml|gexf)[\s>])", _read_xml),
+    Format(r'\A(\{\s*("|\}|\Z)|\[\s*[\[{\]])', node_link.read_node_link),
+    Format(gml.OPENING, gml.read_gml),
+)
 
 
 def format_of(source: Source) -> Format | None:
     """None for a table in text."""
-    return next(
-        (known for known in FORMATS.values() if re.search(known.pattern, source.start)), None
-    )
+    texts = (known for known in TEXT_FORMATS if re.search(known.pattern, source.start))
+    return _binary_format(source) or next(texts, None)
 
 
 def unpacked_size(source: Source) -> int:
-    known = format_of(source)
-    return known.size(source) if known else _file_size(source)
+    known = _binary_format(source)
+    return known.size(source) if known else source.path.stat().st_size
+
+
+def _binary_format(source: Source) -> BinaryFormat | None:
+    found = (known for known in BINARY_FORMATS if re.match(known.pattern.encode(), source.head))
+    return next(found, None)

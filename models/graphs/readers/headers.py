@@ -11,7 +11,15 @@ from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import mask_of
 from attendant.models.graphs.numbers import parse_numbers
 from attendant.models.graphs.options import ReadOptions
-from attendant.models.graphs.roles import ID_KEYS, WEIGHT_KEYS, known_column, known_ends
+from attendant.models.graphs.readers.ends import with_ends_first
+from attendant.models.graphs.roles import (
+    ID_KEYS,
+    WEIGHT_KEYS,
+    is_row_number,
+    known_column,
+    known_ends,
+    numbered_ends,
+)
 from attendant.models.graphs.tables import Table
 from attendant.models.graphs.terms import as_text
 from attendant.models.notices import Notices
@@ -39,7 +47,9 @@ def name_edge_columns(
         header = False  # `header` is one option for both tables, and may be meant for the other.
     elif header is None:
         header = _guess_for_edges(edges, nodes, first, notices)
-    return _with_header(edges, options, notices) if header else _without_empty_columns(edges)
+    if header:
+        return _with_header(edges, _edge_names(first), notices)
+    return with_ends_first(_without_empty_columns(edges), nodes, options, notices)
 
 
 def name_node_columns(nodes: Table, edges: Table, options: ReadOptions, notices: Notices) -> Table:
@@ -48,19 +58,21 @@ def name_node_columns(nodes: Table, edges: Table, options: ReadOptions, notices:
     header = options.header
     if header is None:
         header = _guess_for_nodes(nodes, edges, options, notices)
-    return _with_header(nodes, options, notices) if header else _without_empty_columns(nodes)
+    if header:
+        return _with_header(nodes, _plain_names(_first_row(nodes), options.id_column), notices)
+    return _without_empty_columns(nodes)
 
 
 def _guess_for_edges(edges: Table, nodes: Table | None, first: list[str], notices: Notices) -> bool:
-    if known_column(first[2:], WEIGHT_KEYS):
+    if known_column(first[2:], WEIGHT_KEYS) or _heads_row_numbers(edges, first):
         return True
     ends = first[:2]
     if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, 0) for cell in ends):
         return False
     if False in (words := _words_above_numbers(edges)):
         return False
-    numbered = re.fullmatch(r"(.{3,40})[1aA]\n\1[2bB]", "\n".join(ends))
-    header = bool(any(words) or numbered or (nodes is not None and len(edges) > 1))
+    is_alike = numbered_ends(first) or (len(edges) > 1 and ends.count(ends[0]) == 2)
+    header = bool(any(words) or is_alike or (nodes is not None and len(edges) > 1))
     _say_assumed(edges, first, header, notices)
     return header
 
@@ -73,7 +85,7 @@ def _guess_for_nodes(nodes: Table, edges: Table, options: ReadOptions, notices: 
     ):
         return True
     words = _words_above_numbers(nodes)
-    if any(words[1:]):
+    if any(words[1:]) or _heads_row_numbers(nodes, first):
         return True
     if _occurs(first[0], edges, 0):
         return False
@@ -83,6 +95,22 @@ def _guess_for_nodes(nodes: Table, edges: Table, options: ReadOptions, notices: 
         return False
     _say_assumed(nodes, first, True, notices)
     return True
+
+
+def _heads_row_numbers(table: Table, first: list[str]) -> bool:
+    """pandas and R write the rows' numbers first, under an empty cell."""
+    if first[0] and not (is_row_number(first[0]) and _words_above_numbers(table)[0]):
+        return False
+    return len(table) > 1 and len(first) > 1 and not table.cells.column(0)[1:].null_count
+
+
+def _edge_names(header: list[str]) -> list[str]:
+    """Both ends may have one name, as in `node_id,node_id`."""
+    names = _plain_names(header)
+    start = int(len(names) > 2 and (not header[0] or is_row_number(header[0])))
+    if names[start:][:2].count(names[start]) == 2 and not known_ends(names):
+        names[start : start + 2] = "source", "target"
+    return names
 
 
 def _say_assumed(table: Table, first: list[str], header: bool, notices: Notices) -> None:
@@ -131,7 +159,7 @@ def _plain_names(header: list[str], id_column: str | None = None) -> list[str]:
     for position, cell in enumerate(header):
         marked = _NEO4J.fullmatch(cell) if len(cell) <= LONGEST_MARKED else None
         if marked is None:
-            names.append(cell or str(position))
+            names.append(cell or ("index" if str(position) in header else str(position)))
         elif marked[2].upper().endswith("ID") and marked[1] != id_column:
             names.append(f":{marked[2].upper()}")
         else:
@@ -139,9 +167,8 @@ def _plain_names(header: list[str], id_column: str | None = None) -> list[str]:
     return names
 
 
-def _with_header(table: Table, options: ReadOptions, notices: Notices) -> Table:
+def _with_header(table: Table, names: list[str], notices: Notices) -> Table:
     first = _first_row(table)
-    names = _plain_names(first, options.id_column)
     again = np.ones(len(table), bool)
     for cell, column in zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False):
         again &= mask_of(pc.equal(column.fill_null(""), cell))

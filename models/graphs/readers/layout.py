@@ -9,12 +9,11 @@ from pathlib import Path
 
 from attendant.models.graphs.readers.decimals import COMMA_DECIMAL, has_decimal_comma
 from attendant.models.graphs.readers.source import Source
-from attendant.models.graphs.roles import ID_KEYS, known_column, known_ends
+from attendant.models.graphs.readers.titles import TITLE_LINES, first_row, is_header
 
 DELIMITERS = "\t;,|"
 """In a tie, the first wins."""
 SAMPLE_LINES = 200
-TITLE_LINES = 10
 SAMPLE_CHARACTERS = 4 * 2**20
 COMMENT = r"^\s*[#%]+(\s|$)"
 """Not `#python`, which is a node in a network of hashtags."""
@@ -47,7 +46,7 @@ def find_layout(source: Source, path: Path, narrowest: int) -> Layout:
     if delimiter == " " and not any('"' in line for line in body):
         delimiter = None
     rows = {number: _records([line], delimiter)[0] for number, line in sample.items()}
-    start = _start(source, rows, _usual_width(_records(body, delimiter))[0])
+    start = first_row(source, rows, _usual_width(_records(body, delimiter))[0])
     padded = re.compile(rf'{re.escape(delimiter or " ")} ++"')
     return Layout(
         delimiter,
@@ -101,7 +100,7 @@ def _delimiter(source: Source, lines: list[str], narrowest: int) -> str:
     named = [
         mark
         for mark in shares
-        if any(len(row) > 1 and _is_header(row) for row in split[mark][:TITLE_LINES])
+        if any(len(row) > 1 and is_header(row) for row in split[mark][:TITLE_LINES])
     ]
     best = max(named or shares, key=shares.__getitem__)
     if named:
@@ -124,31 +123,3 @@ def _delimiter(source: Source, lines: list[str], narrowest: int) -> str:
             "set delimiter if that is wrong",
         )
     return best
-
-
-def _is_header(row: list[str]) -> bool:
-    return bool(known_ends(row) or known_column(row, ID_KEYS[:2]))
-
-
-def _start(source: Source, rows: dict[int, list[str]], width: int) -> int:
-    """The first line of the table. A full line is a title only above a sure header."""
-    top = list(rows.items())[:TITLE_LINES]
-    sure = (number for number, row in top if len(row) >= width and known_ends(row))
-    full = (number for number, row in top if not _is_title(row, width))
-    named = next((number for number, row in top if len(row) >= width), top[0][0])
-    start = next(sure, named if _is_header(rows[named]) else next(full, top[0][0]))
-    if titles := [
-        number + 1 for number, row in top if number < start and row[0][:1] not in ("#", "%")
-    ]:
-        source.notices.add(
-            "skipped_title",
-            f"{source.name} was read from line {start + 1}; line {titles[0]} was taken for a title",
-        )
-    return start
-
-
-def _is_title(row: list[str], width: int) -> bool:
-    if row[0][:1] in ("#", "%") and len(row) != width:
-        return True
-    alone = width > 1 and sum(bool(cell.strip()) for cell in row) == 1
-    return alone and (len(row) == 1 or " " in row[0].strip())

@@ -12,7 +12,7 @@ from attendant.models.graphs.tables import Table, Tables
 def read_matrix_market(source: Source) -> Tables:
     from scipy.io import mminfo, mmread
 
-    path = source.utf8()
+    path = source.utf8
     with path.open("a", encoding="utf-8") as stream:
         stream.write("\n")  # SciPy reads past the end of a last line that has none.
     try:

@@ -1,8 +1,7 @@
 """A user's file, unpacked and turned into UTF-8 where a reader needs that."""
 
-import codecs
 import gzip
-import json
+import re
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,10 +12,13 @@ from typing import Self
 from attendant.models.errors import GraphError, first_line
 from attendant.models.graphs.options import ReadOptions, SizeLimits
 from attendant.models.notices import Notices
+from attendant.models.text import WESTERN, assumed, encoding_of, is_unicode, legacy_declared
 
 BLOCK_BYTES = 2**20
 HEAD_BYTES = 4096
-WINDOWS_ENCODING = "cp1252"
+START_CHARACTERS = 2**16
+FORMAT_NAMES = "CSV, TSV, an edge list, Parquet, GraphML, GEXF, GML, JSON, Matrix Market or NPZ"
+_XML_DECLARATION = re.compile(rb"<\?xml\s[^>]*encoding\s*=\s*['\"]([\w.-]+)")
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,16 @@ class Source:
     @cached_property
     def start(self) -> str:
         """The first text, good enough to tell the format by."""
-        return self.head.decode(json.detect_encoding(self.head), "replace").lstrip()
+        with self.utf8.open(encoding="utf-8") as stream:
+            while (block := stream.read(HEAD_BYTES)).isspace():
+                pass
+            return (block + stream.read(START_CHARACTERS)).lstrip()
 
     def fault(self, message: str, param: str | None = None) -> GraphError:
         return GraphError(f"{self.name} {message}", param=param, code="unreadable_file")
+
+    def no_graph(self, advice: str = "") -> GraphError:
+        return self.fault(f"is not a graph in a format that is read here: {FORMAT_NAMES}{advice}")
 
     def check_rows(self, count: int) -> None:
         self.limits.check(**{self.rows_are: count})
@@ -63,33 +71,35 @@ class Source:
             raise self.fault(f"is a damaged gzip file: {first_line(error)}") from None
         return replace(self, path=Path(plain.name))
 
+    @cached_property
     def utf8(self) -> Path:
         """A copy in UTF-8, with no byte order mark, and with lines that end in a line feed."""
-        encoding = self.options.encoding or json.detect_encoding(self.head)
+        declaration = _XML_DECLARATION.match(self.head)
+        declared = legacy_declared(declaration[1]) if declaration else ()
+        given = self.options.encoding
+        encoding = encoding_of(b"" if given else self.path.read_bytes(), given, declared or WESTERN)
+        is_known = bool(given or declared) or is_unicode(encoding)
         try:
-            return self._recoded(encoding)
+            with (
+                self.path.open(encoding=encoding) as original,
+                NamedTemporaryFile(
+                    "w", encoding="utf-8", dir=self.scratch, delete=False, newline=""
+                ) as copy,
+            ):
+                block = original.read(BLOCK_BYTES).removeprefix("\ufeff")
+                while block:
+                    if "\0" in block:
+                        raise self.no_graph()
+                    if not is_known and not block.isascii():
+                        self.notices.append(assumed(self.name, encoding, block))
+                        is_known = True
+                    copy.write(block)
+                    block = original.read(BLOCK_BYTES)
         except UnicodeError:
-            if self.options.encoding or encoding != "utf-8":
+            if given:
                 raise self.fault(f"is not valid {encoding}; set encoding", "encoding") from None
-        self.notices.add(
-            "assumed_encoding",
-            f"{self.name} is not in UTF-8, and was read as {WINDOWS_ENCODING}; "
-            "set encoding if it is in another",
-        )
-        return replace(
-            self, options=self.options.model_copy(update={"encoding": WINDOWS_ENCODING})
-        ).utf8()
+            raise self.no_graph("; if it is text, set encoding") from None
+        return Path(copy.name)
 
     def text(self) -> str:
-        return self.utf8().read_text(encoding="utf-8")
-
-    def _recoded(self, encoding: str) -> Path:
-        with (
-            self.path.open(encoding=encoding) as original,
-            NamedTemporaryFile(dir=self.scratch, delete=False) as copy,
-        ):
-            while block := original.read(BLOCK_BYTES).encode():
-                if b"\0" in block:
-                    raise self.fault("is neither text nor a graph format that is read here")
-                copy.write(block if copy.tell() else block.removeprefix(codecs.BOM_UTF8))
-        return Path(copy.name)
+        return self.utf8.read_text(encoding="utf-8")

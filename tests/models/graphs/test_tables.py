@@ -199,7 +199,7 @@ def test_an_edge_to_an_unknown_node_needs_an_option():
         ("source,target,weight\na,b,-1\n", "weight_column=none"),
         ("source,target,target\na,b,c\n", "2 columns named 'target'"),
         ("id,label,kind\n1,a,b\n", "set source_column"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither text nor"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a graph"),
         (gzip.compress(b"1 2\n" * 99)[:-9], "damaged gzip"),
     ],
 )

@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import pytest
 
 from attendant.service.errors import InvalidRequestError, TooLargeError
@@ -49,3 +51,42 @@ def test_a_strange_encoding_is_refused_like_any_other():
 def test_so_is_a_file_of_little_but_markup():
     with pytest.raises(TooLargeError, match="lines and markup"):
         read("|a" * 20, "markdown", characters=100)
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved", "written"),
+    [
+        ("us-ascii", "ascii", "us-ascii"),
+        ("iso-8859-1", "latin-1", "iso-8859-1"),
+        ("iso-8859-2", "iso-8859-2", "iso-8859-2"),
+        ("iso-8859-1", "utf-8", "utf-8"),
+        ("us-ascii", "cp1252", "utf-8"),
+        ("utf-8", "cp1252", "utf-8"),
+        ("utf-8", "utf-16", "utf-16"),
+    ],
+)
+def test_a_translated_page_is_in_the_encoding_that_it_declares(declared, saved, written):
+    page = '<?xml version="1.0" encoding="{0}"?><html><meta charset="{0}"/><p>café</p></html>'
+    data = page.format(declared).encode(saved, "xmlcharrefreplace")
+    result = translated(data, "html", lambda text: f"{text} “œuf” ș")
+    root = ElementTree.fromstring(result)
+    assert (root.findtext("p"), root.find("meta").get("charset")) == ("café “œuf” ș", written)
+    assert f'encoding="{written}"' in result.decode(written)
+
+
+def test_a_declaration_in_a_comment_is_none():
+    page = '<!-- <meta charset="koi8-r"> --><p>café'
+    assert translated(page.encode("cp1252"), "html", str) == page.encode()
+
+
+@pytest.mark.parametrize("word", ["Łódź".encode("iso-8859-2"), "Łódź".encode()])
+def test_a_po_file_is_read_as_it_declares_and_comes_back_in_utf8(word):
+    header = b'msgid ""\nmsgstr "Content-Type: text/plain; charset=ISO-8859-2\\n"\n\n'
+    result = translated(header + b'msgid "in %s"\nmsgstr ""\n' % word, "po").decode()
+    assert "charset=UTF-8" in result
+    assert 'msgstr "IN ŁÓDŹ"' in result
+
+
+@pytest.mark.parametrize("escaped", [r"caf\303\251", r"caf\351", r"\143af\xe9"])
+def test_bytes_that_a_po_file_escapes(escaped):
+    assert 'msgstr "CAFÉ"' in translated(f'msgid "{escaped}"\nmsgstr ""\n', "po")
