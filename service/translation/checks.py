@@ -56,6 +56,8 @@ MESSAGE_WORDS = 8
 """In a longer sentence, a retry for one word does harm as often as good."""
 LEAST_LOSS = 2.0
 """Taking a translated word out of the source lowers the output's log-probability by this much."""
+LEAST_TOKEN_LOSS = 1.5
+"""And for a negation, one token's by this much. Small losses add up over a long sentence."""
 
 SURE_NAME = -0.15
 """At this mean log-probability, a capitalised word that comes back is a name, or a shared word."""
@@ -126,7 +128,9 @@ class Checker:
             if fault > verdict.fault:
                 without = " ".join((source[:start] + source[stop:]).split())
                 scores = await self._scores(draft.hypothesis.tokens, frame.around(without))
-                if draft.hypothesis.totals[-1] - sum(scores) < LEAST_LOSS:
+                losses = np.diff(draft.hypothesis.totals, prepend=0) - scores
+                is_spread = fault == Fault.LOST_NEGATION and losses.max() < LEAST_TOKEN_LOSS
+                if losses.sum() < LEAST_LOSS or is_spread:
                     verdict = Verdict(draft, fault, _whole_word(source, start, stop))
         return verdict
 

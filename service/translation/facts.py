@@ -38,6 +38,7 @@ MOST_DIGITS = 30
 """A longer number has to be copied."""
 
 _NUMERAL = regex.compile(rf"\d{{1,3}}(?:{SEPARATOR}\d{{3}})++|\d++")
+_DIGITS = regex.compile(r"\d++(?:(?:[.,:]|\s?(?:h|heures?|Uhr)\s?|\s)\d++)*+")
 _CURRENCY_SIGN = regex.compile(r"\p{Sc}")
 _UNTIL = regex.compile(r"(?:\s?[-–]\s?|\s\p{L}{1,5}\s)(?P<hour>\d\d?)(?:[:.]\d\d)?")
 _DATE = regex.compile(r"\d/\d|\d[.-]\d\d?[.-]")
@@ -94,7 +95,9 @@ class _Comparer:
     def _check(self, quantity: Quantity) -> None:
         """Of several numbers with its digits, the one that has kept the most is its translation."""
         source, theirs, result = self._source, self._theirs, self._result
-        matches = _search(quantity, source, self._unclaimed, self._ours, theirs)
+        matches = _copies(quantity, source, self._unclaimed) or _search(
+            quantity, source, self._unclaimed, self._ours, theirs
+        )
         if not matches:
             result.protections.append(protect_digits(source, quantity, theirs))
             return
@@ -229,6 +232,16 @@ class _Comparer:
         return any(
             regex.search(rf"(?<!\d\s?|\bper ){regex.escape(word)}", source) for word in words
         )
+
+
+def _copies(quantity: Quantity, source: str, translated: str) -> list[regex.Match[str]]:
+    """The usual case, for which no pattern need be compiled: the source's digits, once
+    in each text, and with no others joined to them."""
+    written = source[slice(*quantity.span)]
+    if quantity.kind != "number" or not written.isdecimal() or source.count(written) > 1:
+        return []
+    found = [each for each in _DIGITS.finditer(translated) if each[0] == written]
+    return found if len(found) == 1 else []
 
 
 def _search(

@@ -1,4 +1,7 @@
-"""The words with which languages negate. They only pick suspects; the model's scores decide."""
+"""The words with which languages negate. They only pick suspects; the model's scores decide.
+
+Left out are phrases such as `without doubt`, which other languages often say in one plain word.
+"""
 
 from functools import cache
 
@@ -7,7 +10,8 @@ import regex
 from attendant.service.translation.segments import Span
 
 _PATTERNS = {
-    "en": r"\b(?:not(?! only)|no(?! matter)|never|nothing|nobody|none|nowhere|neither|without)\b"
+    "en": r"\b(?:not(?! only| until)|no(?! matter| doubt|\. ?\d)|never|nothing(?! but)|nobody"
+    r"|none(?! other)|nowhere|neither|without(?! (?:an?y? )?(?:doubt|question|fail|delay)))\b"
     r"|(?<=\bcan)(?:not|['’]t)\b|n['’]t\b",
     "de": r"\b(?:nichts?|nie(?:mals|mand\w*)?|kein\w*|nein|nirgend\w+|weder|ohne)\b",
     "fr": r"\b(?:pas|non|jamais|rien|aucune?|nulle?|sans|ni|ne)\b|\bn['’]",
@@ -27,7 +31,8 @@ _PATTERNS = {
 }
 _PREFIXES = {
     "en": regex.compile(
-        r"\b(?:un(?!der|i|less)|im(?=p[oa]|m)|dis|in(?=valid|co[rm]|ac[tc]|suff))(?=[a-z]{4})",
+        r"\b(?:un(?!der|i|less)|im(?=p[oa]|m[^ei])|dis|in(?=valid|co[rm]|ac[tc]|suff))"
+        r"(?=[a-z]{4})",
         regex.I,
     ),
     "de": regex.compile(r"\bun(?!ter|ser|i)(?=\w{4})", regex.I),

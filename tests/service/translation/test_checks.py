@@ -97,6 +97,7 @@ def test_true_praise_is_translated(t5):
         ("de", '"The staff was rude."', r'^["„“]Das Personal war un\w+(\.["“”]|["“”]\.)$'),
         ("fr", '"The service was slow."', r"^«.*lent.*»\.?$"),
         ("de", "The driver was impolite.", "unhöflich|unfreundlich|nicht höflich"),
+        ("de", "It will without doubt be a long path.", "^Es wird (zweifellos|ohne Zweifel) ein"),
         ("de", "Checkout", "^(?!Checkout)"),
         ("de", "It is 6 feet tall.", "6 Fuß"),
         ("fr", "Delivery takes 3-5 days.", r"livraison.* 3\D+5 jours"),
@@ -108,6 +109,12 @@ def test_what_the_source_says_survives(t5, target, text, wanted):
     (result,) = translate(t5, text, target)
     assert re.search(wanted, result["text"]), result
     assert result["warnings"] == []
+
+
+def test_a_retry_of_a_long_sentence_has_to_bring_its_negation_back(t5, newstest):
+    (text,) = [line for line in newstest[0] if "NSA.gov was not accessible" in line]
+    (result,) = translate(t5, text, beam_size=1)
+    assert re.search("nicht|unzugänglich", result["text"]), result
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 import asyncio
 import math
-from contextlib import nullcontext
 
 import pytest
 
 from attendant.export.runtime.tokenizer import Tokenizer
+from attendant.service.admission import ConcurrencyLimit
 from attendant.service.engine.request import Hypothesis, SearchOptions
 from attendant.service.translation.languages import Pair
 from attendant.service.translation.translator import Job, Translator
@@ -19,7 +19,7 @@ class Scripted:
     """It is sure of all that it writes, but for `PRAISE`, which is as likely from any source."""
 
     rows = 8
-    place = nullcontext
+    queue = ConcurrencyLimit(1, "the queue")
 
     def __init__(self, tokenizer, write):
         self.tokenizer, self.write, self.read = tokenizer, write, []
