@@ -13,6 +13,7 @@ from attendant.models.encoder_task import Header
 from attendant.models.errors import CheckpointError, bad_config, first_line
 from attendant.models.families import ENCODERS, FAMILIES
 from attendant.models.families.blueprint import Blueprint
+from attendant.models.sentence_modules import read_sentence_modules
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.positions import sinusoid_table
 
@@ -58,6 +59,7 @@ def load_checkpoint(folder: Path) -> Checkpoint:
     config_file = folder / "config.json"
     if (family := read_family(config_file)) not in FAMILIES:
         raise CheckpointError(f"{folder} holds a {family}, which writes no text")
+    read_sentence_modules(folder, read_header(config_file))  # Refuses one that is meant to embed.
     stored = read_weights(folder)
     try:
         blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored)

@@ -23,6 +23,7 @@ from attendant.service.bundles import (
     ensure_bundles,
     open_any_bundle,
     sort_bundles,
+    up_to_date,
     wanted,
 )
 from attendant.service.config import Config
@@ -41,8 +42,11 @@ def share_bundles(config: Config) -> Bundles:
     if config.store is None:
         return ensure_bundles(config)
     depot = Depot(open_store(config))
-    blobs = {name: depot.provide(wanted(config, name)) for name in config.models}
-    outlines = {name: depot.outline(blob) for name, blob in blobs.items()}
+    outlines = {
+        name: up_to_date(wanted(config, name), lambda each: depot.outline(depot.provide(each)))
+        for name in config.models
+    }
+    blobs = {name: outline.folder.name for name, outline in outlines.items()}
     return replace(sort_bundles(config, outlines), blobs=blobs)
 
 

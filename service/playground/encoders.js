@@ -79,9 +79,8 @@ const CARDS = {
       ["Query", "Where do otters live?", 1],
       ["Documents, one a line", PASSAGES, 3],
     ],
-    body: (query, documents) => ({ query, documents: lines(documents) }),
-    show: ({ results }, _, documents) =>
-      scored(results.map((each) => [lines(documents)[each.index], each.relevance_score])),
+    body: (query, documents) => ({ query, documents: lines(documents), return_documents: true }),
+    show: ({ results }) => bars(results.map((each) => [each.document.text, each.relevance_score])),
   },
   "fill-mask": {
     title: "Fill the gap",
@@ -106,7 +105,8 @@ const CARDS = {
       ["Context", STORY, 3],
     ],
     body: (question, context) => ({ question, context }),
-    show: (found, _, context) => marked(context, [{ ...found, label: percent(found.score) }]),
+    show: (found, _, context) =>
+      marked(context, found.answer ? [{ ...found, label: percent(found.score) }] : []),
   },
 };
 
