@@ -21,8 +21,8 @@ FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.n
 
 
 class GraphManifest(Frozen):
-    format_version: Literal[1, 2] = 2
-    """Format 2 only adds a text model to format 1."""
+    format_version: Literal[1, 2, 3] = 3
+    """Format 2 only adds a text model to format 1, and format 3 only adds fields to the card."""
     kind: Literal["graph"] = "graph"
     family: Literal["gcn"] = "gcn"
     source: str

@@ -10,10 +10,13 @@ import numpy as np
 from attendant.export.bundle import MANIFEST, checksum
 from attendant.export.gcn.bundle import GraphBundle, GraphManifest, files_of, open_graph_bundle
 from attendant.export.gcn.lowering import write_gcn
-from attendant.export.gcn.verify import check_sample, verify
+from attendant.export.gcn.sample import as_sampled, check_sample
+from attendant.export.gcn.verify import verify
 from attendant.export.staging import check_destination, disk_faults, staged
 from attendant.models.gcn.card import PLACEMENT, TEXT_MODEL
 from attendant.models.gcn.checkpoint import GraphCheckpoint
+from attendant.models.gcn.pyg import import_pyg
+from attendant.models.gcn.pyg_config import read_pyg_config
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,13 @@ class ExportedGcn:
     bundle: GraphBundle
     error: float
     """Against the sample if there is one, and else against PyTorch."""
+
+
+def export_pyg(source: str, described_in: Path, sample: Path, out: Path) -> ExportedGcn:
+    """From the weights of a model that was trained in PyTorch Geometric."""
+    described = read_pyg_config(described_in)
+    checkpoint = as_sampled(import_pyg(Path(source), described), sample, described.directed)
+    return export_gcn(checkpoint, source, out, sample)
 
 
 def export_gcn(

@@ -34,18 +34,14 @@ def export_gcn_in_subprocess(
     run_exporter(__name__, source, [str(path or "") for path in (out, described_in, sample)])
 
 
-def _load(source: str, described_in: str) -> "GraphCheckpoint":
+def _load(source: str) -> "GraphCheckpoint":
     from attendant.models.gcn.checkpoint import load_graph_checkpoint
-    from attendant.models.gcn.pyg import import_pyg
-    from attendant.models.gcn.pyg_config import read_pyg_config
     from attendant.models.gcn.training.fit import fit
     from attendant.models.gcn.training.options import FitOptions
     from attendant.models.graphs.example import write_example
     from attendant.models.graphs.options import ReadOptions
     from attendant.models.graphs.readers.local import read_paths
 
-    if described_in:
-        return import_pyg(Path(source), read_pyg_config(Path(described_in)))
     if source != EXAMPLE:
         return load_graph_checkpoint(Path(source))
     with TemporaryDirectory() as folder:
@@ -56,15 +52,19 @@ def _load(source: str, described_in: str) -> "GraphCheckpoint":
 
 
 def _child(source: str, out: str, described_in: str, sample: str) -> None:
-    from attendant.export.gcn.pipeline import export_gcn
+    from attendant.export.gcn.pipeline import export_gcn, export_pyg
 
-    exported = export_gcn(
-        _load(source, described_in), source, Path(out), Path(sample) if sample else None
-    )
+    if described_in:
+        exported = export_pyg(source, Path(described_in), Path(sample), Path(out))
+    else:
+        exported = export_gcn(_load(source), source, Path(out), Path(sample) if sample else None)
     reference = f"those in {sample}" if sample else "PyTorch's"
     say(f"  Done. Its logits are within {exported.error:.2g} of {reference}.")
-    if described_in and not sample:
-        say("  Nothing shows that the config describes your model: give --check sample.npz.")
+    if reading := exported.bundle.manifest.card.edge_reading:
+        say(
+            f"  As in the sample, edges run {'one way' if reading.directed else 'both ways'}, "
+            f"and their weights are {'used' if reading.weighted else 'not used'}."
+        )
 
 
 if __name__ == "__main__":

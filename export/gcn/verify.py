@@ -1,6 +1,5 @@
-"""Check a graph bundle against PyTorch, and against logits that its owner saved."""
+"""Check a graph bundle against PyTorch."""
 
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,10 +11,7 @@ from attendant.export.runtime.gcn import GcnRunner, Work
 from attendant.models.gcn.field import pooling, whole_field
 from attendant.models.gcn.model import GCN
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.graphs.arrays import Adjacency, Floats
-from attendant.models.graphs.features.values import vector_matrix
-from attendant.models.graphs.options import ReadOptions
-from attendant.models.graphs.readers.local import read_paths
+from attendant.models.graphs.arrays import Floats
 
 SIZES = (1, 7, 300)
 TOLERANCE = 1e-4
@@ -49,36 +45,6 @@ def verify(bundle: GraphBundle, model: GCN) -> float:
             f"the exported model is {error:.2g} off PyTorch's logits, so it was not written"
         )
     return error
-
-
-def check_sample(bundle: GraphBundle, sample: Path) -> float:
-    """The sample holds `x`, `edge_index` and `logits`, or log-probabilities in their place."""
-    edges, inputs, theirs = _read_sample(sample)
-    config = bundle.manifest.card.config
-    if (inputs.shape[1], theirs.shape[1]) != (config.widths[0], config.outputs):
-        raise ExportError(
-            f"{sample} has {inputs.shape[1]} inputs and {theirs.shape[1]} logits for each node, "
-            f"and the model {config.widths[0]} and {config.outputs}"
-        )
-    runner = GcnRunner(bundle)
-    ours = runner.node_logits(runner.run(Work.of(whole_field(edges, config), inputs)).states)
-    error = min(_error(ours, theirs), _error(torch.from_numpy(ours).log_softmax(1).numpy(), theirs))
-    if not error <= TOLERANCE:
-        raise ExportError(
-            f"the logits are {error:.2g} off those in {sample}, so no bundle was written; check "
-            "the activation, aggr and the order of layers, and that the sample was made after "
-            "model.eval()"
-        )
-    return error
-
-
-def _read_sample(sample: Path) -> tuple[Adjacency, Floats, Floats]:
-    graph = read_paths([sample], ReadOptions(directed=True)).graph
-    if not {"x", "logits"} <= set(graph.nodes.names):
-        raise ExportError(
-            f"{sample} should hold x, edge_index, and logits with a row for each node"
-        )
-    return graph.edges, vector_matrix(graph.nodes, "x"), vector_matrix(graph.nodes, "logits")
 
 
 def _error(ours: Floats, theirs: Floats) -> float:

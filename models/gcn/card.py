@@ -7,6 +7,7 @@ from pydantic import Field
 from attendant.models.frozen import Frozen
 from attendant.models.gcn.config import GcnConfig
 from attendant.models.graphs.features.recipe import Recipe
+from attendant.models.graphs.options import EdgeReading
 
 CHECKPOINT_TYPE: Final = "attendant-gcn"
 PLACEMENT = "placement.npy"
@@ -38,3 +39,5 @@ class Card(Frozen):
     classes: tuple[str, ...]
     """A model with one logit has two classes, and the logit is the second one's."""
     validation: Validation | None = None
+    edge_reading: EdgeReading | None = None
+    """Of an imported model, from its sample."""

@@ -15,8 +15,8 @@ from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Ca
 from attendant.models.gcn.model import GCN
 from attendant.models.graphs.arrays import Floats
 
-FORMAT_VERSION: Final = 2
-"""Format 2 only adds a text model to format 1."""
+FORMAT_VERSION: Final = 3
+"""Format 2 only adds a text model to format 1, and format 3 only adds fields to the card."""
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 

@@ -184,7 +184,7 @@ def _config(convolutions: list[_Layer], linears: list[_Layer], described: PygCon
         edge_weights=not sage,
         unit_length=sage and bool(described.normalize),
         activation=described.activation,
-        directed=described.directed,
+        directed=bool(described.directed),
     )
 
 

@@ -24,7 +24,8 @@ class PygConfig(BaseModel):
     normalize: bool | None = None
     add_self_loops: bool | None = None
     batch_norm_eps: PositiveFloat = 1e-5
-    directed: bool = False
+    directed: bool | None = None
+    """The sample tells. If this is given, the two have to agree."""
     classes: Annotated[list[str], Field(min_length=2)] | None = None
     features: Annotated[list[str], Field(min_length=1)] = ["x"]
     """One column of vectors, or a column of numbers for each input."""

@@ -12,7 +12,7 @@ from attendant.models.graphs.columns import find_column
 from attendant.models.graphs.edges import connect
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.nodes import Nodes
-from attendant.models.graphs.options import GraphOptions, SizeLimits
+from attendant.models.graphs.options import EdgeReading, GraphOptions, SizeLimits
 from attendant.models.graphs.roles import end_columns, id_columns
 from attendant.models.graphs.tables import Table, Tables
 from attendant.models.graphs.terms import as_text
@@ -42,8 +42,28 @@ def assemble(tables: Tables, options: GraphOptions, limits: SizeLimits, notices:
             "suspect_node",
             f"the last row, {quote(last)}, counts as a node; remove it if it is a sum",
         )
-    graph = Graph(nodes, edges, directed)
+    weights = options.weight_column
+    if weights is not None and weights.lower() != "none":
+        weights = find_column(tables.edges.names, weights, "weight_column")
+    graph = Graph(nodes.with_types(options.column_types), edges, directed, weight_column=weights)
     return graph if options.graph_column is None else _divided(graph, options.graph_column)
+
+
+def check_read_as(stored: Graph, reading: EdgeReading) -> None:
+    """A stored graph has lost the direction of its edges, or their count, if it merged them."""
+    needed = []
+    if reading.directed and not stored.directed:
+        needed.append("directed=true")
+    is_counted = (stored.weight_column or "").lower() == "none"
+    if not (reading.weighted or is_counted or (stored.edges.data == 1).all()):
+        needed.append("weight_column=none")
+    if needed:
+        raise GraphError(
+            "the graph was stored otherwise than the model takes its edges; store it again with "
+            f"{' and '.join(needed)}, or send it with the request",
+            param="graph",
+            code="other_edge_reading",
+        )
 
 
 def filled(table: Table, column: str, meaning: str) -> Cells:

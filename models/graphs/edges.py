@@ -36,8 +36,12 @@ def connect(
         notices.add("unused_edge_columns", f"the edges' columns {quote_all(unused)} are not used")
 
     declared = table.directed if one_way is None else bool(one_way.any())
+    if declared is None and options.reading is not None:
+        declared = options.reading.directed
     directed = bool(declared) if options.directed is None else options.directed
     sources, targets = positions
+    if options.reading is not None and options.reading.single_loops:
+        weights = _with_last_loops(sources, targets, weights)
     if directed and declared and one_way is not None and not one_way.all():
         both = ~one_way
         edges = _merged(sources[one_way], targets[one_way], weights[one_way], count, True, notices)
@@ -45,6 +49,13 @@ def connect(
             sources[both], targets[both], weights[both], count, False, notices
         ), True
     return _merged(sources, targets, weights, count, directed, notices), directed
+
+
+def _with_last_loops(sources: Indices, targets: Indices, weights: Floats) -> Floats:
+    """A node's earlier loops weigh nothing, as in PyTorch Geometric's `gcn_norm`."""
+    loops = np.flatnonzero(sources == targets)[::-1]
+    weights[np.delete(loops, np.unique(sources[loops], return_index=True)[1])] = 0
+    return weights
 
 
 def _merged(

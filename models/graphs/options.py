@@ -1,11 +1,12 @@
 """What a user may say about how a graph is read, and how large it may be."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from attendant.models.errors import GraphTooLargeError
+from attendant.models.frozen import Frozen
 from attendant.models.text import codec_named
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -21,6 +22,17 @@ def _delimiter(text: str) -> str:
 Encoding = Annotated[str, AfterValidator(codec_named)]
 
 
+GivenType = Literal["number", "category", "date", "text", "list", "vector", "ignore"]
+ColumnTypes = Annotated[
+    dict[str, GivenType] | None,
+    Field(
+        description="The types of some of the nodes' columns, in place of what they look like: "
+        "number, category, date, text, list, vector or ignore.",
+        examples=[{"mcc": "category"}],
+    ),
+]
+
+
 class Options(BaseModel):
     # With a limit on its length, pydantic also refuses a string that holds half a surrogate pair.
     model_config = ConfigDict(
@@ -28,8 +40,21 @@ class Options(BaseModel):
     )
 
 
+class EdgeReading(Frozen):
+    """How an imported model's own layers take a list of edges."""
+
+    directed: bool
+    """For a graph that does not say."""
+    weighted: bool
+    """If not, an edge weighs as often as it is listed."""
+    single_loops: bool
+    """Of a node's edges to itself, only the last counts."""
+
+
 class GraphOptions(Options):
     """What holds for a graph in any form."""
+
+    _reading: EdgeReading | None = PrivateAttr(None)
 
     id_column: str | None = Field(None, description="The column of the nodes' ids.")
     source_column: str | None = Field(None, description="The column where edges start.")
@@ -49,6 +74,18 @@ class GraphOptions(Options):
     graph_column: str | None = Field(
         None, description="The column that says which of many graphs a node belongs to."
     )
+    column_types: ColumnTypes = None
+
+    @property
+    def reading(self) -> EdgeReading | None:
+        """Comes from the model that the graph is for, and never from a request."""
+        return self._reading
+
+    def read_as(self, reading: EdgeReading | None) -> Self:
+        ignores_weights = reading is not None and not reading.weighted
+        options = self.model_copy(update={"weight_column": "none"} if ignores_weights else {})
+        options._reading = reading
+        return options
 
 
 class ReadOptions(GraphOptions):

@@ -1,7 +1,7 @@
 """A graph with some nodes and edges laid over it, without a copy of the graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +10,11 @@ from scipy.sparse import csr_array
 from attendant.models.errors import GraphError, quote
 from attendant.models.graphs.arrays import TEXT, Adjacency, Cells, Indices
 from attendant.models.graphs.assemble import distinct_nodes, filled
+from attendant.models.graphs.columns import match_columns
 from attendant.models.graphs.edges import connect
-from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.graph import Flow, Graph, turned
 from attendant.models.graphs.nodes import Nodes
-from attendant.models.graphs.options import GraphOptions
+from attendant.models.graphs.options import EdgeReading, GraphOptions
 from attendant.models.graphs.roles import end_columns
 from attendant.models.graphs.tables import Tables
 from attendant.models.notices import Notices
@@ -40,6 +41,14 @@ class Overlay:
         widened = csr_array((rows.data, rows.indices, starts), (len(nodes), len(self)))
         return widened + self.added_edges[nodes]
 
+    def flowing(self, flow: Flow) -> "Overlay":
+        """With its edges as messages pass along them."""
+        base, added = self.base, self.added_edges
+        if flow == "source_to_target":
+            return self
+        added = None if added is None else turned(added, base.directed, flow)
+        return Overlay(replace(base, edges=base.edges_for(flow)), self.added, added)
+
     def ids(self, nodes: Indices) -> list[str]:
         old = nodes < len(self.base.nodes)
         ids = np.empty(len(nodes), object)
@@ -62,9 +71,11 @@ class Overlay:
         return found
 
 
-def lay_over(base: Graph, tables: Tables, notices: Notices) -> Overlay:
+def lay_over(
+    base: Graph, tables: Tables, notices: Notices, reading: EdgeReading | None = None
+) -> Overlay:
     """An added edge that the graph already has adds to its weight."""
-    options = GraphOptions(directed=base.directed)
+    options = GraphOptions(directed=base.directed, weight_column=_weight_column(base, tables))
     added = Nodes(pa.array([], TEXT), pa.table({}))
     if tables.nodes is not None:
         if tables.positional or not tables.whole_graph:
@@ -80,5 +91,15 @@ def lay_over(base: Graph, tables: Tables, notices: Notices) -> Overlay:
     overlay, ends = Overlay(base, added), end_columns(tables.edges, options)
     named: list[Cells] = [filled(tables.edges, end, end) for end in ends]
     sources, targets = (overlay.find(ids.to_pylist(), "add.edges") for ids in named)
-    edges, _ = connect(tables.edges, ends, (sources, targets), len(overlay), options, notices)
+    edges, _ = connect(
+        tables.edges, ends, (sources, targets), len(overlay), options.read_as(reading), notices
+    )
     return Overlay(base, added if len(added) else None, edges)
+
+
+def _weight_column(base: Graph, tables: Tables) -> str | None:
+    """The graph's own, where the added edges have it. Otherwise they may say `weight`."""
+    if (stored := base.weight_column) is None:
+        return None
+    (found,) = match_columns(tables.edges.names, [stored])
+    return found or (stored if stored.lower() == "none" else None)

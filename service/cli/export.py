@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--check",
         type=Path,
         metavar="NPZ",
-        help="x, edge_index and the logits that a GCN has to give",
+        help="x, edge_index and the logits that a GCN has to give; --graph-config needs it",
     )
 
 
@@ -53,6 +53,11 @@ def run(args: argparse.Namespace) -> None:
             raise ExportError("graph models stay fp32; leave --precision out")
         if args.device != "cpu":
             raise ExportError("graph models run on the CPU; leave --device out")
+        if args.graph_config and not args.check:
+            raise ExportError(
+                "weights do not show what forward does, so give --check sample.npz: numpy.savez "
+                "of x, edge_index, any edge_weight, and the logits of your model after eval()"
+            )
         out = args.out.expanduser() if args.out else home_folder(source, None, "fp32")
         export_gcn_in_subprocess(source, out, args.graph_config, args.check)
     elif args.check or (source.endswith(WEIGHT_SUFFIXES) and Path(source).is_file()):

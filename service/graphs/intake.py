@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from attendant.models.graphs.graph import Graph
-from attendant.models.graphs.options import ReadOptions, SizeLimits
+from attendant.models.graphs.options import EdgeReading, ReadOptions, SizeLimits
 from attendant.models.graphs.readers.files import File, Unpacked, unpack
 from attendant.models.graphs.saved import open_graph, save_graph
 from attendant.models.notices import Notices
@@ -24,6 +24,9 @@ class Upload:
     files: Mapping[str, File]
     options: ReadOptions
     scratch: Path
+
+    def read_as(self, reading: EdgeReading | None) -> "Upload":
+        return Upload(self.files, self.options.read_as(reading), self.scratch)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,12 @@ def read_npz(source: Source) -> Tables:
     sized = [arrays[name] for name in ("x", "y") if name in arrays and arrays[name].ndim]
     count = len(sized[0]) if sized else int(ends.max(initial=-1)) + 1
     source.limits.check(nodes=count)
-    if source.options.directed is None and not _symmetric(ends):
+    reading = source.options.reading
+    if (
+        source.options.directed is None
+        and not (reading and reading.directed)
+        and not _symmetric(ends)
+    ):
         source.notices.add(
             "assumed_undirected",
             f"some edges of {source.name} run one way only, and were read as undirected; "

@@ -34,7 +34,8 @@ class Opening:
 async def question_of(received: Received[Asking]) -> Question:
     lent = None
     if isinstance(received.upload, Upload):
-        taken = await received.graphs.intake.read(received.upload)
+        reading = received.graphs.manifests[received.body.model].card.edge_reading
+        taken = await received.graphs.intake.read(received.upload.read_as(reading))
         lent = Lent(await received.lend(taken), tuple(taken.notices))
     return Question(received.graphs.store.tenant, received.body, lent)
 

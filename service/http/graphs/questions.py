@@ -11,7 +11,7 @@ from attendant.models.errors import quote
 from attendant.models.gcn.config import Task
 from attendant.models.gcn.known import known_classes
 from attendant.models.graphs.graph import Graph
-from attendant.models.graphs.options import GraphOptions, SizeLimits
+from attendant.models.graphs.options import EdgeReading, GraphOptions, SizeLimits
 from attendant.models.graphs.overlay import Overlay, lay_over
 from attendant.models.graphs.readers.node_link import node_link_tables
 from attendant.models.notices import Notices
@@ -44,10 +44,12 @@ async def _nodes(
     services: Services, received: Received[Asking], body: schemas.ClassifyNodesRequest
 ) -> Response:
     model = await asyncio.to_thread(_model, services, body.model, "node")
-    taken = await received.graph(body.graph)
+    reading = model.card.edge_reading
+    taken = await received.graph(body.graph, reading=reading)
     graph = Overlay(taken.graph)
     if body.add is not None:
-        graph = await asyncio.to_thread(_laid_over, taken, body.add, services.graphs.intake.limits)
+        limits = services.graphs.intake.limits
+        graph = await asyncio.to_thread(_laid_over, taken, body.add, limits, reading)
     most = services.limits.explained_nodes
     if body.explain and len(body.node_ids or graph) > most:
         raise TooLargeError(
@@ -116,9 +118,11 @@ def _model(services: Services, name: str, task: Task) -> GraphModel:
     return model
 
 
-def _laid_over(taken: Taken, add: schemas.Addition, limits: SizeLimits) -> Overlay:
+def _laid_over(
+    taken: Taken, add: schemas.Addition, limits: SizeLimits, reading: EdgeReading | None
+) -> Overlay:
     tables = node_link_tables(add.nodes, add.edges, None, "add", GraphOptions(), limits)
-    return lay_over(taken.graph, tables, taken.notices)
+    return lay_over(taken.graph, tables, taken.notices, reading)
 
 
 def _opening(model: GraphModel, notices: Notices) -> schemas.Answered:

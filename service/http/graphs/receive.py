@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from attendant.models.graphs.assemble import assemble
-from attendant.models.graphs.options import ReadOptions
+from attendant.models.graphs.assemble import assemble, check_read_as
+from attendant.models.graphs.options import EdgeReading, ReadOptions
 from attendant.models.graphs.readers.node_link import node_link_tables
 from attendant.models.notices import Notice, Notices
 from attendant.models.validation import explain, field_path, first_fault
@@ -28,7 +28,7 @@ from attendant.service.store.records import new_id
 from attendant.service.store.scratch import Scratch as Scratch
 
 LISTS = ("features", "unlabeled_values", "node_ids")
-NESTED = ("class_weight", "add", "pairs", "graphs", "graph")
+NESTED = ("class_weight", "column_types", "add", "pairs", "graphs", "graph")
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -48,7 +48,12 @@ class Received(Generic[Body]):
     scratch: Scratch
     graphs: GraphService
 
-    async def graph(self, given: str | InlineGraph | None, name: str = "the graph") -> Taken:
+    async def graph(
+        self,
+        given: str | InlineGraph | None,
+        name: str = "the graph",
+        reading: EdgeReading | None = None,
+    ) -> Taken:
         """The upload, or else what the body gives."""
         if (given is None) == (self.upload is None):
             raise InvalidRequestError(
@@ -59,11 +64,14 @@ class Received(Generic[Body]):
             graph = await asyncio.to_thread(load_graph, self.graphs.store, self.upload.blob)
             return Taken(graph, Notices(self.upload.notices))
         if self.upload is not None:
-            return await self.graphs.intake.read(self.upload)
+            return await self.graphs.intake.read(self.upload.read_as(reading))
         if isinstance(given, str):
-            return Taken(await asyncio.to_thread(self.graphs.shelf.graph, given), Notices())
+            graph = await asyncio.to_thread(self.graphs.shelf.graph, given)
+            if reading is not None:
+                await asyncio.to_thread(check_read_as, graph, reading)
+            return Taken(graph, Notices())
         assert given is not None
-        return await asyncio.to_thread(self._inline, given, name)
+        return await asyncio.to_thread(self._inline, given.read_as(reading), name)
 
     async def lend(self, taken: Taken) -> str:
         """Put the graph where a process on any machine finds it. Gives its blob."""

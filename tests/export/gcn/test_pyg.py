@@ -4,15 +4,20 @@ import torch
 from torch_geometric.nn import GCNConv, SAGEConv, models
 
 from attendant.export.errors import ExportError
-from attendant.export.gcn.pipeline import export_gcn
+from attendant.export.gcn.pipeline import export_pyg
 from attendant.models.errors import CheckpointError
-from attendant.models.gcn.pyg import import_pyg
-from attendant.models.gcn.pyg_config import read_pyg_config
+from attendant.service.cli.main import make_parser
 from tests.graphs import random_arrays
 
+pytestmark = pytest.mark.usefixtures("seeded")
 ORDER = "layers: [first, second, out]"
 ARRAYS = random_arrays(80)
 X, EDGES, Y = map(torch.from_numpy, (ARRAYS.x, ARRAYS.edge_index, ARRAYS.y))
+
+
+@pytest.fixture
+def seeded():
+    torch.manual_seed(0)
 
 
 class Stack(torch.nn.Module):
@@ -27,17 +32,18 @@ class Stack(torch.nn.Module):
         return self.out(self.second(self.first(x, edges).tanh(), edges).tanh()).log_softmax(1)
 
 
-def exported(folder, model, config, weights=None):
+def exported(folder, model, config, weights=None, x=X, edges=EDGES, **arrays):
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(10):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(X, EDGES), Y).backward()
         optimizer.step()
-    np.savez(folder / "sample.npz", x=X, edge_index=EDGES, logits=model.eval()(X, EDGES).detach())
+    logits = model.eval()(x, edges, **arrays).detach()
+    np.savez(folder / "sample.npz", x=x, edge_index=edges, logits=logits, **arrays)
     torch.save(weights or {"epoch": 10, "state_dict": model.state_dict()}, folder / "gcn.pt")
     (folder / "gcn.yaml").write_text(config)
-    checkpoint = import_pyg(folder / "gcn.pt", read_pyg_config(folder / "gcn.yaml"))
-    return export_gcn(checkpoint, "gcn.pt", folder / "bundle", folder / "sample.npz")
+    files = (folder / name for name in ("gcn.yaml", "sample.npz", "bundle"))
+    return export_pyg(str(folder / "gcn.pt"), *files)
 
 
 @pytest.mark.parametrize(
@@ -100,3 +106,63 @@ def test_a_whole_pickled_model_is_not_loaded(tmp_path):
     model = Stack(GCNConv)
     with pytest.raises(CheckpointError, match="more than weights"):
         exported(tmp_path, model, "conv: GCNConv", weights=torch.nn.Linear(2, 2))
+
+
+class Varied(torch.nn.Module):
+    """Has the weights of a plain stack, and does something else."""
+
+    def __init__(self, variation):
+        super().__init__()
+        self.variation = variation
+        self.first, self.second = GCNConv(5, 8), GCNConv(8, 8)
+        self.norm = torch.nn.BatchNorm1d(8) if variation == "norm in the head" else lambda x: x
+        self.out = torch.nn.Linear(8, 3)
+
+    def forward(self, x, edges):
+        hidden = self.first(x, edges).relu()
+        last = self.second(hidden, edges).relu()
+        return self.out(last + hidden if self.variation == "residual" else self.norm(last))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Varied("norm in the head"),
+        lambda: Varied("residual"),
+        lambda: models.GCN(5, 8, 2, 3, norm="pair_norm"),
+        lambda: models.GCN(5, 8, 2, 3, jk="max"),
+        lambda: models.GCN(5, 8, 2, 3, norm="batch_norm", act_first=True),
+        lambda: models.GCN(5, 8, 2, 3, flow="target_to_source"),
+    ],
+    ids=["norm in the head", "residual", "pair_norm", "jk", "act_first", "flow"],
+)
+def test_what_forward_does_besides_is_refused(tmp_path, make):
+    with pytest.raises(ExportError, match="is not imported"):
+        exported(tmp_path, make(), "conv: GCNConv")
+    assert not (tmp_path / "bundle").exists()
+
+
+def test_the_command_needs_a_sample():
+    args = make_parser().parse_args(["export", "gcn.pt", "--graph-config", "gcn.yaml"])
+    with pytest.raises(ExportError, match="give --check"):
+        args.run(args)
+
+
+RING = torch.stack([torch.arange(80), torch.arange(80).roll(1)])
+BOTH_WAYS = torch.cat([EDGES, EDGES.flip(0)], 1).unique(dim=1)
+
+
+@pytest.mark.parametrize(
+    ("config", "sample", "reason"),
+    [
+        ("", {"x": X * 0, "edges": RING}, "the same logits"),
+        ("", {"edges": EDGES[:, :0]}, "with no edges"),
+        ("", {"edges": RING}, "another aggregation"),
+        ("", {"edge_weight": torch.ones(EDGES.shape[1])}, "edge_weight changes nothing"),
+        ("directed: true", {"edges": BOTH_WAYS}, "all its edges run both ways"),
+        ("directed: false", {}, "run one way"),
+    ],
+)
+def test_a_sample_that_cannot_tell_is_refused(tmp_path, config, sample, reason):
+    with pytest.raises(ExportError, match=reason):
+        exported(tmp_path, models.GCN(5, 8, 2, 3), f"conv: GCNConv\n{config}", **sample)
