@@ -14,6 +14,12 @@ from attendant.models.errors import AttendantError
 
 REFUSED = 3
 """The child's exit status when the last line of its output is a message for the user."""
+NOT_FETCHED = 4
+"""The same, where it did not get as far as reading the checkpoint."""
+
+
+class FetchError(ExportError):
+    """The source of an export could not be fetched."""
 
 
 def export_in_subprocess(
@@ -33,8 +39,8 @@ def run_exporter(module: str, source: str, arguments: list[str]) -> None:
             child.terminate()
             child.wait()  # For it to remove its half of a bundle.
             raise
-    if child.returncode == REFUSED:
-        raise ExportError(output.splitlines()[-1])
+    if child.returncode in (REFUSED, NOT_FETCHED):
+        raise (ExportError if child.returncode == REFUSED else FetchError)(output.splitlines()[-1])
     if child.returncode < 0:
         raise ExportError(f"the export of {source} was killed; the machine may be out of memory")
     if child.returncode:
@@ -54,26 +60,36 @@ def as_exporter() -> Iterator[None]:
         yield
     except AttendantError as error:
         print(" ".join(str(error).splitlines()))
-        sys.exit(REFUSED)
+        sys.exit(NOT_FETCHED if isinstance(error, FetchError) else REFUSED)
 
 
 def _child(source: str, out: str, precision: Precision, revision: str, device: Device) -> None:
     started = time.monotonic()
     from attendant.export.pipeline import STAGES, export_bundle
 
+    reached: list[str] = []
+
     def show(stage: str) -> None:
+        reached.append(stage)
         say(f"  [{STAGES.index(stage) + 1}/{len(STAGES)}] {stage}")
 
-    exported = export_bundle(
-        source,
-        Path(out),
-        precision=precision,
-        device=device,
-        revision=revision or None,
-        on_stage=show,
-    )
+    try:
+        exported = export_bundle(
+            source,
+            Path(out),
+            precision=precision,
+            device=device,
+            revision=revision or None,
+            on_stage=show,
+        )
+    except AttendantError as error:
+        if len(reached) > 1:
+            raise
+        raise FetchError(str(error)) from None
     if (made := exported.bundle.manifest.precision) != precision:
-        say(f"  This model is kept in {made}: see 'Precision' in the manual's page on encoders.")
+        say(f"  This model is kept in {made}: see 'Exporting' in the manual's page on models.")
+    for note in exported.notes:
+        say(f"  {note}")
     say(
         f"  Done in {time.monotonic() - started:.0f} s. Its outputs are within "
         f"{exported.error:.2g} of the original's spread."

@@ -34,10 +34,10 @@ def load_encoder(folder: Path) -> EncoderCheckpoint:
     """One without a head, or files of sentence-transformers, embeds by the mean of its states."""
     config_file = folder / "config.json"
     header = read_header(config_file)
-    sentences = read_sentence_modules(folder) if header.model_type in ENCODERS else None
+    sentences = read_sentence_modules(folder, header)
     task = "embedding" if sentences else header.task or "embedding"
     if task == "embedding":
-        sentences = sentences or SentenceModules(Embedding(), {})
+        sentences = sentences or SentenceModules(Embedding(prompts={}), {})
     plain = EncoderCheckpoint(folder, header, task, sentences, None)
     if header.model_type not in ENCODERS:
         return plain

@@ -30,6 +30,11 @@ class Embedding(Frozen):
     pooling: tuple[Pooling, ...] = ("mean",)
     normalize: bool = False
     prompt: str = ""
+    """What precedes a text for which no prompt is named."""
+    prompts: dict[str, str] | None = None
+    """By their names. None in a bundle from before format 5, which did not keep them."""
+    default_prompt_name: str | None = None
+    pools_prompt: bool = True
     dimensions: PositiveInt | None = None
     """If only so many of its first numbers are used."""
 

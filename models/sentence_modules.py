@@ -6,8 +6,9 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, RootModel, ValidationError
 
-from attendant.models.encoder_task import Embedding, Pooling
+from attendant.models.encoder_task import Embedding, Header, Pooling
 from attendant.models.errors import CheckpointError, bad_config
+from attendant.models.families import ENCODERS
 from attendant.models.transformer.config import HeadLayer
 
 OLD_SWITCHES: dict[str, Pooling] = {
@@ -24,7 +25,13 @@ DENSE_ACTIVATIONS: dict[str, Literal["tanh", "relu", "gelu"] | None] = {
     "GELU": "gelu",
     "Identity": None,
 }
+READING_FILES = [
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
+"""sentence-transformers takes the first that it finds."""
 
+Unset = Annotated[dict[str, object] | None, Field(max_length=0)]
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -43,7 +50,9 @@ class _Module(BaseModel):
 
     @property
     def kind(self) -> str:
-        return self.type.rpartition(".")[2]
+        """Another package's class may do anything, so it keeps its whole name."""
+        is_standard = self.type.startswith("sentence_transformers.")
+        return self.type.rpartition(".")[2] if is_standard else self.type
 
 
 class _Pooling(BaseModel):
@@ -61,7 +70,14 @@ class _Pooling(BaseModel):
         return tuple(self.pooling_mode or old) or ("mean",)
 
 
-class _Dense(BaseModel):
+class _OfSentence(BaseModel):
+    """Dense and Normalize may also work on each token, or give a reranker's score."""
+
+    module_input_name: Literal["sentence_embedding"] = "sentence_embedding"
+    module_output_name: Literal["sentence_embedding"] | None = None
+
+
+class _Dense(_OfSentence):
     in_features: PositiveInt
     out_features: PositiveInt
     bias: bool = True
@@ -77,6 +93,16 @@ class _Dense(BaseModel):
 class _Reading(BaseModel):
     max_seq_length: PositiveInt | None = None
     do_lower_case: bool = False
+    # Each of the rest changes what the model reads, in a way that a bundle does not follow.
+    modality_config: dict[Literal["text"], object] = {}
+    query_length: None = None
+    document_length: None = None
+    query_expansion: None = None
+    processing_kwargs: Unset = None
+    processor_kwargs: Unset = None
+    tokenizer_args: Unset = None
+    config_kwargs: Unset = None
+    config_args: Unset = None
 
 
 class _Prompts(BaseModel):
@@ -85,40 +111,65 @@ class _Prompts(BaseModel):
     truncate_dim: PositiveInt | None = None
 
 
-def read_sentence_modules(folder: Path) -> SentenceModules | None:
-    """None unless the checkpoint is one of sentence-transformers that pools."""
+def read_sentence_modules(folder: Path, header: Header) -> SentenceModules | None:
+    """None unless the checkpoint is an embedder of sentence-transformers.
+
+    One whose modules a bundle cannot follow is refused: without them it is another model.
+    """
     if not (folder / "modules.json").exists():
         return None
     modules = _read(folder / "modules.json", RootModel[list[_Module]]).root
     kinds = [module.kind for module in modules]
-    if "Pooling" not in kinds:
-        return None
-    dense = [module for module in modules if module.kind == "Dense"]
-    normalize = kinds[-1] == "Normalize"
-    if kinds != ["Transformer", "Pooling", *["Dense"] * len(dense), *["Normalize"] * normalize]:
-        raise CheckpointError(
-            f"{folder} has the modules {', '.join(kinds)}; supported: a Transformer, Pooling, "
-            "any Dense, and Normalize, in that order"
-        )
-    pooling = _read(folder / modules[1].path / "config.json", _Pooling)
-    reading = _optional(folder / "sentence_bert_config.json", _Reading)
     prompts = _optional(folder / "config_sentence_transformers.json", _Prompts)
-    prompt = prompts.prompts.get(prompts.default_prompt_name or "") or ""
-    if prompt and not pooling.include_prompt:
-        raise CheckpointError(
-            f"{folder} leaves its prompt out of the pooling, which is unsupported"
-        )
+    named = {name: prompt or "" for name, prompt in prompts.prompts.items()}
+    default = named.get(prompts.default_prompt_name or "", "")
+    is_cross_encoder = kinds == ["Transformer"] and header.task == "classification"
+    if is_cross_encoder and default:
+        raise CheckpointError(f"{folder} is a cross-encoder with a prompt, which is unsupported")
+    if not is_cross_encoder:
+        _check_stack(folder, modules, header)
+    found = (folder / name for name in READING_FILES if (folder / name).exists())
+    reading = _optional(next(found, folder / READING_FILES[0]), _Reading)
+    if is_cross_encoder:
+        return None
+    if normalize := kinds[-1] == "Normalize":
+        _optional(folder / modules[-1].path / "config.json", _OfSentence)
+    pooling = _read(folder / modules[1].path / "config.json", _Pooling)
+    dense = [module.path for module in modules if module.kind == "Dense"]
     return SentenceModules(
         Embedding(
             pooling=pooling.modes,
             normalize=normalize,
-            prompt=prompt,
+            prompt=default,
+            prompts=named,
+            default_prompt_name=prompts.default_prompt_name,
+            pools_prompt=pooling.include_prompt,
             dimensions=prompts.truncate_dim,
         ),
-        {each.path: _read(folder / each.path / "config.json", _Dense).layer for each in dense},
+        {path: _read(folder / path / "config.json", _Dense).layer for path in dense},
         reading.max_seq_length,
         reading.do_lower_case,
     )
+
+
+def _check_stack(folder: Path, modules: list[_Module], header: Header) -> None:
+    kinds = [module.kind for module in modules]
+    last = ["Normalize"] * (kinds[-1:] == ["Normalize"])
+    if kinds != ["Transformer", "Pooling", *["Dense"] * kinds.count("Dense"), *last]:
+        raise CheckpointError(
+            f"{folder} has the modules {', '.join(kinds) or '(none)'}; supported: a Transformer, "
+            "Pooling, any Dense, and Normalize, in that order"
+        )
+    if modules[0].path:
+        raise CheckpointError(
+            f"{folder} keeps its Transformer in {modules[0].path}; "
+            "load it with sentence-transformers and save it again"
+        )
+    if header.model_type not in (families := [name for name in ENCODERS if name != "vit"]):
+        raise CheckpointError(
+            f"{folder} is an embedding model of the architecture {header.model_type!r}, which is "
+            f"not supported for embeddings; supported: {', '.join(families)}"
+        )
 
 
 def _optional(file: Path, schema: type[Schema]) -> Schema:

@@ -25,15 +25,18 @@ from attendant.export.bundle import (
 from attendant.export.encoders.bundle import EncoderBundle, open_encoder_bundle
 from attendant.export.gcn.bundle import GraphBundle, open_graph_bundle
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
-from attendant.export.process import export_in_subprocess
+from attendant.export.process import FetchError, export_in_subprocess, say
 from attendant.service.config import Config, ModelConfig, default_name
+from attendant.service.encoding.prompts import with_prompts
 from attendant.service.errors import StartupError
+from attendant.service.generation.defaults import defaults_for, with_checkpoint_settings
 from attendant.service.home import attendant_home
 from attendant.service.translation.prompts import prompts_for
 
 AnyBundle = Bundle | EncoderBundle | GraphBundle
 Kind = TypeVar("Kind", Bundle, EncoderBundle, GraphBundle)
-GENERATOR_KEYS = ("languages", "context", "cache_mb")
+GENERATOR_KEYS = ("languages", "context", "cache_mb", "generation")
+EMBEDDER_KEYS = ("prompts", "default_prompt_name")
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class Wanted:
     name: str
     """The same on every machine, and another for each version."""
     obtain: Callable[[], AnyBundle]
+    export: Callable[[Path, str | None], None] | None = None
+    """Exports a revision of its source into a folder. None for a bundle that was given."""
 
 
 def expand(source: str) -> str:
@@ -103,7 +108,32 @@ def open_any_bundle(folder: Path) -> AnyBundle:
 
 
 def ensure_bundles(config: Config) -> Bundles:
-    return sort_bundles(config, {name: wanted(config, name).obtain() for name in config.models})
+    found = {name: up_to_date(wanted(config, name), lambda w: w.obtain()) for name in config.models}
+    return sort_bundles(config, found)
+
+
+def up_to_date(model: Wanted, obtain: Callable[[Wanted], AnyBundle]) -> AnyBundle:
+    """A kept export of an older format lacks what this release reads from a checkpoint.
+
+    The same commit is exported again, so the weights do not change. The old bundle stays, for the
+    release that made it.
+    """
+    bundle = obtain(model)
+    newest = type(bundle.manifest).model_fields["format_version"].default
+    if isinstance(bundle, GraphBundle) or not model.export:
+        return bundle
+    if (kept := bundle.manifest.format_version) >= newest:
+        return bundle
+    folder = attendant_home() / "bundles" / f"{model.name}-format{newest}"
+    export = partial(model.export, folder, bundle.manifest.revision)
+    try:
+        return obtain(Wanted(folder.name, partial(_exported, folder, export)))
+    except FetchError as error:
+        say(
+            f"Serving {bundle.manifest.source} from its bundle of format {kept}, which may lack "
+            f"the checkpoint's prompts and settings. It could not be exported again: {error}"
+        )
+        return bundle
 
 
 def wanted(config: Config, name: str) -> Wanted:
@@ -114,12 +144,16 @@ def wanted(config: Config, name: str) -> Wanted:
         return Wanted(f"given-{mark}", partial(_given_bundle, folder.resolve(), model))
     if is_graph_source(source):
         folder = home_folder(source, None, "fp32")
-        export = partial(export_gcn_in_subprocess, source, folder)
-    else:
-        precision = precision_on(device, model.precision)
-        folder = home_folder(source, model.revision, precision, device)
-        export = partial(export_in_subprocess, source, folder, precision, model.revision, device)
-    return Wanted(folder.name, partial(_exported, folder, export))
+        import_graph = partial(export_gcn_in_subprocess, source, folder)
+        return Wanted(folder.name, partial(_exported, folder, import_graph))
+    precision = precision_on(device, model.precision)
+    folder = home_folder(source, model.revision, precision, device)
+
+    def export(out: Path, revision: str | None) -> None:
+        export_in_subprocess(source, out, precision, revision, device)
+
+    obtain = partial(_exported, folder, partial(export, folder, model.revision))
+    return Wanted(folder.name, obtain, export)
 
 
 def is_exported(config: Config, name: str) -> bool:
@@ -132,6 +166,9 @@ def sort_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
     bundles = Bundles({}, {})
     for name, bundle in found.items():
         model = config.models[name]
+        embeds = isinstance(bundle, EncoderBundle) and bundle.manifest.embedding
+        if not embeds and (key := next((k for k in EMBEDDER_KEYS if getattr(model, k)), None)):
+            raise StartupError(f"{name} embeds no text; leave its {key} out")
         if isinstance(bundle, GraphBundle):
             if model.device == "cuda" or (model.deployment and config.device_of(name) == "cuda"):
                 raise StartupError(f"{name} is a graph model, and runs on the CPU; give it no GPU")
@@ -146,12 +183,13 @@ def sort_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
         if isinstance(bundle, EncoderBundle):
             if key := next((key for key in GENERATOR_KEYS if getattr(model, key)), None):
                 raise StartupError(f"{name} writes no text; leave its {key} out")
-            bundles.encoders[name] = replace(bundle, device=device)
+            bundles.encoders[name] = with_prompts(name, model, replace(bundle, device=device))
             continue
         prompts_for(name, model, bundle.manifest)
         if model.context and bundle.manifest.kind != "decoder":
             raise StartupError(f"{name} is not a decoder; leave its context out")
-        bundles.text[name] = replace(bundle, device=device)
+        bundles.text[name] = with_checkpoint_settings(name, replace(bundle, device=device))
+        defaults_for(config, name, bundle.manifest)
     return bundles
 
 

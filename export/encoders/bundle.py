@@ -58,8 +58,11 @@ class Plain(Frozen):
 
 
 class EncoderManifest(Frozen):
-    format_version: Literal[1, 4] = 4
-    """4 adds the native graph. All kinds count together, so that a release knows a newer one."""
+    format_version: Literal[1, 4, 5] = 5
+    """4 adds the native graph, and 5 the named prompts.
+
+    All kinds count together, so that a release knows a newer one.
+    """
     kind: Literal["encoder"] = "encoder"
     family: str
     source: str

@@ -69,7 +69,7 @@ class EncoderExport:
             task=loaded.task,
             inputs=self._images() if is_image else self._texts(),
             labels=header.labels if labelled else (),
-            scores="raw" if is_raw else "sigmoid" if is_multiple else "softmax",
+            scores="sigmoid" if is_multiple else "raw" if is_raw else "softmax",
             embedding=loaded.sentences.embedding if loaded.sentences else None,
             has_head=bool(model and model.config.head),
             plain=None if model else Plain(),

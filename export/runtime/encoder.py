@@ -27,16 +27,17 @@ from attendant.models.encoder_task import Embedding, Pooling
 Floats = NDArray[np.float32]
 Input = Passage | Pixels
 
-POOLINGS: dict[Pooling, Callable[[Floats], Floats]] = {
-    "cls": lambda states: states[0],
-    "max": lambda states: states.max(axis=0),
-    "mean": lambda states: states.sum(axis=0) / len(states),
-    "mean_sqrt_len_tokens": lambda states: states.sum(axis=0) / len(states) ** 0.5,
-    "weightedmean": lambda states: np.average(
-        states, axis=0, weights=np.arange(1, len(states) + 1, dtype=np.float32)
+POOLINGS: dict[Pooling, Callable[[Floats, int], Floats]] = {
+    "cls": lambda states, _: states[0],
+    "max": lambda states, _: states.max(axis=0),
+    "mean": lambda states, _: states.sum(axis=0) / len(states),
+    "mean_sqrt_len_tokens": lambda states, _: states.sum(axis=0) / len(states) ** 0.5,
+    "weightedmean": lambda states, first: np.average(
+        states, axis=0, weights=first + np.arange(1, len(states) + 1, dtype=np.float32)
     ),
-    "lasttoken": lambda states: states[-1],
+    "lasttoken": lambda states, _: states[-1],
 }
+"""Of the states that are pooled, and the position of the first of them."""
 
 
 class EncoderRunner(Protocol):
@@ -64,8 +65,10 @@ def unit_length(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.maximum(lengths, 1e-12), np.float32)
 
 
-def pooled(states: Floats, embedding: Embedding) -> Floats:
-    return np.concatenate([POOLINGS[mode](states) for mode in embedding.pooling])[None]
+def pooled(states: Floats, embedding: Embedding, unpooled: int = 0) -> Floats:
+    first = min(unpooled, len(states) - 1)
+    parts = [POOLINGS[mode](states[first:], first) for mode in embedding.pooling]
+    return np.concatenate(parts)[None]
 
 
 def finished(vectors: Floats, embedding: Embedding) -> Floats:
@@ -94,8 +97,8 @@ class PackedRunner:
         (states,) = self._encoder.pick(["states"], offered)
         ends = pairwise([0, *lengths.cumsum().tolist()])
         return [
-            self._outputs(states[start:stop], ids)
-            for (start, stop), ids in zip(ends, tokens, strict=True)
+            self._outputs(states[start:stop], given)
+            for (start, stop), given in zip(ends, inputs, strict=True)
         ]
 
     def _tokens(self, given: Input) -> NDArray[np.number]:
@@ -104,13 +107,15 @@ class PackedRunner:
         assert isinstance(self._manifest.inputs, Images)
         return patches(given, self._manifest.inputs)
 
-    def _outputs(self, states: Floats, ids: NDArray[np.number]) -> Floats:
+    def _outputs(self, states: Floats, given: Input) -> Floats:
         manifest = self._manifest
-        if manifest.embedding:
-            states = pooled(states, manifest.embedding)
+        if not isinstance(given, Passage):
+            states = states[:1]
+        elif manifest.embedding:
+            states = pooled(states, manifest.embedding, given.unpooled)
         elif manifest.task == "fill-mask":
             assert isinstance(manifest.inputs, Texts)
-            states = states[ids == manifest.inputs.mask_token]
+            states = states[given.ids == manifest.inputs.mask_token]
         elif manifest.task not in ("entities", "answer"):
             states = states[:1]
         if self._head:

@@ -1,5 +1,6 @@
 """What an encoder reads: a text or a pair, as tokens that know where they came from."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,14 +33,28 @@ class Origins:
     def spans(self) -> Integers:
         return np.array(self._encoding.offsets, np.int32).reshape(-1, 2)
 
+    @cached_property
+    def words(self) -> Integers:
+        return np.array([MARK if w is None else w for w in self._encoding.word_ids], np.int32)
+
+
+class Framed:
+    """The origins of bare ids: so many special tokens, a text's own, and special ones again."""
+
+    def __init__(self, before: int, own: int, after: int) -> None:
+        self.sides: Integers = np.repeat(np.array([MARK, 0, MARK], np.int32), [before, own, after])
+        self.words: Integers = np.arange(len(self.sides), dtype=np.int32)
+
 
 @dataclass(frozen=True)
 class Passage:
     ids: Integers
     segments: Integers
-    origins: Origins | None = None
+    origins: Origins | Framed | None = None
     kept: NDArray[np.intp] | None = None
     """Which of the whole text's tokens these are, if not all."""
+    unpooled: int = 0
+    """How many of its first tokens an embedding leaves out of its pooling."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,8 +67,14 @@ class Passage:
     @property
     def spans(self) -> Integers:
         """[tokens, 2]: where each starts and ends in its text, in code points."""
-        assert self.origins is not None
+        assert isinstance(self.origins, Origins)
         return self._own(self.origins.spans)
+
+    @property
+    def words(self) -> Integers:
+        """For each token, its word's number. Of bare ids, each counts as a word."""
+        assert self.origins is not None
+        return self._own(self.origins.words)
 
     def take(self, places: NDArray[np.intp]) -> Self:
         kept = places if self.kept is None else self.kept[places]
@@ -70,11 +91,28 @@ class Passage:
 
 
 class PassageReader:
-    """All of a text is read as text, but for the mask token of a model that fills masks."""
+    """A special token in a text, such as `[SEP]`, is read as transformers reads it: as that token.
 
-    def __init__(self, folder: Path) -> None:
-        self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / TOKENIZER))
-        self.tokenizer.encode_special_tokens = True
+    With `as_text` it is spelled out instead.
+    """
+
+    def __init__(self, folder: Path, *, as_text: bool = False) -> None:
+        definition = (folder / TOKENIZER).read_text(encoding="utf-8")
+        self.tokenizer = tokenizers.Tokenizer.from_str(definition)
+        self.tokenizer.encode_special_tokens = as_text
+        name = getattr(self.tokenizer.model, "unk_token", None)
+        self.unknown_token: int | None = (
+            self.tokenizer.token_to_id(name)
+            if name
+            else json.loads(definition)["model"].get("unk_id")
+        )
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokeniser puts before a text, and those after it."""
+        (sample,) = self.read(["a"])
+        ids, own = sample.ids.tolist(), np.flatnonzero(sample.sides != MARK)
+        return (ids[: own[0]], ids[own[-1] + 1 :]) if len(own) else ([], [])
 
     def read(self, texts: Sequence[Text], *, hold_lock: bool = False) -> list[Passage]:
         """With `hold_lock`, no other thread runs meanwhile: quicker, if the texts are short."""

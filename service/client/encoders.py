@@ -18,10 +18,13 @@ class EncoderCalls(Calls):
         texts: str | Sequence[str],
         *,
         dimensions: int | None = None,
+        prompt_name: str | None = None,
+        input_type: str | None = None,
         **options: Unpack[Encoding],
     ) -> results.Embeddings:
         body = {"input": texts, "dimensions": dimensions, "encoding_format": "base64", **options}
-        answer = self.post("/v1/embeddings", body)
+        prompt = {"prompt_name": prompt_name, "input_type": input_type}
+        answer = self.post("/v1/embeddings", body | prompt)
         packed = (base64.b64decode(entry["embedding"]) for entry in answer.pop("data"))
         vectors = [struct.unpack(f"<{len(data) // 4}f", data) for data in packed]
         return self._read(results.Embeddings, answer | {"vectors": vectors})
@@ -47,10 +50,13 @@ class EncoderCalls(Calls):
         documents: Sequence[str],
         *,
         top_n: int | None = None,
+        raw_scores: bool = False,
+        return_documents: bool = False,
         **options: Unpack[Encoding],
     ) -> results.Reranked:
         body = {"query": query, "documents": documents, "top_n": top_n, **options}
-        return self._read(results.Reranked, self.post("/v1/rerank", body))
+        form = {"raw_scores": raw_scores, "return_documents": return_documents}
+        return self._read(results.Reranked, self.post("/v1/rerank", body | form))
 
     def fill_mask(
         self, text: str, *, top_k: int | None = None, **options: Unpack[Encoding]

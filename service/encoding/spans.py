@@ -66,6 +66,7 @@ def candidate(context: str, window: Passage, logits: Floats) -> tuple[float, Fou
     """The window's best answer, in whole words, and a strength that compares across windows.
 
     Its score does not: each window's scores sum to one, whether it holds an answer or not.
+    Where the model finds no answer likelier than any, it is empty, and the weakest of all.
     """
     places = np.flatnonzero(window.sides == 1)
     starts, ends = logits[places].T
@@ -75,6 +76,8 @@ def candidate(context: str, window: Passage, logits: Floats) -> tuple[float, Fou
     first, last = divmod(int(strengths.argmax()), len(places))
     # The first token of all stands for "no answer here", and keeps its share.
     shares = softmax(logits[np.append(places, 0)].T)
+    if logits[0].sum() > strengths[first, last]:
+        return -np.inf, Found("", 0, 0, float(shares[:, -1].prod()))
     words = list(_words(context, window, side=1)) or [_Word(0, 0, 0)]
     opening, closing = (
         next((word for word in reversed(words) if word.token <= places[place]), words[0])

@@ -1,9 +1,11 @@
 """The embedding model that a graph model carries, so that it outlasts any change of the config."""
 
+import math
 import tarfile
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,12 +14,16 @@ import numpy as np
 from attendant.export.bundle import MANIFEST
 from attendant.export.encoders.bundle import Texts, open_encoder_bundle
 from attendant.export.runtime.encoder import Floats, load_runner
-from attendant.export.runtime.passages import PassageReader
 from attendant.models.gcn.card import TEXT_MODEL
 from attendant.models.notices import Notices
+from attendant.service.encoding.job import Job
+from attendant.service.encoding.reading import Reader
+from attendant.service.encoding.windows import mean_vector
 from attendant.service.store.scratch import scratch_root
 
 TEXTS_AT_ONCE = 8
+WHOLE_TEXTS_FROM = 5
+"""The first format of bundle whose long texts are read in windows, and not cut."""
 KEPT_BYTES = 32 * 2**20
 """Of the latest texts with their vectors. A stored graph's nodes are asked for again and again."""
 
@@ -30,11 +36,12 @@ class Embedder:
         with TemporaryDirectory(dir=scratch_root()) as scratch, tarfile.open(archive) as files:
             files.extractall(scratch, filter="data")
             bundle = open_encoder_bundle(Path(scratch))
-            self._runner, self._reader = load_runner(bundle, threads), PassageReader(bundle.folder)
-        inputs, embedding = bundle.manifest.inputs, bundle.manifest.embedding
-        assert isinstance(inputs, Texts)
-        assert embedding is not None
-        self._most, self._prompt = inputs.max_tokens, embedding.prompt
+            # A model that was fitted on an older bundle learnt from its vectors, and keeps them.
+            self._cuts = bundle.manifest.format_version < WHOLE_TEXTS_FROM
+            self._reader = Reader(bundle.folder, bundle.manifest, as_text=self._cuts)
+            self._runner = load_runner(bundle, threads)
+        assert isinstance(bundle.manifest.inputs, Texts)
+        self._most = bundle.manifest.inputs.max_tokens
         self._kept: OrderedDict[str, tuple[Floats, bool]] = OrderedDict()
         self._kept_bytes, self._keeping = 0, threading.Lock()
 
@@ -52,14 +59,25 @@ class Embedder:
         lacking = sorted({text for text in texts if text not in found}, key=len)
         for first in range(0, len(lacking), TEXTS_AT_ONCE):
             batch = lacking[first : first + TEXTS_AT_ONCE]
-            passages = self._reader.read([self._prompt + text for text in batch])
-            outputs = self._runner.run([passage.truncated(self._most) for passage in passages])
-            for text, passage, (vector,) in zip(batch, passages, outputs, strict=True):
-                found[text] = vector, len(passage) > self._most
+            found |= zip(batch, self._vectors(batch), strict=True)
         self._keep(found)
         if any(was_cut for _, was_cut in found.values()):
             notices.add("truncated", f"the text model read the first {self._most} tokens of a text")
         return np.stack([found[text][0] for text in texts])
+
+    def _vectors(self, texts: Sequence[str]) -> Iterator[tuple[Floats, bool]]:
+        """Each with whether its text was cut."""
+        job = Job(task="embedding", inputs=texts, truncate=self._cuts, deadline=math.inf)
+        readings = self._reader.read(job, Notices())
+        passages = [window.passage for reading in readings for window in reading.windows]
+        vectors = (
+            vector
+            for first in range(0, len(passages), TEXTS_AT_ONCE)
+            for (vector,) in self._runner.run(passages[first : first + TEXTS_AT_ONCE])
+        )
+        for reading in readings:
+            parts = list(islice(vectors, len(reading.windows)))
+            yield mean_vector(reading.windows, parts), reading.whole.kept is not None
 
     def _keep(self, found: dict[str, tuple[Floats, bool]]) -> None:
         with self._keeping:

@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import b64encode
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -9,14 +10,16 @@ from pydantic import BaseModel, Field, PlainValidator
 from pydantic_core import to_json
 
 from attendant.export.runtime.encoder import Floats, unit_length
-from attendant.models.notices import Notice
+from attendant.models.notices import Notice, Notices
 from attendant.service.encoding.job import Encoded
+from attendant.service.encoding.prompts import InputType, chosen_prompt
 from attendant.service.errors import InvalidRequestError
 from attendant.service.http.encoders.jobs import encode
 from attendant.service.http.encoders.schemas import Count, TextBody
 from attendant.service.http.errors import FAULTS
 from attendant.service.http.fields import whole_characters
 from attendant.service.http.openai.routes import PromptRoute
+from attendant.service.http.state import services_of
 
 INLINE_VECTORS = 16
 
@@ -48,6 +51,12 @@ class EmbeddingRequest(TextBody):
     dimensions: Count | None = Field(
         default=None, description="Keep only the first numbers, and scale them to length 1."
     )
+    prompt_name: str | None = Field(
+        default=None, description="One of the model's named prompts, to put before each text."
+    )
+    input_type: InputType | None = Field(
+        default=None, description="What the texts are. They get the model's prompt for it, if any."
+    )
     user: str | None = Field(default=None, description="Not used.")
 
 
@@ -73,7 +82,11 @@ class EmbeddingResponse(BaseModel):
 @router.post("/embeddings", response_model=EmbeddingResponse, responses=FAULTS)
 async def embed(body: EmbeddingRequest, request: Request) -> Response:
     """A vector for each text, with the model's own pooling and normalising."""
-    model, encoded = await encode(request, body, "embedding", body.input)
+    manifest = services_of(request).catalog.for_encoding(body.model, "embedding").manifest
+    prompt = chosen_prompt(manifest, body.prompt_name, body.input_type, notices := Notices())
+    model, encoded = await encode(request, body, "embedding", body.input, prompt=prompt)
+    if isinstance(body.input[0], str):
+        encoded = replace(encoded, notices=[*encoded.notices, *notices])
     if body.dimensions and body.dimensions > (width := len(encoded.results[0])):
         raise InvalidRequestError(f"{model} has only {width} dimensions", param="dimensions")
     if len(encoded.results) <= INLINE_VECTORS:

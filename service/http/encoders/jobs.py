@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import Request
 
-from attendant.service.encoding.job import Encoded, Given, Job
+from attendant.service.encoding.job import Encoded, Given, Job, JobTask
 from attendant.service.encoding.tasks import size_of
 from attendant.service.http.encoders.schemas import TextBody
 from attendant.service.http.fields import check_sizes
@@ -15,22 +15,24 @@ from attendant.service.http.state import deadline_of, services_of
 async def encode(
     request: Request,
     body: TextBody,
-    task: str,
+    task: JobTask,
     inputs: Sequence[Given],
     *,
     field: str = "input",
     top_k: int | None = None,
+    prompt: str | None = None,
 ) -> tuple[str, Encoded[Any]]:
     """The name of the model that answered, and its answer."""
     services = services_of(request)
     model = services.catalog.for_encoding(body.model, task)
     check_sizes(services.limits, field, len(inputs), sum(map(size_of, inputs)))
     job = Job(
-        task=model.manifest.task,
+        task=task,
         inputs=inputs,
         field=field,
         truncate=body.truncate,
         top_k=top_k,
+        prompt=prompt,
         deadline=deadline_of(request),
     )
     return model.name, await model.encode(job)

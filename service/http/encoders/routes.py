@@ -1,7 +1,9 @@
 """The routes that score texts, or find spans in them."""
 
+import numpy as np
 from fastapi import APIRouter, Request
 
+from attendant.service.encoding.scores import SCORINGS
 from attendant.service.http.encoders import schemas
 from attendant.service.http.encoders.jobs import encode
 from attendant.service.http.errors import FAULTS
@@ -19,19 +21,22 @@ async def classify(body: schemas.ClassifyRequest, request: Request) -> schemas.C
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)
 
 
-@router.post("/rerank")
+@router.post("/rerank", response_model_exclude_none=True)
 async def rerank(body: schemas.RerankRequest, request: Request) -> schemas.RerankResponse:
     """Order documents by how well they suit a query. The query counts once for each."""
     pairs = [(body.query, document) for document in body.documents]
     model, encoded = await encode(request, body, "rerank", pairs, field="documents")
+    logits = np.array(encoded.results, np.float32)
+    scores = SCORINGS["raw" if body.raw_scores else "sigmoid"](logits).tolist()
     ranked = [
-        schemas.Ranked(index=index, relevance_score=scored.score)
-        for index, (scored,) in enumerate(encoded.results)
+        schemas.Ranked(
+            index=index,
+            relevance_score=scores[index],
+            document=schemas.Document(text=pairs[index][1]) if body.return_documents else None,
+        )
+        for index in np.argsort(-logits, kind="stable")[: body.top_n].tolist()
     ]
-    ranked.sort(key=lambda each: -each.relevance_score)
-    return schemas.RerankResponse(
-        model=model, results=ranked[: body.top_n], warnings=list(encoded.notices)
-    )
+    return schemas.RerankResponse(model=model, results=ranked, warnings=list(encoded.notices))
 
 
 @router.post("/fill-mask")

@@ -24,13 +24,21 @@ def _as_pair(item: object) -> object:
     return item
 
 
+def _text_of(document: object) -> object:
+    if isinstance(document, dict) and set(document) != {"text"}:
+        raise ValueError('should be a string, or {"text"}')
+    return document["text"] if isinstance(document, dict) else document
+
+
 class Named(StrictBody):
     model: str | None = Field(default=None, description="By default, the first that can answer.")
 
 
 class TextBody(Named):
     truncate: bool = Field(
-        default=False, description="Cut a text that is too long, with a warning, and not refuse it."
+        default=False,
+        description="Cut a text that is too long, with a warning. Otherwise it is read in windows, "
+        "or refused where the task cannot be done so.",
     )
 
 
@@ -56,9 +64,17 @@ class ClassifyRequest(TextBody):
     top_k: Count | None = Field(default=None, description="By default, all labels.")
 
 
+class Document(StrictBody):
+    text: Text
+
+
 class RerankRequest(TextBody):
     query: Text = Field(examples=["Where do otters live?"])
-    documents: list[Text] = Field(examples=[["Otters live by rivers.", "The train is late."]])
+    documents: list[
+        Annotated[Text, BeforeValidator(_text_of, json_schema_input_type=str | Document)]
+    ] = Field(examples=[["Otters live by rivers.", "The train is late."]])
+    raw_scores: bool = Field(default=False, description="Logits in place of scores from 0 to 1.")
+    return_documents: bool = Field(default=False, description="Give each result its document.")
     top_n: Count | None = Field(default=None, description="By default, all documents.")
 
 
@@ -96,7 +112,8 @@ class ClassifyResponse(Answered):
 
 class Ranked(BaseModel):
     index: int
-    relevance_score: float = Field(description="The model's own output; higher is better.")
+    relevance_score: float = Field(description="From 0 to 1, or with `raw_scores` the logit.")
+    document: Document | None = Field(default=None, description="With `return_documents`.")
 
 
 class RerankResponse(Answered):
@@ -128,4 +145,4 @@ class EntitiesResponse(Answered):
 
 
 class AnswerResponse(Answered, Span):
-    answer: str
+    answer: str = Field(description="Empty if the model finds none.")
