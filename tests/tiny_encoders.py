@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shutil
 import string
 
 import tokenizers
@@ -94,6 +95,16 @@ def add_modules(folder, pooling, **reading):
     switches |= {f"pooling_mode_{mode}": True for mode in pooling}
     (folder / "1_Pooling/config.json").write_text(json.dumps(switches))
     (folder / "sentence_bert_config.json").write_text(json.dumps(reading))
+    return folder
+
+
+def as_format_4(bundle, folder):
+    """A copy of an embedder's bundle, with the manifest that the first release wrote."""
+    shutil.copytree(bundle.folder, folder)
+    manifest = json.loads((folder / "manifest.json").read_text()) | {"format_version": 4}
+    for key in ("prompts", "default_prompt_name", "pools_prompt"):
+        del manifest["embedding"][key]
+    (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder
 
 

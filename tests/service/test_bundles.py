@@ -1,9 +1,13 @@
+import json
 import os
 import shutil
 
 import pytest
 
+from attendant.export.errors import ExportError
+from attendant.export.process import FetchError
 from attendant.service import bundles
+from attendant.service.cluster.depot import fetch_bundles, share_bundles
 from attendant.service.config_sources import validate_config
 from attendant.service.errors import StartupError
 
@@ -37,6 +41,36 @@ def test_a_folder_is_exported_again_when_it_changes(exports, checkpoint, tmp_pat
     os.utime(folder / "model.safetensors", (1, 1))
     ensure(source=str(folder))
     assert len(exports) == 2
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+def test_an_export_of_an_older_format_is_made_again_of_the_same_commit(
+    monkeypatch, int8, tmp_path, capsys, has_store
+):
+    outcomes, revisions = [4, FetchError("no network"), ExportError("refused"), 5], []
+
+    def export(source, out, precision, revision, device):
+        revisions.append(revision)
+        if isinstance(outcome := outcomes.pop(0), Exception):
+            raise outcome
+        file = shutil.copytree(int8.folder, out) / "manifest.json"
+        changes = {"format_version": outcome, "revision": "abc"}
+        file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+    def served():
+        store = str(tmp_path / "store") if has_store else None
+        config = validate_config({"models": {"m": {"source": "some/model"}}, "store": store})
+        bundle = fetch_bundles(config, share_bundles(config), ["m"]).text["m"]
+        return bundles.open_any_bundle(bundle.folder).manifest.format_version
+
+    monkeypatch.setenv("ATTENDANT_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(bundles, "export_in_subprocess", export)
+    assert served() == 4
+    assert "no network" in capsys.readouterr().err
+    with pytest.raises(ExportError, match="refused"):
+        served()
+    assert served() == served() == 5
+    assert revisions == [None, "abc", "abc", "abc"]
 
 
 def test_a_bundle_keeps_its_own_precision(fp32):

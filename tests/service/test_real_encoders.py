@@ -1,5 +1,6 @@
 """Real checkpoints through the API in fp32, against transformers."""
 
+import json
 from contextlib import contextmanager
 
 import numpy as np
@@ -23,8 +24,8 @@ WITHIN = 1e-3
 
 
 @contextmanager
-def serving(source):
-    config = validate_config({"models": {"m": {"source": source, "precision": "fp32"}}})
+def serving(source, precision="fp32"):
+    config = validate_config({"models": {"m": {"source": source, "precision": precision}}})
     services = make_services(config, ensure_bundles(config), ThreadWorkers())
     try:
         with TestClient(make_api(services), "http://localhost") as client:
@@ -48,7 +49,10 @@ def assert_near(found, expected):
 def test_embeddings_and_attention(name):
     from sentence_transformers import SentenceTransformer
 
-    source, texts = f"sentence-transformers/{name}", [TEXT, "", "Hello", "far too long " * 200]
+    source, texts = (
+        f"sentence-transformers/{name}",
+        [TEXT, "", "A title[SEP]Its</s>abstract", "far too long " * 200],
+    )
     model, tokenizer = load_reference(source, "embedding")
     with serving(source) as post, torch.no_grad():
         found = [
@@ -57,6 +61,26 @@ def test_embeddings_and_attention(name):
         assert_near(found, SentenceTransformer(source).encode(texts))
         theirs = model(**tokenizer(TEXT, return_tensors="pt"), output_attentions=True).attentions
         assert_near(post("attention", input=TEXT)["encoder"]["weights"], torch.cat(theirs))
+
+
+def test_a_long_document_is_found_by_its_end_as_by_its_start(data):
+    articles = json.loads((data / "squad/dev-v1.1-300.json").read_bytes())["data"]
+    paragraphs = [each for article in articles for each in article["paragraphs"]]
+    documents = [paragraphs[first : first + 3] for first in range(0, len(paragraphs), 3)]
+    texts = ["\n\n".join(each["context"] for each in document) for document in documents]
+    with serving(EXAMPLES["embedding"], "int8") as post:
+
+        def embed(given, **options):
+            answer = post("embeddings", input=given, **options)
+            return np.array([each["embedding"] for each in answer["data"]])
+
+        asked = [embed([d[place]["qas"][0]["question"] for d in documents]) for place in range(3)]
+        whole, cut = (
+            ((np.array(asked) @ vectors.T).argmax(-1) == np.arange(len(texts))).mean(1)
+            for vectors in (embed(texts), embed(texts, truncate=True))
+        )
+    print(f"found by each paragraph: {whole.round(2)} in windows, {cut.round(2)} cut")
+    assert whole.min() > 0.55 > cut[-1]
 
 
 def test_classification():
@@ -73,7 +97,7 @@ def test_reranking():
     model, tokenizer = load_reference(EXAMPLES["rerank"], "classification")
     inputs = tokenizer([query] * 2, documents, padding=True, return_tensors="pt")
     with serving(EXAMPLES["rerank"]) as post, torch.no_grad():
-        found = post("rerank", query=query, documents=documents)["results"]
+        found = post("rerank", query=query, documents=documents, raw_scores=True)["results"]
         assert [each["index"] for each in found] == [1, 0]
         assert_near(
             [each["relevance_score"] for each in found], model(**inputs).logits.flip(0)[:, 0]
@@ -97,6 +121,8 @@ def test_entities():
     expected = transformers.pipeline("ner", source, aggregation_strategy="first")(TEXT)
     with serving(source) as post:
         (found,) = post("entities", input=TEXT)["results"]
+        (many,) = post("entities", input=f"The weather was mild. {TEXT} " * 60)["results"]
+    assert [each["text"] for each in many].count("Angela Merkel") == 60
     assert [(each["label"], each["start"], each["end"]) for each in found] == [
         (each["entity_group"], each["start"], each["end"]) for each in expected
     ]

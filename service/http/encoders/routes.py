@@ -21,7 +21,7 @@ async def classify(body: schemas.ClassifyRequest, request: Request) -> schemas.C
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)
 
 
-@router.post("/rerank", response_model_exclude_none=True)
+@router.post("/rerank")
 async def rerank(body: schemas.RerankRequest, request: Request) -> schemas.RerankResponse:
     """Order documents by how well they suit a query. The query counts once for each."""
     pairs = [(body.query, document) for document in body.documents]

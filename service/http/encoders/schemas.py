@@ -113,7 +113,9 @@ class ClassifyResponse(Answered):
 class Ranked(BaseModel):
     index: int
     relevance_score: float = Field(description="From 0 to 1, or with `raw_scores` the logit.")
-    document: Document | None = Field(default=None, description="With `return_documents`.")
+    document: Document | None = Field(
+        default=None, exclude_if=lambda given: given is None, description="With `return_documents`."
+    )
 
 
 class RerankResponse(Answered):

@@ -16,6 +16,7 @@ from attendant.export.runtime.encoder import load_runner
 from attendant.export.runtime.passages import PassageReader
 from attendant.export.runtime.pixels import fitted
 from attendant.models.errors import CheckpointError
+from tests import tiny_decoders
 from tests import tiny_encoders as tiny
 
 TEXTS = ["the cat", "Anna lives in Oslo, the house is 12.", "a", "the cat is in the house " * 2]
@@ -142,12 +143,68 @@ def test_the_modules_of_sentence_transformers_are_followed(tmp_path):
         np.testing.assert_allclose(np.concatenate(outputs(bundle, texts)), expected, atol=1e-4)
 
 
-def test_an_unknown_module_is_refused(encoders, tmp_path):
+def list_modules(folder, *kinds):
+    paths = {"Pooling": "1_Pooling", "Dense": "2_Dense", "Normalize": "2_Normalize"}
+    listed = [
+        {
+            "path": paths.get(kind, ""),
+            "type": kind if "." in kind else f"sentence_transformers.models.{kind}",
+        }
+        for kind in kinds
+    ]
+    (folder / "modules.json").write_text(json.dumps(listed))
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        ("Transformer", "Pooling", "Normalize", "LSTM"),
+        ("Transformer", "Dense"),
+        ("Transformer",),
+        ("MLMTransformer", "SpladePooling"),
+        ("custom.Transformer", "Pooling"),
+        (),
+    ],
+)
+def test_a_stack_of_modules_that_is_not_implemented_is_refused(encoders, tmp_path, kinds):
+    list_modules(shutil.copytree(encoders.checkpoint("embedder"), tmp_path / "model"), *kinds)
+    with pytest.raises(CheckpointError, match=f"{', '.join(kinds)}.*; supported"):
+        exported(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("file", "setting"),
+    [
+        ("sentence_bert_config.json", {"query_length": 32}),
+        ("sentence_bert_config.json", {"modality_config": {"message": {}}}),
+        ("sentence_roberta_config.json", {"processing_kwargs": {"text": {"max_length": 9}}}),
+        ("2_Normalize/config.json", {"module_input_name": "token_embeddings"}),
+    ],
+)
+def test_a_modules_setting_that_is_not_implemented_is_refused(encoders, tmp_path, file, setting):
     folder = shutil.copytree(encoders.checkpoint("embedder"), tmp_path / "model")
-    listed = json.loads((folder / "modules.json").read_text())
-    (folder / "modules.json").write_text(json.dumps([*listed, {"path": "3", "type": "x.LSTM"}]))
-    with pytest.raises(CheckpointError, match="LSTM; supported"):
+    (folder / "sentence_bert_config.json").unlink()
+    (folder / "2_Normalize").mkdir()
+    (folder / file).write_text(json.dumps(setting))
+    with pytest.raises(CheckpointError, match=next(iter(setting))):
         exported(folder)
+
+
+def test_an_embedder_is_never_exported_as_a_model_that_writes(checkpoint, tmp_path):
+    qwen = tiny_decoders.save_checkpoint(tmp_path / "qwen2", "qwen2")
+    for folder in (qwen, shutil.copytree(checkpoint, tmp_path / "t5")):
+        with pytest.raises(CheckpointError, match=f"embedding model .* '{folder.name}'"):
+            exported(tiny.add_modules(folder, ["lasttoken"]))
+
+
+def test_a_cross_encoder_that_sentence_transformers_saved_stays_a_classifier(encoders, tmp_path):
+    from sentence_transformers import CrossEncoder
+
+    theirs = CrossEncoder(str(encoders.checkpoint("ranker")), activation_fn=torch.nn.Identity())
+    theirs.save_pretrained(str(tmp_path / "model"), create_model_card=False)
+    assert (tmp_path / "model/modules.json").exists()
+    (found,) = outputs(exported(tmp_path / "model"), [("cat", "the house")])
+    np.testing.assert_allclose(found[0], theirs.predict([("cat", "the house")]), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["embedder", "classifier", "tagger"])
@@ -198,6 +255,9 @@ def test_a_damaged_bundle_is_refused(encoders, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "text"), [("tagger", "a</s><s>b"), ("classifier", "[SEP] [CLS]")])
-def test_a_special_token_in_a_text_is_text(encoders, name, text):
-    (passage,) = PassageReader(encoders.bundle(name).folder).read([text])
+def test_a_special_token_in_a_text_is_that_token_or_if_asked_text(encoders, name, text):
+    folder = encoders.bundle(name).folder
+    (passage,) = PassageReader(folder).read([text])
+    assert passage.ids.tolist() == encoders.reference(name)[1](text).input_ids
+    (passage,) = PassageReader(folder, as_text=True).read([text])
     assert not set(passage.ids[1:-1]) & {passage.ids[0], passage.ids[-1]}

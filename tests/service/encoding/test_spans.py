@@ -92,8 +92,21 @@ def test_no_span_cuts_a_character_or_overlaps_another(encoders, name, text):
 def test_windows_fit_overlap_and_cover_the_context(encoders, words, asked):
     bundle = encoders.bundle("reader")
     job = Job(task="answer", inputs=[("is " * asked, "cat " * words)], deadline=0)
-    windows = Reader(bundle.folder, bundle.manifest).read(job, Notices())
+    (reading,) = Reader(bundle.folder, bundle.manifest).read(job, Notices())
+    windows = [window.passage for window in reading.windows]
     assert all(len(window) <= 64 and (window.sides == 0).sum() == asked for window in windows)
     starts = [set(window.spans[window.sides == 1, 0] // 4) for window in windows]
     assert set().union(*starts) == set(range(words))
     assert all(len(a & b) >= 14 and b - a for a, b in zip(starts, starts[1:], strict=False))  # noqa: RUF007
+
+
+def test_an_answer_is_empty_where_the_model_finds_none_likelier(encoders):
+    context = "anna lives in oslo"
+    (window,) = PassageReader(encoders.bundle("reader").folder).read([("cat", context)])
+    logits = np.zeros((len(window), 2), "f")
+    logits[-2] = 3
+    strength, found = spans.candidate(context, window, logits)
+    logits[0] = 4
+    weakest, none = spans.candidate(context, window, logits)
+    assert (found.text, none.text, none.start, none.end) == ("oslo", "", 0, 0)
+    assert weakest < strength

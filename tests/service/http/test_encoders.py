@@ -1,5 +1,7 @@
 import base64
 import io
+import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -73,15 +75,20 @@ def test_texts_and_pairs_are_classified_as_by_the_pipeline(client, encoders):
     )
 
 
-def test_a_head_with_one_output_gives_it_raw_and_reranks(client, encoders):
+def test_a_head_with_one_output_reranks_from_0_to_1_and_classifies_raw(client, encoders):
     documents = ["the house", "Anna lives in Oslo", "12", "a cat"]
     model, tokenizer = encoders.reference("ranker")
     raw = [model(**tokenizer("cat", d, return_tensors="pt")).logits.item() for d in documents]
-    ranked = post(client, "rerank", query="cat", documents=documents, top_n=3)["results"]
-    assert [each["index"] for each in ranked] == list(np.argsort(raw)[:0:-1])
-    assert [each["relevance_score"] for each in ranked] == pytest.approx(
-        sorted(raw)[:0:-1], abs=1e-4
-    )
+    order = np.argsort(raw)[:0:-1].tolist()
+    for options, scores in (({}, torch.tensor(raw).sigmoid()), ({"raw_scores": True}, raw)):
+        ranked = post(client, "rerank", query="cat", documents=documents, top_n=3, **options)
+        assert ranked["results"] == [
+            {"index": index, "relevance_score": pytest.approx(float(scores[index]), abs=1e-4)}
+            for index in order
+        ]
+    objects = [{"text": text} for text in documents]
+    ranked = post(client, "rerank", query="cat", documents=objects, top_n=3, return_documents=True)
+    assert [each["document"] for each in ranked["results"]] == [objects[index] for index in order]
     alone = post(client, "classify", model="ranker", input={"text": "cat", "text_pair": "12"})
     assert alone["results"][0][0]["score"] == pytest.approx(raw[2], abs=1e-4)
     assert post(client, "rerank", query="cat", documents=[])["results"] == []
@@ -119,6 +126,9 @@ def test_an_answer_is_the_best_span_of_the_context(client, encoders):
     answer = post(client, "answer", question=question, context=context)
     assert (answer["start"], answer["end"]) == (offsets[first][0], offsets[last][1])
     assert answer["answer"] == context[answer["start"] : answer["end"]]
+    assert not answer["warnings"]
+    none = post(client, "answer", question=LONG, context="a", truncate=True)
+    assert (none["answer"], none["end"], none["warnings"][-1]["code"]) == ("", 0, "no_answer")
     far = post(client, "answer", question=question, context=LONG * 10)
     assert far["answer"] == (LONG * 10)[far["start"] : far["end"]] != ""
 
@@ -126,21 +136,80 @@ def test_an_answer_is_the_best_span_of_the_context(client, encoders):
 @pytest.mark.parametrize(
     ("route", "body", "param"),
     [
-        ("embeddings", {"input": ["a", LONG]}, "input[1]"),
         ("classify", {"input": {"text": "a", "text_pair": LONG}}, "input"),
         ("classify", {"input": LONG, "model": "bigbird"}, "input"),
-        ("rerank", {"query": "a", "documents": ["a", "b", LONG]}, "documents[2]"),
         ("fill-mask", {"input": f"[MASK] {LONG}"}, "input"),
-        ("entities", {"input": LONG}, "input"),
         ("answer", {"question": LONG, "context": "a"}, "question"),
     ],
 )
 def test_a_long_text_is_refused_or_if_asked_cut_with_a_warning(client, route, body, param):
     error = post(client, route, 400, **body)
     assert (error["code"], error["param"]) == ("context_length_exceeded", param)
-    (warning,) = post(client, route, truncate=True, **body)["warnings"]
+    warning = post(client, route, truncate=True, **body)["warnings"][0]
     assert warning["code"] == "truncated"
     assert warning["message"].endswith(param)
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "name"),
+    [
+        ("embeddings", {"input": ["a", LONG]}, "input[1]"),
+        ("rerank", {"query": "a", "documents": ["a", "b", LONG]}, "documents[2]"),
+        ("entities", {"input": LONG}, "input"),
+    ],
+)
+def test_a_long_text_is_read_in_windows_or_if_asked_cut_with_a_warning(client, route, body, name):
+    for truncate, code in ((False, "windowed"), (True, "truncated")):
+        (warning,) = post(client, route, truncate=truncate, **body)["warnings"]
+        assert (warning["code"], warning["message"].rpartition(": ")[2]) == (code, name)
+
+
+def test_a_long_texts_vector_is_the_mean_of_its_windows(client, encoders):
+    halves = ["the cat is in the house " * 7, "anna lives in oslo 1 2 " * 7]
+    parts = vectors(post(client, "embeddings", input=halves)).mean(0)
+    ids = encoders.reference("embedder")[1]("".join(halves)).input_ids
+    for given in ("".join(halves), ids):
+        (found,) = vectors(post(client, "embeddings", input=given))
+        np.testing.assert_allclose(found, parts / np.linalg.norm(parts), atol=1e-5)
+    cut = (post(client, "embeddings", input=LONG + end, truncate=True) for end in ("a", "b"))
+    np.testing.assert_array_equal(*map(vectors, cut))
+
+
+def test_a_long_document_has_the_score_of_its_best_window(client):
+    words = ("the cat is in the house " * 10 + "anna lives in oslo " * 20).split()
+    # Of 64 tokens, the query and the special ones leave 60, and 21 overlap.
+    windows = [" ".join(words[start : start + 60]) for start in (0, 39, 78, 117)]
+    ranked = post(client, "rerank", query="cat", documents=[*windows, " ".join(words)])["results"]
+    scores = {each["index"]: each["relevance_score"] for each in ranked}
+    assert scores.pop(4) == pytest.approx(max(scores.values()), abs=1e-6)
+    assert max(scores.values()) > min(scores.values()) + 1e-4
+
+
+def test_entities_are_found_to_the_end_of_a_long_text(client):
+    short, found = post(client, "entities", input=["Anna in Oslo", LONG * 3])["results"]
+    (alone,) = post(client, "entities", input="Anna in Oslo")["results"]
+    assert short == [each | {"score": pytest.approx(each["score"], abs=1e-5)} for each in alone]
+    assert found[-1]["end"] > len(LONG * 3) - 40
+    assert all((LONG * 3)[each["start"] : each["end"]] == each["text"] for each in found)
+    assert all(one["end"] <= other["start"] for one, other in pairwise(found))
+
+
+def test_a_special_token_in_a_text_is_read_as_by_transformers(client, encoders):
+    text = "the cat[SEP]Anna lives in Oslo"
+    (expected,) = pipeline(encoders, "classifier", "text-classification")(text)
+    found = post(client, "classify", input=text)["results"][0][0]
+    assert found == expected | {"score": pytest.approx(expected["score"], abs=1e-5)}
+
+
+def test_words_that_the_vocabulary_lacks_are_told_of(client):
+    for route, body in (
+        ("embeddings", {"input": ["a", "a กข"]}),
+        ("rerank", {"query": "cat", "documents": ["a", "a กข"]}),
+        ("entities", {"input": ["a", "a กข"]}),
+    ):
+        (warning,) = post(client, route, **body)["warnings"]
+        assert warning["code"] == "unknown_characters"
+        assert re.search(r"'กข': \w+\[1\]$", warning["message"])
 
 
 def test_a_pair_is_cut_as_transformers_cuts_it(client, encoders):
@@ -157,7 +226,15 @@ def test_a_pair_is_cut_as_transformers_cuts_it(client, encoders):
     [
         ("embeddings", {"input": []}, 400, "one or more"),
         ("embeddings", {"input": ["a", [1]]}, 400, "should be a string"),
-        ("embeddings", {"input": [[]]}, 400, "at least one"),
+        ("embeddings", {"input": [[]]}, 400, "model's own"),
+        ("embeddings", {"input": [[9906, 1917]]}, 400, "check_embedding_ctx_length=False"),
+        ("embeddings", {"input": [[2, 9, 3], [9, 17]]}, 400, "[2, ..., 3]"),
+        ("embeddings", {"input": [2, 10**30, 3]}, 400, "model's own"),
+        ("embeddings", {"input": "a", "input_type": "poem"}, 400, "'search_query'"),
+        ("embeddings", {"input": "a", "prompt_name": "poem"}, 400, "it has 'query', 'document'"),
+        ("embeddings", {"input": "a", "prompt_name": "a", "input_type": "query"}, 400, "not both"),
+        ("rerank", {"query": LONG, "documents": ["b"]}, 400, "query has 120 tokens"),
+        ("rerank", {"query": "a", "documents": [{"body": "b"}]}, 400, "documents[0]"),
         ("embeddings", {"input": [1, 10**30]}, 400, "model's own"),
         ("embeddings", {"input": "a", "dimensions": 33}, 400, "only 32"),
         ("embeddings", {"input": ["a"] * 51}, 413, "51 texts"),

@@ -53,7 +53,7 @@ def test_a_fitted_model_keeps_its_text_model(encoders, tmp_path):
         assert classify(client, NEW) == before
         odd = [{"id": 1, "title": "cat " * 99}, {"id": 2, "title": None}, {"id": 3, "title": "5"}]
         warnings = classify(client, {"nodes": odd, "edges": []})["warnings"]
-        assert "truncated" in [warning["code"] for warning in warnings]
+        assert "truncated" not in [warning["code"] for warning in warnings]
         assert classify(client, {"nodes": odd[1:2], "edges": []})["predictions"]
 
 
