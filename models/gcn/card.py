@@ -1,11 +1,12 @@
 """All that describes a graph model but its weights. Checkpoints and bundles both hold one."""
 
-from typing import Final
+from typing import Final, Literal
 
 from pydantic import Field
 
 from attendant.models.frozen import Frozen
 from attendant.models.gcn.config import GcnConfig
+from attendant.models.graphs.columns import ColumnType
 from attendant.models.graphs.features.recipe import Recipe
 from attendant.models.graphs.options import EdgeReading
 
@@ -23,7 +24,7 @@ class ClassScores(Frozen):
     count: int = Field(description="How many of the class were held out.")
 
 
-class Validation(Frozen):
+class Scores(Frozen):
     """Scores on labels or edges that neither trained the scored model nor chose its settings."""
 
     count: int = Field(description="How many nodes, graphs or edges were held out.")
@@ -31,6 +32,28 @@ class Validation(Frozen):
     macro_f1: float
     classes: dict[str, ClassScores]
     auc: float | None = Field(None, description="The area under the ROC curve, for two classes.")
+
+
+class Baselines(Frozen):
+    """What simpler models score on the same held-out cases."""
+
+    majority: Scores | None = Field(None, description="Always the commonest class.")
+    no_graph: Scores | None = Field(None, description="The best model of the columns alone.")
+    popularity: Scores | None = Field(None, description="For links: the product of the degrees.")
+
+
+class Validation(Scores):
+    baselines: Baselines | None = None
+
+
+Use = Literal["feature", "label", "split", "graph", "unused"]
+
+
+class ColumnUse(Frozen):
+    name: str
+    type: ColumnType
+    use: Use
+    reason: str = Field(description="How a feature was read, or why the column is none.")
 
 
 class Card(Frozen):

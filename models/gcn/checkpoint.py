@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from attendant.models.errors import CheckpointError, first_line
-from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Card
+from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Card, ColumnUse
 from attendant.models.gcn.model import GCN
 from attendant.models.graphs.arrays import Floats
 
@@ -27,6 +27,8 @@ class GraphCheckpoint:
     card: Card
     placement: Floats | None = None
     text_model: Path | None = None
+    columns: tuple[ColumnUse, ...] = ()
+    """What the fit made of each column. It is not saved."""
 
 
 class _Version(BaseModel):

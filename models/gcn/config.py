@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from attendant.models.frozen import Frozen
+from attendant.models.graphs.graph import Flow
 
 Task = Literal["node", "link", "graph"]
 Aggregation = Literal["symmetric", "sum", "mean", "max"]
@@ -28,6 +29,7 @@ class GcnConfig(Frozen):
     activation: Activation = "relu"
     directed: bool = False
     """Whether it was trained on a directed graph. A link from a to b then differs from b to a."""
+    flow: Flow = "source_to_target"
 
     @property
     def depth(self) -> int:

@@ -49,6 +49,7 @@ class Field:
 
 def field_of(graph: Overlay, config: GcnConfig, targets: Indices | None = None) -> Field:
     """Without targets, the whole graph."""
+    graph = graph.flowing(config.flow)
     if targets is None:
         return whole_field(graph.edges_to(np.arange(len(graph))), config)
     rings = [np.unique(targets)]

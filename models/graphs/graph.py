@@ -3,15 +3,19 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
 from attendant.models.errors import GraphError, quote
 from attendant.models.graphs.arrays import Adjacency, Cells, Indices, positions_of, whole
 from attendant.models.graphs.nodes import Nodes
 from attendant.models.graphs.terms import as_text
+
+Flow = Literal["source_to_target", "target_to_source", "both", "none"]
+"""Which way messages pass along the edges of a directed graph. `none` holds for any graph."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,8 @@ class Graph:
     directed: bool
     graph_column: str | None = None
     """Set where this is really many graphs, side by side."""
+    weight_column: str | None = None
+    """As the user named it. Edges that are added later are read by it too."""
 
     @property
     def edge_count(self) -> int:
@@ -43,6 +49,16 @@ class Graph:
             digest.update(array.astype("<i8"))
         return digest.hexdigest()
 
+    def edges_for(self, flow: Flow) -> Adjacency:
+        """The edges as messages pass along them. A stored graph is turned only once."""
+        if flow not in self._turned:
+            self._turned[flow] = turned(self.edges, self.directed, flow)
+        return self._turned[flow]
+
+    @cached_property
+    def _turned(self) -> dict[Flow, Adjacency]:
+        return {}
+
     def take(self, nodes: Indices) -> Self:
         return replace(self, nodes=self.nodes.take(nodes), edges=_reordered(self.edges, nodes))
 
@@ -59,6 +75,15 @@ class Graph:
                 param="graph_column",
             )
         return names, owners
+
+
+def turned(edges: Adjacency, directed: bool, flow: Flow) -> Adjacency:
+    if flow == "none":
+        return csr_array(edges.shape, dtype=np.float32)
+    if flow == "source_to_target" or not directed:
+        return edges
+    back = edges.T.tocsr()
+    return back if flow == "target_to_source" else edges + back
 
 
 def _reordered(edges: Adjacency, nodes: Indices) -> Adjacency:

@@ -1,8 +1,8 @@
 """A graph's nodes: their ids, and their columns as the user wrote them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attendant.models.graphs.arrays import TEXT, Cells, Indices, positions_of
-from attendant.models.graphs.columns import Column, describe
+from attendant.models.graphs.columns import Column, describe, find_columns
+from attendant.models.graphs.options import GivenType
 
 FEW_IDS = 500
 """Up to here, a binary search for each id beats one pass over all ids."""
@@ -22,6 +23,8 @@ class Nodes:
     ids: Cells
     table: pa.Table
     decimal_comma: bool = False
+    types: Mapping[str, GivenType] = field(default_factory=dict)
+    """Those that the user gave."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -32,7 +35,20 @@ class Nodes:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return [describe(name, self.table[name], self.decimal_comma) for name in self.names]
+        return [self.column(name) for name in self.names]
+
+    def column(self, name: str) -> Column:
+        return describe(name, self.table[name], self.decimal_comma, self.types.get(name))
+
+    def with_types(self, types: Mapping[str, GivenType] | None) -> Self:
+        """Refuses a column that is not there, or that cannot be of its type."""
+        if not types:
+            return self
+        names = find_columns(self.names, list(types), "column_types")
+        nodes = replace(self, types={**self.types, **dict(zip(names, types.values(), strict=True))})
+        for name in names:
+            nodes.column(name)
+        return nodes
 
     @cached_property
     def order(self) -> Indices:

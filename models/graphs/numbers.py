@@ -36,8 +36,7 @@ def parse_numbers(cells: Cells, decimal_comma: bool = False) -> tuple[Doubles, M
             return _doubles(cells), np.zeros(len(cells), bool)
         except pa.ArrowInvalid:
             pass
-    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-    gaps = mask_of(pc.is_in(text, GAP_WORDS.cast(text.type))) | mask_of(text.is_null())
+    text, gaps = pc.utf8_lower(pc.utf8_trim_whitespace(cells)), gaps_of(cells)
     if not mask_of(pc.match_substring_regex(text, "[0-9０-９]|inf")).any():
         return np.full(len(cells), np.nan), ~gaps
     percent = mask_of(pc.ends_with(text, "%"))
@@ -45,6 +44,15 @@ def parse_numbers(cells: Cells, decimal_comma: bool = False) -> tuple[Doubles, M
     fine = pc.match_substring_regex(text, _PLAIN)
     values = _doubles(pc.if_else(fine, text, None))
     return np.where(percent, values / 100, values), ~(mask_of(fine) | gaps)
+
+
+def gaps_of(cells: Cells) -> Mask:
+    """The empty cells, and those that only say so."""
+    gaps = mask_of(cells.is_null())
+    if not is_text(cells):
+        return gaps
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    return gaps | mask_of(pc.is_in(text, GAP_WORDS.cast(text.type)))
 
 
 def is_text(cells: Cells) -> bool:

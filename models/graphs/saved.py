@@ -11,17 +11,21 @@ from scipy.sparse import csr_array
 from attendant.models.graphs.arrays import whole
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.nodes import Nodes
+from attendant.models.graphs.options import GivenType
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Format 2 only adds `column_types` and `weight_column` to format 1."""
 HEADER = "graph.json"
 EDGE_ARRAYS = ("data", "indices", "indptr")
 
 
 class _Header(BaseModel):
-    format_version: Literal[1] = FORMAT_VERSION
+    format_version: Literal[1, 2] = FORMAT_VERSION
     directed: bool
     graph_column: str | None
     decimal_comma: bool
+    column_types: dict[str, GivenType] = {}
+    weight_column: str | None = None
 
 
 def save_graph(graph: Graph, folder: Path) -> None:
@@ -32,7 +36,11 @@ def save_graph(graph: Graph, folder: Path) -> None:
     for name in EDGE_ARRAYS:
         np.save(folder / f"edges_{name}.npy", getattr(graph.edges, name))
     header = _Header(
-        directed=graph.directed, graph_column=graph.graph_column, decimal_comma=nodes.decimal_comma
+        directed=graph.directed,
+        graph_column=graph.graph_column,
+        decimal_comma=nodes.decimal_comma,
+        column_types=dict(nodes.types),
+        weight_column=graph.weight_column,
     )
     (folder / HEADER).write_text(header.model_dump_json(), encoding="utf-8")
 
@@ -46,5 +54,5 @@ def open_graph(folder: Path) -> Graph:
     arrays = tuple(np.load(folder / f"edges_{name}.npy", mmap_mode="r") for name in EDGE_ARRAYS)
     edges = csr_array(arrays, shape=(len(ids), len(ids)))
     edges.has_canonical_format = True
-    nodes = Nodes(whole(ids["id"]), table, header.decimal_comma)
-    return Graph(nodes, edges, header.directed, header.graph_column)
+    nodes = Nodes(whole(ids["id"]), table, header.decimal_comma, header.column_types)
+    return Graph(nodes, edges, header.directed, header.graph_column, header.weight_column)

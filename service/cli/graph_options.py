@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from attendant.models.gcn.card import Validation
+from attendant.models.errors import quote_all
+from attendant.models.gcn.card import ColumnUse, Scores, Validation
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.options import ReadOptions
 from attendant.models.notices import Notice
@@ -20,6 +21,11 @@ from attendant.service.errors import InvalidRequestError
 
 LISTS = ("features", "unlabeled_values")
 SWITCHES = ("directed", "header", "structure")
+BASELINES = {
+    "no_graph": "Without the graph",
+    "majority": "Always the commonest class",
+    "popularity": "By the nodes' degrees alone",
+}
 
 Options = TypeVar("Options", bound=BaseModel)
 
@@ -30,9 +36,13 @@ def add_graph_arguments(parser: argparse.ArgumentParser, what: str) -> None:
     for title, schema in (("fitting", FitOptions), ("reading", ReadOptions)):
         group = parser.add_argument_group(title)
         for name, field in schema.model_fields.items():
+            if title == "reading" and name in FitOptions.model_fields:
+                continue
             flag, meaning = flag_of(name), (field.description or "").replace("`", "")
             if name in SWITCHES:
                 group.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
+            elif name == "column_types":
+                group.add_argument(flag, type=_pairs, metavar="A=TYPE,B=TYPE", help=meaning)
             elif name in LISTS:
                 group.add_argument(flag, type=_items, metavar="A,B", help=meaning)
             else:
@@ -58,17 +68,30 @@ def options_of(args: argparse.Namespace, schema: type[Options]) -> Options:
 
 
 def report(
-    validation: Validation | results.Validation | None, notices: Iterable[Notice | results.Notice]
+    validation: Validation | results.Validation | None,
+    columns: Iterable[ColumnUse | results.ColumnUse],
+    notices: Iterable[Notice | results.Notice],
 ) -> None:
-    for notice in notices:
-        print(f"Warning: {notice.message}", file=sys.stderr)
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for column in columns:
+        alike.setdefault((column.type, column.use, column.reason), []).append(column.name)
+    lines = [
+        f"{use.capitalize()}: {quote_all(names)} ({kind}): {reason}"
+        for (kind, use, reason), names in alike.items()
+    ]
+    lines += [f"Warning: {notice.message}" for notice in notices]
     if validation is not None:
-        auc = "" if validation.auc is None else f", AUC {validation.auc:.3f}"
-        print(
-            f"On {validation.count:,} held-out cases: accuracy {validation.accuracy:.3f}, "
-            f"macro F1 {validation.macro_f1:.3f}{auc}",
-            file=sys.stderr,
-        )
+        lines.append(f"On {validation.count:,} held-out cases: {_measures(validation)}")
+        for name, title in BASELINES.items():
+            if scores := getattr(validation.baselines, name, None):
+                lines.append(f"  {title}: {_measures(scores)}")
+    for line in lines:
+        print(line, file=sys.stderr)
+
+
+def _measures(scores: Scores | results.Scores) -> str:
+    auc = "" if scores.auc is None else f", AUC {scores.auc:.3f}"
+    return f"accuracy {scores.accuracy:.3f}, macro F1 {scores.macro_f1:.3f}{auc}"
 
 
 def flag_of(name: str) -> str:
@@ -80,6 +103,13 @@ def _json_or_text(text: str) -> object:
         if text.startswith(("[", "{")):
             return json.loads(text)
     return text
+
+
+def _pairs(text: str) -> object:
+    if (parsed := _json_or_text(text)) is not text:
+        return parsed
+    pairs = (item.rpartition("=") for item in text.split(","))
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def _items(text: str) -> object:

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         with progress_bar("Fitting") as show:
             graph = paths if args.edges else paths[0]
             fitted = client.label(graph, csv=csv, on_progress=show, **fields)
-        report(fitted.validation, fitted.warnings)
+        report(fitted.validation, fitted.columns, fitted.warnings)
         csv.seek(0)
         with args.out.open("wb") if args.out else nullcontext(sys.stdout.buffer) as out:
             shutil.copyfileobj(csv, out)

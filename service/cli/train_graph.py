@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         ) as show:
             checkpoint = fit(graph, task, options, loaded.notices, show, embedder)
         save_graph_checkpoint(checkpoint, out)
-    report(checkpoint.card.validation, loaded.notices)
+    report(checkpoint.card.validation, checkpoint.columns, loaded.notices)
     print(out)
 
 

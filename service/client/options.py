@@ -32,7 +32,10 @@ class Generating(Named, total=False):
     repetition_penalty: float
     logit_bias: Mapping[str, float]
     ignore_eos: bool
+    min_length: int
+    no_repeat_ngram_size: int
     beam_size: int
+    length_penalty: float
     response_format: Mapping[str, Any]
 
 
@@ -53,6 +56,7 @@ class Reading(TypedDict, total=False):
     delimiter: str
     decimal: Literal[".", ","]
     encoding: str
+    column_types: Mapping[str, str]
 
 
 class Fitting(TypedDict, total=False):
@@ -64,6 +68,7 @@ class Fitting(TypedDict, total=False):
     split_column: str
     text_model: str
     structure: bool
+    column_types: Mapping[str, str]
 
 
 class Labelling(Reading, Fitting, total=False):

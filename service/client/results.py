@@ -187,12 +187,29 @@ class ClassScores(Result):
     count: int
 
 
-class Validation(Result):
+class Scores(Result):
     count: int
     accuracy: float
     macro_f1: float
     auc: float | None
     classes: dict[str, ClassScores]
+
+
+class Baselines(Result):
+    majority: Scores | None = None
+    no_graph: Scores | None = None
+    popularity: Scores | None = None
+
+
+class Validation(Scores):
+    baselines: Baselines | None = None
+
+
+class ColumnUse(Result):
+    name: str
+    type: str
+    use: str
+    reason: str
 
 
 class NeighborEffect(Result):
@@ -250,6 +267,7 @@ class Fitted(Warned):
 
     validation: Validation | None
     features: list[str]
+    columns: list[ColumnUse] = Field(default=[], repr=False)
     model: str | None = None
     predictions: list[NodePrediction] = Field(default=[], repr=False)
 

@@ -48,11 +48,12 @@ def explain(
     messages[centre] = 0
     neighbours = strongest(messages, "neighbours")
     features = strongest(_signals(model, work, centre), "features")
+    one_way = graph.base.directed and model.card.config.flow != "both"
     return Explanation(
         effects(
             graph.ids(field.nodes[neighbours]),
             (
-                Work(field.without_edge(sender, centre, graph.base.directed), work.inputs)
+                Work(field.without_edge(sender, centre, one_way), work.inputs)
                 for sender in neighbours
             ),
         ),

@@ -24,7 +24,7 @@ class GraphModel:
     def work(self, graph: Overlay, targets: Indices | None, notices: Notices) -> Work:
         """A small one's inputs are made here, so that a faulty cell fails its own request alone."""
         config = self.card.config
-        if graph.base.directed != config.directed:
+        if graph.base.directed != config.directed and config.flow != "none":
             made, given = ("undirected", "directed")[:: -1 if config.directed else 1]
             notices.add(
                 "other_direction", f"the model was made for {made} graphs, and this one is {given}"

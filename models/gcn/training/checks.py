@@ -1,19 +1,25 @@
 """What can be seen to be wrong with a fit before it starts. This imports no torch."""
 
+from dataclasses import replace
+
 from attendant.models.errors import GraphError, quote
 from attendant.models.gcn.config import Task
 from attendant.models.gcn.training.labels import class_weights, read_labels
 from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.selection import check_dates
 from attendant.models.gcn.training.splits import read_split
 from attendant.models.graphs.columns import find_column, find_columns
 from attendant.models.graphs.graph import Graph
 from attendant.models.notices import Notices
 
 
-def check_fit(graph: Graph, task: Task, options: FitOptions) -> None:
+def check_fit(graph: Graph, task: Task, options: FitOptions) -> Graph:
+    """Gives the graph with the fit's own `column_types`."""
+    graph = replace(graph, nodes=graph.nodes.with_types(options.column_types))
     nodes = graph.nodes
     features = find_columns(nodes.names, options.features or (), "features")
     _refuse_reserved(features, _reserved(graph, options))
+    check_dates(nodes, options)
     if options.text_model and not text_columns(graph, options):
         raise GraphError(
             "no feature is a column of text, so text_model has nothing to embed; leave it out",
@@ -25,7 +31,7 @@ def check_fit(graph: Graph, task: Task, options: FitOptions) -> None:
                 raise GraphError(
                     f"{name} is about labels, and links are learnt from edges", param=name
                 )
-        return
+        return graph
     if task == "graph" and graph.graph_column is None:
         raise GraphError(
             "to classify graphs, give them with graph_column, which says where each node belongs",
@@ -40,6 +46,7 @@ def check_fit(graph: Graph, task: Task, options: FitOptions) -> None:
     class_weights(labels.values, labels.classes, options, Notices())
     if options.split_column:
         read_split(nodes, find_column(nodes.names, options.split_column, "split_column"))
+    return graph
 
 
 def text_columns(graph: Graph, options: FitOptions) -> list[str]:

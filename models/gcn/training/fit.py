@@ -38,7 +38,7 @@ def fit(
     text_model: TextModel | None = None,
 ) -> GraphCheckpoint:
     """The result depends on the seed, but not on the order of the nodes, edges or columns."""
-    check_fit(graph, task, options)
+    graph = check_fit(graph, task, options)
     embedded = text_columns(graph, options) if text_model else []
     if text_model:
         nodes = with_vectors(graph.nodes, embedded, text_model.embed, notices)
@@ -56,13 +56,16 @@ def fit(
             "rough_validation",
             f"the scores rest on {validation.count} held-out cases, and are rough",
         )
+    if run.model.config.flow == "none":
+        notices.add("unused_edges", "the edges did not help, so the model uses the columns alone")
     used = tuple(name for name in run.recipe.columns if name in embedded)
     recipe = run.recipe.model_copy(update={"embedded": used})
     card = Card(
         config=run.model.config, recipe=recipe, classes=problem.classes, validation=validation
     )
     archive = text_model.archive if text_model and used else None
-    return GraphCheckpoint(run.model, card, run.placement, archive)
+    uses = tuple(problem.selection.uses(recipe))
+    return GraphCheckpoint(run.model, card, run.placement, archive, uses)
 
 
 @contextmanager

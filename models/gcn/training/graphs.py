@@ -8,18 +8,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from attendant.models.gcn.card import Baselines
 from attendant.models.gcn.field import pooling
 from attendant.models.gcn.model import States
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.gcn.training.inputs import as_states, column_parts, input_matrix
+from attendant.models.gcn.training.inputs import as_states, input_matrix
 from attendant.models.gcn.training.labels import class_weights, per_graph, read_labels
 from attendant.models.gcn.training.loop import Settings
 from attendant.models.gcn.training.network import messages, network
 from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.scores import majority
+from attendant.models.gcn.training.selection import select_columns
 from attendant.models.gcn.training.splits import make_split, read_split
 from attendant.models.graphs.arrays import Floats, Indices
 from attendant.models.graphs.columns import find_column
-from attendant.models.graphs.features.recipe import Degree, Recipe
+from attendant.models.graphs.features.recipe import Degree
 from attendant.models.graphs.graph import Graph
 from attendant.models.notices import Notices
 
@@ -36,6 +39,8 @@ SUMS = Settings(
 )
 """Sums can count a node's neighbours of each kind, which means cannot."""
 MEANS = replace(SUMS, aggregation="mean")
+POOLED = replace(SUMS, hidden=(32,), self_weight=False, flow="none", learning_rate=0.02, epochs=60)
+"""Sees a graph as the set of its nodes."""
 BATCH_GRAPHS = 64
 
 
@@ -54,11 +59,17 @@ class GraphProblem:
         self.split = make_split(self.labels, given, 5, 1, np.random.default_rng(options.seed))
         weights = class_weights(self.labels[self.split.final], self.classes, options, notices)
         self.class_weights = torch.from_numpy(weights)
-        reserved = (labels.column, column, graph.graph_column)
-        self.parts = (*column_parts(graph, options, reserved, None, notices), Degree())
-        self.matrix = input_matrix(graph, self.parts)
+        self.selection = select_columns(
+            graph, options, {labels.column: "label", column: "split"}, notices
+        )
+        self.matrix = input_matrix(graph, self.selection.recipe.plus(Degree()))
         self.members = pooling(self.owners, len(names))
         self.candidates = [SUMS, MEANS]
+        self.without_graph = [POOLED] if self.selection.recipe.parts else []
+
+    def baselines(self) -> Baselines:
+        scores = majority(self.labels, self.split, self.classes)
+        return Baselines(majority=scores, no_graph=scores)
 
     def start(self, settings: Settings, items: Indices) -> "GraphRun":
         return GraphRun(self, settings, items)
@@ -78,9 +89,12 @@ class GraphRun:
 
     def __init__(self, problem: GraphProblem, settings: Settings, items: Indices) -> None:
         self._problem = problem
-        self.recipe = Recipe(parts=problem.parts)
+        self.recipe = problem.selection.recipe
+        if settings.flow != "none":
+            self.recipe = self.recipe.plus(Degree())
+        self._width = len(self.recipe.input_names())
         self.model = network(
-            "graph", settings, problem.matrix.shape[1], len(problem.classes), problem.graph.directed
+            "graph", settings, self._width, len(problem.classes), problem.graph.directed
         )
         shuffled = items[torch.randperm(len(items)).numpy()]
         count = max(-(-len(items) // BATCH_GRAPHS), min(4, len(items)))
@@ -106,9 +120,10 @@ class GraphRun:
         problem = self._problem
         members = problem.members[graphs]
         nodes, sizes = members.indices, np.diff(members.indptr)
+        edges = problem.graph.edges_for(self.model.config.flow)
         return _Batch(
-            as_states(problem.matrix[nodes]),
-            messages(problem.graph.edges[nodes][:, nodes].sorted_indices(), self.model.config),
+            as_states(problem.matrix[nodes][:, : self._width]),
+            messages(edges[nodes][:, nodes].sorted_indices(), self.model.config),
             SparseMatrix.of(members[:, nodes]),
             torch.tensor(sizes, dtype=torch.float32)[:, None],
             torch.tensor(problem.labels[graphs], dtype=torch.int64),

@@ -1,5 +1,6 @@
 """The known labels of a graph."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,17 +10,29 @@ import pyarrow.compute as pc
 
 from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.gcn.training.options import FitOptions
-from attendant.models.graphs.arrays import TEXT, Cells, Floats, Indices, positions_of, whole
-from attendant.models.graphs.columns import find_column, key_of
+from attendant.models.graphs.arrays import (
+    TEXT,
+    Cells,
+    Doubles,
+    Floats,
+    Indices,
+    positions_of,
+    whole,
+)
+from attendant.models.graphs.columns import are_whole, find_column, key_of, look_like_codes
 from attendant.models.graphs.nodes import Nodes
-from attendant.models.graphs.numbers import GAP_WORDS
-from attendant.models.graphs.terms import as_text
+from attendant.models.graphs.numbers import GAP_WORDS, parse_numbers
+from attendant.models.graphs.terms import as_text, items_of
 from attendant.models.notices import Notices
 
 USUAL_NAMES = ("label", "y", "class")
 MOST_CLASSES = 1000
 RARE = 0.05
-_NO_LABEL = {*GAP_WORDS.to_pylist(), "unknown", "unlabeled", "unlabelled"}
+FEW_FRACTIONS = 10
+FEW_WHOLE_NUMBERS = 20
+"""Up to so many different numbers are classes, as stars or grades are."""
+_NO_LABEL = {*GAP_WORDS.to_pylist(), "<na>", "unknown", "unlabeled", "unlabelled"}
+_ABBREVIATION = re.compile(r"(?!(NO|YES|TRUE|FALSE|OK)$)[A-Z]{2,5}")
 
 
 @dataclass(frozen=True)
@@ -33,27 +46,34 @@ class Labels:
 def read_labels(nodes: Nodes, options: FitOptions, notices: Notices) -> Labels:
     column = _label_column(nodes, options)
     cells = whole(nodes.table[column])
-    if pa.types.is_nested(cells.type):
-        raise _unfit(column, "holds lists, and a node can have only one label")
+    given = nodes.types.get(column)
+    if given != "category" and (pa.types.is_nested(cells.type) or given in ("list", "vector")):
+        raise _other_kind(column, "several labels for a node")
     cells = as_text(cells)
-    none = set(options.unlabeled_values)
-    classes = [
-        value
-        for value in cells.drop_null().unique()[: 2 * MOST_CLASSES].to_pylist()
-        if value not in none
-    ]
+    classes = cells.drop_null().unique()[: 2 * MOST_CLASSES].to_pylist()
+    none = options.unlabeled_values
+    if none is None:
+        none = _words_for_none(column, classes, cells.null_count > 0, notices)
+    classes = sorted(set(classes).difference(none))
     if len(classes) < 2:
         raise _unfit(column, f"needs at least two classes, and has {quote_all(classes)}")
     classes.sort(key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
     values = positions_of(pc.index_in(cells, pa.array(classes, TEXT)))
     known = int((values >= 0).sum())
+    if given != "category":
+        numbers, wrong = parse_numbers(pa.array(classes, TEXT), nodes.decimal_comma)
+        counts = np.bincount(values[values >= 0])
+        if given == "number" or (not wrong.any() and _is_quantity(numbers, counts)):
+            raise _other_kind(column, f"a quantity (such as {quote_all(classes[:3])})")
+        if wrong.any() and (example := _several_labels(classes)):
+            raise _other_kind(column, f"several labels for a node (such as {quote(example)})")
     if len(classes) > MOST_CLASSES or len(classes) > max(20, 0.8 * known):
         raise _unfit(
             column,
             f"has too many different values to be classes (such as {quote_all(classes[:3])}); "
             f"the other columns are {quote_all([name for name in nodes.names if name != column])}",
         )
-    _warn_of_odd_classes(classes, notices)
+    _warn_of_odd_classes(classes, options.unlabeled_values != [], notices)
     return Labels(column, tuple(classes), values)
 
 
@@ -103,10 +123,69 @@ def _label_column(nodes: Nodes, options: FitOptions) -> str:
     return usual[0]
 
 
-def _warn_of_odd_classes(classes: list[str], notices: Notices) -> None:
-    if odd := [
-        name for name in classes if name.lower() in _NO_LABEL or (name == "-1" and len(classes) > 2)
-    ]:
+def _words_for_none(column: str, values: list[str], has_gaps: bool, notices: Notices) -> list[str]:
+    """Where cells are empty too, those are the unlabelled ones, and `none` is a class."""
+    words = _odd(values)
+    others = set(values).difference(words)
+    either = [word for word in words if word.lower() in ("none", "-", "–", "-1")]
+    doubtful = [] if has_gaps else [word for word in either if "+" not in others]
+    if "NA" in words and any(map(_ABBREVIATION.fullmatch, others)):
+        doubtful.append("NA")
+    doubtful += [word for word in words if has_gaps and word.lower() == "unknown"]
+    if doubtful:
+        raise GraphError(
+            f"{quote(doubtful[0])} in the label column {quote(column)} may be a class, or stand "
+            "for no label; list it in unlabeled_values, or set unlabeled_values=[] for a class",
+            param="unlabeled_values",
+            code="ambiguous_labels",
+        )
+    if none := sorted(set(words).difference(either)):
+        notices.add(
+            "assumed_unlabeled",
+            f"{quote_all(none)} counts as no label; set unlabeled_values=[] if it is a class",
+        )
+    return none
+
+
+def _odd(values: list[str]) -> list[str]:
+    return [v for v in values if v.strip().lower() in _NO_LABEL or (v == "-1" and len(values) > 2)]
+
+
+def _is_quantity(numbers: Doubles, counts: Indices) -> bool:
+    """Many classes are numbered from 0 or 1, or by codes. A count is too, but in a smooth curve."""
+    order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
+    numbers, counts = numbers[order], counts[order]
+    if not are_whole(numbers):
+        return len(numbers) > FEW_FRACTIONS
+    if len(numbers) <= FEW_WHOLE_NUMBERS or (look_like_codes(numbers) and np.median(counts) > 2):
+        return False
+    if numbers[0] not in (0, 1) or len(numbers) < 0.8 * numbers[-1]:
+        return True
+    return bool((np.diff(counts) ** 2).mean() < 0.5 * counts.var())
+
+
+def _several_labels(classes: list[str]) -> str | None:
+    """A cell with an item that has another place elsewhere. In `a|b` as a path, none has."""
+    lists = items_of(pa.array(classes, TEXT)).to_pylist()
+    firsts = {items[0] for items in lists}
+    mixed = (name for name, items in zip(classes, lists, strict=True) if _moved(items, firsts))
+    return next(mixed, None)
+
+
+def _moved(items: list[str], firsts: set[str]) -> bool:
+    return any(item in firsts and item != items[0] for item in items[1:])
+
+
+def _other_kind(column: str, kind: str) -> GraphError:
+    return _unfit(
+        column,
+        f"holds {kind}, and only one class for a node can be learnt; if each value is a class, "
+        "give the column the type category in column_types",
+    )
+
+
+def _warn_of_odd_classes(classes: list[str], unsettled: bool, notices: Notices) -> None:
+    if unsettled and (odd := _odd(classes)):
         notices.add(
             "suspect_class",
             f"{quote_all(odd)} counts as a class; if it is none, list it in unlabeled_values",

@@ -10,10 +10,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from attendant.models.errors import GraphError
-from attendant.models.gcn.training.inputs import as_states, beside, column_parts, input_matrix
+from attendant.models.gcn.card import Baselines
+from attendant.models.gcn.training.inputs import as_states, beside, input_matrix
 from attendant.models.gcn.training.loop import Settings
 from attendant.models.gcn.training.network import messages, network
 from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.scores import validate
+from attendant.models.gcn.training.selection import select_columns
 from attendant.models.gcn.training.splits import make_split
 from attendant.models.graphs.arrays import Floats, Indices
 from attendant.models.graphs.columns import find_column
@@ -48,18 +51,34 @@ class LinkProblem:
         self.absent = self._absent_pairs(rng)
         self.split = make_split(np.zeros(len(self.weights), int), None, 10, 1, rng)
         label = options.label and find_column(graph.nodes.names, options.label, "label")
-        self.parts = column_parts(graph, options, (label, graph.graph_column), None, notices)
+        self.selection = select_columns(graph, options, {label: "label"}, notices)
+        self.recipe = self.selection.recipe
+        self.without_graph: list[Settings] = []
         self.candidates = [ONE_LAYER, TWO_LAYERS]
         placed = [replace(settings, structure=True) for settings in self.candidates]
-        if self.parts:
+        if self.recipe.parts:
             self.candidates += placed if options.structure else []
         elif options.structure is False:
-            self.parts = (Degree(),)
+            self.recipe = Recipe(parts=(Degree(),))
         else:
             self.candidates = placed
 
     def start(self, settings: Settings, items: Indices) -> "LinkRun":
         return LinkRun(self, settings, items)
+
+    def baselines(self) -> Baselines:
+        """The half of the pairs whose ends have the most edges count as links."""
+        count, test = len(self.graph.nodes), self.split.test
+        seen = self.present[:, self.split.folds[0].train]
+        leaving, arriving = (np.bincount(ends, minlength=count) for ends in seen)
+        if not self.graph.directed:
+            leaving = arriving = leaving + arriving
+        sources, targets = np.hstack([self.present[:, test], self.absent[:, test]])
+        products = leaving[sources] * arriving[targets] + 1.0
+        shares = products / (products + np.median(products))
+        probabilities = np.stack([1 - shares, shares], 1).astype(np.float32)
+        labels = np.repeat([1, 0], len(test))
+        return Baselines(popularity=validate(probabilities, labels, self.classes))
 
     def _absent_pairs(self, rng: np.random.Generator) -> Indices:
         """As many as there are edges."""
@@ -86,15 +105,13 @@ class LinkRun:
             ends = tuple(problem.present[::-1, items])
             edges = coo_array((problem.weights[items], ends), edges.shape).tocsr()
             edges = edges if graph.directed else edges + edges.T
-        matrix = input_matrix(replace(graph, edges=edges), problem.parts)
-        self.recipe = Recipe(parts=problem.parts)
+        matrix = input_matrix(replace(graph, edges=edges), problem.recipe)
+        self.recipe = problem.recipe
         self.placement: Floats | None = None
         if settings.structure:
             self.placement = coordinates(random_walk(edges), np.random.default_rng(problem.seed))
             names = tuple(f"(position {index})" for index in range(self.placement.shape[1]))
-            self.recipe = Recipe(
-                parts=(*problem.parts, Placement(fingerprint=graph.fingerprint, names=names))
-            )
+            self.recipe = self.recipe.plus(Placement(fingerprint=graph.fingerprint, names=names))
             matrix = beside(matrix, self.placement)
         self._inputs = as_states(matrix)
         self.model = network("link", settings, matrix.shape[1], WIDTH, graph.directed)

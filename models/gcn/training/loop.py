@@ -13,6 +13,7 @@ from attendant.models.gcn.config import Aggregation
 from attendant.models.gcn.model import GCN
 from attendant.models.graphs.arrays import Floats, Indices
 from attendant.models.graphs.features.recipe import Recipe
+from attendant.models.graphs.graph import Flow
 
 SHARPNESS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 """Factors for the logits. Weight decay makes a model timid, which should not count against it."""
@@ -23,6 +24,7 @@ class Settings:
     hidden: tuple[int, ...] = (64,)
     aggregation: Aggregation = "symmetric"
     self_weight: bool = False
+    flow: Flow = "source_to_target"
     structure: bool = False
     labels_alone: bool = False
     """Of the structure, only the labels around a node are inputs, and no column is."""

@@ -18,6 +18,7 @@ def network(task: Task, settings: Settings, inputs: int, outputs: int, directed:
         self_loops=not settings.self_weight,
         self_weight=settings.self_weight,
         directed=directed,
+        flow=settings.flow,
     )
     return GCN(config, settings.dropout, settings.input_dropout)
 

@@ -7,28 +7,26 @@ from itertools import cycle
 
 import numpy as np
 import torch
+from scipy.sparse import eye_array
 from torch import Tensor
 from torch.nn import functional
 
+from attendant.models.gcn.card import Baselines
 from attendant.models.gcn.model import GCN, States
-from attendant.models.gcn.training.inputs import (
-    Matrix,
-    Parts,
-    as_states,
-    beside,
-    column_parts,
-    input_matrix,
-)
+from attendant.models.gcn.sparse import SparseMatrix
+from attendant.models.gcn.training.inputs import Matrix, as_states, beside, input_matrix
 from attendant.models.gcn.training.labels import RARE, class_weights, read_labels
 from attendant.models.gcn.training.loop import Settings
 from attendant.models.gcn.training.network import messages, network
 from attendant.models.gcn.training.options import FitOptions
+from attendant.models.gcn.training.scores import majority
+from attendant.models.gcn.training.selection import select_columns
 from attendant.models.gcn.training.splits import make_split, read_split
 from attendant.models.graphs.arrays import Adjacency, Floats, Indices
 from attendant.models.graphs.columns import find_column
 from attendant.models.graphs.features.recipe import Degree, Placement, Recipe
 from attendant.models.graphs.features.structure import coordinates, random_walk, spread_labels
-from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.graph import Flow, Graph
 from attendant.models.notices import Notices
 
 ALIKE = Settings(dropout=0.6, weight_decay=6e-3)
@@ -36,6 +34,11 @@ ALIKE = Settings(dropout=0.6, weight_decay=6e-3)
 UNLIKE = Settings(aggregation="mean", self_weight=True, weight_decay=5e-3)
 """Keeps a node apart from its neighbours, which may then differ from it."""
 LINEAR = replace(UNLIKE, hidden=(), weight_decay=2e-3, learning_rate=0.03)
+REGRESSION = Settings(
+    hidden=(), flow="none", weight_decay=3e-4, learning_rate=0.1, epochs=100, patience=20
+)
+"""Logistic regression on the columns alone."""
+PERCEPTRON = Settings(flow="none", weight_decay=1e-3, learning_rate=0.02, epochs=120, patience=20)
 SMALL_NODES = 1000
 """Such a graph has few labels, and trains quickly enough to choose on several folds."""
 LARGE_NODES = 50_000
@@ -60,30 +63,76 @@ class NodeProblem:
         )
         weights = class_weights(values[self.split.final], self.classes, options, notices)
         self.class_weights = torch.from_numpy(weights)
-        reserved = (self.labels.column, column, graph.graph_column)
-        parts = column_parts(graph, options, reserved, values >= 0, notices)
-        self.parts = parts or (Degree(),)
-        self.matrix = input_matrix(graph, self.parts)
+        self.selection = select_columns(
+            graph,
+            options,
+            {self.labels.column: "label", column: "split"},
+            notices,
+            values,
+            self.split.test,
+        )
+        columns = bool(self.selection.recipe.parts)
+        self.recipe = self.selection.recipe if columns else Recipe(parts=(Degree(),))
+        self.matrix = input_matrix(graph, self.recipe)
         counts = np.bincount(values[self.split.final], minlength=len(self.classes))
         rare = counts.min() < RARE * counts.max()
+        size = len(nodes), len(counts) * int(np.quantile(counts, 0.1))
+        flow: Flow = "both" if graph.directed else "source_to_target"
         self.candidates = [
-            _sized(settings, len(nodes), len(counts) * int(np.quantile(counts, 0.1)))
-            for settings in _candidates(parts, self.matrix, rare, options.structure)
+            _sized(replace(settings, flow=flow), *size)
+            for settings in _candidates(columns, self.matrix, rare, options.structure)
         ]
+        self.without_graph = [_sized(each, *size) for each in (REGRESSION, PERCEPTRON) if columns]
 
     @cached_property
     def walk(self) -> Adjacency:
         return random_walk(self.graph.edges)
 
-    def start(self, settings: Settings, items: Indices) -> "NodeRun":
-        return NodeRun(self, settings, items)
+    def start(self, settings: Settings, items: Indices) -> "NodeRun | ColumnRun":
+        return (ColumnRun if settings.flow == "none" else NodeRun)(self, settings, items)
+
+    def baselines(self) -> Baselines:
+        """Without columns, a model without the graph knows only the commonest class."""
+        scores = majority(self.labels.values, self.split, self.classes)
+        return Baselines(majority=scores, no_graph=scores)
+
+    def network(self, settings: Settings, recipe: Recipe, items: Indices) -> GCN:
+        width, classes = len(recipe.input_names()), len(self.classes)
+        model = network("node", settings, width, classes, self.graph.directed)
+        counts = torch.from_numpy(np.bincount(self.labels.values[items], minlength=classes))
+        _start_from_labels(model, counts * self.class_weights, settings.structure)
+        return model
+
+
+class ColumnRun:
+    """No messages pass, so only the rows of the nodes that are learnt or judged are computed."""
+
+    placement: Floats | None = None
+
+    def __init__(self, problem: NodeProblem, settings: Settings, items: Indices) -> None:
+        self._problem, self._items, self.recipe = problem, items, problem.recipe
+        self.model = problem.network(settings, self.recipe, items)
+        self._rows: dict[bytes, tuple[States, SparseMatrix, Tensor]] = {}
+
+    def losses(self) -> Iterator[Tensor]:
+        yield functional.cross_entropy(*self.judge(self._items), self._problem.class_weights)
+
+    def judge(self, items: Indices) -> tuple[Tensor, Tensor]:
+        if (key := items.tobytes()) not in self._rows:
+            self._rows[key] = (
+                as_states(self._problem.matrix[items]),
+                SparseMatrix.of(eye_array(len(items), format="csr")),
+                torch.from_numpy(self._problem.labels.values[items].astype(np.int64)),
+            )
+        inputs, loops, labels = self._rows[key]
+        return self.model(inputs, loops), labels
 
 
 class NodeRun:
     def __init__(self, problem: NodeProblem, settings: Settings, items: Indices) -> None:
         self._problem = problem
         self._labels = torch.from_numpy(problem.labels.values.astype(np.int64))
-        self.recipe = Recipe(parts=problem.parts)
+        self.recipe = problem.recipe
         self.placement: Floats | None = None
         if settings.structure:
             rounds = self._with_placement(items, not settings.labels_alone)
@@ -91,11 +140,8 @@ class NodeRun:
             self._inputs = as_states(problem.matrix)
             rounds = [(self._inputs, items)]
         self._rounds = cycle(rounds)
-        width, classes = len(self.recipe.input_names()), len(problem.classes)
-        self.model = network("node", settings, width, classes, problem.graph.directed)
-        counts = torch.bincount(self._labels[items], minlength=classes) * problem.class_weights
-        _start_from_labels(self.model, counts, settings.structure)
-        self._edges = messages(problem.graph.edges, self.model.config)
+        self.model = problem.network(settings, self.recipe, items)
+        self._edges = messages(problem.graph.edges_for(settings.flow), self.model.config)
 
     def losses(self) -> Iterator[Tensor]:
         inputs, items = next(self._rounds)
@@ -109,9 +155,8 @@ class NodeRun:
         """Sets the recipe and the inputs. Gives the inputs and the nodes of each training round."""
         problem = self._problem
         rng = np.random.default_rng(problem.seed)
-        parts, matrix = (
-            (problem.parts, problem.matrix) if columns else ((), input_matrix(problem.graph, ()))
-        )
+        recipe = problem.recipe if columns else Recipe(parts=())
+        matrix = problem.matrix if columns else input_matrix(problem.graph, recipe)
         points = coordinates(problem.walk, rng) if columns else matrix
 
         def placed(shown: Indices) -> Floats:
@@ -121,7 +166,7 @@ class NodeRun:
         names = [f"(position {index})" for index in range(points.shape[1])]
         names += [f"(near {name})" for name in problem.classes]
         own = Placement(fingerprint=problem.graph.fingerprint, names=tuple(names))
-        self.recipe, self.placement = Recipe(parts=(*parts, own)), placed(items)
+        self.recipe, self.placement = recipe.plus(own), placed(items)
         self._inputs = as_states(beside(matrix, self.placement))
         hidden = np.array_split(rng.permutation(items), min(ROUNDS, len(items)))
         return [
@@ -129,13 +174,15 @@ class NodeRun:
         ]
 
 
-def _candidates(parts: Parts, matrix: Matrix, rare: bool, structure: bool | None) -> list[Settings]:
+def _candidates(
+    columns: bool, matrix: Matrix, rare: bool, structure: bool | None
+) -> list[Settings]:
     sparse = not isinstance(matrix, np.ndarray)
     deep = [replace(settings, input_dropout=0.5 * sparse) for settings in (ALIKE, UNLIKE)]
     placed = replace(LINEAR, structure=True)
-    if structure is False or (parts and structure is None):
+    if structure is False or (columns and structure is None):
         linear = [LINEAR]
-    elif not parts:
+    elif not columns:
         return [replace(placed, labels_alone=True), placed, replace(UNLIKE, structure=True)]
     elif matrix.shape[0] <= SMALL_NODES:  # Its columns have to prove that they are more than noise.
         return [replace(placed, labels_alone=True), placed, *deep, LINEAR]
@@ -164,7 +211,8 @@ def _start_from_labels(model: GCN, counts: Tensor, spread: bool) -> None:
     last = model.layers[-1]
     last.get_parameter("bias").copy_((counts + 1).log() - (counts + 1).log().mean())
     if model.config.depth == 1:
-        for name in ("weight", "self_weight"):
-            last.get_parameter(name).zero_()
+        for name, parameter in last.named_parameters():
+            if name != "bias":
+                parameter.zero_()
         if spread:
             last.get_parameter("weight")[-len(counts) :] = 4 * torch.eye(len(counts))

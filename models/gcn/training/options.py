@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from attendant.models.graphs.options import Options
+from attendant.models.graphs.options import ColumnTypes, Options
 
 Weight = Annotated[float, Field(gt=0, le=1e6)]
 
@@ -19,8 +19,12 @@ class FitOptions(Options):
         None, description="The columns to learn from. By default all that do more than name a node."
     )
     seed: int = Field(0, ge=0, lt=2**63, description="The same seed gives the same model.")
-    unlabeled_values: list[str] = Field(
-        default_factory=list, description="Labels that stand for none.", examples=[["unknown", "?"]]
+    column_types: ColumnTypes = None
+    unlabeled_values: list[str] | None = Field(
+        None,
+        description="Labels that stand for none. By default such words as `NA`, `null` and "
+        "`unknown`; with `[]`, each of them is a class.",
+        examples=[["unknown", "?"]],
     )
     class_weight: Literal["balanced"] | dict[str, Weight] | None = Field(
         None, description="`balanced`, or a weight for each class, to favour rare classes."

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attendant.models.gcn.card import ClassScores, Validation
+from attendant.models.gcn.card import ClassScores, Scores
+from attendant.models.gcn.training.splits import Split
 from attendant.models.graphs.arrays import Doubles, Floats, Indices, Mask
 
 
-def validate(probabilities: Floats, labels: Indices, classes: Sequence[str]) -> Validation:
+def validate(probabilities: Floats, labels: Indices, classes: Sequence[str]) -> Scores:
     predicted = probabilities.argmax(1)
     scores, f1 = {}, []
     for number, name in enumerate(classes):
@@ -25,13 +26,20 @@ def validate(probabilities: Floats, labels: Indices, classes: Sequence[str]) -> 
         if count or claims:
             f1.append(2 * hits / (count + claims))
     binary = len(classes) == len(np.unique(labels)) == 2
-    return Validation(
+    return Scores(
         count=len(labels),
         accuracy=float((predicted == labels).mean()),
         macro_f1=float(np.mean(f1)),
         classes=scores,
         auc=area_under_roc(probabilities[:, 1], labels == 1) if binary else None,
     )
+
+
+def majority(labels: Indices, split: Split, classes: Sequence[str]) -> Scores:
+    """Of a model that gives every case the frequencies of the classes."""
+    counts = np.bincount(labels[np.setdiff1d(split.final, split.test)], minlength=len(classes))
+    shares = np.tile(counts / counts.sum(), (len(split.test), 1)).astype(np.float32)
+    return validate(shares, labels[split.test], classes)
 
 
 def average_precision(scores: Floats, positive: Mask) -> float:

@@ -31,4 +31,5 @@ def with_vectors(nodes: Nodes, columns: Sequence[str], embed: Embed, notices: No
         distinct = vectors(embed(texts.to_pylist() or [""], notices))
         column = distinct.take(pc.index_in(cells, texts))
         table = table.set_column(nodes.names.index(name), name, column)
-    return replace(nodes, table=table)
+    types = {name: kind for name, kind in nodes.types.items() if name not in columns}
+    return replace(nodes, table=table, types=types)

@@ -10,13 +10,16 @@ import pyarrow.compute as pc
 from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import TEXT, Floats, Indices, positions_of
 from attendant.models.graphs.columns import match_columns
+from attendant.models.graphs.dates import DAY_S
 from attendant.models.graphs.features.embedded import Embed, with_vectors
-from attendant.models.graphs.features.recipe import Degree, Numbers, Recipe, Terms
+from attendant.models.graphs.features.recipe import Cycle, Dates, Degree, Numbers, Recipe, Terms
 from attendant.models.graphs.features.values import (
     LARGEST,
+    date_list,
     number_matrix,
     term_list,
     vector_matrix,
+    without_strays,
     wrong_cell,
 )
 from attendant.models.graphs.graph import Graph
@@ -27,6 +30,9 @@ from attendant.models.notices import Notices
 BLOCK_CELLS = 2**19
 LINEAR_RANGE = 2
 """Scaled numbers grow in proportion up to about here, and by their logarithm beyond."""
+CYCLE_S: dict[Cycle, float] = {"year": 365.2425 * DAY_S, "week": 7 * DAY_S, "day": DAY_S}
+CYCLE_RADIUS = 0.5
+"""Most dates matter only by how late they are, so the cycles start with less of a say."""
 
 
 class Encoder:
@@ -41,6 +47,8 @@ class Encoder:
         self.block_rows = max(BLOCK_CELLS // len(self.names), 256)
         self._columns = recipe.columns
         self._placement = placement
+        self._dates = {p.columns[0]: p.day_first for p in recipe.parts if isinstance(p, Dates)}
+        self._quantities = {c for p in recipe.parts if isinstance(p, Numbers) for c in p.columns}
         self._vocabularies = [
             pa.array(part.vocabulary, TEXT) if isinstance(part, Terms) else None
             for part in recipe.parts
@@ -77,12 +85,17 @@ class Encoder:
         if self.recipe.embedded:
             assert self._embed is not None
             nodes = with_vectors(nodes, self.recipe.embedded, self._embed, notices)
+        nodes = without_strays(nodes, self.recipe.with_strays, self._dates, notices)
         blocks = []
         for part, vocabulary in zip(self.recipe.parts, self._vocabularies, strict=True):
             if isinstance(part, Numbers):
                 blocks += _numbers(part, nodes)
             elif isinstance(part, Terms):
-                blocks.append(_terms(part, vocabulary, nodes, notices))
+                # A code that is a quantity too loses little by being new.
+                told = Notices() if part.columns[0] in self._quantities else notices
+                blocks.append(_terms(part, vocabulary, nodes, told))
+            elif isinstance(part, Dates):
+                blocks.append(_dates(part, nodes))
             elif isinstance(part, Degree):
                 degrees = np.diff(graph.edges_to(rows).indptr)
                 blocks.append((degrees[:, None] >= part.steps).astype(np.float32))
@@ -149,12 +162,23 @@ def _numbers(part: Numbers, nodes: Nodes) -> list[Floats]:
     return [values, gaps[:, part.gaps].astype(np.float32)] if part.gaps else [values]
 
 
+def _dates(part: Dates, nodes: Nodes) -> Floats:
+    seconds = date_list(nodes, part.columns[0], part.day_first)
+    inputs = [LINEAR_RANGE * np.arcsinh((seconds - part.center) / (part.scale * LINEAR_RANGE))]
+    for cycle in part.cycles:
+        angles = 2 * np.pi * seconds / CYCLE_S[cycle]
+        inputs += [CYCLE_RADIUS * np.cos(angles), CYCLE_RADIUS * np.sin(angles)]
+    if part.gaps:
+        inputs.append(np.isnan(seconds))
+    return np.nan_to_num(np.stack(inputs, 1)).astype(np.float32)
+
+
 def _terms(part: Terms, vocabulary: pa.Array, nodes: Nodes, notices: Notices) -> Floats:
     (column,) = part.columns
     rows, terms = term_list(nodes, column, part.cut)
     places = positions_of(pc.index_in(terms, vocabulary))
     known = places >= 0
-    if part.cut == "category" and not known.all():
+    if part.cut in ("category", "code") and not known.all():
         notices.add(
             "unknown_categories",
             f"the column {quote(column)} has values that were rare or absent when the model was "

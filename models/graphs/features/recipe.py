@@ -43,6 +43,27 @@ class Terms(Frozen):
         return [f"{self.columns[0]}{link}{term}" for term in self.vocabulary]
 
 
+Cycle = Literal["year", "week", "day"]
+
+
+class Dates(Frozen):
+    """How late a date is, and where it lies in each cycle, as a point on a circle."""
+
+    kind: Literal["dates"] = "dates"
+    columns: tuple[str]
+    day_first: bool | None
+    """None if no date that the model was fitted on depended on it."""
+    center: float
+    scale: float
+    cycles: tuple[Cycle, ...]
+    gaps: bool
+
+    def input_names(self) -> list[str]:
+        (column,) = self.columns
+        turns = [f"{column} in the {c} ({axis})" for c in self.cycles for axis in ("cos", "sin")]
+        return [column, *turns] + [f"{column} is missing"] * self.gaps
+
+
 class Degree(Frozen):
     """How many edges end at a node."""
 
@@ -66,13 +87,15 @@ class Placement(Frozen):
         return list(self.names)
 
 
-Part = Annotated[Numbers | Terms | Degree | Placement, Field(discriminator="kind")]
+Part = Annotated[Numbers | Terms | Dates | Degree | Placement, Field(discriminator="kind")]
 
 
 class Recipe(Frozen):
     parts: tuple[Part, ...]
     embedded: tuple[str, ...] = ()
     """Columns of text that the model's own text model turns into vectors, before any part."""
+    with_strays: tuple[str, ...] = ()
+    """Columns of numbers or dates that held other words too. In them, such a word is a gap."""
 
     @property
     def columns(self) -> list[str]:
@@ -84,6 +107,9 @@ class Recipe(Frozen):
 
     def input_names(self) -> list[str]:
         return [name for part in self.parts for name in part.input_names()]
+
+    def plus(self, part: Part) -> "Recipe":
+        return self.model_copy(update={"parts": (*self.parts, part)})
 
     def summary(self) -> list[str]:
         structural = any(not part.columns for part in self.parts)

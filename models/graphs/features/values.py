@@ -1,6 +1,7 @@
 """Read what a recipe asks for out of the nodes' columns, or say which cell is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -8,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attendant.models.errors import GraphError, quote
-from attendant.models.graphs.arrays import TEXT, Cells, Floats, Indices, mask_of, whole
+from attendant.models.graphs.arrays import TEXT, Cells, Doubles, Floats, Indices, mask_of, whole
+from attendant.models.graphs.dates import parse_dates
 from attendant.models.graphs.nodes import Nodes
 from attendant.models.graphs.numbers import parse_numbers
-from attendant.models.graphs.terms import Cut, items_of, terms_of
+from attendant.models.graphs.terms import Cut, components_of, terms_of
+from attendant.models.notices import Notices
 
 LARGEST = 1e30
 
@@ -35,7 +38,7 @@ def number_matrix(nodes: Nodes, columns: Sequence[str]) -> Floats:
 
 def vector_matrix(nodes: Nodes, column: str, width: int | None = None) -> Floats:
     """[nodes, width], with NaN for a gap. By default the first vector sets the width."""
-    lists = items_of(whole(nodes.table[column]))
+    lists = components_of(whole(nodes.table[column]))
     present = mask_of(lists.is_valid())
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
     width = width or int(lengths[present.argmax()])
@@ -58,6 +61,39 @@ def vector_matrix(nodes: Nodes, column: str, width: int | None = None) -> Floats
     matrix = np.full((len(nodes), width), np.nan, np.float32)
     matrix[present] = rows
     return matrix
+
+
+def date_list(nodes: Nodes, column: str, day_first: bool | None) -> Doubles:
+    """Seconds since 1970, with NaN for a gap."""
+    seconds, wrong = parse_dates(nodes.table[column], day_first)
+    if wrong.any():
+        raise wrong_cell(nodes, column, wrong.argmax(), "a date, such as 2021-03-31")
+    return seconds
+
+
+def without_strays(
+    nodes: Nodes, columns: Sequence[str], dates: Mapping[str, bool | None], notices: Notices
+) -> Nodes:
+    """Empty the cells that are no numbers, or no dates in the columns that `dates` has."""
+    table = nodes.table
+    for name in columns:
+        cells = whole(table[name])
+        if name in dates:
+            wanted, wrong = "date", parse_dates(cells, dates[name])[1]
+        else:
+            wanted, wrong = "number", parse_numbers(cells, nodes.decimal_comma)[1]
+        if not wrong.any():
+            continue
+        row, opening = int(wrong.argmax()), f"in the column {quote(name)}, a cell that is no"
+        if not any(notice.message.startswith(opening) for notice in notices):
+            notices.add(
+                "stray_cells",
+                f"{opening} {wanted} counts as a gap, such as {quote(cells[row].as_py())} "
+                f"of the node {quote(nodes.id_of(row))}",
+            )
+        emptied = cells.take(pa.array(np.arange(len(cells)), mask=wrong))
+        table = table.set_column(nodes.names.index(name), name, emptied)
+    return nodes if table is nodes.table else replace(nodes, table=table)
 
 
 def term_list(nodes: Nodes, column: str, cut: Cut | Literal["code"]) -> tuple[Indices, Cells]:

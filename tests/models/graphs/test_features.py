@@ -5,7 +5,7 @@ import pytest
 
 from attendant.models.errors import GraphError
 from attendant.models.graphs.features.encoder import Encoder
-from attendant.models.graphs.features.learn import learn_parts
+from attendant.models.graphs.features.learn import learn_recipe
 from attendant.models.graphs.features.recipe import Recipe
 from attendant.models.graphs.overlay import Overlay
 from attendant.models.notices import Notices
@@ -40,8 +40,9 @@ def graph_of(columns):
 
 def encoder_for(*names, columns=COLUMNS):
     nodes = graph_of(columns).nodes
-    parts = learn_parts(nodes, [column for column in nodes.columns if column.name in names])
-    return Encoder(Recipe.model_validate_json(Recipe(parts=parts).model_dump_json()))
+    chosen = [column for column in nodes.columns if column.name in names]
+    recipe = learn_recipe(nodes, chosen, None, Notices())
+    return Encoder(Recipe.model_validate_json(recipe.model_dump_json()))
 
 
 def encoded(encoder, graph, notices=None):
