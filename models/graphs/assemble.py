@@ -13,12 +13,13 @@ from attendant.models.graphs.edges import connect
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.nodes import Nodes
 from attendant.models.graphs.options import EdgeReading, GraphOptions, SizeLimits
-from attendant.models.graphs.roles import end_columns, id_columns
+from attendant.models.graphs.roles import ID_KEYS, end_columns, id_columns, known_column
 from attendant.models.graphs.tables import Table, Tables
 from attendant.models.graphs.terms import as_text
 from attendant.models.notices import Notices
 
 PROBED_EDGES = 1000
+PROBED_COLUMNS = 50
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
@@ -109,7 +110,8 @@ def _join(
     tables: Tables, ends: tuple[str, str], options: GraphOptions, notices: Notices
 ) -> tuple[Nodes, tuple[Indices, Indices]]:
     edges, count = tables.edges, len(tables.edges)
-    named = pa.concat_arrays([filled(edges, ends[0], "source"), filled(edges, ends[1], "target")])
+    both = [filled(edges, ends[0], "source"), filled(edges, ends[1], "target")]
+    named = pa.concat_arrays(_in_one_notation(both, notices) if tables.nodes is None else both)
     if tables.nodes is None:
         nodes = Nodes(pa.array([], TEXT), pa.table({}))
     else:
@@ -139,16 +141,35 @@ def _join(
     return nodes, (found[:count], found[count:])
 
 
+def _in_one_notation(ends: list[Cells], notices: Notices) -> list[Cells]:
+    """pandas writes `7.0` in a column that once had a gap, and `7` in the column beside it."""
+
+    def is_all(cells: Cells, pattern: str) -> bool:
+        return all(pc.all(pc.match_substring_regex(c, pattern)).as_py() for c in (cells[:1], cells))
+
+    for place, cells in enumerate(ends):
+        if is_all(cells, r"^\d+\.0$") and is_all(ends[1 - place], r"^\d+$"):
+            notices.add("whole_ids", f"ids such as {quote(cells[0])} were read without their '.0'")
+            return [pc.replace_substring(end, ".0", "") for end in ends]
+    return ends
+
+
 def _id_column(table: Table, named: Cells, options: GraphOptions) -> str:
     """Of the columns that may hold the ids, the one that holds most of what the edges name."""
-    first, *others = id_columns(table, options)
-    if not others:
-        return first
-    probe = named[:PROBED_EDGES]
-    return max(
-        [first, *others],
-        key=lambda name: int(mask_of(pc.is_in(probe, whole(as_text(table.cells[name])))).sum()),
-    )
+    likely, probe = id_columns(table, options), named[:PROBED_EDGES]
+    if options.id_column is not None or (len(likely) == 1 and known_column(likely, ID_KEYS[:2])):
+        return likely[0]
+
+    def held(name: str) -> int:
+        cells = table.cells[name]
+        if cells.type.num_fields:
+            return 0
+        return int(mask_of(pc.is_in(probe, whole(as_text(cells)))).sum())
+
+    if held(best := max(likely, key=held)):
+        return best
+    others = (name for name in table.names[:PROBED_COLUMNS] if held(name) == len(probe) > 0)
+    return next((name for name in others if len(table.cells[name].unique()) == len(table)), best)
 
 
 def _without_ids(table: Table, column: str) -> Nodes:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 
 from attendant.models.errors import GraphError, quote, quote_all
-from attendant.models.graphs.arrays import Adjacency, Floats, Indices, Mask, mask_of
+from attendant.models.graphs.arrays import Adjacency, Doubles, Floats, Indices, Mask, mask_of
 from attendant.models.graphs.columns import find_column, key_of
 from attendant.models.graphs.numbers import is_text, parse_numbers
 from attendant.models.graphs.options import GraphOptions
@@ -16,6 +16,8 @@ from attendant.models.notices import Notices
 
 MOST_WEIGHT = 1e18
 """Sums and products of such weights stay within fp32."""
+UNIX_TIMES = (6e8, 2.2e9)
+"""From 1989 to 2039."""
 
 
 def connect(
@@ -101,7 +103,10 @@ def _weight_column(
     if known is not None and key_of(known) != "value":
         return known
     guess = known if table.named else next(iter(others), None)
-    if guess is None or parse_numbers(table.cells[guess], table.decimal_comma)[1].any():
+    if guess is None:
+        return None
+    values, wrong = parse_numbers(table.cells[guess], table.decimal_comma)
+    if wrong.any() or (not table.named and _are_times(values)):
         return None
     notices.add(
         "assumed_weights",
@@ -109,6 +114,12 @@ def _weight_column(
         "set weight_column=none if it is not",
     )
     return guess
+
+
+def _are_times(values: Doubles) -> bool:
+    """Temporal networks are published as `source target time`, in seconds or milliseconds."""
+    first, last = UNIX_TIMES
+    return any(first * unit <= values.min() <= values.max() <= last * unit for unit in (1, 1000))
 
 
 def _weights(table: Table, column: str | None, notices: Notices) -> Floats:

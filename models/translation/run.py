@@ -61,7 +61,7 @@ class Run:
         self._corpus = Corpus.of(self._tokenizer, pairs)
         self.rows = self._usable(self._corpus, "training")
         held_out = self._usable(Corpus.of(self._tokenizer, validation), "validation")
-        self._validation = [validation[row] for row in held_out]
+        self._validation = self._unseen([validation[row] for row in held_out], pairs)
         self._writer = CheckpointWriter(settings, self._tokenizer, languages)
         self.learner = Learner(self._writer.blueprint.config, settings)
         if earlier:
@@ -109,6 +109,17 @@ class Run:
     def _validate(self) -> float:
         sources, references = zip(*self._validation, strict=True)
         return self._score(translate(self.learner.model, self._tokenizer, sources), references)
+
+    def _unseen(self, validation: list[Pair], pairs: Sequence[Pair]) -> list[Pair]:
+        """Corpora repeat themselves, and a pair that was learnt by heart would inflate BLEU."""
+        seen = set(validation).intersection(pairs)
+        unseen = [pair for pair in validation if pair not in seen]
+        if seen:
+            count = len(validation) - len(unseen)
+            fate = "they are not scored" if unseen else "so BLEU says nothing of new text"
+            message = f"{count:,} of the {len(validation):,} pairs for validation are trained on"
+            self.notices.add("pairs_seen", f"{message}; {fate}")
+        return unseen or validation
 
     def _usable(self, corpus: Corpus, use: str) -> Rows:
         most = self._settings.max_tokens

@@ -9,7 +9,8 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType
 
 from attendant.models.notices import Notice
-from attendant.service.documents.document import DamagedError, Document, Item, finished
+from attendant.service.documents.anchors import Anchors
+from attendant.service.documents.document import DamagedError, Document, Item, finished, joined
 from attendant.service.documents.elements import HTML, JSX, Dialect
 from attendant.service.documents.front_matter import FRONT_MATTER, read_front_matter
 from attendant.service.documents.html import Flow
@@ -71,6 +72,7 @@ class _Reader:
         self._starts = [0, *accumulate(map(len, _LINE.findall(text)))]
         self._env: EnvType = {}
         self._inline, self._html = Inline(target, self._env, dialect), Flow(target, dialect)
+        self._anchors = Anchors(text)
         self._items: list[Item] = []
         self._notices: list[Notice] = []
         self.tokens = self._parse(re.sub(r"\r\n?", "\n", self._masked))
@@ -90,11 +92,12 @@ class _Reader:
 
     def _read(self, tokens: list[Token], line: int = 0, depth: int = 0) -> None:
         """`line` is where in the source these begin."""
-        in_footnote = False
+        in_footnote = in_heading = False
         for token in tokens:
             if not token.map:
                 continue
             first, last = (line + each for each in token.map)
+            in_heading = token.type == "heading_open" or (in_heading and token.type == "inline")
             if token.nesting > 0 and token.level >= MOST_NESTING - 1:
                 self._leave(first, last)
             if not token.content.strip():
@@ -102,12 +105,12 @@ class _Reader:
             if token.type == "code_block" and in_footnote and depth < MOST_INDENTS:
                 self._read(self._parse(token.content), first, depth + 1)
             elif token.type in ("inline", "html_block", "jsx_block", "directive"):
-                self._add(token, first, last)
+                self._add(token, first, last, in_heading)
             elif not self._html.keeps:
                 self._notices += _prose_in(token)
             in_footnote = token.type == "inline" and token.content.startswith("[^")
 
-    def _add(self, token: Token, first: int, last: int) -> None:
+    def _add(self, token: Token, first: int, last: int, is_heading: bool) -> None:
         is_markup = token.type in ("html_block", "jsx_block")
         if not is_markup and self._html.keeps:
             self._html.skip(token.content)
@@ -117,6 +120,8 @@ class _Reader:
         try:
             if token.type == "inline":
                 items = self._paragraph(spans, last)
+                if is_heading:
+                    items = [self._anchors.kept(joined(items), self._text[start:stop])]
             elif token.type == "directive":
                 items = self._directive(start, stop)
             elif any(self._text[a:b].strip() for (_, a), (b, _) in pairwise(spans)):

@@ -64,7 +64,7 @@ def name_node_columns(nodes: Table, edges: Table, options: ReadOptions, notices:
 
 
 def _guess_for_edges(edges: Table, nodes: Table | None, first: list[str], notices: Notices) -> bool:
-    if known_column(first[2:], WEIGHT_KEYS) or _heads_row_numbers(edges, first):
+    if known_column(first[2:], WEIGHT_KEYS) or (first[2:] and _heads_row_numbers(edges, first)):
         return True
     ends = first[:2]
     if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, 0) for cell in ends):
@@ -101,6 +101,10 @@ def _heads_row_numbers(table: Table, first: list[str]) -> bool:
     """pandas and R write the rows' numbers first, under an empty cell."""
     if first[0] and not (is_row_number(first[0]) and _words_above_numbers(table)[0]):
         return False
+    if first[1:] != [str(place) for place in range(len(first) - 1)] and any(
+        cell.isdigit() for cell in first[1:2]
+    ):
+        return False  # A row that lacks its first cell.
     return len(table) > 1 and len(first) > 1 and not table.cells.column(0)[1:].null_count
 
 

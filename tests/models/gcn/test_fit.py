@@ -146,6 +146,6 @@ def test_a_checkpoint_comes_back_whole_or_says_what_is_wrong(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(CheckpointError, match="damaged"):
         load_graph_checkpoint(tmp_path)
-    (tmp_path / "config.json").write_text('{"format_version": 3}')
+    (tmp_path / "config.json").write_text('{"format_version": 99}')
     with pytest.raises(CheckpointError, match="upgrade"):
         load_graph_checkpoint(tmp_path)

@@ -189,3 +189,25 @@ def test_an_encoding_that_is_declared_or_given(name, encoding):
 def test_a_large_table_whose_first_accent_is_last(encoding):
     graph = read(("ann,bo\n" * 200_000 + "bo,café").encode(encoding))
     assert graph.nodes.ids.to_pylist() == ["ann", "bo", "café"]
+
+
+def test_a_first_row_that_lacks_a_cell_is_no_header():
+    for text in ("\t2\n2\t3\n", ",b\nb,c\n", ",2,5\n2,3,5\n"):
+        with pytest.raises(GraphError, match=r"row 1 .* no source"):
+            read(text)
+
+
+@pytest.mark.parametrize("times", [(1082040961, 1082155839), (1700000000000, 1700000000001)])
+def test_times_in_the_third_column_are_no_weights(times):
+    graph, codes = read_with_notices("1 2 {}\n2 3 {}\n".format(*times))
+    assert (set(edges_of(graph).values()), codes) == ({1}, ["unused_edge_columns"])
+
+
+def test_whole_ids_that_pandas_writes_with_a_point():
+    assert arrows(pd.DataFrame({"from": [1, 2], "to": [2.0, 30.0]}).to_csv()) == "1>2 2>30"
+    assert arrows("from,to\n1,1.0\n1.0,1.1\n") == "1.0>1.1 1>1.0"
+
+
+def test_ids_in_a_later_column():
+    graph = read(nodes="size,kind,user\n1,x,a\n2,x,b\n", edges="source,target\na,b\n")
+    assert contents(graph)[:2] == (["a", "b"], {"size": ["1", "2"], "kind": ["x", "x"]})

@@ -197,3 +197,22 @@ def test_a_batch_in_several_passes_learns_what_one_pass_does(train, tmp_path, mo
     torch.testing.assert_close(
         one["model.shared.weight"], many["model.shared.weight"], atol=1e-4, rtol=0
     )
+
+
+def test_pairs_that_are_trained_on_are_not_scored(tmp_path):
+    (tmp_path / "training").mkdir()
+    pairs, scored = [(line, line.upper()) for line in corpus()], []
+    settings = PRESETS["tiny"].model_copy(update={"vocabulary": 80, "layers": 1, "width": 32})
+    validation, languages = (
+        [pairs[0], ("a new one", "A NEW ONE")],
+        Trained(source="en", target="de"),
+    )
+    run = Run(pairs, validation, languages, settings, tmp_path, lambda _, r: scored.extend(r) or 0)
+    run.finish()
+    assert (scored, run.notices[-1].code) == (["A NEW ONE"], "pairs_seen")
+
+
+def test_a_corpus_in_another_encoding(train, tmp_path, capsys):
+    (tmp_path / "b.de").write_bytes("\n".join(f"ü {line}" for line in corpus()).encode("cp1252"))
+    assert train(flags="--encoding utf-8", files=("a.en", "b.de")) == 1
+    assert "b.de, line 1: it is not utf-8" in capsys.readouterr().err

@@ -245,3 +245,13 @@ def test_with_extensions_nothing_but_the_words_changes(source):
     assert translated(source, "markdown", str) == source
     before, after = (html.unescape(text) for text in (source, translated(source, "markdown")))
     assert after.lower().replace("\\", "") == before.lower().replace("\\", "")
+
+
+def test_a_link_to_a_heading_still_finds_it():
+    text = "[up](#set-up), [again](#set-up-1)\n\n# Set *up*\n\n# Other\n\nset up\n\nSet up\n---\n"
+    result = translated(text, "markdown", lambda words: words.replace("Set", "Bau"))
+    assert result == (
+        '[up](#set-up), [again](#set-up-1)\n\n# Bau *up*<a id="set-up"></a>\n\n# Other\n\n'
+        'set up\n\nBau up<a id="set-up-1"></a>\n---\n'
+    )
+    assert translated(text, "markdown", str) == text
