@@ -9,6 +9,7 @@ from typing import Final, Literal, TypeVar
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
 from attendant.export.errors import BundleError, DeviceError
+from attendant.export.generation_config import GenerationConfig
 from attendant.export.languages import by_code
 from attendant.models.frozen import Frozen
 
@@ -17,7 +18,8 @@ FORMAT_VERSION: Final = 5
 
 Each format only adds to the one before. 2: the kind `decoder`, fp16, `cuda`, and fields with
 defaults. 3: the graph for attention weights. 4: the native graphs, and the operators in them.
-5: a tokeniser and a vocabulary of the target's own, and a prompt for each target.
+5: a tokeniser and a vocabulary of the target's own, a prompt for each target, the checkpoint's
+generation settings, and refined layers.
 """
 
 MANIFEST = "manifest.json"
@@ -120,7 +122,11 @@ class Manifest(Frozen):
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
     languages: Languages | None = None
     banned_tokens: tuple[int, ...] = ()
-    """A beam search never writes these."""
+    """These are never written."""
+    generation: GenerationConfig | None = None
+    """None if the export is from before these were read."""
+    refined_layers: tuple[str, ...] = ()
+    """In int8: the linear layers that have more bits."""
     chat: Chat | None = None
     attention: Extent | None = None
     native: bool = False

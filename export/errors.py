@@ -7,6 +7,10 @@ class ExportError(AttendantError):
     """A bundle could not be made."""
 
 
+class AccuracyError(ExportError):
+    """A bundle's numbers are too far from the original's."""
+
+
 class BundleError(AttendantError):
     """A bundle is damaged, or of a format that this release cannot read."""
 

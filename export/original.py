@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, get_args
 
 import numpy as np
@@ -16,6 +15,7 @@ import transformers
 from numpy.typing import NDArray
 
 from attendant.export.bundle import Chat, Languages, Side
+from attendant.export.generation_config import read_settings
 from attendant.export.language_tags import madlad_languages, opus_languages, token_languages
 from attendant.export.runtime.attention import Weights
 from attendant.export.runtime.chat import Message
@@ -33,6 +33,7 @@ class Original:
         self._folder, self._tokenizer = folder, load_tokenizer(folder)
         with loading(folder):
             self._config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        self.generation_settings = read_settings(folder)
         if self._config.model_type == "t5":
             _correct_unknown_token(self._tokenizer)
         self.unknown_token: int | None = self._tokenizer.unk_token_id
@@ -40,18 +41,25 @@ class Original:
         if self._target_ids:
             self.unknown_token = self._target_ids.get(self._tokenizer.unk_token)
 
-    def end_tokens(self) -> list[int]:
-        """A chat model's end of a turn may be named in any one of three files."""
-        holders = [self._generation, self._config, self._tokenizer]
-        named = np.hstack([holder.eos_token_id for holder in holders]).tolist()
-        if not (ends := [t for t in dict.fromkeys(named) if t in range(self._config.vocab_size)]):
+    def end_tokens(self, own: int | None) -> list[int]:
+        """A chat model's end of a turn may be named in any one of three files.
+
+        An encoder-decoder's family has its `own`, and its generation settings may add to that.
+        """
+        stated = self.generation_settings.get("eos_token_id")
+        others = self._config.eos_token_id, self._tokenizer.eos_token_id
+        named = np.hstack([stated, *others] if own is None else [own, stated]).tolist()
+        valid = (t for t in dict.fromkeys(named) if t == own or t in range(self._config.vocab_size))
+        if not (ends := [token for token in valid if token is not None]):
             raise CheckpointError(f"{self._folder} names no eos_token_id within its vocabulary")
         return ends
 
-    def forced_tokens(self) -> tuple[int, ...]:
-        """BART's decoder has to write `<s>` first. M2M100's token is chosen by each request."""
-        token = self._generation.forced_bos_token_id
-        return (token,) if self._config.model_type == "bart" and token is not None else ()
+    def start_tokens(self, own: tuple[int, ...], forced: int | None) -> tuple[int, ...]:
+        """BART's decoder has to write `<s>` first. M2M100's token is chosen by each translation."""
+        stated = self.generation_settings.get("decoder_start_token_id")
+        start = (stated,) if own and stated in range(self._config.vocab_size) else own
+        is_chosen = self._config.model_type in ("m2m_100", "mbart")
+        return start if forced is None or is_chosen else (*start, forced)
 
     def banned_tokens(self) -> tuple[int, ...]:
         """Marian's padding token is untrained, and its logit may be the highest."""
@@ -157,7 +165,9 @@ class Original:
     def _mbart_languages(self) -> Languages:
         """A checkpoint that forces one language's token, as many-to-one does, writes only that."""
         marks = self.encode("")
-        languages = token_languages(self._ids, marks, self._generation.forced_bos_token_id)
+        languages = token_languages(
+            self._ids, marks, self.generation_settings.get("forced_bos_token_id")
+        )
         if languages.default_source == marks[-1]:
             raise CheckpointError(
                 f"{self._folder} names a text's language after the text, as the first mBART did; "
@@ -199,17 +209,6 @@ class Original:
     def _ids(self) -> dict[str, int]:
         """M2M100's tokeniser numbers its languages apart from its vocabulary."""
         return {**self._tokenizer.get_vocab(), **getattr(self._tokenizer, "lang_token_to_id", {})}
-
-    @cached_property
-    def _generation(self) -> Any:
-        """Older checkpoints keep these settings in `config.json`."""
-        has_own = (self._folder / "generation_config.json").exists()
-        with loading(self._folder):
-            if has_own:
-                return transformers.GenerationConfig.from_pretrained(self._folder)
-            settings = json.loads((self._folder / "config.json").read_bytes())
-        names = ("eos_token_id", "forced_bos_token_id")
-        return SimpleNamespace(**{name: settings.get(name) for name in names})
 
     @cached_property
     def _model(self) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attendant.export.bundle import Bundle, Precision, Side
-from attendant.export.errors import ExportError
+from attendant.export.errors import AccuracyError, ExportError
 from attendant.export.original import Original
 from attendant.export.runtime.attention import AttentionViewer, Weights
 from attendant.export.runtime.cache import Cache, RowCopy
@@ -74,7 +74,7 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
         way_out = "; try --precision fp32, on a CPU" if manifest.precision != "fp32" else ""
-        raise ExportError(
+        raise AccuracyError(
             f"the {manifest.precision} bundle disagrees with {manifest.source}: its logits are off "
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"
         )
@@ -95,7 +95,9 @@ def check_attention(
             not (moved := np.abs(found[side] - weights).sum(axis=-1).mean() / 2)
             <= TOLERANCE[precision]
         ):
-            raise ExportError(f"the bundle's {side} attention is off the original's by {moved:.2g}")
+            raise AccuracyError(
+                f"the bundle's {side} attention is off the original's by {moved:.2g}"
+            )
 
 
 def _checked_tokens(

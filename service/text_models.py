@@ -1,9 +1,10 @@
 """A text model as the routes see it, whether its engine runs in this process or elsewhere."""
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from attendant.export.bundle import Bundle, Manifest
+from attendant.export.generation_config import GenerationConfig
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.service.attention import job as attention
 from attendant.service.attention.generators import GeneratorReader
@@ -14,6 +15,7 @@ from attendant.service.engine.budget import budget_for, divide
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.gate import Gate
 from attendant.service.generation import job as generation
+from attendant.service.generation.defaults import defaults_for
 from attendant.service.generation.generator import Generator
 from attendant.service.metrics import EngineMetrics, Metrics
 from attendant.service.remote import Remote, Status, answer_of
@@ -33,6 +35,7 @@ class ServedModel:
     translator: translation.Translator
     generator: Generator | None = None
     inspector: Inspector | None = None
+    defaults: GenerationConfig = field(default_factory=GenerationConfig)
 
     @property
     def pairs(self) -> Sequence[Pair]:
@@ -72,6 +75,7 @@ class RemoteModel:
     pairs: Sequence[Pair]
     context: int
     remote: Remote
+    defaults: GenerationConfig
 
     @property
     def tasks(self) -> list[str]:
@@ -109,11 +113,12 @@ def load_model(
     translator = translation.Translator(
         engine, tokenizer, manifest, prompts, checks=model.quality_checks
     )
-    generator, inspector = Generator(engine, bundle, tokenizer), None
+    defaults = defaults_for(config, name, manifest)
+    generator, inspector = Generator(engine, bundle, tokenizer, defaults), None
     if manifest.attention:
         reader = GeneratorReader(engine, manifest, tokenizer, generator.vocabulary, prompts)
         inspector = Inspector(bundle.folder, manifest.attention, reader.read, engine.queue, gate)
-    return ServedModel(name, manifest, engine, translator, generator, inspector)
+    return ServedModel(name, manifest, engine, translator, generator, inspector, defaults)
 
 
 def remote_model(config: Config, name: str, bundle: Bundle, remote: Remote) -> RemoteModel:
@@ -121,7 +126,7 @@ def remote_model(config: Config, name: str, bundle: Bundle, remote: Remote) -> R
     model, manifest = config.models[name], bundle.manifest
     pairs = list(prompts_for(name, model, manifest))
     context = divide(bundle, budget_for(bundle, model), model.context).context
-    return RemoteModel(name, manifest, pairs, context, remote)
+    return RemoteModel(name, manifest, pairs, context, remote, defaults_for(config, name, manifest))
 
 
 def _tasks(model: TextModel) -> list[str]:

@@ -61,10 +61,15 @@ def mix_encoder(model: Transformer) -> dict[Tensor, Mixing]:
 
     It takes MiniLM's worst cosine to fp32 from 0.98 to 0.995. Smoothing too adds almost nothing.
     """
+    return mix_all(model.encoder)
+
+
+def mix_all(part: nn.Module) -> dict[Tensor, Mixing]:
+    """Mix the input of each linear layer, but for what attention gives, which has no spikes."""
     linears = [
         module
-        for name, module in model.encoder.named_modules()
-        if isinstance(module, nn.Linear) and not name.endswith("self_attention.output")
+        for name, module in part.named_modules()
+        if isinstance(module, nn.Linear) and not name.endswith("attention.output")
     ]
     return {each.weight: Mixing(math.gcd(each.in_features, FEED_FORWARD_BLOCK)) for each in linears}
 

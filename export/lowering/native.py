@@ -4,7 +4,7 @@ All tokens lie end to end, and each names its row of the cache. So nothing is pa
 prompts and single tokens together, and the beams of a sentence read one copy of its source.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import BinaryIO
 
 import numpy as np
@@ -44,9 +44,13 @@ class NativeProducts:
 
 class NativeTracer(Tracer):
     def __init__(
-        self, graph: Graph, panels: BinaryIO, mixings: Mapping[Tensor, Mixing] | None = None
+        self,
+        graph: Graph,
+        panels: BinaryIO,
+        mixings: Mapping[Tensor, Mixing] | None = None,
+        refined: Collection[Tensor] = (),
     ) -> None:
-        super().__init__(graph, "int8", mixings)
+        super().__init__(graph, "int8", mixings, refined=refined)
         self._products = NativeProducts(graph, panels)
         self.cache_type = NATIVE_CACHE
 

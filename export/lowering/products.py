@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ Floats = NDArray[np.float32]
 
 # Without VNNI, x86 adds pairs of u8 * s8 products in 16 bits. 2 * 255 * 64 just fits.
 WEIGHT_LEVELS = 64
+ACTIVATION_LEVELS = 127
 HALF_RANGE = 2**15
 
 
@@ -33,11 +35,23 @@ class Mixing:
     def apply(self, graph: Graph, x: str, weight: Floats) -> tuple[str, Floats]:
         """Another input and weight, with the same product."""
         if self.scales is not None:
-            x, weight = graph.op("Mul", x, 1 / self.scales), weight * self.scales
-        turn = hadamard(self.block, np.float32) / np.float32(self.block**0.5)
-        blocks = graph.op("MatMul", graph.op("Reshape", x, ints(-1, self.block)), turn)
-        turned = (weight.reshape(-1, self.block) @ turn).reshape(weight.shape)
-        return graph.op("Reshape", blocks, ints(-1, weight.shape[1])), turned
+            x = graph.op("Mul", x, 1 / self.scales)
+        blocks = graph.op("MatMul", graph.op("Reshape", x, ints(-1, self.block)), self._turn)
+        return graph.op("Reshape", blocks, ints(-1, weight.shape[1])), self.weights(weight)
+
+    def inputs(self, x: Floats) -> Floats:
+        return self._turned(x if self.scales is None else x / self.scales)
+
+    def weights(self, weight: Floats) -> Floats:
+        return self._turned(weight if self.scales is None else weight * self.scales)
+
+    @property
+    def _turn(self) -> Floats:
+        turn: Floats = hadamard(self.block, np.float32) / np.float32(self.block**0.5)
+        return turn
+
+    def _turned(self, values: Floats) -> Floats:
+        return (values.reshape(-1, self.block) @ self._turn).reshape(values.shape)
 
 
 class Fp32Products:
@@ -84,6 +98,31 @@ def quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     return np.rint(weight / steps[:, None]).astype(np.int8), steps
 
 
+def dequantised(weight: Floats) -> Floats:
+    rounded, steps = quantised(weight)
+    values: Floats = rounded * steps[:, None]
+    return values
+
+
+class RefinedProducts:
+    """About 14 bits, from three int8 products: two more take up what the first has rounded off.
+
+    A product in fp32 would be as good, but its last bits would vary with the batch.
+    """
+
+    def __init__(self, graph: Graph, int8: Products) -> None:
+        self._graph, self._int8 = graph, int8
+
+    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
+        op, product = self._graph.op, partial(self._int8.linear, signed=True)
+        peak = op("Max", op("ReduceMax", op("Abs", x), ints(-1)), np.array(1e-30, np.float32))
+        step = op("Div", peak, np.array(ACTIVATION_LEVELS, np.float32))
+        rounded = op("Mul", op("Round", op("Div", x, step)), step)
+        of_weights = product(rounded, weight - dequantised(weight), None)
+        of_inputs = product(op("Sub", x, rounded), weight, None)
+        return op("Add", product(rounded, weight, bias), op("Add", of_weights, of_inputs))
+
+
 class Int8Products:
     """Weights have a scale for each output channel, and activations one for each token.
 
@@ -97,7 +136,7 @@ class Int8Products:
         self._quantised: dict[str, tuple[str, str]] = {}
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
-        levels, zero = (127, np.array(128, np.uint8)) if signed else (255, np.array(0, np.uint8))
+        levels, zero = ACTIVATION_LEVELS if signed else 255, np.array(128 * signed, np.uint8)
         op = self._graph.op
         if x not in self._quantised:
             peak = op("ReduceMax", op("Abs", x) if signed else x, ints(-1))

@@ -4,7 +4,7 @@ PyTorch hands any call with a `Symbol` among its arguments to `Symbol.__torch_fu
 adds the matching ONNX node. The forward pass thus exists once, in `attendant.models`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -21,6 +21,7 @@ from attendant.export.lowering.products import (
     Int8Products,
     Mixing,
     Products,
+    RefinedProducts,
 )
 from attendant.export.runtime.cache import cache_type
 
@@ -44,9 +45,12 @@ class Tracer:
         mixings: Mapping[Tensor, Mixing] | None = None,
         device: Device = "cpu",
         many_rows: bool = False,
+        refined: Collection[Tensor] = (),
     ) -> None:
+        """In int8, the weights in `refined` get more bits."""
         self.graph = graph
         self._mixings = mixings or {}
+        self._refined = set(refined)
         self.device = device
         self._is_int8 = precision == "int8"
         self.cache_type = cache_type(precision)
@@ -73,7 +77,10 @@ class Tracer:
         name, matrix, signed = x.name, floats(weight), x.signed
         if mixing := self._mixings.get(weight):
             (name, matrix), signed = mixing.apply(self.graph, name, matrix), True
-        return Symbol(self, self._products.linear(name, matrix, offset, signed=signed))
+        products = self._products
+        if weight in self._refined:
+            products = RefinedProducts(self.graph, products)
+        return Symbol(self, products.linear(name, matrix, offset, signed=signed))
 
     def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
         return self._norm("RMSNormalization", x.name, floats(weight), epsilon=eps)

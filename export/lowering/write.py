@@ -1,6 +1,6 @@
 """Write all graphs of a bundle."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -42,11 +42,12 @@ def write_graphs(
     folder: Path,
     mixings: Mapping[Tensor, Mixing] | None = None,
     device: Device = "cpu",
+    refined: Collection[Tensor] = (),
 ) -> None:
     head_size, dtype = model.config.head_size, cache_type(precision)
 
     def tracer(graph: Graph) -> Tracer:
-        return Tracer(graph, precision, mixings, device)
+        return Tracer(graph, precision, mixings, device, refined=refined)
 
     writers: dict[str, Callable[[Graph], None]] = {
         DECODER: lambda graph: write_decoder(tracer(graph), model),
@@ -57,20 +58,24 @@ def write_graphs(
         writers[ENCODER] = lambda graph: write_encoder(tracer(graph), model)
     else:
         writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size, dtype)
-    with native_writers(model, precision, folder, mixings) as twins:
+    with native_writers(model, precision, folder, mixings, refined) as twins:
         write_all(writers | twins, folder)
 
 
 @contextmanager
 def native_writers(
-    model: Transformer, precision: Precision, folder: Path, mixings: Mapping[Tensor, Mixing] | None
+    model: Transformer,
+    precision: Precision,
+    folder: Path,
+    mixings: Mapping[Tensor, Mixing] | None,
+    refined: Collection[Tensor] = (),
 ) -> Iterator[dict[str, Callable[[Graph], None]]]:
     """For the native graphs, if the bundle gets them. Their panels' file is open in the block."""
     if not gets_native(precision):
         yield {}
         return
     with (folder / PANELS).open("wb") as stream:
-        tracer = partial(NativeTracer, panels=stream, mixings=mixings)
+        tracer = partial(NativeTracer, panels=stream, mixings=mixings, refined=refined)
         writers: dict[str, Callable[[Graph], None]] = {}
         config = model.config
         slots = config.key_heads * config.head_size, NATIVE_CACHE

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attendant.models.errors import AttendantError
 from attendant.service.admission import current_tenant
+from attendant.service.engine.bans import NO_BANS, Bans
 from attendant.service.engine.grammar import Grammar
 from attendant.service.logs import request_id
 
@@ -42,7 +44,7 @@ class Sampling:
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] = field(default_factory=dict)
-    min_tokens: int = 0
+    bans: Bans = NO_BANS
     ignore_eos: bool = False
     grammar: Grammar | None = None
     log_probs: int | None = None
@@ -59,6 +61,16 @@ class SearchOptions:
     banned: tuple[int, ...] = ()
     unique_run: int = 0
     """If set, a beam search writes no run of so many tokens twice."""
+    bans: Bans = NO_BANS
+    """Beside those two."""
+    repetition_penalty: float = 1.0
+    renormalize: bool = False
+    """Whether the probabilities sum to 1 again after the bans and the penalty."""
+    early_stopping: bool | Literal["never"] = True
+    """True ends the search once `beam_size` hypotheses have. False goes on while a beam would
+    beat one of them if it ended now, and "never" while it could at any length."""
+    forces_end: bool = False
+    """Whether the beams that reach `max_tokens` are scored as if a certain end token followed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from attendant.export.runtime.step import Prediction, Query
+from attendant.service.engine.bans import Banner
 from attendant.service.engine.drafts import Drafter
 from attendant.service.engine.request import Prompt, Sampling, Token, Written
-from attendant.service.engine.sampling import COLDEST, choose, penalise, refined_logits, scored
+from attendant.service.engine.sampling import COLDEST, ban, choose, penalise, refined_logits, scored
 from attendant.service.engine.search import Beam
 
 CANDIDATES = 8
@@ -30,12 +31,18 @@ class Sampler:
         self._ended = False
         self._drafter = Drafter(prompt.start)
         self._drafts: Sequence[int] = ()
+        bans = sampling.bans
+        self._banner = Banner(bans, prompt.start, end_tokens) if bans else None
+        self._free_from = max(bans.fewest_tokens(len(prompt.start)), bool(bans.suppressed_first))
         self._is_plain = sampling.temperature < COLDEST and not (
             sampling.grammar
             or sampling.logit_bias
             or sampling.presence_penalty
             or sampling.frequency_penalty
             or sampling.repetition_penalty != 1
+            or bans.suppressed
+            or bans.bad_words
+            or bans.no_repeat_ngram_size
         )
         self.beams = [Beam((), 0.0, 0)]
         """One, which holds only the newest token."""
@@ -80,7 +87,7 @@ class Sampler:
     @property
     def _takes_the_best(self) -> bool:
         """Whether the graph's own choice stands, so that no logits need leave it."""
-        return self._is_plain and self._length >= self._sampling.min_tokens
+        return self._is_plain and self._length >= self._free_from
 
     def _write(self, prediction: Prediction) -> None:
         token = prediction.tokens[0] if self._takes_the_best else self._choose(prediction)
@@ -103,8 +110,8 @@ class Sampler:
     def _choose(self, prediction: Prediction) -> int:
         logits = refined_logits(prediction)
         penalise(logits, self._sampling, self._written, self._seen)
-        if self._length < self._sampling.min_tokens:
-            logits[self._end_tokens] = -np.inf
+        if self._banner:
+            ban(logits, self._banner.after(tuple(self._drafter.tokens[len(self._prompt.start) :])))
         if self._grammar:
             logits[~self._grammar.allowed()] = -np.inf
         return choose(logits, self._sampling, self._chance)

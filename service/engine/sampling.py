@@ -25,8 +25,7 @@ def refined_logits(prediction: Prediction) -> Logits:
 
 
 def scored(token: int, logits: Logits, alternatives: int) -> Token:
-    peak = logits.max()
-    total = peak + np.log(np.exp(logits - peak).sum())
+    total = log_total(logits)
     count = min(max(alternatives, 1), len(logits))
     best = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
     top = sorted(((int(each), float(logits[each] - total)) for each in best), key=lambda t: -t[1])
@@ -39,12 +38,27 @@ def penalise(
     """In place. `seen` has the prompt's tokens too, which only the repetition penalty counts."""
     if sampling.logit_bias:
         logits[list(sampling.logit_bias)] += list(sampling.logit_bias.values())
-    if (factor := sampling.repetition_penalty) != 1:
-        tokens = np.fromiter(seen, np.int64)
-        logits[tokens] *= np.where(logits[tokens] > 0, 1 / factor, factor)
+    penalise_repeats(logits, sampling.repetition_penalty, seen)
     if written and (sampling.frequency_penalty or sampling.presence_penalty):
         counts = np.fromiter(written.values(), np.float32)
         logits[list(written)] -= sampling.frequency_penalty * counts + sampling.presence_penalty
+
+
+def penalise_repeats(logits: Logits, factor: float, seen: Collection[int]) -> None:
+    if factor != 1:
+        tokens = np.fromiter(seen, np.int64)
+        logits[tokens] *= np.where(logits[tokens] > 0, 1 / factor, factor)
+
+
+def ban(logits: Logits, tokens: Collection[int]) -> None:
+    """In place, unless no token would be left."""
+    if len(tokens) < len(logits):
+        logits[np.fromiter(tokens, np.int64)] = -np.inf
+
+
+def log_total(logits: Logits) -> float:
+    peak = logits.max()
+    return float(peak + np.log(np.exp(logits - peak).sum()))
 
 
 def weigh(logits: Logits, sampling: Sampling) -> Logits:

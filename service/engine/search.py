@@ -1,13 +1,19 @@
 """Beam search over one prompt. Greedy decoding is a beam of one."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attendant.export.runtime.step import Prediction, Query
+from attendant.service.engine.bans import NO_BANS, Banner
 from attendant.service.engine.request import Decoded, Hypothesis, Prompt, SearchOptions
+from attendant.service.engine.sampling import ban, log_total, penalise_repeats, refined_logits
+
+MOST_SPARE = 32
+"""With up to so many tokens banned, the graph lists as many more. Beyond, it gives the logits."""
 
 
 class Beam(NamedTuple):
@@ -21,7 +27,7 @@ class Beam(NamedTuple):
 
 
 class BeamSearch:
-    """Ends once `beam_size` hypotheses have, like transformers with `early_stopping=True`."""
+    """Gives the hypotheses and the scores of transformers' beam search."""
 
     def __init__(
         self,
@@ -36,16 +42,25 @@ class BeamSearch:
         self._finished: list[Hypothesis] = []
         self.beams = [Beam((), 0.0, 0)]
         """Empty once the search is over."""
-        self.candidates = 2 * options.beam_size
+        self.candidates = (1 + len(self._end_tokens)) * options.beam_size
         """Enough that a full set of beams goes on, even if each of them could end here."""
+        # As in transformers, the tokens that an encoder-decoder is made to write count too.
+        self._forced = len(prompt.start) - 1 if prompt.source else 0
+        self._banner = _banner(options, prompt, self._end_tokens)
+        self._rescores = options.repetition_penalty != 1 or options.renormalize
+        self._banned: Sequence[Collection[int]] = [()]
+        """For each beam, if there is a banner."""
+        self._spare, self._wants_logits = 0, self._rescores
+        if self._banner:
+            self._look_ahead(self._banner)
 
     def unread(self, beam: Beam) -> tuple[int, ...]:
         """The tokens of a beam that the model has yet to read."""
         return beam.tokens[-1:] or self._prompt.start
 
     def query(self, row: int, tokens: Sequence[int]) -> Query:
-        spare = len(self._options.banned) + bool(self._options.unique_run) * self.candidates
-        return Query(row, tokens, self.candidates + spare, want_attention=self._prompt.aligned)
+        count, aligned = self.candidates + self._spare, self._prompt.aligned
+        return Query(row, tokens, count, self._wants_logits, aligned, last_only=True)
 
     def draft(self, boldness: int, most: int) -> Sequence[int]:
         return ()
@@ -55,16 +70,15 @@ class BeamSearch:
 
     def advance(self, predictions: Sequence[Prediction]) -> None:
         width = self._options.beam_size
+        if self._spare or self._wants_logits:
+            predictions = [self._allowed(*each) for each in enumerate(predictions)]
         ranked = sorted(
             (-(beam.log_prob + log_prob), parent, token)
             for parent, (beam, prediction) in enumerate(zip(self.beams, predictions, strict=True))
             for token, log_prob in zip(prediction.tokens, prediction.log_probs, strict=True)
         )
-        if self._options.banned or self._options.unique_run:
-            ranked = [each for each in ranked if self._allows(*each[1:])] or ranked
         length = len(self.beams[0].tokens) + 1
-        # As in transformers, the tokens that an encoder-decoder is made to write count too.
-        forced = len(self._prompt.start) - 1 if self._prompt.source else 0
+        goes_on = length < self._prompt.max_tokens or self._options.forces_end
         beams: list[Beam] = []
         for rank, (cost, parent, token) in enumerate(ranked[: self.candidates]):
             tokens = (*self.beams[parent].tokens, token)
@@ -72,14 +86,22 @@ class BeamSearch:
             attention, totals = self.beams[parent].attention, (*self.beams[parent].totals, -cost)
             if (weights := predictions[parent].attention) is not None:
                 attention += (_read_and_written(weights[:, :, -1]),)
-            if not ended and length < self._prompt.max_tokens:
+            if not ended and goes_on:
                 beams.append(Beam(tokens, -cost, parent, attention, totals))
                 if len(beams) == width:
                     break
             elif rank < width:
-                score = -cost / (forced + length) ** self._options.length_penalty
+                score = self._score(-cost, length)
                 self._finished.append(Hypothesis(tokens, score, ended, attention, totals))
-        self.beams = beams if len(self._finished) < width else []
+        self.beams = beams if len(self._finished) < width or self._may_improve(beams) else []
+        if length == self._prompt.max_tokens:
+            self._finished += [
+                Hypothesis(tokens, self._score(total, length + 1), False, attention, totals)
+                for tokens, total, _, attention, totals in self.beams
+            ]
+            self.beams = []
+        elif self._banner:
+            self._look_ahead(self._banner)
 
     def outcome(self, index: int, cached_tokens: int) -> Decoded | None:
         return None if self.beams else Decoded(index, self.hypotheses(), cached_tokens)
@@ -88,11 +110,51 @@ class BeamSearch:
         ranked = sorted(self._finished, key=lambda hypothesis: -hypothesis.score)
         return ranked[: self._options.beam_size]
 
-    def _allows(self, parent: int, token: int) -> bool:
-        size, tokens = self._options.unique_run, self.beams[parent].tokens
-        run = (*tokens, token)[-size:]
-        repeats = size and any(tokens[at : at + size] == run for at in range(len(tokens)))
-        return not repeats and token not in self._options.banned
+    def _score(self, log_prob: float, length: int) -> float:
+        score: float = log_prob / (self._forced + length) ** self._options.length_penalty
+        return score
+
+    def _may_improve(self, beams: Sequence[Beam]) -> bool:
+        """Whether a beam may yet beat the worst of a full set of hypotheses."""
+        options = self._options
+        if options.early_stopping is True or not beams:
+            return False
+        length = len(beams[0].tokens)
+        if options.early_stopping == "never" and options.length_penalty > 0:
+            length = self._prompt.max_tokens + options.forces_end
+        return self._score(beams[0].log_prob, length) > self.hypotheses()[-1].score
+
+    def _look_ahead(self, banner: Banner) -> None:
+        self._banned = [banner.after(beam.tokens) for beam in self.beams]
+        most = max(map(len, self._banned), default=0)
+        self._wants_logits = self._rescores or most > MOST_SPARE
+        self._spare = 0 if self._wants_logits else most
+
+    def _allowed(self, beam: int, prediction: Prediction) -> Prediction:
+        """A beam's candidates after the bans and the penalty."""
+        banned = self._banned[beam] if self._banner else ()
+        if prediction.logits is None:
+            scores = dict(zip(prediction.tokens, prediction.log_probs, strict=True))
+            tokens = [token for token in scores if token not in banned] or list(scores)
+            return Prediction(tokens, [scores[t] for t in tokens], None, prediction.attention)
+        log_probs = refined_logits(prediction)
+        log_probs += prediction.log_probs[0] - log_probs[prediction.tokens[0]]
+        seen = {*self._prompt.start, *self.beams[beam].tokens}
+        penalise_repeats(log_probs, self._options.repetition_penalty, seen)
+        ban(log_probs, banned)
+        if self._options.renormalize:
+            log_probs -= log_total(log_probs)
+        best = np.argpartition(log_probs, -min(self.candidates, len(log_probs)))[-self.candidates :]
+        best = best[np.isfinite(log_probs[best])]
+        return Prediction(best.tolist(), log_probs[best].tolist(), None, prediction.attention)
+
+
+def _banner(options: SearchOptions, prompt: Prompt, end_tokens: Collection[int]) -> Banner | None:
+    bans = options.bans
+    if options.banned or options.unique_run:
+        size = options.unique_run or bans.no_repeat_ngram_size
+        bans = replace(bans, suppressed=bans.suppressed + options.banned, no_repeat_ngram_size=size)
+    return Banner(bans, prompt.start, end_tokens) if bans is not NO_BANS and bans else None
 
 
 def _read_and_written(weights: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -43,9 +43,9 @@ class Choice:
         speller.add(opening.unfinished if continues else b"")
         speller.length = len(opening.text)
         self._reply = Reply(vocabulary, speller, job.stops)
-        self._spellings = None if job.sampling.log_probs is None else vocabulary.spellings
+        self._spellings = vocabulary.spellings if job.is_scored else None
         self._echo = opening if job.echo else None
-        self._min_tokens = job.sampling.min_tokens
+        self._min_tokens = job.lengths.min_tokens
         self._end_tokens = manifest.end_tokens
         # Decoders write in bytes, and some give this name to a token with another use.
         self._unknown_token = None if continues else manifest.unknown_token
@@ -64,6 +64,8 @@ class Choice:
                 )
             if not (written.ended and token.id in self._end_tokens):
                 reply.add(token, may_stop=self.length >= self._min_tokens)
+            if reply.stopped:
+                break
         if reply.stopped or written.is_last:
             self.finish_reason = "stop" if reply.stopped or written.ended else "length"
         text, tokens = reply.take(is_last=self.finish_reason is not None)

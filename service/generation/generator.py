@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from dataclasses import replace
 
 from attendant.export.bundle import Bundle
+from attendant.export.generation_config import GenerationConfig
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.export.runtime.vocabulary import Vocabulary
 from attendant.models.errors import shorten
@@ -15,17 +16,23 @@ from attendant.service.engine.request import Decoded, Prompt, SearchOptions, Tok
 from attendant.service.errors import InvalidRequestError
 from attendant.service.generation.choice import Choice, Opening
 from attendant.service.generation.inputs import Conversation, Given, Input, InputReader, check_ids
-from attendant.service.generation.job import Job, Part, Summary
+from attendant.service.generation.job import Job, Lengths, Part, Summary
 
 INLINE_SIZE = 1000
 """In characters or ids. Up to here, reading takes about as long as handing it to a thread would."""
 
 
 class Generator:
-    def __init__(self, engine: Engine, bundle: Bundle, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, engine: Engine, bundle: Bundle, tokenizer: Tokenizer, defaults: GenerationConfig
+    ) -> None:
         self.vocabulary = Vocabulary(bundle)
         self._engine = engine
         self._manifest = bundle.manifest
+        self._defaults = defaults
+        self._start = bundle.manifest.start_tokens
+        if defaults.forced_bos_token_id is not None:
+            self._start = (self._start[0], defaults.forced_bos_token_id)
         self._is_decoder = bundle.manifest.kind == "decoder"
         has_two = bundle.manifest.target_tokenizer or bundle.manifest.shape.source_vocabulary
         self._prompt_vocabulary = Vocabulary(bundle, source=True) if has_two else self.vocabulary
@@ -58,18 +65,18 @@ class Generator:
         )
 
     async def _options(self, job: Job) -> SearchOptions:
-        if job.beam_size > 1:
-            return SearchOptions(job.beam_size, banned=self._manifest.banned_tokens)
-        check_ids(list(job.sampling.logit_bias), self.vocabulary, "logit_bias")
-        if job.sampling.score_prompt and not self._is_decoder:
+        if (sampling := job.search.sampling) is None:
+            return job.search
+        check_ids(list(sampling.logit_bias), self.vocabulary, "logit_bias")
+        if sampling.score_prompt and not self._is_decoder:
             raise InvalidRequestError(
                 "an encoder-decoder does not score its prompt (echo with logprobs); use a decoder",
                 param="echo",
             )
         if job.schema is None:
-            return SearchOptions(sampling=job.sampling)
+            return job.search
         grammar = await asyncio.to_thread(self._grammar, job.schema)
-        return SearchOptions(sampling=replace(job.sampling, grammar=grammar))
+        return SearchOptions(sampling=replace(sampling, grammar=grammar))
 
     def _grammar(self, schema: Mapping[str, object]) -> Grammar:
         with self._making_grammars:
@@ -92,24 +99,37 @@ class Generator:
 
     def _prompts(self, job: Job, given: Given, tokens: tuple[int, ...]) -> Iterator[Prompt]:
         """One beam search gives all replies. Sampled ones have a prompt and a seed each."""
-        source, start = ((), tokens) if self._is_decoder else (tokens, self._manifest.start_tokens)
+        source, start = ((), tokens) if self._is_decoder else (tokens, self._start)
         field = "messages" if isinstance(given, Conversation) else "prompt"
         context = self._engine.context
-        room, wanted = context - len(start), job.max_tokens
+        room, wanted = context - len(start), job.lengths.max_tokens
+        name = "max_tokens"
         if wanted is None:
-            wanted = max(min(job.default_max_tokens or room, room), job.sampling.min_tokens, 1)
+            fewest = max(job.lengths.min_tokens, job.lengths.min_length - len(start))
+            wanted = max(min(self._usual_tokens(job.lengths, len(start)) or room, room), fewest, 1)
+            name = "min_tokens" if wanted == job.lengths.min_tokens else "min_length"
         longest = self._manifest.shape.max_source_tokens or context - min(wanted, 1)
         if len(tokens) > longest:
             needs = f"the prompt has {len(tokens)} tokens"
             needs += " and leaves no room for a reply" if len(tokens) == context else ""
             raise _too_long(needs, max(longest, context), field, f"shorten the {field}")
         if wanted > room:
-            name = "min_tokens" if job.max_tokens is None else "max_tokens"
-            needs = f"the prompt has {len(tokens)} tokens and {name} is {shorten(str(wanted))}"
-            raise _too_long(needs, context, field, f"lower {name} to {room}")
-        for number in range(1 if job.beam_size > 1 else job.replies):
+            asked, most = (
+                (job.lengths.min_length, context) if name == "min_length" else (wanted, room)
+            )
+            needs = f"the prompt has {len(tokens)} tokens and {name} is {shorten(str(asked))}"
+            raise _too_long(needs, context, field, f"lower {name} to {most}")
+        for number in range(job.replies if job.search.sampling else 1):
             seed = None if job.seed is None else (job.seed % 2**64, number)
             yield Prompt(source, start, wanted, seed, job.tenant)
+
+    def _usual_tokens(self, lengths: Lengths, start: int) -> int | None:
+        """The model's limits count its forced tokens, and its `max_length` the `start` too."""
+        defaults = self._defaults
+        if defaults.max_new_tokens:
+            return max(defaults.max_new_tokens - defaults.forces_start - defaults.forces_end, 1)
+        left = (defaults.max_length or 0) - start - defaults.forces_end
+        return left if left > 0 else lengths.usual_tokens
 
     def _choices(self, job: Job, given: Given, read: Input) -> Iterator[Choice]:
         is_chat = isinstance(given, Conversation)

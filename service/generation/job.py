@@ -5,11 +5,22 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from attendant.models.notices import Notice
-from attendant.service.engine.request import Sampling
+from attendant.service.engine.request import SearchOptions
 from attendant.service.generation.inputs import Given
 from attendant.service.generation.reply import Placed
 
 FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """As the request gives them."""
+
+    min_tokens: int
+    min_length: int
+    max_tokens: int | None
+    usual_tokens: int | None
+    """The most to write, if neither the request nor the model says. None is no limit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,18 +28,19 @@ class Job:
     inputs: Sequence[Given]
     replies: int
     """To each input."""
-    sampling: Sampling
-    beam_size: int
+    search: SearchOptions
     seed: int | None
-    max_tokens: int | None
-    default_max_tokens: int | None
-    """Without `max_tokens`: the most to write if the context has room for it. None is no limit."""
+    lengths: Lengths
     stops: Sequence[str]
     schema: Mapping[str, object] | None
     echo: bool
     deadline: float
     streamed: bool
     tenant: str
+
+    @property
+    def is_scored(self) -> bool:
+        return bool(self.search.sampling and self.search.sampling.log_probs is not None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,8 +19,9 @@ class StrictBody(BaseModel):
         if not isinstance(body, dict):
             return body
         known = {field.alias or name for name, field in cls.model_fields.items()}
-        unknown = next((name for name in body if name not in known), None)
-        return {k: v for k, v in body.items() if (k in known and v is not None) or k == unknown}
+        given = {name: value for name, value in body.items() if value is not None}
+        unknown = next((name for name in given if name not in known), None)
+        return {name: value for name, value in given.items() if name in known or name == unknown}
 
 
 def whole_characters(text: str, name: str = "it") -> str:

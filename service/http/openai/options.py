@@ -57,6 +57,8 @@ class ResponseFormat(StrictBody):
 
 
 class GenerationOptions(OpenAiBody):
+    """A model's own generation settings come before the defaults here."""
+
     model: str | None = Field(
         default=None,
         description="By default, the first decoder that can answer.",
@@ -106,6 +108,20 @@ class GenerationOptions(OpenAiBody):
     min_tokens: Annotated[int, Field(ge=0), Whole] = Field(
         default=0,
         description="Extension: until then, no end token comes and no stop string counts.",
+    )
+    min_length: Annotated[int, Field(ge=0), Whole] = Field(
+        default=0,
+        description="Extension: no end token comes until the decoder's text, which includes a "
+        "decoder's prompt, has so many tokens.",
+    )
+    no_repeat_ngram_size: Annotated[int, Field(ge=0), Whole] = Field(
+        default=0, description="Extension: no run of so many tokens comes twice in that text."
+    )
+    length_penalty: float = Field(
+        default=1,
+        ge=-10,
+        le=10,
+        description="Extension: beams rank by log-probability over length to this power.",
     )
     beam_size: Annotated[int, Field(ge=1), Whole] = Field(
         default=1,

@@ -1,7 +1,7 @@
 """The bodies of `/v1/completions` and `/v1/chat/completions`."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
@@ -28,7 +28,7 @@ class CompletionRequest(GenerationOptions):
         description="A text or token ids, or a list of either."
     )
     max_tokens: Annotated[int, Field(ge=0), Whole] | None = Field(
-        default=None, description=f"By default {DEFAULT_COMPLETION_TOKENS}."
+        default=None, description=f"By default the model's, or {DEFAULT_COMPLETION_TOKENS}."
     )
     echo: bool = Field(default=False, description="Put the prompt before each reply.")
     logprobs: Alternatives | None = Field(
@@ -72,7 +72,9 @@ class Message(OpenAiBody):
     FOREIGN = foreign.MESSAGE
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[TextPart] = Field(description="Parts are joined by line breaks.")
+    content: list[TextPart] = Field(
+        default=[], description="Parts are joined by line breaks. An assistant's may be null."
+    )
     name: Text | None = None
 
     @field_validator("content", mode="before", json_schema_input_type=str | list[TextPart])
@@ -86,6 +88,12 @@ class Message(OpenAiBody):
             if isinstance(part, dict) and (kind := part.get("type", "text")) != "text":
                 raise foreign.unsupported("messages", f"a content part of the type {quote(kind)}")
         return content
+
+    @model_validator(mode="after")
+    def _only_an_assistant_is_silent(self) -> Self:
+        if self.role != "assistant" and "content" not in self.model_fields_set:
+            raise ValueError(f"content is required in a {self.role} message")
+        return self
 
     def for_template(self) -> dict[str, str]:
         role = "system" if self.role == "developer" else self.role
@@ -101,7 +109,7 @@ class ChatRequest(GenerationOptions):
 
     messages: list[Message] = Field(min_length=1, fail_fast=True)
     max_completion_tokens: Length | None = Field(
-        default=None, description="By default, what the context has room for."
+        default=None, description="By default the model's, or what the context has room for."
     )
     max_tokens: Length | None = Field(default=None, description="Its older name.")
     logprobs: bool = Field(default=False, description="Score each token.")

@@ -15,7 +15,8 @@ from attendant.service.generation.job import Part, Piece
 from attendant.service.http.events import WHOLE_OR_STREAMED, EventStream
 from attendant.service.http.json_body import VALUES_BESIDE_TEXTS, JsonRoute, ValueLimit
 from attendant.service.http.openai import responses
-from attendant.service.http.openai.jobs import Body, make_job
+from attendant.service.http.openai.decoding import Body
+from attendant.service.http.openai.jobs import make_job
 from attendant.service.http.openai.requests import ChatRequest, CompletionRequest
 from attendant.service.http.openai.writers import ChatWriter, TextWriter, Writer
 from attendant.service.http.state import services_of
@@ -51,8 +52,8 @@ async def chat(body: ChatRequest, request: Request) -> Response:
 
 
 async def _answer(body: Body, request: Request, model: TextModel, kind: type[Writer]) -> Response:
-    job = make_job(body, request)
-    scores = job.sampling.log_probs is not None
+    job = make_job(body, request, model)
+    scores = job.is_scored
     writer = kind(model.name, scores=scores)
     parts = model.generate(job)
     if body.stream:

@@ -7,6 +7,7 @@ import torch
 from attendant.export.runtime.cache import token_bytes
 from attendant.export.twins import portable
 from attendant.service.engine import scheduler
+from attendant.service.engine.bans import Bans
 from attendant.service.engine.request import Prompt, Request, Sampling, SearchOptions
 from attendant.service.engine.reservations import Capacity, Reservation, can_all_end
 from tests.decoding import Lanes, Sampled, sample
@@ -163,5 +164,5 @@ def test_the_end_token_ends_a_reply_unless_it_is_put_off_or_ignored(llama_int8):
         return [token == END for token in sampled.ids], sampled.parts[-1].ended
 
     assert reply() == ([True], True)
-    assert reply(min_tokens=2) == ([False, False, True], True)
+    assert reply(bans=Bans(min_tokens=2)) == ([False, False, True], True)
     assert reply(ignore_eos=True) == ([True] * 6, False)

@@ -272,6 +272,22 @@ def test_nulls_and_fields_that_change_nothing_are_accepted(client, http):
     assert http.post("/v1/completions", json=dict.fromkeys(names) | {"prompt": ""}).is_success
 
 
+def test_an_assistant_without_content_and_unknown_nulls_are_accepted(http):
+    def answer(said, **more):
+        body = {"messages": [*HELLO, {"role": "assistant", **said}, *HELLO], "temperature": 0}
+        answer = http.post("/v1/chat/completions", json=body | {"max_tokens": 4, **more}).json()
+        return answer["choices"], answer["usage"]["prompt_tokens"]
+
+    nulls = {"content": None, "tool_calls": None, "reasoning_content": None}
+    assert answer(nulls, extra_headers=None) == answer({}) == answer({"content": ""})
+
+
+def test_a_stop_string_does_not_cut_json(client):
+    format = schema_format({"const": {"a": "b, c"}})
+    (choice,) = complete(client, stop=[",", "}"], max_tokens=99, extra_body=format).choices
+    assert (json.loads(choice.text), choice.finish_reason) == ({"a": "b, c"}, "stop")
+
+
 def schema_format(schema):
     return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
 
@@ -326,6 +342,10 @@ def user_says(content, **fields):
         ({"messages": [*HELLO, {"role": "system", "content": ""}]}, "messages", "comes first"),
         (user_says("a" * 700), "messages", "context is 640"),
         (user_says([{"type": "image_url", "image_url": {}}]), "messages", "'image_url' is not"),
+        (user_says(None), "messages[0]", "content is required in a user message"),
+        ({"prompt": "a", "extra": None, "promt": "b"}, "promt", "did you mean 'prompt'"),
+        ({"prompt": "a", "min_length": 641}, "prompt", "min_length is 641.*to 640"),
+        ({"prompt": "a", "min_length": 5, **schema_format({})}, "min_length", "response_format"),
         (user_says("a", role="tool"), "messages[0].role", "'assistant'"),
         (user_says("a", contents="b"), "messages[0].contents", "did you mean 'content'"),
         (user_says([{"type": "text", "text": "\udc00"}]), "messages[0].content[0].text", "half"),
