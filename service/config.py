@@ -20,6 +20,7 @@ from pydantic import (
 
 from attendant.export.bundle import Device, Precision
 from attendant.export.gcn.process import EXAMPLE
+from attendant.export.generation_config import GenerationConfig
 from attendant.models.graphs.options import SizeLimits
 from attendant.models.validation import lower_case
 from attendant.service.translation.languages import parse_pair
@@ -112,7 +113,7 @@ class Limits(_Section):
     queue_jobs: PositiveInt = 32
     running_jobs: PositiveInt = 2
     worker_memory_mb: PositiveInt | None = None
-    """By default half of the machine's."""
+    """By default half of the machine's, or of the container's."""
 
 
 class Deployment(_Section):
@@ -163,6 +164,8 @@ class ModelConfig(_Section):
     prompts: dict[str, str] | None = None
     """For an embedding model: named prompts, beside or in place of the checkpoint's."""
     default_prompt_name: str | None = None
+    generation: GenerationConfig | None = None
+    """Defaults for completions and chats, over those of the checkpoint."""
     quality_checks: bool = True
     """If false, a translation is the model's own, even where it is invented or changes a number."""
     deployment: Deployment | None = None
@@ -192,6 +195,8 @@ class Config(_Section):
     log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(lower_case)] = "info"
     store: Annotated[str, AfterValidator(_checked_store)] | None = None
     """A folder or a bucket's URL. By default `ATTENDANT_HOME`."""
+    store_credentials: Literal["environment", "instance"] = "environment"
+    """With `instance`, a bucket may ask the cloud's metadata service for the machine's role."""
     limits: Limits = Limits()
     models: dict[ModelName, ModelConfig] = Field(default_factory=_default_models, min_length=1)
     deployment: Deployment = Deployment()
