@@ -2,16 +2,11 @@
 
 import os
 import sys
-from pathlib import Path
 
-CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+from attendant.service.cgroups import cpu_quota
 
 
 def usable_cores() -> int:
     """The cores it may run on, or its container's quota if that is less."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    try:
-        quota, period = map(int, CGROUP_QUOTA.read_text().split())
-    except (OSError, ValueError):  # No cgroup, or "max".
-        return cores
-    return max(1, min(cores, quota // period))
+    return max(1, min(cores, int(cpu_quota() or cores)))

@@ -37,7 +37,14 @@ class BodyTimeoutError(AttendantError):
 
 
 class ConflictError(AttendantError):
-    """The name is taken."""
+    """The name is taken, or what it names is damaged."""
+
+
+class DamagedError(ConflictError):
+    """Something in the store cannot be read. It can still be deleted."""
+
+    def __init__(self, subject: str, way_out: str = "delete it, and make it again") -> None:
+        super().__init__(f"{subject} is damaged in the store; {way_out}", code="store_damaged")
 
 
 class TooLargeError(AttendantError):
@@ -74,6 +81,22 @@ class ReplicaLostError(UnavailableError):
 class StoreError(UnavailableError):
     def __init__(self, message: str = "the store cannot be reached; try again shortly") -> None:
         super().__init__(message, code="store_unavailable")
+
+
+class DiskFullError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the server's disk is full; delete graphs, models or jobs, or give it more room",
+            code="disk_full",
+        )
+
+
+class JobInterruptedError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the job was interrupted, because its server stopped or died; start it again",
+            code="job_interrupted",
+        )
 
 
 class DeadlineError(AttendantError):

@@ -9,12 +9,11 @@ from typing import get_args
 from attendant.export.bundle import Device, Precision
 from attendant.export.runtime.cuda import require_gpu
 from attendant.export.twins import why_portable
-from attendant.models.errors import first_line
 from attendant.service.api_key import API_KEY
 from attendant.service.bundles import Bundles, ensure_bundles
 from attendant.service.config import Config
 from attendant.service.config_sources import load_config
-from attendant.service.errors import StartupError, StoreError
+from attendant.service.errors import StartupError
 from attendant.service.keys import API_KEYS, Keys
 from attendant.service.network import check_exposure, listening_address
 from attendant.service.translation.prompts import prompts_for
@@ -74,6 +73,7 @@ def run(args: argparse.Namespace) -> None:
     from attendant.service.cluster.depot import share_bundles
     from attendant.service.language_pairs import parse_pairs, with_pairs
     from attendant.service.launch import join, launch
+    from attendant.service.store.store import check_store
 
     config = load_config(
         args.config,
@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
         host = listening_address(config)
         if "cuda" in map(config.device_of, config.models):
             require_gpu()  # Before the minutes that an export may take.
-    _check_store(config)
+    check_store(config)
     provide = share_bundles if args.address else ensure_bundles
     config, bundles = with_pairs(config, pairs, provide, args.precision)
     if not args.address:  # A cluster's nodes may differ from this machine.
@@ -114,17 +114,6 @@ def run(args: argparse.Namespace) -> None:
         join(config, bundles, args.address, announce, detach=args.detach)
     else:
         launch(config, bundles, host, announce)
-
-
-def _check_store(config: Config) -> None:
-    from attendant.service.store.store import open_store
-
-    try:
-        open_store(config).names("models")
-    except StoreError as error:
-        raise StartupError(
-            f"cannot use the store {config.store}: {first_line(error.__cause__ or error)}"
-        ) from None
 
 
 def _name_slow_models(bundles: Bundles) -> None:

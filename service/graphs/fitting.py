@@ -55,10 +55,7 @@ def fit_model(fit: Fit, name: str, replace: bool, job: StoredJob) -> JobEnd:
         )
         if not job.is_wanted():
             return JobEnd(tenant=store.tenant, status="cancelled")
-        store.publish_model(record, bundle.folder, replace)
-    result = result.model_copy(update={"model": name, "model_version": version})
-    job.finish(end := JobEnd(tenant=store.tenant, status="succeeded", result=result))
-    return end
+        return job.publish(record, bundle.folder, replace, result)
 
 
 def label_nodes(fit: Fit, output: Literal["json", "csv"], job: StoredJob) -> JobEnd:
@@ -66,7 +63,8 @@ def label_nodes(fit: Fit, output: Literal["json", "csv"], job: StoredJob) -> Job
         graph, bundle, result = _train(fit, job, Path(scratch))
         model = GraphModel("", "", bundle)
         states = model.runner.run(model.work(Overlay(graph), None, Notices())).states
-        known = read_labels(graph.nodes, fit.options, Notices()).values
+        nodes = graph.nodes.with_types(fit.options.column_types)
+        known = read_labels(nodes, fit.options, Notices()).values
         predictions = Predictions(
             "node",
             graph.nodes.ids,
@@ -115,5 +113,10 @@ def _train(fit: Fit, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle,
     return (
         graph,
         bundle,
-        JobResult(validation=card.validation, features=card.recipe.summary(), warnings=notices),
+        JobResult(
+            validation=card.validation,
+            features=card.recipe.summary(),
+            columns=list(checkpoint.columns),
+            warnings=notices,
+        ),
     )

@@ -11,7 +11,7 @@ from typing import Self
 
 from attendant.service.admission import ConcurrencyLimit, FairSemaphore
 from attendant.service.config import Limits
-from attendant.service.errors import ConflictError, StoreError
+from attendant.service.errors import ConflictError, DamagedError, StoreError, UnavailableError
 from attendant.service.graphs.workers import Workers
 from attendant.service.store.jobs import INTERRUPTED, LEASE_S, StoredJob
 from attendant.service.store.records import JobEnd, JobFault, JobRecord, new_id
@@ -53,7 +53,7 @@ class Jobs:
         job = StoredJob(self._store, new_id("job"))
         with ExitStack() as starting:
             starting.enter_context(self.queue.slot())
-            record = await asyncio.to_thread(job.renew, int(time.time()))
+            record = await asyncio.to_thread(job.begin)
             slot = starting.pop_all()
         self._tasks.add(
             task := asyncio.create_task(self._see_through(job, record, work, spent_blob))
@@ -91,7 +91,8 @@ class Jobs:
             return failure
         finally:
             running.cancel()
-            with suppress(StoreError, OSError):  # Then the lease runs out, and the sweep tidies up.
+            # If this fails, the lease runs out, and the sweep tidies up.
+            with suppress(DamagedError, UnavailableError):
                 await asyncio.to_thread(self._close, job, fault, spent_blob)
 
     async def _run(self, work: Callable[[], JobEnd]) -> JobEnd:
@@ -99,7 +100,9 @@ class Jobs:
             return await self._workers.run(work)
 
     def _close(self, job: StoredJob, fault: JobFault, spent_blob: str | None) -> None:
-        if job.is_wanted():
-            job.fail(fault)
-        if spent_blob is not None:
-            self._store.delete_blob(spent_blob)
+        try:
+            if spent_blob is not None:
+                self._store.delete_blob(spent_blob)  # First, since the disk may be full.
+        finally:
+            if job.is_wanted():
+                job.fail(fault)

@@ -60,8 +60,11 @@ class GraphService:
             ),
         )
         self.jobs = Jobs(self.store, workers, limits, describe)
+        self._tenants = {self.store.tenant}
+        """Those seen so far, since keys may be added while the replica runs."""
 
     def of(self, tenant: str) -> Self:
+        self._tenants.add(tenant)
         service = copy(self)
         service.store = store = replace(self.store, tenant=tenant)
         service.shelf, service.jobs = self.shelf.over(store), self.jobs.over(store)
@@ -70,7 +73,7 @@ class GraphService:
     async def keep_tidy(self, other_tenants: Collection[str] = ()) -> NoReturn:
         while True:
             try:
-                for tenant in {self.store.tenant, *other_tenants}:
+                for tenant in self._tenants.union(other_tenants):
                     await asyncio.to_thread(self.of(tenant)._sweep)
                 await asyncio.to_thread(sweep_downloads, self.store)  # These are no tenant's.
             except Exception:

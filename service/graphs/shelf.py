@@ -6,8 +6,10 @@ from functools import lru_cache
 from typing import Self
 
 from attendant.export.gcn.bundle import GraphBundle, GraphManifest, open_graph_bundle
+from attendant.models.errors import quote
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.saved import open_graph
+from attendant.service.errors import DamagedError
 from attendant.service.graphs.model import GraphModel
 from attendant.service.store.store import Store
 
@@ -51,9 +53,9 @@ class Shelf:
     def graph(self, graph: str) -> Graph:
         try:
             return self._open_graph(self._store, self._store.graph(graph).id)
-        except OSError:
+        except (FileNotFoundError, DamagedError):
             self._store.graph(graph)  # Says so if it was deleted as we opened it.
-            raise
+            raise DamagedError(f"the graph {quote(graph)}") from None
 
     def forget_graphs(self) -> None:
         """A deleted file keeps its room on the disk while it is mapped."""
@@ -61,8 +63,12 @@ class Shelf:
 
 
 def _load_model(store: Store, name: str, version: str) -> GraphModel:
-    with store.blob(version) as folder:
-        return GraphModel(name, version, open_graph_bundle(folder))
+    subject = f"the model {quote(name)}"
+    try:
+        with store.blob(version, subject) as folder:
+            return GraphModel(name, version, open_graph_bundle(folder))
+    except FileNotFoundError:
+        raise DamagedError(subject) from None
 
 
 def load_graph(store: Store, blob: str) -> Graph:

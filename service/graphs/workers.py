@@ -1,17 +1,27 @@
 """Processes for work that is long or may take much memory."""
 
+import asyncio
 import os
-import resource
+import secrets
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import psutil
 
 from attendant.models.errors import AttendantError
-from attendant.service.errors import TooLargeError, UnavailableError
+from attendant.service.cgroups import usable_memory
+from attendant.service.errors import (
+    DiskFullError,
+    JobInterruptedError,
+    TooLargeError,
+    UnavailableError,
+)
+from attendant.service.store.disk import is_disk_full
 
 NICENESS = 10
+HEAD = "node:__internal_head__"
+"""The resource by which Ray marks the head node."""
 
 Result = TypeVar("Result")
 
@@ -26,14 +36,20 @@ class RayWorkers:
 
     def __init__(self, memory_mb: int | None) -> None:
         self._memory_mb = memory_mb
+        self._raylet = os.getppid()
+        self._turn = secrets.randbelow(2**16)  # So that replicas do not all begin with one node.
 
     async def run(self, work: Callable[[], Result], *, here: bool = False) -> Result:
         import ray
-        from ray.exceptions import RayError, RayTaskError
+        from ray.exceptions import NodeDiedError, RayError, RayTaskError
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         node = ray.get_runtime_context().get_node_id()
-        place = NodeAffinitySchedulingStrategy(node, soft=False) if here else "SPREAD"
+        if not here:
+            nodes = nodes_for_fits(await asyncio.to_thread(ray.nodes)) or [node]
+            self._turn += 1
+            node = nodes[self._turn % len(nodes)]
+        place = NodeAffinitySchedulingStrategy(node, soft=not here)
         # No CPU is reserved: the work yields the cores to serving, and Ray may count none at all.
         task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_confined)
         reference = task.options(scheduling_strategy=place).remote(work, self._memory_mb)
@@ -41,7 +57,10 @@ class RayWorkers:
             outcome: Result | AttendantError = await reference
         except RayTaskError:
             raise
-        except RayError:
+        except RayError as error:
+            # Workers die with their node's raylet, which leaves this process to another parent.
+            if isinstance(error, NodeDiedError) or os.getppid() != self._raylet:
+                raise JobInterruptedError from None
             raise UnavailableError(
                 "the worker process died, perhaps for lack of memory; try again, or send less",
                 code="worker_died",
@@ -54,20 +73,31 @@ class RayWorkers:
         return outcome
 
 
+def nodes_for_fits(nodes: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Not the head if there is another: the cluster ends when the head runs out of memory."""
+    alive = [node for node in nodes if node["Alive"]]
+    workers = [node for node in alive if HEAD not in node["Resources"]]
+    return sorted(node["NodeID"] for node in workers or alive)
+
+
 def _confined(work: Callable[[], Result], memory_mb: int | None) -> Result | AttendantError:
     """Runs in the worker. A user's error is returned, or Ray would wrap and log it."""
     os.nice(NICENESS)
-    memory_mb = memory_mb or psutil.virtual_memory().total // 2 // 2**20
+    memory_mb = memory_mb or usable_memory() // 2 // 2**20
     if sys.platform == "linux":
+        import resource
+
         most = psutil.Process().memory_info().data + memory_mb * 2**20
         resource.setrlimit(
             resource.RLIMIT_DATA, (most, resource.getrlimit(resource.RLIMIT_DATA)[1])
         )
     try:
         return work()
-    except AttendantError as error:
-        return error
     except Exception as error:
+        if is_disk_full(error):
+            return DiskFullError()
+        if isinstance(error, AttendantError):
+            return error
         if not isinstance(error, MemoryError) and "allocate" not in str(error):
             raise
     return TooLargeError(

@@ -1,7 +1,7 @@
 """The one place where an exception becomes an HTTP answer."""
 
-import errno
 import logging
+import re
 from typing import Any
 
 from fastapi import Request, Response
@@ -14,7 +14,9 @@ from attendant.export.errors import ChatError
 from attendant.models.errors import AttendantError, GraphError, GraphTooLargeError, shorten
 from attendant.models.validation import explain, field_path, fields_beside, first_fault
 from attendant.service import errors
+from attendant.service.home import attendant_home
 from attendant.service.http.dropins.dialects import dialect_of
+from attendant.service.store.disk import is_disk_full
 from attendant.service.store.records import JobFault
 
 logger = logging.getLogger(__name__)
@@ -77,10 +79,10 @@ FAULTS = documented(
 
 def foreseen(failure: Exception) -> AttendantError:
     """The same, or an error that a user may read."""
+    if is_disk_full(failure):
+        return errors.DiskFullError()
     if isinstance(failure, AttendantError):
         return failure
-    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT):
-        return errors.UnavailableError("the server's disk is full", code="disk_full")
     logger.error("a request failed", exc_info=failure)
     return AttendantError("the server failed on this request; its log has the cause")
 
@@ -91,10 +93,18 @@ def describe(failure: Exception) -> tuple[int, ErrorResponse]:
     # A quoted field name may hold half of a surrogate pair, which UTF-8 cannot carry.
     message, param = (
         text.encode(errors="backslashreplace").decode()
-        for text in (str(failure), failure.param or "")
+        for text in (_without_folders(str(failure), status), failure.param or "")
     )
     detail = ErrorDetail(message=message, type=kind, param=param or None, code=failure.code)
     return status, ErrorResponse(error=detail)
+
+
+def _without_folders(message: str, status: int) -> str:
+    """A library's words may hold the path of an upload, and the server's own errors any path."""
+    if "/" not in message:
+        return message
+    roots = [re.escape(f"{attendant_home()}/"), *["/"] * (status == UNFORESEEN[0])]
+    return re.sub(rf"(?<![\w/:])(?:{'|'.join(roots)})(?:[^\s/]+/)*", "", message)
 
 
 def job_fault(failure: Exception) -> JobFault:

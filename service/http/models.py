@@ -14,6 +14,7 @@ from attendant.service.graphs.shelf import version_of
 from attendant.service.http.errors import documented
 from attendant.service.http.graphs.schemas import Deleted
 from attendant.service.http.state import Services, services_of
+from attendant.service.store.jobs import settle_job_of
 from attendant.service.store.records import ModelRecord
 
 TASKS: dict[Task, str] = {
@@ -88,8 +89,9 @@ def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
 def delete_model(name: str, request: Request) -> Deleted:
     """Delete a fitted model."""
     services = services_of(request)
-    if record := services.graphs.store.model(name):
-        services.graphs.store.delete_model(record)
+    if (store := services.graphs.store).has_model(name):
+        settle_job_of(store, name)
+        store.delete_model(name)
         return Deleted(id=name)
     if any(card.id == name for card in _configured(services)):
         raise InvalidRequestError(

@@ -1,5 +1,6 @@
 """Objects as files in a folder."""
 
+import logging
 import os
 import secrets
 import shutil
@@ -8,7 +9,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from attendant.service.errors import DiskFullError, StoreError
+from attendant.service.store.disk import is_disk_full
 from attendant.service.store.objects import Entry
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -16,21 +21,20 @@ class Folder:
     root: Path
 
     def read(self, key: str) -> bytes | None:
-        try:
+        with _faults(), suppress(FileNotFoundError):
             return (self.root / key).read_bytes()
-        except FileNotFoundError:
-            return None
+        return None
 
     def write(self, key: str, data: bytes) -> None:
-        with self._draft(key, data) as draft:
+        with _faults(), self._draft(key, data) as draft:
             draft.replace(self.root / key)
 
     def create(self, key: str, data: bytes) -> bool:
-        try:
-            with self._draft(key, data) as draft:
+        with _faults(), self._draft(key, data) as draft:
+            try:
                 (self.root / key).hardlink_to(draft)
-        except FileExistsError:
-            return False
+            except FileExistsError:
+                return False
         return True
 
     def delete(self, key: str) -> None:
@@ -38,7 +42,8 @@ class Folder:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:
-            path.unlink(missing_ok=True)
+            with _faults():
+                path.unlink(missing_ok=True)
 
     def entries(self, prefix: str) -> list[Entry]:
         found = []
@@ -55,10 +60,11 @@ class Folder:
 
     def upload(self, prefix: str, folder: Path) -> None:
         target = self.root / prefix
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(folder, target)
-        for path in (*target.iterdir(), target, target.parent):
-            _flush(path)
+        with _faults():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(folder, target)
+            for path in (*target.iterdir(), target, target.parent):
+                _flush(path)
 
     @contextmanager
     def download(self, prefix: str, scratch: Path) -> Iterator[Path]:
@@ -76,6 +82,17 @@ class Folder:
             _flush(folder)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if is_disk_full(error):
+            raise DiskFullError from error
+        logger.warning("the store failed: %s", error.strerror)
+        raise StoreError from error
 
 
 def _flush(path: Path) -> None:

@@ -1,19 +1,37 @@
 """Jobs in the store. The replica writes the lease, the worker the progress, and anyone the end."""
 
 import re
+import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from attendant.models.errors import quote
-from attendant.service.errors import NotFoundError
-from attendant.service.store.records import ID_PATTERN, JobEnd, JobFault, JobProgress, JobRecord
-from attendant.service.store.store import Store
+from attendant.service.errors import (
+    DamagedError,
+    DiskFullError,
+    JobInterruptedError,
+    NotFoundError,
+    StoreError,
+)
+from attendant.service.store.records import (
+    ID_PATTERN,
+    JobEnd,
+    JobFault,
+    JobProgress,
+    JobRecord,
+    JobResult,
+    ModelRecord,
+)
+from attendant.service.store.store import Kind, Store
 
-SECTIONS = ("jobs", "job-progress", "job-ends")
+SECTIONS = ("jobs", "job-progress", "job-ends", "job-room")
 LEASE_S = 15
+ROOM_BYTES = 2**14
 KEPT_S = 7 * 86400
 INTERRUPTED = JobFault(
-    message="the job was interrupted, because its server stopped or died; start it again",
+    message=str(JobInterruptedError()),
     type="unavailable_error",
     param=None,
     code="job_interrupted",
@@ -33,6 +51,11 @@ class StoredJob:
     store: Store
     id: str
 
+    def begin(self) -> JobRecord:
+        """Also sets room aside, so that the end can be written on a disk that has filled."""
+        self.store.objects.write(self._key("job-room"), secrets.token_bytes(ROOM_BYTES))
+        return self.renew(int(time.time()))
+
     def renew(self, created: int) -> JobRecord:
         record = JobRecord(
             tenant=self.store.tenant, created=created, id=self.id, lease_end=time.time() + LEASE_S
@@ -40,12 +63,22 @@ class StoredJob:
         self.store.objects.write(self._key("jobs"), record.model_dump_json().encode())
         return record
 
-    def report(self, progress: float) -> None:
-        record = JobProgress(tenant=self.store.tenant, progress=progress)
+    def report(self, progress: float, result: JobResult | None = None) -> None:
+        record = JobProgress(tenant=self.store.tenant, progress=progress, result=result)
         self.store.objects.write(self._key("job-progress"), record.model_dump_json().encode())
+
+    def publish(self, model: ModelRecord, folder: Path, replace: bool, result: JobResult) -> JobEnd:
+        """Writing the model's record is what makes the job a success, whatever happens next."""
+        result = result.model_copy(update={"model": model.name, "model_version": model.version})
+        self.report(1, result)
+        settle_job_of(self.store, model.name)
+        self.store.publish_model(model.model_copy(update={"job": self.id}), folder, replace)
+        self.finish(end := JobEnd(tenant=self.store.tenant, status="succeeded", result=result))
+        return end
 
     def finish(self, end: JobEnd) -> None:
         """A success stands even against a cancellation that came first: its model is served."""
+        self.store.objects.delete(self._key("job-room"))
         keep = self.store.objects.write if end.status == "succeeded" else self.store.objects.create
         keep(self._key("job-ends"), end.model_dump_json().encode())
 
@@ -56,28 +89,60 @@ class StoredJob:
         self.finish(JobEnd(tenant=self.store.tenant, status="cancelled"))
 
     def end(self) -> JobEnd | None:
-        return self.store.read(JobEnd, self._key("job-ends"))
+        return self._read(JobEnd, "job-ends")
 
     def state(self) -> JobState:
-        record = re.fullmatch(ID_PATTERN, self.id) and self.store.read(JobRecord, self._key("jobs"))
+        record = re.fullmatch(ID_PATTERN, self.id) and self._read(JobRecord, "jobs")
         if not record:
             raise NotFoundError(f"there is no job {quote(self.id)}", code="job_not_found")
         if (end := self.end()) is None and record.lease_end < time.time():
-            self.fail(INTERRUPTED)
-            end = self.end()
-        progress = self.store.read(JobProgress, self._key("job-progress"))
+            end = JobEnd(tenant=self.store.tenant, status="failed", error=INTERRUPTED)
+            with suppress(DiskFullError, StoreError):
+                self.finish(end)
+            end = self.end() or end
+        progress = self._progress()
+        if end is None or end.status != "succeeded":
+            end = self._success(progress) or end
         return JobState(record, progress.progress if progress else None, end)
 
+    def settle(self) -> None:
+        """Write down a success that so far only the model's record shows."""
+        if (end := self._success(self._progress())) is not None:
+            self.finish(end)
+
     def is_wanted(self) -> bool:
-        return self.end() is None and self.store.read(JobRecord, self._key("jobs")) is not None
+        return self.end() is None and self._read(JobRecord, "jobs") is not None
 
     def delete(self) -> None:
         for section in SECTIONS:
             self.store.objects.delete(self._key(section))
         self.store.delete_blob(self.id)
 
+    def _progress(self) -> JobProgress | None:
+        with suppress(DamagedError):
+            return self._read(JobProgress, "job-progress")
+        return None
+
+    def _success(self, progress: JobProgress | None) -> JobEnd | None:
+        if progress is None or (result := progress.result) is None or result.model is None:
+            return None
+        model = self.store.intact_model(result.model)
+        if model is None or model.version != result.model_version:
+            return None
+        return JobEnd(tenant=self.store.tenant, status="succeeded", result=result)
+
+    def _read(self, kind: type[Kind], section: str) -> Kind | None:
+        return self.store.read(kind, self._key(section), f"the job {quote(self.id)}")
+
     def _key(self, section: str) -> str:
         return self.store.key(section, f"{self.id}.json")
+
+
+def settle_job_of(store: Store, name: str) -> None:
+    """Before a model is replaced or deleted. A full disk must not prevent the deletion."""
+    if (model := store.intact_model(name)) is not None and model.job is not None:
+        with suppress(DiskFullError):
+            StoredJob(store, model.job).settle()
 
 
 def sweep_jobs(store: Store) -> None:

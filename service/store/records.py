@@ -6,12 +6,13 @@ from typing import Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from attendant.models.gcn.card import Validation
+from attendant.models.gcn.card import ColumnUse, Validation
 from attendant.models.gcn.config import Task
 from attendant.models.graphs.columns import Column
 from attendant.models.notices import Notice
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
+"""Format 2 adds the types `date` and `ignore`, and baselines. Records without them stay at 1."""
 ID_PATTERN = r"[a-z]+-[0-9a-f]{24}"
 
 
@@ -23,7 +24,7 @@ def new_id(kind: str) -> str:
 class Versioned(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
 
 class BundleRecord(Versioned):
@@ -42,6 +43,12 @@ class DownloadRecord(Versioned):
     expires: float
 
 
+class Checksums(Versioned):
+    """A file in each blob. The first release wrote none."""
+
+    crc32: dict[str, int]
+
+
 class Record(Versioned):
     tenant: str
     created: int = Field(default_factory=lambda: int(time.time()))
@@ -50,6 +57,7 @@ class Record(Versioned):
 class GraphRecord(Record):
     """Its blob has the same id."""
 
+    format_version: int = FORMAT_VERSION
     id: str
     node_count: int
     edge_count: int
@@ -60,9 +68,12 @@ class GraphRecord(Record):
 
 
 class ModelRecord(Record):
+    format_version: int = FORMAT_VERSION
     name: str
     version: str
     """The id of the blob that holds its bundle."""
+    job: str | None = None
+    """The job that fitted it."""
     task: Task
     classes: list[str]
     features: list[str]
@@ -75,16 +86,20 @@ class JobRecord(Record):
     """Its replica keeps moving this on. Once it has passed, nobody works on the job."""
 
 
-class JobProgress(Record):
-    progress: float
-
-
 class JobResult(BaseModel):
     model: str | None = Field(None, description="The name that a fitted model is served under.")
     model_version: str | None = None
     validation: Validation | None = Field(description="Null if there were too few labels.")
     features: list[str] = Field(description="The columns that the model learnt from.")
+    columns: list[ColumnUse] = Field([], description="The type and the use of each column.")
     warnings: list[Notice]
+
+
+class JobProgress(Record):
+    format_version: int = FORMAT_VERSION
+    progress: float
+    result: JobResult | None = None
+    """Written before the model's record. Once that names this version, the job has succeeded."""
 
 
 class JobFault(BaseModel):
@@ -95,6 +110,7 @@ class JobFault(BaseModel):
 
 
 class JobEnd(Record):
+    format_version: int = FORMAT_VERSION
     status: Literal["succeeded", "failed", "cancelled"]
     result: JobResult | None = None
     error: JobFault | None = None

@@ -5,17 +5,31 @@ crash leaves at worst a blob that nothing names.
 """
 
 import hashlib
+import logging
 import re
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from attendant.models.errors import quote
+from pydantic import ValidationError
+
+from attendant.export.errors import BundleError
+from attendant.models.errors import first_line, quote
 from attendant.service.config import Config
-from attendant.service.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
+from attendant.service.errors import (
+    ConflictError,
+    DamagedError,
+    DiskFullError,
+    NotFoundError,
+    StartupError,
+    StoreError,
+    TooLargeError,
+    UnavailableError,
+)
 from attendant.service.home import attendant_home
 from attendant.service.keys import DEFAULT_TENANT as DEFAULT_TENANT
 from attendant.service.store.bucket import Bucket
@@ -24,16 +38,22 @@ from attendant.service.store.objects import Objects
 from attendant.service.store.records import (
     FORMAT_VERSION,
     ID_PATTERN,
+    Checksums,
     GraphRecord,
     ModelRecord,
     Versioned,
+    new_id,
 )
 from attendant.service.store.scratch import scratch_root
 
 ORPHAN_S = 86400
 """A younger blob that nothing names may be about to get its record, or be lent to a job."""
+CHECKSUMS = "checksums.json"
+READ_BYTES = 2**20
 
 Kind = TypeVar("Kind", bound=Versioned)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,16 +65,15 @@ class Store:
     def key(self, *parts: str) -> str:
         return "/".join(["tenants", self.tenant, *parts])
 
-    def read(self, kind: type[Kind], key: str) -> Kind | None:
+    def read(self, kind: type[Kind], key: str, subject: str | None = None) -> Kind | None:
+        """`subject` is what an error calls the record."""
         if (data := self.objects.read(key)) is None:
             return None
-        if (version := Versioned.model_validate_json(data).format_version) > FORMAT_VERSION:
-            raise UnavailableError(
-                f"the store holds a record of format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade Attendant",
-                code="newer_format",
-            )
-        return kind.model_validate_json(data)
+        try:
+            return _parsed(kind, data)
+        except ValidationError:
+            logger.warning("a record is damaged", extra={"fields": {"record": key}})
+            raise DamagedError(subject or f"the record {key}") from None
 
     def names(self, section: str) -> list[str]:
         """Of the records in a section, in order."""
@@ -66,16 +85,32 @@ class Store:
         """Keep a folder's files, unless the block fails."""
         size = sum(file.stat().st_size for file in folder.iterdir())
         self._check_quota(size, coming=size)
+        checksums = Checksums(crc32={file.name: _crc32(file) for file in folder.iterdir()})
+        (folder / CHECKSUMS).write_text(checksums.model_dump_json(), encoding="utf-8")
         try:
             self.objects.upload(self.key("blobs", blob), folder)
             self._check_quota(size, coming=0)  # Another replica may have been writing too.
             yield
-        except (TooLargeError, ConflictError, OSError):
+        except (TooLargeError, ConflictError, DiskFullError, OSError):
             self.delete_blob(blob)
             raise
 
-    def blob(self, blob: str) -> AbstractContextManager[Path]:
-        return self.objects.download(self.key("blobs", blob), scratch_root())
+    @contextmanager
+    def blob(self, blob: str, subject: str | None = None) -> Iterator[Path]:
+        """Its files, checked, for the block to open. `FileNotFoundError` if it has none."""
+        damaged = DamagedError(subject or f"the {blob.partition('-')[0]} {quote(blob)}")
+        with self.objects.download(self.key("blobs", blob), scratch_root()) as folder:
+            if not (names := {file.name for file in folder.iterdir()}):
+                raise FileNotFoundError(blob)
+            if CHECKSUMS in names:
+                if not _is_whole(folder):
+                    raise damaged
+                yield folder
+                return
+            try:
+                yield folder
+            except (BundleError, EOFError, LookupError, OSError, ValueError) as error:
+                raise damaged from error
 
     def delete_blob(self, blob: str) -> None:
         self.objects.delete(self.key("blobs", blob))
@@ -85,7 +120,9 @@ class Store:
             self.objects.create(self._graph_key(record.id), record.model_dump_json().encode())
 
     def graph(self, graph: str) -> GraphRecord:
-        record = re.fullmatch(ID_PATTERN, graph) and self.read(GraphRecord, self._graph_key(graph))
+        record = re.fullmatch(ID_PATTERN, graph) and self.read(
+            GraphRecord, self._graph_key(graph), f"the graph {quote(graph)}"
+        )
         if not record:
             raise NotFoundError(
                 f"there is no graph {quote(graph)}; GET /v1/graphs lists them",
@@ -94,12 +131,21 @@ class Store:
             )
         return record
 
-    def graphs(self, after: str, limit: int) -> list[GraphRecord]:
-        names = [name for name in self.names("graphs") if name > after][:limit]
-        return list(filter(None, (self.read(GraphRecord, self._graph_key(name)) for name in names)))
+    def graphs(self, after: str) -> Iterator[GraphRecord | str]:
+        """Oldest first. A damaged record comes as its id."""
+        for name in self.names("graphs"):
+            try:
+                if name > after:
+                    yield self.graph(name)
+            except DamagedError:
+                yield name
+            except NotFoundError:
+                continue
 
     def delete_graph(self, graph: str) -> None:
-        self.objects.delete(self._graph_key(self.graph(graph).id))
+        with suppress(DamagedError):
+            self.graph(graph)
+        self.objects.delete(self._graph_key(graph))
         self.delete_blob(graph)
 
     def publish_model(self, record: ModelRecord, folder: Path, replace: bool) -> None:
@@ -109,24 +155,36 @@ class Store:
                 return
             if not replace:
                 raise name_taken(record.name)
-            earlier = self.model(record.name)
+            earlier = self.intact_model(record.name)
             self.objects.write(key, data)
         if earlier is not None:
             self.delete_blob(earlier.version)
 
     def model(self, name: str) -> ModelRecord | None:
-        return self.read(ModelRecord, self._model_key(name))
+        return self.read(ModelRecord, self._model_key(name), f"the model {quote(name)}")
+
+    def intact_model(self, name: str) -> ModelRecord | None:
+        with suppress(DamagedError):
+            return self.model(name)
+        return None
+
+    def has_model(self, name: str) -> bool:
+        return self.objects.read(self._model_key(name)) is not None
 
     def models(self) -> list[ModelRecord]:
-        records = (
-            self.read(ModelRecord, self.key("models", f"{name}.json"))
-            for name in self.names("models")
-        )
+        """Without those whose records are damaged."""
+        records = []
+        for name in self.names("models"):
+            with suppress(DamagedError):
+                records.append(self.read(ModelRecord, self.key("models", f"{name}.json")))
         return sorted(filter(None, records), key=lambda record: record.name)
 
-    def delete_model(self, record: ModelRecord) -> None:
-        self.objects.delete(self._model_key(record.name))
-        self.delete_blob(record.version)
+    def delete_model(self, name: str) -> None:
+        """The blob of a damaged record is left to the sweep."""
+        record = self.intact_model(name)
+        self.objects.delete(self._model_key(name))
+        if record is not None:
+            self.delete_blob(record.version)
 
     def sweep(self) -> None:
         """Remove the blobs that crashes left without a record."""
@@ -134,11 +192,10 @@ class Store:
         for entry in self.objects.entries(self.key("blobs")):
             blob = Path(entry.key).parent.name
             newest[blob] = max(newest.get(blob, 0), entry.modified)
-        named = {
-            *self.names("graphs"),
-            *self.names("jobs"),
-            *(model.version for model in self.models()),
-        }
+        versions = [model.version for model in self.models()]
+        named = {*self.names("graphs"), *self.names("jobs"), *versions}
+        if len(versions) < len(self.names("models")):  # A damaged record may name any of them.
+            named.update(blob for blob in newest if blob.startswith("model-"))
         for blob, modified in newest.items():
             if blob not in named and modified < time.time() - ORPHAN_S:
                 self.delete_blob(blob)
@@ -162,6 +219,32 @@ class Store:
         return self.key("models", f"{hashlib.sha256(ascii(name).encode()).hexdigest()[:32]}.json")
 
 
+def _parsed(kind: type[Kind], data: bytes) -> Kind:
+    if (version := Versioned.model_validate_json(data).format_version) > FORMAT_VERSION:
+        raise UnavailableError(
+            f"the store holds a record of format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade Attendant",
+            code="newer_format",
+        )
+    return kind.model_validate_json(data)
+
+
+def _crc32(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while chunk := stream.read(READ_BYTES):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        checksums = _parsed(Checksums, (folder / CHECKSUMS).read_bytes()).crc32
+        return all(_crc32(folder / name) == checksum for name, checksum in checksums.items())
+    except (FileNotFoundError, ValidationError):
+        return False
+
+
 def name_taken(name: str) -> ConflictError:
     return ConflictError(
         f"there is a model named {quote(name)} already; choose another name, or set replace",
@@ -173,6 +256,30 @@ def name_taken(name: str) -> ConflictError:
 def open_store(config: Config) -> Store:
     place = (config.store or str(attendant_home())).removeprefix("file://")
     objects: Objects = (
-        Bucket(place) if "://" in place else Folder(Path(place).expanduser().resolve())
+        Bucket(place, instance_role=config.store_credentials == "instance")
+        if "://" in place
+        else Folder(Path(place).expanduser().resolve())
     )
     return Store(objects, config.limits.store_bytes)
+
+
+def check_store(config: Config) -> None:
+    """Before a start: the store answers, and a bucket lets only one of two writers have a key."""
+    try:
+        (store := open_store(config)).names("models")
+    except StoreError as error:
+        raise StartupError(
+            f"cannot use the store {config.store}: {first_line(error.__cause__ or error)}"
+        ) from None
+    if not isinstance(bucket := store.objects, Bucket):
+        return
+    key, is_overwritten = f"probes/{new_id('probe')}", False
+    with suppress(StoreError):  # Where nothing can be written, nothing is overwritten.
+        bucket.write(key, b"first")
+        is_overwritten = bucket.create(key, b"second")
+        bucket.delete(key)
+    if is_overwritten:
+        raise StartupError(
+            f"the store {config.store} ignores conditional writes, so one replica could "
+            "overwrite another's model; use a bucket that honours If-None-Match"
+        )

@@ -75,8 +75,7 @@ async def fit(graph: str, request: Request) -> Response:
             param="name",
             code="name_taken",
         )
-    earlier = await asyncio.to_thread(graphs.store.model, body.name)
-    if earlier is not None and not body.replace:
+    if not body.replace and await asyncio.to_thread(graphs.store.has_model, body.name):
         raise name_taken(body.name)
     work = Fit(graph, body.task, _fit_options(body), text_model=_text_model(request, body))
     await asyncio.to_thread(check_fit, taken.graph, work.task, work.options)

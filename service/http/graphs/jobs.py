@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from attendant.service import errors
 from attendant.service.graphs.jobs import Started
-from attendant.service.http.errors import documented
+from attendant.service.http.errors import documented, job_fault
 from attendant.service.http.graphs import schemas
 from attendant.service.http.graphs.answers import stored_predictions, streamed, with_field
 from attendant.service.http.graphs.openapi import OR_CSV
@@ -49,7 +49,14 @@ def get_output(job: str, request: Request) -> Response:
 def delete_job(job: str, request: Request) -> schemas.Job:
     """Cancel a job. One that has ended is deleted, with its predictions but not its model."""
     stored = StoredJob(services_of(request).graphs.store, job)
-    if (state := stored.state()).end is not None:
+    try:
+        state = stored.state()
+    except errors.DamagedError as damage:
+        stored.delete()
+        return schemas.Job(
+            id=job, created=0, status="failed", progress=0, error=job_fault(damage), result=None
+        )
+    if state.end is not None:
         stored.delete()
         return _shown(state)
     stored.cancel()

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from attendant.models.gcn.card import Validation
+from attendant.models.gcn.card import ColumnUse, Validation
 from attendant.models.gcn.config import Task
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.columns import Column
@@ -158,6 +158,7 @@ class GraphInfo(BaseModel):
 class GraphList(BaseModel):
     data: list[GraphInfo]
     has_more: bool = Field(description="If so, ask again with the last id as `after`.")
+    damaged: list[str] = Field(description="Ids whose records cannot be read. They can be deleted.")
 
 
 class Neighborhood(BaseModel):
@@ -186,6 +187,7 @@ class LabelledNode(_Prediction):
 class LabelResponse(BaseModel):
     validation: Validation | None = Field(description="Null if there were too few labels.")
     features: list[str] = Field(description="The columns that the model learnt from.")
+    columns: list[ColumnUse] = Field(description="The type and the use of each column.")
     warnings: list[Notice]
     predictions: list[LabelledNode]
 

@@ -41,8 +41,16 @@ def list_graphs(
     after: Annotated[str, Query(description="The last id of the page before.")] = "",
 ) -> schemas.GraphList:
     """The stored graphs, oldest first."""
-    records = services_of(request).graphs.store.graphs(after, limit + 1)
-    return schemas.GraphList(data=list(map(_info, records[:limit])), has_more=len(records) > limit)
+    page = schemas.GraphList(data=[], has_more=False, damaged=[])
+    for record in services_of(request).graphs.store.graphs(after):
+        if len(page.data) == limit:
+            page.has_more = True
+            break
+        if isinstance(record, str):
+            page.damaged.append(record)
+        else:
+            page.data.append(_info(record))
+    return page
 
 
 @router.get("/{graph}", responses=documented(errors.NotFoundError))

@@ -14,7 +14,7 @@ from attendant.service.errors import (
 )
 from attendant.service.store import jobs, store
 from attendant.service.store.jobs import StoredJob, sweep_jobs
-from attendant.service.store.records import GraphRecord, ModelRecord, new_id
+from attendant.service.store.records import GraphRecord, JobResult, ModelRecord, new_id
 from attendant.service.store.store import Store, open_store
 
 
@@ -64,13 +64,13 @@ def test_what_one_replica_keeps_another_finds(replicas, blob):
     records = [graph_record() for _ in range(3)]
     for record in records:
         one.add_graph(record, blob(record.id.encode()))
-    assert other.graphs(records[0].id, 1) == [records[1]]
+    assert list(other.graphs(records[0].id)) == records[1:]
     assert content_of(other, records[2].id) == records[2].id.encode()
     other.delete_graph(records[2].id)
     with pytest.raises(NotFoundError):
         one.graph(records[2].id)
     assert blobs(one) == {record.id for record in records[:2]}
-    assert Store(one.objects, 1000, "another-tenant").graphs("", 9) == []
+    assert not list(Store(one.objects, 1000, "another-tenant").graphs(""))
 
 
 def test_a_name_goes_to_one_of_those_who_race_for_it(replicas, blob):
@@ -128,9 +128,55 @@ def test_a_job_whose_lease_runs_out_says_so(replicas, monkeypatch):
         seen.state()
 
 
+@pytest.mark.parametrize("dies_in", ["publish_model", "finish"])
+@pytest.mark.parametrize("then", ["nothing", "replaced", "deleted"])
+def test_a_job_has_succeeded_exactly_if_its_model_was_served(tmp_path, blob, dies_in, then):
+    one = open_store(Config(store=str(tmp_path / "store")))
+    result = JobResult(validation=None, features=[], warnings=[])
+
+    def fit(job, record):
+        job.begin()
+        job.publish(record, blob(b"m"), True, result)
+
+    def die(dying, *_):
+        if dying in (one, job):
+            raise KeyboardInterrupt
+
+    fit(StoredJob(one, new_id("job")), model_record("m"))
+    job, record = StoredJob(one, new_id("job")), model_record("m")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "LEASE_S", -1)
+        patch.setattr(Store if dies_in == "publish_model" else StoredJob, dies_in, die)
+        with pytest.raises(KeyboardInterrupt):
+            fit(job, record)
+    was_served = one.model("m").version == record.version
+    if then == "replaced":
+        fit(StoredJob(one, new_id("job")), model_record("m"))
+    elif then == "deleted":
+        jobs.settle_job_of(one, "m")
+        one.delete_model("m")
+    assert was_served == (dies_in == "finish")
+    assert job.state().end.status == ("succeeded" if was_served else "failed")
+
+
+def test_the_sweep_spares_the_bundle_of_a_damaged_record(replicas, blob, monkeypatch):
+    one = replicas[0]
+    one.publish_model(model := model_record("m"), blob(b"m"), replace=False)
+    (entry,) = one.objects.entries(one.key("models"))
+    one.objects.write(entry.key, b"{")
+    monkeypatch.setattr(store, "ORPHAN_S", -5)
+    one.sweep()
+    assert blobs(one) == {model.version}
+    one.delete_model("m")
+    one.sweep()
+    assert not blobs(one)
+
+
 def test_a_newer_record_is_not_misread(replicas):
     one, name = replicas[0], new_id("graph")
-    one.objects.write(one.key("graphs", f"{name}.json"), json.dumps({"format_version": 2}).encode())
+    one.objects.write(
+        one.key("graphs", f"{name}.json"), json.dumps({"format_version": 99}).encode()
+    )
     with pytest.raises(UnavailableError, match="upgrade"):
         one.graph(name)
 
@@ -139,6 +185,11 @@ def test_a_newer_record_is_not_misread(replicas):
 def test_an_id_is_never_a_path(replicas, name):
     with pytest.raises(NotFoundError):
         replicas[0].graph(name)
+
+
+def test_a_sound_store_passes_the_check_and_keeps_nothing_of_it(place, replicas):
+    store.check_store(Config(store=place))
+    assert not replicas[0].objects.entries("probes")
 
 
 def test_a_bucket_that_is_not_there_is_a_store_error(s3):
