@@ -17,8 +17,10 @@ from attendant.service.cluster.room import check_room
 from attendant.service.config import Config
 from attendant.service.config_sources import validate_config
 from attendant.service.http.api import make_api
-from attendant.service.keys import Keys
+from attendant.service.keys import Keys, NodeKeys
 from attendant.service.network import check_exposure
+from attendant.service.quiet_ray import check_deadline
+from attendant.service.store.store import check_store
 
 NAME = "attendant"
 START_TRIES = 3
@@ -31,13 +33,22 @@ class Replica(Host):
         self,
         config: Config,
         bundles: Bundles,
-        keys: Keys | None = None,
+        keys: Keys | NodeKeys,
         handles: Mapping[str, Handle] | None = None,
         ledger: Handle | None = None,
     ) -> None:
-        keys = keys or Keys.from_environment()
-        check_exposure(serving_address()[0], config, keys)
-        super().__init__(config, bundles, keys, handles, ledger)
+        self._keys = keys
+        found = keys.read() if isinstance(keys, NodeKeys) else keys
+        check_exposure(serving_address()[0], config, found)
+        check_deadline(config.limits.deadline_s)
+        super().__init__(config, bundles, found, handles, ledger)
+
+    def check_health(self) -> None:
+        """Serve calls this every second."""
+        if isinstance(self._keys, NodeKeys):
+            access = self._services.access
+            access.keys = self._keys.reread(access.keys)
+        super().check_health()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return make_api(self._services)
@@ -50,11 +61,17 @@ class Replica(Host):
 def build(args: Mapping[str, object]) -> serve.Application:
     """The entry point for a Serve config, whose `args` are Attendant's config."""
     config = validate_config(args)
+    check_store(config)
     return bind(config, share_bundles(config), on_cluster=True)
 
 
-def bind(config: Config, bundles: Bundles, *, on_cluster: bool = False) -> serve.Application:
-    """`on_cluster`, a Serve config may add replicas that `config` knows nothing of."""
+def bind(
+    config: Config, bundles: Bundles, keys: Keys | None = None, *, on_cluster: bool = False
+) -> serve.Application:
+    """Without `keys`, each replica has those of its node.
+
+    `on_cluster`, a Serve config may add replicas that `config` knows nothing of.
+    """
     if ray.is_initialized():
         check_room(config, bundles)
     own = [name for name in config.models if name not in hosted(config)]
@@ -69,7 +86,7 @@ def bind(config: Config, bundles: Bundles, *, on_cluster: bool = False) -> serve
         max_constructor_retry_count=START_TRIES if on_cluster else 1,
     )
     application: serve.Application = deployment.bind(
-        config, bundles, Keys.from_environment(), handles, ledger
+        config, bundles, keys or NodeKeys(bool(Keys.from_environment().tenants)), handles, ledger
     )
     return application
 

@@ -14,7 +14,7 @@ class Children:
 
     def alive(self) -> list[psutil.Process]:
         found = set(psutil.Process().children(recursive=True)) - self._earlier
-        self._known = set(filter(_is_alive, self._known | found))
+        self._known = set(filter(is_alive, self._known | found))
         return list(self._known)
 
     def names(self) -> set[str]:
@@ -24,13 +24,6 @@ class Children:
                 names.add(child.name())
         return names
 
-    def adopt(self, name: str, folder: str) -> None:
-        """Also count the programs of this name that run on a file in our private folder."""
-        for process in psutil.process_iter(["name", "cmdline"]):
-            arguments = process.info["cmdline"] or ()
-            if process.info["name"] == name and any(f"{folder}/" in part for part in arguments):
-                self._known.add(process)
-
     def kill(self) -> None:
         while children := self.alive():
             for child in children:
@@ -39,7 +32,7 @@ class Children:
             psutil.wait_procs(children, timeout=0.05)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

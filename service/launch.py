@@ -16,14 +16,14 @@ from attendant.export.runtime.cuda import count_gpus
 from attendant.service.bundles import Bundles
 from attendant.service.config import Config
 from attendant.service.errors import StartupError, UnavailableError
+from attendant.service.keys import Keys
 from attendant.service.network import is_loopback, url_of
-from attendant.service.quiet_ray import joined_ray, quiet_ray
+from attendant.service.quiet_ray import START_S, joined_ray, quiet_ray, why_slow
 from attendant.service.signals import stop_event
 
 if TYPE_CHECKING:
     from ray.serve.handle import DeploymentHandle
 
-ROUTING_TIMEOUT_S = 60
 WATCH_S = 2
 FLUSH_S = 0.5
 """For the proxy to pass the last answers on."""
@@ -31,7 +31,7 @@ FLUSH_S = 0.5
 
 def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str], object]) -> None:
     """`on_ready` is given the server's URL once that answers."""
-    with quiet_ray(count_gpus()) as ray_runs:
+    with quiet_ray(count_gpus(), config.limits.deadline_s) as ray_runs:
         replica = _deploy(config, bundles, host)
         url = url_of(host, config.port)
         _await_ready(url)
@@ -78,16 +78,29 @@ def _deploy(
 
     logging.getLogger("ray.serve").disabled = True  # Its failures arrive as exceptions too.
     quiet = {"log_level": "WARNING", "enable_access_log": False}
-    application = bind(config, bundles, on_cluster=on_cluster)
+    keys = Keys.from_environment() if on_cluster else None
+    application = bind(config, bundles, keys, on_cluster=on_cluster)
     if not serve.status().proxies:
-        with _failing_as(f"cannot serve on port {config.port}"):
+        # Serve waits a minute for its proxy, which then goes on starting.
+        with _failing_as(f"cannot serve on port {config.port}"), suppress(TimeoutError):
             serve.start(
                 proxy_location="HeadOnly" if is_loopback(host) else "EveryNode",
                 http_options={"host": host, "port": config.port},
                 logging_config=quiet,
             )
+        _await_proxy()
     with _failing_as("the models did not load"):
         return serve.run(application, name=NAME)
+
+
+def _await_proxy() -> None:
+    from ray import serve
+
+    give_up = time.monotonic() + START_S
+    while "HEALTHY" not in serve.status().proxies.values():
+        if time.monotonic() > give_up:
+            raise StartupError(f"Ray Serve's proxy did not start in {START_S} s{why_slow()}")
+        time.sleep(0.1)
 
 
 @contextmanager
@@ -99,18 +112,18 @@ def _failing_as(problem: str) -> Iterator[None]:
         yield
     except (RuntimeError, TimeoutError, RayError) as error:
         cause = str(error).strip().rpartition("\n")[2]
-        raise StartupError(f"{problem}: {cause}") from None
+        raise StartupError(f"{problem}: {cause}{why_slow()}") from None
 
 
 def _await_ready(url: str) -> None:
-    give_up = time.monotonic() + ROUTING_TIMEOUT_S
+    give_up = time.monotonic() + START_S
     with httpx.Client(trust_env=False) as client:
         while time.monotonic() < give_up:
             with suppress(httpx.TransportError):
                 if client.get(f"{url}/health/ready").is_success:
                     return
             time.sleep(0.1)
-    raise StartupError(f"the models loaded, but {url} does not answer")
+    raise StartupError(f"the models loaded, but {url} does not answer{why_slow()}")
 
 
 def _catch_first_signal() -> threading.Event:

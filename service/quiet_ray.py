@@ -5,6 +5,7 @@ listens on every interface.
 """
 
 import logging
+import math
 import os
 import secrets
 import signal
@@ -20,6 +21,7 @@ from attendant.service.children import Children
 from attendant.service.errors import StartupError
 from attendant.service.home import attendant_home
 from attendant.service.network import free_ports
+from attendant.service.watchdog import watchdog
 
 VITAL_PROCESSES = {"gcs_server", "raylet"}
 CHATTER = (
@@ -27,8 +29,18 @@ CHATTER = (
     r"|from HAProxy on other nodes"
 )
 """What Serve's controller prints at every start, whatever its log level."""
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-"""It works on Linux too."""
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # It works on Linux too.
+    # What `worker_process_setup_hook` sets. As a variable, it reaches Serve's own actors too.
+    "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "attendant.service.ray_loopback.bind_to_loopback",
+}
+START_S = 300
+"""For each of Ray's processes. Its own limits, of 15 s and up, are short for a busy machine."""
+HARD_STOP = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S"
+"""HAProxy reloads whenever replicas come or go, and this long after it cuts older connections."""
+HARD_STOP_S = 3660
+SENDING_S = 60
+"""Past the deadline, for an answer to reach its client."""
 TOKEN_SOURCES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 
 
@@ -73,6 +85,27 @@ def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
     return variables | _without_probes(attendant_home() / "ray") | (LOOPBACK if loopback else {})
 
 
+def check_deadline(deadline_s: float) -> None:
+    """On the node of a replica that takes HTTP requests."""
+    if deadline_s >= (hard_stop_s := float(os.environ.get(HARD_STOP, math.inf))):
+        raise StartupError(
+            f"at an update, this node's proxy would cut requests after {hard_stop_s:g} s, within "
+            f"limits.deadline_s; start the nodes with {HARD_STOP}={_hard_stop_for(deadline_s)}"
+        )
+
+
+def why_slow() -> str:
+    """To follow the message of a start that has failed. Empty unless the machine is overloaded."""
+    load, cores = os.getloadavg()[0], os.cpu_count() or 1
+    if load < 2 * cores:
+        return ""
+    return f"; the machine is busy, with a load of {load:.0f} on {cores} cores, so try again later"
+
+
+def _hard_stop_for(deadline_s: float) -> str:
+    return str(max(HARD_STOP_S, math.ceil(deadline_s) + SENDING_S))
+
+
 def _without_probes(home: Path) -> dict[str, str]:
     home.mkdir(parents=True, exist_ok=True)
     # Ray takes this file for a cluster's config, and then asks no cloud where it runs.
@@ -104,6 +137,11 @@ def _serve_settings() -> dict[str, str]:
         # A frozen replica would keep its requests and its GPU until their deadline.
         "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
         "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3",
+        "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": str(START_S // 3),  # It is tried three times.
+        "RAY_SERVE_HAPROXY_STARTUP_TIMEOUT_S": str(START_S),
+        "RAY_worker_register_timeout_seconds": str(START_S),
+        "RAY_agent_register_timeout_ms": str(START_S * 1000),
+        "RAY_gcs_server_port_wait_time_s": str(START_S),
         "TOKENIZERS_PARALLELISM": "false",
         "OPENBLAS_NUM_THREADS": "1",
         # Ray would run the replica at niceness 15, with little room below it for fits.
@@ -115,6 +153,7 @@ def _serve_settings() -> dict[str, str]:
         return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
     return variables | {
         "RAY_SERVE_ENABLE_HA_PROXY": "1",
+        HARD_STOP: str(HARD_STOP_S),
         # After splicing a request's body, HAProxy may miss that its client has left, and the work
         # would go on. Serve has no setting for splicing, so the line follows Serve's own default.
         "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure\n    no option splice-request",
@@ -124,28 +163,31 @@ def _serve_settings() -> dict[str, str]:
 
 
 @contextmanager
-def quiet_ray(gpus: int = 0) -> Iterator[Callable[[], bool]]:
+def quiet_ray(gpus: int = 0, deadline_s: float = 0) -> Iterator[Callable[[], bool]]:
     """Run a private Ray on loopback for the length of the block, and leave nothing behind.
 
     Yields a function that tells whether Ray still runs.
     """
     if "ray" in sys.modules:
         raise RuntimeError("Ray reads its settings on import: import it only inside quiet_ray()")
-    before, children = dict(os.environ), Children()
+    before = dict(os.environ)
     # Not in TMPDIR: Ray's sockets lie up to 70 characters below, and their paths end at 107.
-    with tempfile.TemporaryDirectory(prefix="attendant-", dir="/tmp") as folder:
-        os.environ.update(quiet_environment(Path(folder)) | serve_environment(Path(folder)))
+    folder = Path(tempfile.mkdtemp(prefix="attendant-", dir="/tmp"))
+    variables = quiet_environment(folder) | serve_environment(folder)
+    with watchdog(folder, Path(variables["HOME"])):
+        children = Children()
+        os.environ.update(variables | {HARD_STOP: _hard_stop_for(deadline_s)})
         import ray
 
         try:
-            with _stop_signals_blocked():
+            with _stop_signals_blocked(), _failing_to_start():
                 ray.init(
                     address="local",
                     include_dashboard=False,
                     num_gpus=gpus,
                     object_store_memory=100 * 2**20,
                     logging_level=logging.ERROR,
-                    _temp_dir=folder,
+                    _temp_dir=str(folder),
                 )
             yield lambda: children.names() >= VITAL_PROCESSES
         finally:
@@ -153,9 +195,6 @@ def quiet_ray(gpus: int = 0) -> Iterator[Callable[[], bool]]:
                 if children.names() >= VITAL_PROCESSES:  # Or else it would wait for them.
                     ray.shutdown()
             finally:
-                children.kill()
-                # A reload of HAProxy may have begun, and lost its parent, since we last looked.
-                children.adopt("haproxy", folder)
                 children.kill()
                 os.environ.clear()
                 os.environ.update(before)
@@ -177,6 +216,16 @@ def joined_ray(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _failing_to_start() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises the base class when a node is late.
+        raise StartupError(
+            f"Ray did not start: {first_line(error).rstrip('.')}{why_slow()}"
+        ) from None
 
 
 @contextmanager

@@ -177,5 +177,9 @@ def local_cluster(**environment):
             yield Cluster(Path(folder), environment)
         finally:
             children.kill()
-            children.adopt("haproxy", folder)
-            children.kill()
+            # A reload of HAProxy may have begun, and lost its parent, since we last looked.
+            for process in psutil.process_iter(["name", "cmdline"]):
+                arguments = " ".join(process.info["cmdline"] or ())
+                if process.info["name"] == "haproxy" and f"{folder}/" in arguments:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()

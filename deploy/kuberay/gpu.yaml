@@ -6,6 +6,8 @@ metadata:
   name: attendant
 spec:
   excludeHeadPodFromServeSvc: true
+  # A replaced cluster lives on for longer than limits.deadline_s. By default it would be 60 s.
+  rayClusterDeletionDelaySeconds: 180
   # A change here rolls out within the cluster. A change below starts a new cluster beside it.
   serveConfigV2: |
     proxy_location: EveryNode
@@ -38,7 +40,9 @@ spec:
           annotations: {ray.io/overwrite-container-cmd: "true"}
         spec:
           securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
-          volumes: &volumes [{name: data, emptyDir: {}}]
+          volumes: &volumes
+            - {name: data, emptyDir: {}}
+            - {name: secret, secret: {secretName: attendant}}
           containers:
             - name: ray
               image: &image attendant:cuda
@@ -47,7 +51,13 @@ spec:
                 - -c
                 - ulimit -n 65536; eval "exec attendant cluster $KUBERAY_GEN_RAY_START_CMD"
               envFrom: &secrets [{secretRef: {name: attendant}}]
-              volumeMounts: &mounts [{name: data, mountPath: /data}]
+              # A variable keeps the value that it had at the pod's start. A file follows the secret.
+              env:
+                - &api-keys {name: ATTENDANT_API_KEYS_FILE, value: /secret/ATTENDANT_API_KEYS}
+                - &metrics-key {name: ATTENDANT_METRICS_KEY_FILE, value: /secret/ATTENDANT_METRICS_KEY}
+              volumeMounts: &mounts
+                - {name: data, mountPath: /data}
+                - {name: secret, mountPath: /secret, readOnly: true}
               securityContext: &confined
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
@@ -87,6 +97,8 @@ spec:
                 command: *command
                 envFrom: *secrets
                 env:
+                  - *api-keys
+                  - *metrics-key
                   # At SIGTERM: time to start replicas elsewhere, and for the longest request.
                   - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "180"}
                 volumeMounts: *mounts

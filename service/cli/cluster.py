@@ -5,8 +5,9 @@ import os
 import shutil
 import sysconfig
 
+from attendant.service.config import Limits
 from attendant.service.errors import StartupError
-from attendant.service.quiet_ray import cluster_environment
+from attendant.service.quiet_ray import SENDING_S, cluster_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,4 +23,7 @@ def run(args: argparse.Namespace) -> None:
     if (program := shutil.which(args.program, path=path)) is None:
         raise StartupError(f"Ray's program {args.program} is not installed")
     environment = {**os.environ, **cluster_environment(loopback=args.loopback)}
+    if "--head" not in args.arguments:  # The head never falls idle, so it would wait it all out.
+        drain_s = Limits().deadline_s + SENDING_S
+        environment.setdefault("RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S", f"{drain_s:g}")
     os.execve(program, [program, *args.arguments], environment)

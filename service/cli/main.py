@@ -4,21 +4,23 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 
 from attendant.models.errors import AttendantError
-from attendant.service.cli import cluster, evaluate, example, export, label, serve, train, translate
 
 COMMANDS = {
-    "serve": serve,
-    "export": export,
-    "train": train,
-    "translate": translate,
-    "label": label,
-    "example": example,
-    "eval": evaluate,
-    "cluster": cluster,
+    "serve": "serve",
+    "export": "export",
+    "train": "train",
+    "translate": "translate",
+    "label": "label",
+    "example": "example",
+    "eval": "evaluate",
+    "cluster": "cluster",
 }
+"""Each with its module."""
+NOT_ON_WINDOWS = ("serve", "cluster")
 INTERRUPTED = 130
 
 
@@ -29,7 +31,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"attendant {version('attendant')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in COMMANDS.items():
+    for name, source in COMMANDS.items():
+        module = import_module(f"attendant.service.cli.{source}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -37,6 +40,12 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if arguments is None else arguments
+    if sys.platform == "win32" and words and words[0] in NOT_ON_WINDOWS:
+        print(
+            "attendant: the server needs Linux or macOS; on Windows, run it in WSL", file=sys.stderr
+        )
+        return 1
     args = make_parser().parse_args(arguments)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -13,6 +13,8 @@ from attendant.service.config import Config
 MAX_ONGOING_REQUESTS = 100_000
 """Far above our own queue's bound: behind Ray's, bodies would pile up and health would wait."""
 SURGE_PERCENT = 25
+PAST_DEADLINE_S = 5
+"""So that a request which a stopping replica holds ends by its own deadline, with a 504."""
 LOAD_REPORT_S = 1
 LOAD_WINDOW_S = 5
 QUIET_LOGS = {"enable_access_log": False, "log_level": "WARNING", "encoding": "JSON"}
@@ -62,7 +64,7 @@ def deployment_of(replica: Any, name: str, config: Config, bundles: Bundles, **o
             ray_actor_options={"num_cpus": reserved.cpus, "num_gpus": reserved.gpus},
             max_ongoing_requests=MAX_ONGOING_REQUESTS,
             max_surge_percent=SURGE_PERCENT if deployment.surge else 0,
-            graceful_shutdown_timeout_s=config.limits.deadline_s,
+            graceful_shutdown_timeout_s=config.limits.deadline_s + PAST_DEADLINE_S,
             graceful_shutdown_wait_loop_s=0.1,
             health_check_period_s=1,
             health_check_timeout_s=5,

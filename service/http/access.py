@@ -31,7 +31,6 @@ class Access:
 
     def __init__(self, keys: Keys, requests_per_minute: int | None = None) -> None:
         self.keys = keys
-        self._is_shared = len({tenant for _, tenant in keys.tenants}) > 1
         self._rate = requests_per_minute
         self._buckets: dict[str, _Bucket] = {}
 
@@ -64,7 +63,7 @@ class Access:
 
     def admit(self, tenant: str, path: str) -> None:
         """From here on, the request counts against its tenant's rate, and its share of limits."""
-        current_tenant.set(tenant if self._is_shared else None)
+        current_tenant.set(tenant if self.keys.are_shared else None)
         if (rate := self._rate) is None or _is_open(path) or path == "/metrics":
             return
         now = time.monotonic()

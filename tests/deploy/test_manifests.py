@@ -8,7 +8,13 @@ import yaml
 from ray.serve.schema import ServeDeploySchema
 
 from attendant.service.config_sources import load_config, validate_config
-from attendant.service.quiet_ray import quiet_environment
+from attendant.service.errors import StartupError
+from attendant.service.quiet_ray import (
+    HARD_STOP,
+    check_deadline,
+    cluster_environment,
+    quiet_environment,
+)
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -67,6 +73,30 @@ def test_each_pod_starts_ray_quietly_with_probes_and_not_as_root(name):
         assert pod["securityContext"]["runAsNonRoot"]
         assert "attendant cluster $KUBERAY_GEN_RAY_START_CMD" in container["command"][-1]
         assert container.keys() >= {"readinessProbe", "livenessProbe"}
+
+
+@pytest.mark.parametrize("name", MANIFESTS)
+def test_an_update_cuts_no_request_and_keys_follow_the_secret(name):
+    spec = read(name)["spec"]
+    (application,) = yaml.safe_load(spec["serveConfigV2"])["applications"]
+    deadline_s = validate_config(application["args"]).limits.deadline_s
+    assert spec["rayClusterDeletionDelaySeconds"] > deadline_s
+    cluster = spec["rayClusterConfig"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = group["template"]["spec"]
+        (container,) = pod["containers"]
+        (volume,) = (each["name"] for each in pod["volumes"] if "secret" in each)
+        (mount,) = (each for each in container["volumeMounts"] if each["name"] == volume)
+        variables = {each["name"]: each["value"] for each in container["env"]}
+        assert variables["ATTENDANT_API_KEYS_FILE"] == f"{mount['mountPath']}/ATTENDANT_API_KEYS"
+
+
+def test_a_node_refuses_a_deadline_that_its_proxy_would_cut(monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "secret")
+    monkeypatch.setenv(HARD_STOP, cluster_environment()[HARD_STOP])
+    check_deadline(3600)
+    with pytest.raises(StartupError, match=f"{HARD_STOP}=7260"):
+        check_deadline(7200)
 
 
 @pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.cuda"])

@@ -4,6 +4,7 @@ import csv
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -12,11 +13,13 @@ import pytest
 import torch
 from torch_geometric.nn import models
 
+from attendant.service.children import is_alive
 from attendant.service.cli.main import main
 from attendant.service.network import free_ports
 from loadtests.graphs.generated import power_law
 from loadtests.server import ATTENDANT, running
 from tests.graphs import finished, random_arrays, random_bundle
+from tests.programs import until
 from tests.swarm import swarm
 
 NODES = "/v1/graphs/classify-nodes"
@@ -89,16 +92,11 @@ def test_label_writes_a_csv_or_the_servers_complaint(server, tmp_path):
     )
 
 
-def test_the_cause_of_a_server_error_is_in_the_log(server, home):
+def test_a_damaged_record_is_named_in_the_log(server, home):
     graph = httpx.post(f"{server.url}/v1/graphs", json={"nodes": ["a"]}).json()["id"]
-    (record := home / "tenants/default/graphs" / f"{graph}.json").write_text("damaged")
-    status = httpx.get(f"{server.url}/v1/graphs/{graph}").status_code
-    record.unlink()
-    assert status == 500
-    give_up = time.monotonic() + 20
-    while '"type": "ValidationError"' not in server.log.read_text():
-        assert time.monotonic() < give_up
-        time.sleep(0.1)
+    (home / "tenants/default/graphs" / f"{graph}.json").write_text("damaged")
+    assert httpx.delete(f"{server.url}/v1/graphs/{graph}").status_code == 200
+    until(lambda: f'"record": "tenants/default/graphs/{graph}.json"' in server.log.read_text())
 
 
 def test_the_locust_scenario_runs(server, tmp_path):
@@ -161,8 +159,19 @@ def test_trained_and_imported_models_are_served(tmp_path, example, monkeypatch):
         assert (heavy.status_code, heavy.json()["error"]["code"]) == (413, "out_of_memory")
 
 
+def kill_the_command(server):
+    processes = server.processes()
+    (folder,) = {Path(p.environ()["HOME"]).parent for p in processes if p.name() == "raylet"}
+    server.process.kill()
+    until(lambda: not folder.exists())
+    until(lambda: not any(map(is_alive, processes)), 5)
+
+
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_after_a_kill_nothing_acknowledged_is_lost_and_a_job_says_so(tmp_path, example):
+@pytest.mark.parametrize(
+    "kill", [kill_the_command, pytest.param(kill_all, marks=pytest.mark.thorough)]
+)
+def test_after_a_kill_nothing_acknowledged_is_lost_and_a_job_says_so(tmp_path, example, kill):
     source = random_bundle(tmp_path / "random").folder
     with serving(tmp_path, source) as (server, client):
         graph = client.post("/v1/graphs", files=example).json()
@@ -174,7 +183,7 @@ def test_after_a_kill_nothing_acknowledged_is_lost_and_a_job_says_so(tmp_path, e
         )
         before = client.post(NODES, json={"model": "kept", "graph": graph["id"]}).json()
         cut = long_fit(client)
-        kill_all(server)
+        kill(server)
     with serving(tmp_path, source) as (_, client):
         assert client.get(f"/v1/graphs/{graph['id']}").json() == graph
         assert client.get(f"/v1/jobs/{done['id']}").json() == done

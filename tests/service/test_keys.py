@@ -4,7 +4,7 @@ import pytest
 
 from attendant.service.config import Config
 from attendant.service.errors import StartupError
-from attendant.service.keys import Keys
+from attendant.service.keys import Keys, NodeKeys
 from attendant.service.network import check_exposure
 
 
@@ -16,6 +16,26 @@ def keys(monkeypatch):
         return Keys.from_environment()
 
     return read
+
+
+def test_a_replica_has_its_nodes_keys_and_never_none_in_place_of_some(keys):
+    before, built = keys("old,kept"), pickle.loads(pickle.dumps(NodeKeys(required=True)))
+    keys("kept")
+    assert [built.read().tenant_of(key) for key in (b"old", b"kept")] == [None, "default"]
+    keys("")
+    with pytest.raises(StartupError, match="this node has none"):
+        built.read()
+    locked = built.reread(before)
+    assert not any(locked.tenant_of(key) or locked.opens_metrics(key) for key in (b"", b"kept"))
+
+
+def test_a_file_takes_the_variables_place_and_may_not_be_empty(keys, tmp_path, monkeypatch):
+    (file := tmp_path / "keys").write_text("acme:new\n")
+    monkeypatch.setenv("ATTENDANT_API_KEYS_FILE", str(file))
+    assert list(map(keys("old").tenant_of, (b"old", b"new"))) == [None, "acme"]
+    file.write_text("")
+    with pytest.raises(StartupError, match="holds no key"):
+        keys("old")
 
 
 def test_each_key_names_its_tenant(keys):

@@ -1,16 +1,21 @@
 import os
+import re
 import signal
 import socket
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
 
+from attendant.service.children import is_alive
 from attendant.service.cli.main import main
 from attendant.service.network import free_ports
 from loadtests.server import ATTENDANT, running
+from tests.programs import until
 
 
 def test_a_port_in_use_is_one_line(capsys):
@@ -27,11 +32,20 @@ def test_listening_beyond_loopback_needs_the_flag(capsys):
     assert "--allow-unauthenticated" in capsys.readouterr().err
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+ON_WINDOWS = """
+import sys
+sys.modules.update(dict.fromkeys(["resource", "fcntl", "termios", "pwd", "grp", "uvloop", "ray"]))
+from attendant.service.client import Client
+from attendant.service.cli.main import main
+sys.platform = "win32"
+sys.exit(main())
+"""
+
+
+def test_on_windows_the_client_imports_and_the_server_names_wsl():
+    command = [sys.executable, "-P", "-c", ON_WINDOWS, "serve", "--port", "9000"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "WSL" in done.stderr) == (1, 1, True)
 
 
 def ctrl_c(server):
@@ -88,9 +102,57 @@ def test_it_outlives_a_hangup_under_nohup_but_not_the_death_of_ray(int8):
     assert not list(filter(is_alive, processes))
 
 
-def is_controller(process):
+def test_a_key_removed_from_its_file_is_refused_and_every_port_is_on_loopback(int8, tmp_path):
+    (file := tmp_path / "keys").write_text("old\nkept\n")
+    environment = {"ATTENDANT_API_KEYS_FILE": str(file), "ATTENDANT_LIMITS_DEADLINE_S": "7200"}
+    command = [ATTENDANT, "serve", "--model", str(int8.folder)]
+    with running(command, free_ports(1)[0], environment) as server:
+
+        def opened_by():
+            url, keys = f"{server.url}/v1/models", ("old", "kept", "new", "")
+            headers = {key: {"Authorization": f"Bearer {key}".strip()} for key in keys}
+            return [key for key in keys if httpx.get(url, headers=headers[key]).is_success]
+
+        assert opened_by() == ["old", "kept"]
+        file.unlink()
+        until(lambda: opened_by() == [])
+        file.write_text("kept\nacme:new\n")
+        until(lambda: opened_by() == ["kept", "new"])
+
+        pids = {process.pid for process in server.processes()}
+        sockets = [each for each in psutil.net_connections("tcp") if each.pid in pids]
+        hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+        assert len(hosts) > 8
+        assert {host.removeprefix("::ffff:") for host in hosts} <= {"127.0.0.1", "::1"}
+
+        proxy = next(process for process in server.processes() if process.name() == "haproxy")
+        (settings,) = (Path(part) for part in proxy.cmdline() if part.endswith("haproxy.cfg"))
+        assert int(re.search(r"hard-stop-after (\d+)s", settings.read_text())[1]) > 7200
+
+
+@pytest.mark.thorough
+def test_a_proxy_that_gets_no_core_for_over_a_minute_still_starts(int8):
+    (port,) = free_ports(1)
+    command = [ATTENDANT, "serve", "--model", str(int8.folder), "--port", str(port)]
+    with subprocess.Popen(command) as server:
+        try:
+            root, proxies = psutil.Process(server.pid), []
+            while not proxies:
+                assert server.poll() is None
+                proxies = [each for each in root.children(True) if is_named(each, "ray::HAProxy")]
+            proxies[0].suspend()
+            time.sleep(65)
+            proxies[0].resume()
+            url = f"http://127.0.0.1:{port}/health/ready"
+            until(lambda: server.poll() is not None or httpx.get(url).is_success, 300)
+            assert server.poll() is None
+        finally:
+            server.terminate()
+
+
+def is_named(process, start):
     try:
-        return process.name().startswith("ray::Serve")
+        return process.name().startswith(start)
     except psutil.NoSuchProcess:
         return False
 
@@ -99,7 +161,7 @@ def test_sigterm_while_ray_starts_leaves_nothing(int8):
     command = [ATTENDANT, "serve", "--model", str(int8.folder), "--port", str(free_ports(1)[0])]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         root, processes = psutil.Process(server.pid), []
-        while not any(map(is_controller, processes)):
+        while not any(is_named(process, "ray::Serve") for process in processes):
             assert server.poll() is None
             time.sleep(0.1)
             processes = [child for child in root.children(recursive=True) if is_alive(child)]
