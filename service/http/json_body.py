@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,7 @@ from attendant.models.errors import shorten
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError, TooLargeError
 from attendant.service.http.body import whole_body
+from attendant.service.http.json_decoder import YieldingDecoder
 from attendant.service.http.state import limits_of
 
 INLINE_BYTES = 65536
@@ -87,11 +89,18 @@ def parse_json(body: bytes | bytearray, limits: Limits, values: ValueLimit | Non
             _check_structure(bytes(body[:PROBED_BYTES]), limits, values)
         text = body.decode(encoding)
         _check_structure(text.encode(), limits, values)
-        return json.loads(text, object_pairs_hook=_unique_keys, parse_constant=_no_constants)
+        return json.loads(
+            text,
+            cls=YieldingDecoder,
+            object_pairs_hook=partial(_unique_keys, {}),
+            parse_constant=_no_constants,
+        )
     except UnicodeDecodeError as error:
         raise _invalid(f"byte {error.start} is not {error.encoding}; send UTF-8") from None
     except json.JSONDecodeError as error:
         raise _invalid(str(error) if body.strip() else "it is empty") from None
+    except RecursionError:
+        raise InvalidRequestError("the body is nested too deeply", code="json_too_deep") from None
     except ValueError:
         raise _invalid("a number has too many digits") from None
 
@@ -119,12 +128,13 @@ def _check_structure(data: bytes, limits: Limits, values: ValueLimit) -> None:
         )
 
 
-def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _unique_keys(seen: dict[str, str], pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """With `seen`, a million objects share one copy of each key."""
     fields: dict[str, object] = {}
     for key, value in pairs:
         if key in fields:
             raise _invalid(f"the key {shorten(key)!r} is repeated")
-        fields[key] = value
+        fields[seen.setdefault(key, key)] = value
     return fields
 
 

@@ -32,9 +32,7 @@ def playground(request: Request) -> Response:
 
 @router.get("/docs")
 def reference(request: Request) -> Response:
-    response = _served(request, "reference.html")
-    response.headers["Content-Security-Policy"] += "; style-src 'self' 'unsafe-inline'"
-    return response
+    return _served(request, "reference.html", f"{POLICY}; style-src 'self' 'unsafe-inline'")
 
 
 @router.get(ASSETS + "{name}")
@@ -51,15 +49,20 @@ def _files() -> Mapping[str, Traversable]:
     return {f.name: f for f in (*own, *swagger) if f.name.rpartition(".")[2] in MEDIA_TYPES}
 
 
-def _served(request: Request, name: str) -> Response:
+def _served(request: Request, name: str, policy: str = POLICY) -> Response:
     """A browser asks each time whether its copy still holds, so an upgrade shows at once."""
     content = _files()[name].read_bytes()
     headers = {
         "ETag": f'"{sha256(content).hexdigest()[:20]}"',
         "Cache-Control": "no-cache",
-        "Content-Security-Policy": POLICY,
+        "Content-Security-Policy": policy,
         "X-Content-Type-Options": "nosniff",
     }
-    if request.headers.get("if-none-match") == headers["ETag"]:
-        return Response(status_code=304, headers={"ETag": headers["ETag"]})
+    # A proxy that compresses the page makes its tag weak.
+    known = {
+        tag.strip().removeprefix("W/")
+        for tag in request.headers.get("if-none-match", "").split(",")
+    }
+    if known & {headers["ETag"], "*"}:
+        return Response(status_code=304, headers=headers)
     return Response(content, headers=headers, media_type=MEDIA_TYPES[name.rpartition(".")[2]])

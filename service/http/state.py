@@ -26,6 +26,7 @@ from attendant.service.remote import Remote
 DEADLINE = "attendant.deadline"
 TENANT = "attendant.tenant"
 FILES = "the queue of files"
+UNCHECKED_SLOT_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Services:
     files: ConcurrencyLimit = field(
         default_factory=lambda: ConcurrencyLimit(Limits().queue_files, FILES)
     )
+    unchecked: ConcurrencyLimit = field(default_factory=lambda: _unchecked(Limits()))
+    """What has been read of bodies whose key is still to come."""
     images: ImageReader = field(default_factory=lambda: ImageReader(Limits(), Gate(1)))
     encoder_files: Mapping[str, Path | str] = field(default_factory=dict)
     """Where a fit's worker finds each encoder's bundle: in a folder, or as a blob of the store."""
@@ -74,12 +77,18 @@ def make_services(
         cors_origins=config.cors_origins,
         allowed_hosts=[*config.allowed_hosts, config.host.lower()],
         files=ConcurrencyLimit(config.limits.queue_files, FILES),
+        unchecked=_unchecked(config.limits),
         images=ImageReader(config.limits, gate),
         encoder_files={
             name: bundles.blobs.get(name, bundle.folder)
             for name, bundle in bundles.encoders.items()
         },
     )
+
+
+def _unchecked(limits: Limits) -> ConcurrencyLimit:
+    room = 2 * max(limits.document_bytes, limits.body_bytes)
+    return ConcurrencyLimit(room // UNCHECKED_SLOT_BYTES, "the room for bodies without a key")
 
 
 def services_of(request: Request) -> Services:

@@ -1,9 +1,12 @@
 """Have a graph model's own deployment answer. An upload travels through the store."""
 
 import asyncio
+import pickle
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
@@ -20,7 +23,8 @@ from attendant.service.store.store import Store
 @dataclass(frozen=True)
 class Question:
     tenant: str
-    body: Asking
+    body: bytes
+    """Pickled in a thread. Ray would do it in the event loop, which a large graph stalls."""
     upload: Lent | None
 
 
@@ -31,13 +35,24 @@ class Opening:
     """None if it follows in pieces."""
 
 
+class _Frames(BytesIO):
+    """Pickle calls these for each 64 KiB. As Python code, they let it give up the GIL."""
+
+    def write(self, frame: Any, /) -> int:
+        return super().write(frame)
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size)
+
+
 async def question_of(received: Received[Asking]) -> Question:
     lent = None
     if isinstance(received.upload, Upload):
         reading = received.graphs.manifests[received.body.model].card.edge_reading
         taken = await received.graphs.intake.read(received.upload.read_as(reading))
         lent = Lent(await received.lend(taken), tuple(taken.notices))
-    return Question(received.graphs.store.tenant, received.body, lent)
+    await asyncio.to_thread(pickle.dump, received.body, frames := _Frames())
+    return Question(received.graphs.store.tenant, frames.getvalue(), lent)
 
 
 async def forward(remote: Remote, question: Question, store: Store, deadline: float) -> Response:
@@ -58,7 +73,8 @@ async def reply(services: Services, question: Question) -> AsyncGenerator[Openin
     """The other end, in the model's replica."""
     services = services.of(question.tenant)
     with services.graphs.compute.queue.slot():
-        received = Received(question.body, question.upload, Scratch(), services.graphs)
+        body = await asyncio.to_thread(pickle.load, _Frames(question.body))
+        received = Received(body, question.upload, Scratch(), services.graphs)
         response = await answer(services, received)
     if not isinstance(response, StreamingResponse):
         yield Opening(dict(response.headers), bytes(response.body))

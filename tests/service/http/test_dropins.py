@@ -1,4 +1,5 @@
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -91,3 +92,18 @@ def test_a_file_is_fetched_without_a_key_until_it_expires(locked, monkeypatch):
     assert locked.get(url).status_code == 404
     downloads.sweep_downloads(store)
     assert store.objects.entries("downloads") == []
+
+
+def test_bodies_whose_key_is_unread_share_a_bounded_room(locked):
+    def send(size, data=None, **request):
+        files = {"file": ("a.html", "<p>12</p>".ljust(size))}
+        data = {"target": "de"} | (data or {})
+        return locked.post("/translate_file", data=data, files=files, **request).status_code
+
+    room, key = locked.app.state.services.unchecked, {"api_key": "one"}
+    assert (send(200_000, key), send(200_000), room.taken) == (200, 403, 0)
+    with ExitStack() as strangers:
+        for _ in range(room.count):
+            strangers.enter_context(room.slot())
+        assert (send(200_000, key), send(1000, key)) == (429, 200)
+        assert (send(200_000, params=key), send(200_000, params={"api_key": "no"})) == (200, 403)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from attendant.service.config import Limits
 from attendant.service.errors import InvalidRequestError
+from attendant.service.http import json_decoder
 from attendant.service.http.json_body import parse_json
 from attendant.service.http.translate_schemas import TranslateRequest
 
@@ -75,6 +76,41 @@ def test_depth_is_measured_past_strings_full_of_brackets(value, wrappings):
     else:
         with pytest.raises(InvalidRequestError, match="3 levels"):
             parse_json(body, Limits(json_depth=3))
+
+
+@given(st.lists(VALUES), st.integers(1, 40), st.sampled_from([None, 1]), st.integers(0, 200))
+def test_windows_change_neither_a_value_nor_an_error(values, window, indent, lost):
+    def outcome(text, **options):
+        try:
+            return json.loads(text, **options)
+        except json.JSONDecodeError as error:
+            return "invalid", error.pos
+
+    whole = json.dumps({"values": values}, indent=indent)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_decoder, "WINDOW", window)
+        for text in (whole, whole[:lost] + "x" + whole[lost:], whole[:lost]):
+            assert outcome(text, cls=json_decoder.YieldingDecoder) == outcome(text)
+
+
+def test_no_call_into_c_parses_much_of_a_large_body(monkeypatch):
+    """Such a call holds the GIL, and so stops the event loop."""
+    spans, make_scanner = [], json.scanner.make_scanner
+
+    def measured(decoder):
+        scan = make_scanner(decoder)
+
+        def scan_once(text, at):
+            value, end = scan(text, at)
+            spans.append(end - at)
+            return value, end
+
+        return scan_once
+
+    monkeypatch.setattr(json.scanner, "make_scanner", measured)
+    graphs = {"graphs": [{"edges": [[at, at + 1] for at in range(30_000)]}]}
+    assert parse_json(json.dumps(graphs).encode(), Limits(texts=10**6)) == graphs
+    assert max(spans) <= json_decoder.WINDOW
 
 
 @given(st.dictionaries(st.sampled_from(list(TranslateRequest.model_fields)) | STRINGS, VALUES))

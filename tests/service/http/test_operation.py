@@ -118,3 +118,13 @@ def test_a_stuck_engine_fails_its_requests_and_its_health_check(make_client, mon
             assert stuck.result(10).json()["error"]["code"] == "engine_stopped"
         finally:
             release.set()
+
+
+@pytest.mark.parametrize("path", ["/", "/docs", "/playground/main.js"])
+@pytest.mark.parametrize("form", ["{}", 'W/"other", W/{}'])
+def test_a_second_visit_to_a_page_is_a_304_with_the_same_policy(client, path, form):
+    first = client.get(path).headers
+    second = client.get(path, headers={"If-None-Match": form.format(first["etag"])})
+    assert (second.status_code, second.content) == (304, b"")
+    assert second.headers["content-security-policy"] == first["content-security-policy"]
+    assert client.get(path, headers={"If-None-Match": '"other"'}).status_code == 200
