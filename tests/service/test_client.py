@@ -164,6 +164,10 @@ def test_each_encoder_answers(server, showroom):
     assert client.embed(pd.Series(["cat"])).vectors == [floats]
     assert len(client.classify([("a", "b"), ("c", "d")], top_k=1).results) == 2
     assert {each.index for each in client.rerank("cat", ["a", "b"]).results} == {0, 1}
+    (rank,) = client.rerank("cat", ["a"], raw_scores=True, return_documents=True).results
+    assert rank.document.text == "a"
+    assert rank.relevance_score != client.rerank("cat", ["a"]).results[0].relevance_score
+    assert client.embed("cat", input_type="query").vectors == [floats]
     assert len(client.fill_mask("a [MASK]", top_k=2).results[0]) == 2
     assert all(
         e.text == "Anna in Oslo"[e.start : e.end]
