@@ -9,6 +9,9 @@ const STARTERS = [
   "List five tips for a job interview.",
 ];
 
+/** Another model, such as a summariser, is left to its own settings. */
+const CHAT_SAMPLING = { temperature: 0.4, top_p: 0.9 };
+
 const chats = (model) => model.tasks.includes("chat");
 
 /** Those that chat come first. A translation model would not continue a text. */
@@ -130,11 +133,12 @@ class Meter {
 
 function settingsCard(models) {
   const model = modelSelect(models);
-  const system = h("textarea", { rows: 3, placeholder: "The model's own", dir: "auto" });
+  const placeholder = "The model's own";
+  const system = h("textarea", { rows: 3, placeholder, dir: "auto" });
   const number = (value, step, more) => h("input", { type: "number", step, value, ...more });
   const numbers = {
-    temperature: ["Temperature", number(0.4, 0.1, { min: 0, max: 2 })],
-    top_p: ["Top-p", number(0.9, 0.05, { min: 0, max: 1 })],
+    temperature: ["Temperature", number("", 0.1, { min: 0, max: 2, placeholder })],
+    top_p: ["Top-p", number("", 0.05, { min: 0, max: 1, placeholder })],
     max_tokens: ["Most tokens", number(256, 1, { min: 1 })],
     seed: ["Seed", number("", 1, { placeholder: "Random" })],
   };
@@ -145,7 +149,15 @@ function settingsCard(models) {
       Object.entries(numbers).map(([name, [, { value }]]) => [name, value ? Number(value) : null]),
     ),
   });
-  model.onchange = () => (system.disabled = !chats(read().model));
+  let didChat;
+  model.onchange = () => {
+    const doesChat = chats(read().model);
+    system.disabled = !doesChat;
+    if (doesChat === didChat) return;
+    didChat = doesChat;
+    for (const [name, value] of Object.entries(CHAT_SAMPLING))
+      numbers[name][1].value = doesChat ? value : "";
+  };
   model.onchange();
   const fields = Object.values(numbers).map((each) => field(...each));
   return {
