@@ -101,6 +101,8 @@ def as_sampled(checkpoint: GraphCheckpoint, file: Path, directed: bool | None) -
 
 
 def _read(file: Path, config: GcnConfig, reading: EdgeReading | None) -> Sample:
+    if not is_zipfile(file):
+        raise ExportError(f"{file} is missing, or is no NPZ file; save it with numpy.savez")
     graph = read_paths([file], ReadOptions(directed=True).read_as(reading)).graph
     if not {"x", "logits"} <= set(graph.nodes.names):
         raise ExportError(f"{file} should hold x, edge_index, and logits with a row for each node")
@@ -116,8 +118,6 @@ def _read(file: Path, config: GcnConfig, reading: EdgeReading | None) -> Sample:
 
 
 def _has_weights(file: Path) -> bool:
-    if not is_zipfile(file):
-        raise ExportError(f"{file} is no NPZ file; save it with numpy.savez")
     with ZipFile(file) as archive:
         return "edge_weight.npy" in archive.namelist()
 

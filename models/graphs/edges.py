@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 
 from attendant.models.errors import GraphError, quote, quote_all
 from attendant.models.graphs.arrays import Adjacency, Doubles, Floats, Indices, Mask, mask_of
-from attendant.models.graphs.columns import find_column, key_of
+from attendant.models.graphs.columns import find_column, key_of, match_columns
 from attendant.models.graphs.numbers import is_text, parse_numbers
 from attendant.models.graphs.options import GraphOptions
 from attendant.models.graphs.roles import WEIGHT_KEYS, known_column
@@ -34,6 +34,8 @@ def connect(
     weights = _weights(table, weight_column, notices)
     type_column, one_way = _edge_types(table, others)
     unused = [name for name in others if name not in (weight_column, type_column)]
+    if unused[:1] == table.names[:1] == ["0"] and table.named:
+        del unused[0]  # Row numbers, under an empty cell.
     if unused := [name for name in unused if key_of(name) != "id"]:
         notices.add("unused_edge_columns", f"the edges' columns {quote_all(unused)} are not used")
 
@@ -99,6 +101,10 @@ def _weight_column(
         if options.weight_column.lower() == "none" and options.weight_column not in others:
             return None
         return find_column(table.names, options.weight_column, "weight_column")
+    if options.reading is not None and (usual := options.reading.weight_column):
+        (found,) = match_columns(others, [usual])
+        if found or usual.lower() == "none":
+            return found
     known = known_column(others, WEIGHT_KEYS)
     if known is not None and key_of(known) != "value":
         return known

@@ -148,6 +148,12 @@ def test_the_command_needs_a_sample():
         args.run(args)
 
 
+def test_a_missing_sample_is_named(tmp_path):
+    exported(tmp_path, models.GCN(5, 8, 2, 3), "conv: GCNConv")
+    with pytest.raises(ExportError, match=r"no\.npz is missing"):
+        export_pyg(str(tmp_path / "gcn.pt"), tmp_path / "gcn.yaml", tmp_path / "no.npz", tmp_path)
+
+
 RING = torch.stack([torch.arange(80), torch.arange(80).roll(1)])
 BOTH_WAYS = torch.cat([EDGES, EDGES.flip(0)], 1).unique(dim=1)
 

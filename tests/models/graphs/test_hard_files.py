@@ -211,3 +211,7 @@ def test_whole_ids_that_pandas_writes_with_a_point():
 def test_ids_in_a_later_column():
     graph = read(nodes="size,kind,user\n1,x,a\n2,x,b\n", edges="source,target\na,b\n")
     assert contents(graph)[:2] == (["a", "b"], {"size": ["1", "2"], "kind": ["x", "x"]})
+
+
+def test_row_numbers_are_no_unused_column():
+    assert read_with_notices(",buyer,seller\n0,a,b\n")[1] == []
