@@ -31,8 +31,10 @@ _PATTERNS = {
 }
 _PREFIXES = {
     "en": regex.compile(
-        r"\b(?:un(?!der|i|less)|im(?=p[oa]|m[^ei])|dis|in(?=valid|co[rm]|ac[tc]|suff))"
-        r"(?=[a-z]{4})",
+        r"\b(?:un(?!der|i[cfoqstv]|less|anim|cle\b)(?=[a-z]{4})"
+        r"|im(?=pol|poss|pat|perf|prop|prac|prec|mor[at]|mat|mob)"
+        r"|in(?=valid|corre|comp|cons|conv|ac[tc]|adeq|appr|suff|secu|visi|eli|eff|edi)"
+        r"|dis(?=abl|agr|allow|appr|comf|conn|cont|hon|lik|obe|resp|sat|trus))",
         regex.I,
     ),
     "de": regex.compile(r"\bun(?!ter|ser|i)(?=\w{4})", regex.I),
@@ -40,7 +42,7 @@ _PREFIXES = {
 
 
 def negating_prefixes(text: str, language: str) -> list[Span]:
-    """As in `impolite`, and in many words that only look like it."""
+    """As in `impolite`. Not `distance`: a model reads `tance` as the same word."""
     pattern = _PREFIXES.get(language)
     return [found.span() for found in pattern.finditer(text)] if pattern else []
 

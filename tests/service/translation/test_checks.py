@@ -111,6 +111,13 @@ def test_what_the_source_says_survives(t5, target, text, wanted):
     assert result["warnings"] == []
 
 
+@pytest.mark.parametrize("target", ["de", "fr"])
+def test_a_word_that_only_seems_to_negate_is_no_fault(t5, target):
+    words = ["distance", "display", "discussion", "district", "income", "importance", "impact"]
+    for result in translate(t5, [f"The {word} is small." for word in words], target, source="en"):
+        assert result["warnings"] == [], result
+
+
 def test_a_retry_of_a_long_sentence_has_to_bring_its_negation_back(t5, newstest):
     (text,) = [line for line in newstest[0] if "NSA.gov was not accessible" in line]
     (result,) = translate(t5, text, beam_size=1)
