@@ -177,6 +177,7 @@ def quiet_ray(gpus: int = 0, deadline_s: float = 0) -> Iterator[Callable[[], boo
     with watchdog(folder, Path(variables["HOME"])):
         children = Children()
         os.environ.update(variables | {HARD_STOP: _hard_stop_for(deadline_s)})
+        os.environ["SPT_NOENV"] = "1"  # Or the agents' titles overwrite what the watchdog reads.
         import ray
 
         try:

@@ -13,15 +13,17 @@ def bind_to_loopback() -> None:
     from ray._common import tls_utils
     from ray._private.authentication import http_token_authentication as metrics
 
-    add_port = tls_utils.add_port_to_grpc_server
+    add_port: Any = tls_utils.add_port_to_grpc_server
 
     def add_loopback_port(server: Any, address: str) -> Any:
         return add_port(server, address.replace("[::]:", f"{HOST}:"))
 
     start_exporter = metrics.start_metrics_wsgi_server
 
-    def start_loopback_exporter(port: int, app: Any, addr: str = HOST, **options: Any) -> Any:
-        return start_exporter(port, app, HOST, **options)
+    def start_loopback_exporter(
+        port: int, app: Any, addr: str = "", reuse_port: bool = False
+    ) -> Any:
+        return start_exporter(port, app, HOST, reuse_port)
 
     tls_utils.add_port_to_grpc_server = add_loopback_port
     metrics.start_metrics_wsgi_server = start_loopback_exporter

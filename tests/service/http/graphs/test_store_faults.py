@@ -112,6 +112,14 @@ def test_a_damaged_model_is_named_and_the_rest_are_listed(
     assert client.get("/v1/models/harmed").status_code == 404
 
 
+def test_blobs_without_checksums_open(client, store, root, bundle, tmp_path):
+    graph, model = upload(client).json()["id"], publish(store, "first", bundle, tmp_path)
+    for blob in (graph, model.version):
+        (root / "blobs" / blob / CHECKSUMS).unlink()
+    answer = client.post(NODES, json={"model": "first", "graph": graph}).json()
+    assert len(answer["predictions"]) == 40
+
+
 @pytest.mark.parametrize("name", ["jobs/{}.json", "job-ends/{}.json", "blobs/{}/predictions"])
 def test_a_damaged_job_is_named(client, store, root, tmp_path, name):
     (job := StoredJob(store, new_id("job"))).begin()
