@@ -1,6 +1,8 @@
 """What the tests of graphs share."""
 
 import asyncio
+import csv
+import io
 import pickle
 import time
 from pathlib import Path
@@ -89,3 +91,15 @@ def finished(client, job, timeout=90):
         time.sleep(0.05)
         job = client.get(f"/v1/jobs/{job['id']}").json()
     return job
+
+
+def as_tables(columns, edges=None):
+    """The two CSV files of the nodes `n0`, `n1`, ... By default their edges are random."""
+    count = len(next(iter(columns.values())))
+    if edges is None:
+        edges = np.random.default_rng(1).integers(count, size=(2 * count, 2))
+    csv.writer(nodes := io.StringIO()).writerows(
+        [["id", *columns], *zip(map("n{}".format, range(count)), *columns.values(), strict=True)]
+    )
+    rows = "".join(f"n{source},n{target}\n" for source, target in edges)
+    return {"nodes": nodes.getvalue(), "edges": f"source,target\n{rows}"}

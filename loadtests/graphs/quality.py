@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
+from sklearn.preprocessing import MultiLabelBinarizer
 
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.options import ReadOptions
@@ -26,6 +27,7 @@ from loadtests.graphs.api import Api, as_parquet, graph_server
 
 SHOWN = 0.3
 AT_ONCE = 2
+TABLES = ("nodes", "edges")
 
 Figures = dict[str, float]
 
@@ -91,6 +93,24 @@ def mostly_hidden(file: str, api: Api, data: Path, seed: int) -> Figures:
     )
 
 
+def word_cells(stem: str, api: Api, data: Path, seed: int) -> Figures:
+    """Real graphs whose neighbours differ. A node's words are one cell, as flags or as numbers."""
+    graph = read_paths([data / f"{stem}{part}.txt.gz" for part in TABLES], ReadOptions()).graph
+    y = np.array(graph.nodes.table["label"].to_pylist(), int)
+    cells = [list(map(int, cell.split(","))) for cell in graph.nodes.table.column(0).to_pylist()]
+    is_flags = len(set(map(len, cells))) == 1
+    x = np.array(cells) if is_flags else MultiLabelBinarizer().fit_transform(cells)
+    shown = _shown(len(y), seed, 2 * SHOWN)
+    files = as_parquet(graph, label=pa.array(y, mask=~shown))
+    predictions = api.post("/label", files=files, data={"seed": seed})["predictions"]
+    right = np.array([int(row["predicted"]) for row in predictions]) == y
+    regression = LogisticRegression(max_iter=300).fit(x[shown], y[shown])
+    return {
+        "accuracy": right[~shown].mean(),
+        "logistic regression": regression.score(x[~shown], y[~shown]),
+    }
+
+
 def unlike_neighbours(api: Api, data: Path, seed: int) -> Figures:
     arrays = generated.unlike_neighbours(seed=seed)
     shown, ours, regression = _beside_regression(api, arrays, seed)
@@ -132,8 +152,8 @@ def _propagation(network: nx.Graph, y: NDArray[np.int64], shown: NDArray[np.bool
     return {name: (np.array(way(network)) == y)[~shown].mean() for name, way in ways.items()}
 
 
-def _shown(count: int, seed: int) -> NDArray[np.bool_]:
-    return np.random.default_rng([seed, count]).permutation(count) < SHOWN * count
+def _shown(count: int, seed: int, share: float = SHOWN) -> NDArray[np.bool_]:
+    return np.random.default_rng([seed, count]).permutation(count) < share * count
 
 
 def _read(path: Path) -> Graph:
@@ -148,6 +168,9 @@ CASES: dict[str, Callable[[Api, Path, int], Figures]] = {
     "cora-links": links,
     "football": partial(mostly_hidden, "football.gml"),
     "polbooks": partial(mostly_hidden, "polbooks.gml"),
+    "texas": partial(word_cells, "webkb/texas."),
+    "wisconsin": partial(word_cells, "webkb/wisconsin."),
+    "actor": partial(word_cells, "actor/"),
     "unlike-neighbours": unlike_neighbours,
     "rare-positives": rare_positives,
     "mutag": partial(ten_fold, "MUTAG"),
@@ -157,7 +180,7 @@ CASES: dict[str, Callable[[Api, Path, int], Figures]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of planetoid/, tu/ and graphs/")
+    parser.add_argument("data", type=Path, help="the folder of the data sets")
     parser.add_argument("--case", action="append", choices=CASES, help="default: all")
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()

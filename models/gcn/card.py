@@ -63,4 +63,4 @@ class Card(Frozen):
     """A model with one logit has two classes, and the logit is the second one's."""
     validation: Validation | None = None
     edge_reading: EdgeReading | None = None
-    """Of an imported model, from its sample."""
+    """From the graph of its fit, or from the sample of its import."""

@@ -1,5 +1,6 @@
 """The labels that a graph already has, as a model's classes."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,14 @@ from attendant.models.graphs.columns import find_column, match_columns
 from attendant.models.graphs.overlay import Overlay
 from attendant.models.graphs.terms import as_text
 from attendant.models.notices import Notices
+
+MOST_SPELLINGS = 2000
+
+
+def spelling_key(label: str) -> str:
+    """The same for `Yes` and `yes`, and for `1` and `1.0`. Single letters keep their case."""
+    label = re.sub(r"^(-?\d+)\.0$", r"\1", label.strip())
+    return label.casefold() if len(label) > 1 else label
 
 
 def known_classes(
@@ -26,6 +35,10 @@ def known_classes(
     cells = pa.concat_arrays(parts)
     cells = cells if ids is None else cells.take(graph.find(ids, "node_ids"))
     known = positions_of(pc.index_in(cells, pa.array(classes, TEXT)))
+    if len(others := cells.filter(known < 0).drop_null().unique()[:MOST_SPELLINGS]):
+        numbers = {spelling_key(name): number for number, name in enumerate(classes)}
+        alike = [numbers.get(spelling_key(name), -1) for name in others.to_pylist()]
+        known = np.maximum(known, np.array([*alike, -1])[positions_of(pc.index_in(cells, others))])
     if len(foreign := np.flatnonzero((known < 0) & mask_of(cells.is_valid()))):
         notices.add(
             "unknown_labels",

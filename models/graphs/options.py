@@ -41,7 +41,7 @@ class Options(BaseModel):
 
 
 class EdgeReading(Frozen):
-    """How an imported model's own layers take a list of edges."""
+    """How a model took the edges that it was trained on, and so takes those that it is sent."""
 
     directed: bool
     """For a graph that does not say."""
@@ -49,6 +49,8 @@ class EdgeReading(Frozen):
     """If not, an edge weighs as often as it is listed."""
     single_loops: bool
     """Of a node's edges to itself, only the last counts."""
+    weight_column: str | None = None
+    """For a graph that names none, and has this one."""
 
 
 class GraphOptions(Options):

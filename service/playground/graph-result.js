@@ -7,6 +7,7 @@ import { Drawing } from "./drawing.js";
 const MOST_DRAWN = 3000;
 const NEIGHBOURHOOD = 500;
 const SHOWN_ROWS = 5;
+const SHOWN_COLUMNS = 50;
 const TELLING_SCORE = 0.85;
 const COLOURS = [
   "#3b7ddd",
@@ -20,7 +21,7 @@ const COLOURS = [
 ];
 const GOLDEN_ANGLE = 137.5;
 
-export function graphResult({ graph, model, label, score }) {
+export function graphResult({ graph, model, label, fitted }) {
   const [runner, explaining] = [new Runner(), new Runner()];
   const drawing = new Drawing((node) => explain(node));
   const [legend, extent, detail] = [
@@ -135,7 +136,13 @@ export function graphResult({ graph, model, label, score }) {
       (open.length ? open : predictions).reduce((a, b) => (doubt(b) < doubt(a) ? b : a)).node,
     );
   });
-  const top = h("div.row.middle", {}, h("b.grow", {}, score), button("Download the CSV", download));
+  const top = h(
+    "div.row.middle",
+    {},
+    h("b.grow", {}, scoreOf(fitted.validation)),
+    button("Download the CSV", download),
+  );
+  const report = [baselinesOf(fitted.validation), columnsOf(fitted.columns)];
   const finder = h(
     "form.row",
     { onsubmit: find },
@@ -145,8 +152,45 @@ export function graphResult({ graph, model, label, score }) {
   return h(
     "div.with-side",
     {},
-    h("div.card", {}, top, runner.view, drawing.canvas, legend, extent),
+    h("div.card", {}, top, report, runner.view, drawing.canvas, legend, extent),
     h("div.card", {}, finder, explaining.fault, detail, explaining.warnings),
+  );
+}
+
+function scoreOf(validation) {
+  if (!validation) return "There were too few labels to score the model.";
+  return `${percent(validation.accuracy)} right on ${count(validation.count)} labels that it had not seen.`;
+}
+
+function baselinesOf(validation) {
+  if (!validation) return null;
+  const { no_graph, majority } = validation.baselines;
+  return h(
+    "p.note",
+    {},
+    `Without the graph: ${percent(no_graph.accuracy)}. `,
+    `Always the commonest class: ${percent(majority.accuracy)}.`,
+  );
+}
+
+/** Of a wide table, the columns that were left out are the ones to see. */
+function columnsOf(columns) {
+  const [features, unused] = ["feature", "unused"].map((wanted) =>
+    columns.filter(({ use }) => use === wanted),
+  );
+  const line = ({ name, type, use, reason }) =>
+    h("li", {}, h("b", {}, name), ` (${type}): ${use === "unused" ? "not used, as " : ""}${reason}`);
+  const more = features.length + unused.length - SHOWN_COLUMNS;
+  return h(
+    "details",
+    {},
+    h("summary", {}, `Columns: ${count(features.length)} used, ${count(unused.length)} left out`),
+    h(
+      "ul",
+      {},
+      [...unused, ...features].slice(0, SHOWN_COLUMNS).map(line),
+      more > 0 && h("li", {}, `and ${count(more)} more`),
+    ),
   );
 }
 

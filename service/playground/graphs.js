@@ -1,7 +1,7 @@
 // Upload a graph, fit a model on its known labels, and look at the result.
 
 import { call, discard, form, patiently, pause, send } from "./api.js";
-import { Runner, button, count, dropZone, field, fill, h, offer, percent, select } from "./dom.js";
+import { Runner, button, count, dropZone, field, fill, h, offer, select } from "./dom.js";
 import { graphResult } from "./graph-result.js";
 
 const POLL_MS = 500;
@@ -15,7 +15,17 @@ export function graphsTab(panel) {
   const label = select([]);
   const progress = h("progress", { hidden: true, "aria-label": "Progress" });
   const fitButton = button("Fit and label", () => working(fit), ".primary");
-  const choice = h("div.row", { hidden: true }, field("Column of known labels", label), fitButton);
+  const [unlabeled, types] = ["unknown, or []", '{"zip": "category"}'].map((placeholder) =>
+    h("input", { size: 16, placeholder }),
+  );
+  const choice = h(
+    "div.row",
+    { hidden: true },
+    field("Column of known labels", label),
+    field("unlabeled_values", unlabeled),
+    field("column_types", types),
+    fitButton,
+  );
   const reading = readingOptions(() => files && working(upload));
   const result = h("div");
   const stored = {};
@@ -49,6 +59,7 @@ export function graphsTab(panel) {
   async function upload(signal) {
     forget("jobs", "models", "graphs");
     choice.hidden = true;
+    unlabeled.value = types.value = "";
     fill(summary);
     const body = form({ ...(await byRole(files)), ...reading.values() });
     graph = await store("graphs", "v1/graphs", body, signal);
@@ -82,7 +93,11 @@ export function graphsTab(panel) {
       label.value,
     ];
     const body = { name, label: column, structure: true };
-    let job = await store("jobs", `v1/graphs/${graph.id}/fit`, body, signal);
+    const query = new URLSearchParams({
+      unlabeled_values: unlabeled.value,
+      column_types: types.value,
+    });
+    let job = await store("jobs", `v1/graphs/${graph.id}/fit?${query}`, body, signal);
     stored.models = name;
     while (["queued", "running"].includes(job.status)) {
       if (job.progress) progress.value = job.progress;
@@ -94,7 +109,7 @@ export function graphsTab(panel) {
       throw new Error(job.error?.message ?? "the fit was cancelled");
     }
     runner.warn([...graph.warnings, ...job.result.warnings]);
-    fill(result, graphResult({ graph, model: name, label: column, score: scoreOf(job.result) }));
+    fill(result, graphResult({ graph, model: name, label: column, fitted: job.result }));
   }
 
   const loadExample = () =>
@@ -160,11 +175,6 @@ function likeliestLabel(columns) {
     (missing > 0) +
     4 * (type !== "name" && type !== "text" && LABEL_NAME.test(name));
   return columns.reduce((best, column) => (rank(column) >= rank(best) ? column : best));
-}
-
-function scoreOf({ validation }) {
-  if (!validation) return "There were too few labels to score the model.";
-  return `${percent(validation.accuracy)} right on ${count(validation.count)} labels that it had not seen.`;
 }
 
 /** The API's fields for what a file leaves open, under the names that its messages use. */

@@ -17,6 +17,7 @@ from attendant.models.gcn.training.options import FitOptions
 from attendant.models.gcn.training.search import Problem, search
 from attendant.models.graphs.features.embedded import TextModel, with_vectors
 from attendant.models.graphs.graph import Graph
+from attendant.models.graphs.options import EdgeReading
 from attendant.models.notices import Notices
 
 PROBLEMS: dict[Task, Callable[[Graph, FitOptions, Notices], Problem]] = {
@@ -56,12 +57,22 @@ def fit(
             "rough_validation",
             f"the scores rest on {validation.count} held-out cases, and are rough",
         )
-    if run.model.config.flow == "none":
+    if (config := run.model.config).flow == "none":
         notices.add("unused_edges", "the edges did not help, so the model uses the columns alone")
     used = tuple(name for name in run.recipe.columns if name in embedded)
     recipe = run.recipe.model_copy(update={"embedded": used})
+    reading = EdgeReading(
+        directed=graph.directed and config.flow != "none",
+        weighted=True,
+        single_loops=False,
+        weight_column=graph.weight_column,
+    )
     card = Card(
-        config=run.model.config, recipe=recipe, classes=problem.classes, validation=validation
+        config=config,
+        recipe=recipe,
+        classes=problem.classes,
+        validation=validation,
+        edge_reading=reading,
     )
     archive = text_model.archive if text_model and used else None
     uses = tuple(problem.selection.uses(recipe))

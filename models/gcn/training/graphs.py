@@ -60,7 +60,13 @@ class GraphProblem:
         weights = class_weights(self.labels[self.split.final], self.classes, options, notices)
         self.class_weights = torch.from_numpy(weights)
         self.selection = select_columns(
-            graph, options, {labels.column: "label", column: "split"}, notices
+            graph,
+            options,
+            {labels.column: "label", column: "split"},
+            notices,
+            self.labels,
+            self.split.test,
+            np.unique(self.owners, return_index=True)[1],
         )
         self.matrix = input_matrix(graph, self.selection.recipe.plus(Degree()))
         self.members = pooling(self.owners, len(names))

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attendant.models.errors import GraphError, quote, quote_all
+from attendant.models.gcn.known import spelling_key
 from attendant.models.gcn.training.options import FitOptions
 from attendant.models.graphs.arrays import (
     TEXT,
@@ -55,6 +56,8 @@ def read_labels(nodes: Nodes, options: FitOptions, notices: Notices) -> Labels:
     if none is None:
         none = _words_for_none(column, classes, cells.null_count > 0, notices)
     classes = sorted(set(classes).difference(none))
+    if given != "category":
+        cells, classes = _in_one_spelling(cells, classes, notices)
     if len(classes) < 2:
         raise _unfit(column, f"needs at least two classes, and has {quote_all(classes)}")
     classes.sort(key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
@@ -73,7 +76,11 @@ def read_labels(nodes: Nodes, options: FitOptions, notices: Notices) -> Labels:
             f"has too many different values to be classes (such as {quote_all(classes[:3])}); "
             f"the other columns are {quote_all([name for name in nodes.names if name != column])}",
         )
-    _warn_of_odd_classes(classes, options.unlabeled_values != [], notices)
+    if options.unlabeled_values != [] and (odd := _odd(classes)):
+        notices.add(
+            "suspect_class",
+            f"{quote_all(odd)} counts as a class; if it is none, list it in unlabeled_values",
+        )
     return Labels(column, tuple(classes), values)
 
 
@@ -184,15 +191,23 @@ def _other_kind(column: str, kind: str) -> GraphError:
     )
 
 
-def _warn_of_odd_classes(classes: list[str], unsettled: bool, notices: Notices) -> None:
-    if unsettled and (odd := _odd(classes)):
-        notices.add(
-            "suspect_class",
-            f"{quote_all(odd)} counts as a class; if it is none, list it in unlabeled_values",
-        )
-    folded = [name.casefold().strip() for name in classes]
-    if alike := [name for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]:
-        notices.add("similar_classes", f"{quote_all(alike)} count as different classes")
+def _in_one_spelling(cells: Cells, classes: list[str], notices: Notices) -> tuple[Cells, list[str]]:
+    """`Yes` and `yes` are one class, which goes by its commonest spelling."""
+    if len(set(map(spelling_key, classes))) == len(classes):
+        return cells, classes
+    places = pc.index_in(cells, pa.array(classes, TEXT))
+    counts = np.bincount(np.asarray(places.drop_null()))
+    usual: dict[str, str] = {}
+    for place in np.argsort(-counts, kind="stable"):
+        usual.setdefault(spelling_key(classes[place]), classes[place])
+    spelled = [usual[spelling_key(name)] for name in classes]
+    other = next(name for name in classes if name not in spelled)
+    notices.add(
+        "similar_classes",
+        f"labels such as {quote(other)} and {quote(usual[spelling_key(other)])} count as one "
+        "class; if they are not, give their column the type category in column_types",
+    )
+    return pa.array(spelled, TEXT).take(places), list(usual.values())
 
 
 def _unfit(column: str, fault: str) -> GraphError:

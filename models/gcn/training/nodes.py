@@ -38,7 +38,9 @@ REGRESSION = Settings(
     hidden=(), flow="none", weight_decay=3e-4, learning_rate=0.1, epochs=100, patience=20
 )
 """Logistic regression on the columns alone."""
-PERCEPTRON = Settings(flow="none", weight_decay=1e-3, learning_rate=0.02, epochs=120, patience=20)
+PERCEPTRON = Settings(
+    hidden=(32,), flow="none", weight_decay=2e-3, learning_rate=0.03, epochs=80, patience=16
+)
 SMALL_NODES = 1000
 """Such a graph has few labels, and trains quickly enough to choose on several folds."""
 LARGE_NODES = 50_000

@@ -87,8 +87,12 @@ def select_columns(
     notices: Notices,
     labels: Indices | None = None,
     test: Indices | None = None,
+    firsts: Indices | None = None,
 ) -> Selection:
-    """`labels` are those of the nodes. The ones in `test` have no say, since they score."""
+    """The labels in `test` have no say, since they score.
+
+    `labels` are those of the nodes, or of many graphs, for each of which `firsts` has one node.
+    """
     nodes, roles = graph.nodes, {graph.graph_column: "graph", **roles}
     asked = set(find_columns(nodes.names, options.features or (), "features"))
     columns = [_as_asked(nodes, c) if c.name in asked else c for c in nodes.columns]
@@ -97,7 +101,10 @@ def select_columns(
     if labels is not None:
         known, labels = labels >= 0, labels.copy()
         labels[test] = -1
-        leaks = Leaks(graph, [c.name for c in offered if not is_split(nodes, c)], known, labels)
+        names = [column.name for column in offered if not is_split(nodes, column)]
+        leaks = Leaks(graph if firsts is None else graph.take(firsts), names, known, labels)
+    if firsts is not None:
+        labels = None
 
     left_out: dict[str, Reason] = {}
     for column in offered:

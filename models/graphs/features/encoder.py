@@ -170,7 +170,7 @@ def _dates(part: Dates, nodes: Nodes) -> Floats:
         inputs += [CYCLE_RADIUS * np.cos(angles), CYCLE_RADIUS * np.sin(angles)]
     if part.gaps:
         inputs.append(np.isnan(seconds))
-    return np.nan_to_num(np.stack(inputs, 1)).astype(np.float32)
+    return np.asarray(np.nan_to_num(np.stack(inputs, 1)), np.float32)
 
 
 def _terms(part: Terms, vocabulary: pa.Array, nodes: Nodes, notices: Notices) -> Floats:

@@ -72,7 +72,7 @@ async def _links(
 ) -> Response:
     predictor = services.graphs.predictor
     model = await asyncio.to_thread(_model, services, body.model, "link")
-    taken = await received.graph(body.graph)
+    taken = await received.graph(body.graph, reading=model.card.edge_reading)
     graph, notices = Overlay(taken.graph), taken.notices
     if body.node_ids is not None:
         links = await predictor.new_links(model, graph, body.node_ids, body.top_k, notices)
@@ -90,7 +90,7 @@ async def _graphs(
         raise InvalidRequestError("give either graph or graphs", param="graphs")
 
     async def load(given: str | schemas.InlineGraph | None, name: str) -> Graph:
-        taken = await received.graph(given, name)
+        taken = await received.graph(given, name, model.card.edge_reading)
         for notice in taken.notices:
             notices.add(notice.code, notice.message)
         return taken.graph

@@ -127,14 +127,15 @@ def test_planetoid(data, name, floor):
     graph = read_paths([data / "planetoid" / name], ReadOptions()).graph
     validation = fitted(graph, label="y", split_column="split").card.validation
     assert validation.count == 1000
-    assert validation.accuracy >= floor
+    assert validation.accuracy >= floor > validation.baselines.no_graph.accuracy > 0.45
 
 
 def test_coras_links_and_mutags_graphs(data):
     cora, mutag = (
         read_paths([data / path], ReadOptions()).graph for path in ("planetoid/Cora", "tu/MUTAG")
     )
-    assert fitted(cora, "link", features=["x"]).card.validation.auc >= 0.91
+    links = fitted(cora, "link", features=["x"]).card.validation
+    assert 0.55 < links.baselines.popularity.auc < 0.75 < 0.91 <= links.auc
     assert fitted(mutag, "graph").card.validation.accuracy >= 0.75
 
 

@@ -152,15 +152,14 @@ def test_a_model_of_structure_fits_only_its_own_graph(client):
 
 
 def test_a_fault_that_only_the_fit_finds_is_in_its_job(client):
-    rows = "".join(
-        f"n{index},{index % 2},{'old' if index == 5 else index % 7}\n" for index in range(40)
-    )
-    files = {"nodes": f"id,label,age\n{rows}", "edges": "source,target\n"}
-    direct = client.post("/v1/graphs/label", files=files)
-    job = finished(client, client.post("/v1/graphs/label?async=true", files=files).json())
+    rows = "n0,a,train\nn1,a,train\nn2,b,test\n"
+    files = {"nodes": f"id,label,part\n{rows}", "edges": "source,target\n"}
+    path = "/v1/graphs/label?split_column=part"
+    direct = client.post(path, files=files)
+    job = finished(client, client.post(f"{path}&async=true", files=files).json())
     assert (direct.status_code, job["status"]) == (400, "failed")
     assert job["error"] == direct.json()["error"]
-    assert "'n5' has 'old' in the column 'age'" in job["error"]["message"]
+    assert "at least two classes" in job["error"]["message"]
 
 
 def test_graphs_are_listed_in_pages_and_deleted(client):
