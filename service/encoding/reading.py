@@ -20,6 +20,8 @@ MOST_MASKS = 64
 """Each takes a score for the whole vocabulary."""
 ANSWER_WINDOW_TOKENS = 384
 """What models that answer are trained on."""
+ENTITY_WINDOW_TOKENS = 256
+"""Taggers are trained on sentences, and miss names in windows of 512 tokens."""
 WAY_OUT = "shorten it, or set truncate to true"
 SEND_TEXT = "send text instead: in LangChain, OpenAIEmbeddings(check_embedding_ctx_length=False)"
 JOINING = {
@@ -151,6 +153,8 @@ class Reader:
             raise ContextLengthError(name, repeated, size // 2, way_out)
         if job.task == "embedding":
             return adjoining(whole, own, size)
+        if job.task == "entities":
+            size = min(size, ENTITY_WINDOW_TOKENS)
         return overlapping(whole, own, always, size)
 
     def _check_masks(self, passage: Passage) -> None:
