@@ -46,9 +46,10 @@ class Original:
 
         An encoder-decoder's family has its `own`, and its generation settings may add to that.
         """
-        stated = self.generation_settings.get("eos_token_id")
+        stated: Any = self.generation_settings.get("eos_token_id")
         others = self._config.eos_token_id, self._tokenizer.eos_token_id
-        named = np.hstack([stated, *others] if own is None else [own, stated]).tolist()
+        holders: list[Any] = [stated, *others] if own is None else [own, stated]
+        named = np.hstack(holders).tolist()
         valid = (t for t in dict.fromkeys(named) if t == own or t in range(self._config.vocab_size))
         if not (ends := [token for token in valid if token is not None]):
             raise CheckpointError(f"{self._folder} names no eos_token_id within its vocabulary")
@@ -56,7 +57,7 @@ class Original:
 
     def start_tokens(self, own: tuple[int, ...], forced: int | None) -> tuple[int, ...]:
         """BART's decoder has to write `<s>` first. M2M100's token is chosen by each translation."""
-        stated = self.generation_settings.get("decoder_start_token_id")
+        stated: Any = self.generation_settings.get("decoder_start_token_id")
         start = (stated,) if own and stated in range(self._config.vocab_size) else own
         is_chosen = self._config.model_type in ("m2m_100", "mbart")
         return start if forced is None or is_chosen else (*start, forced)
