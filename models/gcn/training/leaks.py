@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attendant.models.graphs.arrays import Adjacency, Cells, Indices, Mask, positions_of, whole
+from attendant.models.graphs.arrays import Cells, Indices, Mask, positions_of, whole
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.numbers import gaps_of
 
@@ -75,17 +75,22 @@ class Leaks:
             return False
         if self._marked[group].mean() >= MOSTLY:
             return True
-        inside, degrees = group.astype(np.float32), self._links.sum(0) + self._links.sum(1)
-        within = inside @ (self._links @ inside) - self._links.diagonal()[group].sum()
-        expected = self._links.nnz * (degrees[group].sum() / max(degrees.sum(), 1)) ** 2
-        if not within and expected >= EDGES_EXPECTED * (2 - self._graph.directed):
-            return True  # One side of a bipartite graph.
+        if self._is_one_side(group):
+            return True
         # A few nodes that only edges name say nothing against any one column.
         return bool(group.mean() < FEW and self._blank[group].all() and not self.is_copy(name))
 
+    def _is_one_side(self, group: Mask) -> bool:
+        """Of a bipartite graph: no edge joins two of them, where chance would give several."""
+        edges, share = self._graph.edges, self._degrees[group].sum() / max(self._degrees.sum(), 1)
+        if self._graph.edge_count * share**2 < EDGES_EXPECTED:
+            return False
+        return bool(edges[group][:, group].nnz == np.count_nonzero(edges.diagonal()[group]))
+
     @cached_property
-    def _links(self) -> Adjacency:
-        return self._graph.edges.astype(bool).astype(np.float32)
+    def _degrees(self) -> Indices:
+        edges = self._graph.edges
+        return np.diff(edges.indptr) + np.bincount(edges.indices, minlength=edges.shape[0])
 
     @cached_property
     def _marked(self) -> Mask:
