@@ -30,7 +30,7 @@ class NativeDecoder:
         )
         predictions = predictions_for(batch, *results[: len(scores)])
         if layers:
-            self._add_attention(batch, predictions, np.stack(results[len(scores) :]))
+            self._add_attention(batch, predictions, results[len(scores) :])
         by_row = {query.row: each for query, each in zip(batch, predictions, strict=True)}
         return [by_row[query.row] for query in queries]
 
@@ -58,13 +58,18 @@ class NativeDecoder:
         }
 
     def _add_attention(
-        self, batch: Sequence[Query], predictions: list[Prediction], weights: NDArray[np.float32]
+        self,
+        batch: Sequence[Query],
+        predictions: list[Prediction],
+        layers: Sequence[NDArray[np.float32]],
     ) -> None:
-        """`weights` are [layers, tokens, heads * the longest source]."""
+        """Each layer's weights are [tokens, heads * the longest source]. Few rows want them."""
         sources, end = self._cache.source.lengths[[query.row for query in batch]], 0
+        wanted = np.repeat([q.want_attention for q in batch], [len(q.tokens) for q in batch])
+        weights = np.stack([layer[wanted] for layer in layers])
         by_head = weights.reshape(*weights.shape[:2], -1, sources.max()).swapaxes(1, 2)
         for index, query in enumerate(batch):
-            start, end = end, end + len(query.tokens)
             if query.want_attention:
+                start, end = end, end + len(query.tokens)
                 own = by_head[:, :, start:end, : sources[index]]
                 predictions[index] = replace(predictions[index], attention=own)

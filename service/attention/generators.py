@@ -9,6 +9,7 @@ from attendant.export.bundle import Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.export.runtime.vocabulary import Vocabulary
 from attendant.service.attention.job import Job, Tokens
+from attendant.service.engine.bans import Bans
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Prompt, SearchOptions
 from attendant.service.errors import ContextLengthError, InvalidRequestError
@@ -39,7 +40,7 @@ class GeneratorReader:
         if target is not None:
             written = await asyncio.to_thread(self._as_written, target)
         else:
-            search = SearchOptions(banned=self.manifest.banned_tokens)
+            search = SearchOptions(bans=Bans(suppressed=self.manifest.banned_tokens))
             async with aclosing(self.engine.decode([prompt], search, job.deadline)) as decoded:
                 written = (await anext(decoded))[0].tokens[:-1]
         return source, self._tokens([*prompt.start, *written], "target", shape.max_target_tokens)

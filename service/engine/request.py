@@ -58,11 +58,7 @@ class SearchOptions:
     length_penalty: float = 1.0
     sampling: Sampling | None = None
     """In place of a beam search."""
-    banned: tuple[int, ...] = ()
-    unique_run: int = 0
-    """If set, a beam search writes no run of so many tokens twice."""
     bans: Bans = NO_BANS
-    """Beside those two."""
     repetition_penalty: float = 1.0
     renormalize: bool = False
     """Whether the probabilities sum to 1 again after the bans and the penalty."""

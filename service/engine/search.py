@@ -1,14 +1,14 @@
 """Beam search over one prompt. Greedy decoding is a beam of one."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attendant.export.runtime.step import Prediction, Query
-from attendant.service.engine.bans import NO_BANS, Banner
+from attendant.service.engine.bans import Banner
 from attendant.service.engine.request import Decoded, Hypothesis, Prompt, SearchOptions
 from attendant.service.engine.sampling import ban, log_total, penalise_repeats, refined_logits
 
@@ -46,7 +46,9 @@ class BeamSearch:
         """Enough that a full set of beams goes on, even if each of them could end here."""
         # As in transformers, the tokens that an encoder-decoder is made to write count too.
         self._forced = len(prompt.start) - 1 if prompt.source else 0
-        self._banner = _banner(options, prompt, self._end_tokens)
+        self._banner = (
+            Banner(options.bans, prompt.start, self._end_tokens) if options.bans else None
+        )
         self._rescores = options.repetition_penalty != 1 or options.renormalize
         self._banned: Sequence[Collection[int]] = [()]
         """For each beam, if there is a banner."""
@@ -149,16 +151,17 @@ class BeamSearch:
         return Prediction(best.tolist(), log_probs[best].tolist(), None, prediction.attention)
 
 
-def _banner(options: SearchOptions, prompt: Prompt, end_tokens: Collection[int]) -> Banner | None:
-    bans = options.bans
-    if options.banned or options.unique_run:
-        size = options.unique_run or bans.no_repeat_ngram_size
-        bans = replace(bans, suppressed=bans.suppressed + options.banned, no_repeat_ngram_size=size)
-    return Banner(bans, prompt.start, end_tokens) if bans is not NO_BANS and bans else None
-
-
 def _read_and_written(weights: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From [layers, heads, source tokens] to [2, source tokens]."""
+    layers, heads, _ = weights.shape
+    return _head_weights(layers, heads) @ weights.reshape(layers * heads, -1)
+
+
+@cache
+def _head_weights(layers: int, heads: int) -> NDArray[np.float32]:
     """The first layers look at the source of the token that they read, and the last but one at
     that of the token to write. That was measured on t5-small alone."""
-    first, late = weights[: max(len(weights) // 3, 1)], weights[max(len(weights) - 2, 0)]
-    return np.stack([first.mean((0, 1)), late.mean(0)])
+    chosen = np.zeros((2, layers), np.float32)
+    chosen[0, : max(layers // 3, 1)] = chosen[1, max(layers - 2, 0)] = 1
+    means: NDArray[np.float32] = chosen / chosen.sum(1, keepdims=True) / heads
+    return means.repeat(heads, axis=1)

@@ -193,9 +193,10 @@ class Retrier:
         rows, unknown = self.checker.engine.rows, self.checker.planner.manifest.unknown_token
         search = replace(search, beam_size=max(search.beam_size, min(WIDER_BEAM, rows)))
         if Fault.LOOP in faults:
-            search = replace(search, unique_run=RUN)
+            search = replace(search, bans=replace(search.bans, no_repeat_ngram_size=RUN))
         if Fault.UNKNOWN_CHARACTER in faults and unknown is not None:
-            search = replace(search, banned=tuple(dict.fromkeys((*search.banned, unknown))))
+            suppressed = tuple(dict.fromkeys((*search.bans.suppressed, unknown)))
+            search = replace(search, bans=replace(search.bans, suppressed=suppressed))
         return search
 
     def _varied(self, unit: Unit, marked: Marked) -> Unit:

@@ -10,6 +10,7 @@ from itertools import islice
 from attendant.export.bundle import Manifest
 from attendant.export.runtime.tokenizer import Tokenizer
 from attendant.models.notices import Notice
+from attendant.service.engine.bans import Bans
 from attendant.service.engine.engine import Engine
 from attendant.service.engine.request import Hypothesis, SearchOptions
 from attendant.service.translation.checks import Checker, Fault
@@ -87,7 +88,7 @@ class Translator:
         checks: bool = True,
     ) -> None:
         self._engine = engine
-        self._banned = manifest.banned_tokens
+        self._bans = Bans(suppressed=manifest.banned_tokens)
         self._planner = lru_cache(maxsize=1024)(
             lambda pair: Planner(
                 tokenizer, manifest, pair.source, prompts[pair], pair.target, checks
@@ -117,7 +118,7 @@ class Translator:
         return slots
 
     async def _pieces(self, job: Job, slots: list[_Slot]) -> AsyncGenerator[Piece | Later[Piece]]:
-        search = replace(job.search, banned=self._banned) if self._banned else job.search
+        search = replace(job.search, bans=self._bans) if self._bans else job.search
         planner = self._planner(job.pair)
         checker = Checker(self._engine, planner, job.deadline)
         retrier = Retrier(checker, search, job.alternatives, _tolerated(job, planner))

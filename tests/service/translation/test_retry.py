@@ -91,7 +91,7 @@ def test_an_address_gains_no_ending_and_takes_no_word_with_it(translate, joined)
 
 def test_a_loop_is_decoded_again_or_else_warned_of(translate):
     def write(text, options):
-        return "gut" if options.unique_run else "so gut " * 6
+        return "gut" if options.bans.no_repeat_ngram_size else "so gut " * 6
 
     assert translate("good", write)[:2] == ("gut", [])
     assert translate("good", write, split=False)[1] == ["repetition"]
