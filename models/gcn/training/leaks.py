@@ -90,7 +90,8 @@ class Leaks:
     @cached_property
     def _degrees(self) -> Indices:
         edges = self._graph.edges
-        return np.diff(edges.indptr) + np.bincount(edges.indices, minlength=edges.shape[0])
+        leaving = np.bincount(edges.indices, minlength=edges.shape[0])
+        return np.asarray(np.diff(edges.indptr) + leaving)
 
     @cached_property
     def _marked(self) -> Mask:

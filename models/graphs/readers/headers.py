@@ -67,7 +67,8 @@ def _guess_for_edges(edges: Table, nodes: Table | None, first: list[str], notice
     if known_column(first[2:], WEIGHT_KEYS) or (first[2:] and _heads_row_numbers(edges, first)):
         return True
     ends = first[:2]
-    if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, 0) for cell in ends):
+    skipped = int(bool(known_column(ends, ID_KEYS)))  # `node_id` may head the nodes too.
+    if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, skipped) for cell in ends):
         return False
     if False in (words := _words_above_numbers(edges)):
         return False

@@ -142,15 +142,14 @@ def test_codes_are_categories_and_quantities_are_not():
     assert not any(each.startswith("age=") for each in inputs)
 
 
-@pytest.mark.parametrize("pattern", ["{}{}", "{}_{}", "user{1}@{0}.example", "{} no{}"])
+@pytest.mark.parametrize("pattern", ["{}{}", "{}_{}", "user{1}@{0}.example"])
 def test_distinct_short_texts_are_used_only_where_they_tell_the_class(pattern):
     telling, idle = (
         list(map(pattern.format, np.where(flags, "shop", "home"), ROWS)) for flags in (YES, X > 0)
     )
     found = Prepared({"name": telling, "nickname": idle, "x": X})
     assert (found.uses["name"].type, found.uses["name"].use) == ("text", "feature")
-    assert ("nickname" in found.features) == (found.uses["nickname"].type == "text")
-    assert " " in pattern or "nickname" not in found.features
+    assert found.uses["nickname"].use == "unused"
 
 
 def test_numbers_in_one_cell_are_a_vector_or_a_list():

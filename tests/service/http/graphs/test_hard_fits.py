@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from attendant.models.graphs.saved import HEADER, open_graph, save_graph
+from loadtests.graphs.api import Api
 from tests.graphs import as_tables, edges_of, finished, read
 
 COUNT = 1100
@@ -139,6 +140,15 @@ def test_a_stored_graph_of_the_first_format_opens(tmp_path):
     header = {"format_version": 1, "directed": False, "graph_column": None, "decimal_comma": False}
     (tmp_path / HEADER).write_text(json.dumps(header))
     assert edges_of(open_graph(tmp_path)) == edges_of(graph)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("stem", ["webkb/wisconsin.", "actor/"])
+def test_where_neighbours_differ_a_fit_keeps_up_with_logistic_regression(client, data, stem):
+    from loadtests.graphs.quality import word_cells  # scikit-learn is slow to import.
+
+    figures = word_cells(stem, Api(client), data, seed=0)
+    assert figures["accuracy"] > figures["logistic regression"] - 0.03
 
 
 def made_up(data, name):
