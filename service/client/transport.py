@@ -19,6 +19,7 @@ KINDS: dict[int, type[AttendantError]] = {
     403: errors.ForbiddenError,
     404: errors.NotFoundError,
     405: errors.MethodNotAllowedError,
+    408: errors.BodyTimeoutError,
     409: errors.ConflictError,
     413: errors.TooLargeError,
     429: errors.QueueFullError,
