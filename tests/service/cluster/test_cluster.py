@@ -14,12 +14,13 @@ from contextlib import contextmanager
 from copy import deepcopy
 
 import httpx
+import psutil
 import pytest
 
 from loadtests.server import ATTENDANT
 from loadtests.traffic import Ask, meanwhile
 from tests.cluster import QUIETLY, local_cluster
-from tests.graphs import random_bundle
+from tests.graphs import random_arrays, random_bundle
 from tests.programs import until
 
 SECRET = "Quixotic zephyrs"
@@ -162,6 +163,28 @@ def test_a_graph_model_answers_from_its_own_deployment(client, config):
     long = classify(data={"model": "gcn", "output": "csv"}, files={"file": file})
     assert (long.headers["content-type"][:8], len(long.text.splitlines())) == ("text/csv", 9001)
     assert os.listdir(f"{config['store']}/tenants/default/blobs") == [stored]  # noqa: PTH208
+
+
+def test_fits_take_turns_on_the_nodes_and_keep_off_the_head(cluster, client):
+    def workers():
+        ours = {each.pid for node in (cluster.head, *cluster.workers) for each in node.processes()}
+        titles = {
+            each.pid: each.info["cmdline"] or [""] for each in psutil.process_iter(["cmdline"])
+        }
+        return [pid for pid in ours if "_confined" in titles.get(pid, [""])[0]]
+
+    def fit(key):
+        """For each tenant, since one may not have both running jobs."""
+        headers, files = {"Authorization": f"Bearer {key}"}, {"file": random_arrays(20_000).npz()}
+        graph = client.post("/v1/graphs", files=files, headers=headers).json()["id"]
+        job = client.post(f"/v1/graphs/{graph}/fit", json={"name": "slow"}, headers=headers)
+        return job.json()["id"], headers
+
+    jobs = [fit("key-1"), fit("key-2")]
+    placed = set(map(cluster.node_of, until(lambda: len(pids := workers()) == 2 and pids)))
+    for job, headers in jobs:
+        client.delete(f"/v1/jobs/{job}", headers=headers)
+    assert placed == set(cluster.workers)
 
 
 def test_a_new_version_rolls_out_under_load(cluster, client, config, fp32):
