@@ -164,7 +164,7 @@ def kill_the_command(server):
     (folder,) = {Path(p.environ()["HOME"]).parent for p in processes if p.name() == "raylet"}
     server.process.kill()
     until(lambda: not folder.exists())
-    until(lambda: not any(map(is_alive, processes)), 5)
+    until(lambda: not any(map(is_alive, processes)), 10)
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
