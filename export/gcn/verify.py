@@ -1,6 +1,5 @@
 """Check a graph bundle against PyTorch."""
 
-
 import numpy as np
 import torch
 from scipy.sparse import coo_array

@@ -108,6 +108,7 @@ def _texts(values: list[object]) -> Cells:
 
 
 def _text(value: object) -> str | None:
-    return (
-        value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    )
+    if value is None or isinstance(value, str):
+        return value
+    # Whole numbers are the usual ids, and `str` is many times faster.
+    return str(value) if type(value) is int else json.dumps(value, ensure_ascii=False)
