@@ -7,6 +7,10 @@ class ExportError(AttendantError):
     """A bundle could not be made."""
 
 
+class ResourceError(ExportError):
+    """An export lacked the checkpoint, the disk space or the memory. It may work another time."""
+
+
 class AccuracyError(ExportError):
     """A bundle's numbers are too far from the original's."""
 

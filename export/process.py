@@ -9,17 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from attendant.export.bundle import Device, Precision
-from attendant.export.errors import ExportError
+from attendant.export.errors import ExportError, ResourceError
 from attendant.models.errors import AttendantError
 
 REFUSED = 3
 """The child's exit status when the last line of its output is a message for the user."""
-NOT_FETCHED = 4
-"""The same, where it did not get as far as reading the checkpoint."""
-
-
-class FetchError(ExportError):
-    """The source of an export could not be fetched."""
+LACKING = 4
+"""The same, for a `ResourceError`."""
 
 
 def export_in_subprocess(
@@ -39,10 +35,12 @@ def run_exporter(module: str, source: str, arguments: list[str]) -> None:
             child.terminate()
             child.wait()  # For it to remove its half of a bundle.
             raise
-    if child.returncode in (REFUSED, NOT_FETCHED):
-        raise (ExportError if child.returncode == REFUSED else FetchError)(output.splitlines()[-1])
+    if child.returncode in (REFUSED, LACKING):
+        raise (ExportError if child.returncode == REFUSED else ResourceError)(
+            output.splitlines()[-1]
+        )
     if child.returncode < 0:
-        raise ExportError(f"the export of {source} was killed; the machine may be out of memory")
+        raise ResourceError(f"the export of {source} was killed; the machine may be out of memory")
     if child.returncode:
         raise ExportError(f"the export of {source} failed with the error above")
 
@@ -60,7 +58,7 @@ def as_exporter() -> Iterator[None]:
         yield
     except AttendantError as error:
         print(" ".join(str(error).splitlines()))
-        sys.exit(NOT_FETCHED if isinstance(error, FetchError) else REFUSED)
+        sys.exit(LACKING if isinstance(error, ResourceError) else REFUSED)
 
 
 def _child(source: str, out: str, precision: Precision, revision: str, device: Device) -> None:
@@ -85,7 +83,7 @@ def _child(source: str, out: str, precision: Precision, revision: str, device: D
     except AttendantError as error:
         if len(reached) > 1:
             raise
-        raise FetchError(str(error)) from None
+        raise ResourceError(str(error)) from None
     if (made := exported.bundle.manifest.precision) != precision:
         say(f"  This model is kept in {made}: see 'Exporting' in the manual's page on models.")
     for note in exported.notes:

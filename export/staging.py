@@ -12,7 +12,7 @@ import psutil
 
 from attendant.export.bundle import FILES_BY_KIND, MANIFEST, NATIVE, PANELS, is_bundle
 from attendant.export.encoders.bundle import GRAPHS
-from attendant.export.errors import ExportError
+from attendant.export.errors import ExportError, ResourceError
 from attendant.export.gcn.bundle import FILE_PATTERN
 
 
@@ -37,10 +37,10 @@ def disk_faults(source: str, out: Path) -> Iterator[None]:
         yield
     except OSError as failure:
         if failure.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise ExportError(
+            raise ResourceError(
                 f"the disk is full: no room to export {source} to {out}; free some space"
             ) from None
-        raise ExportError(f"cannot export {source} to {out}: {failure}") from None
+        raise ResourceError(f"cannot export {source} to {out}: {failure}") from None
 
 
 @contextmanager

@@ -23,9 +23,10 @@ from attendant.export.bundle import (
     read_manifest,
 )
 from attendant.export.encoders.bundle import EncoderBundle, open_encoder_bundle
+from attendant.export.errors import ResourceError
 from attendant.export.gcn.bundle import GraphBundle, open_graph_bundle
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
-from attendant.export.process import FetchError, export_in_subprocess, say
+from attendant.export.process import export_in_subprocess, say
 from attendant.service.config import Config, ModelConfig, default_name
 from attendant.service.encoding.prompts import with_prompts
 from attendant.service.errors import StartupError
@@ -128,7 +129,7 @@ def up_to_date(model: Wanted, obtain: Callable[[Wanted], AnyBundle]) -> AnyBundl
     export = partial(model.export, folder, bundle.manifest.revision)
     try:
         return obtain(Wanted(folder.name, partial(_exported, folder, export)))
-    except FetchError as error:
+    except (ResourceError, OSError) as error:
         say(
             f"Serving {bundle.manifest.source} from its bundle of format {kept}, which may lack "
             f"the checkpoint's prompts and settings. It could not be exported again: {error}"

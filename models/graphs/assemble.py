@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from attendant.models.errors import GraphError, quote
 from attendant.models.graphs.arrays import TEXT, Cells, Indices, mask_of, positions_of, whole
-from attendant.models.graphs.columns import find_column
+from attendant.models.graphs.columns import find_column, match_columns
 from attendant.models.graphs.edges import connect
 from attendant.models.graphs.graph import Graph
 from attendant.models.graphs.nodes import Nodes
@@ -37,7 +37,7 @@ def assemble(tables: Tables, options: GraphOptions, limits: SizeLimits, notices:
     limits.check(nodes=len(nodes))
     if tables.whole_graph and options.id_column is not None:
         nodes = _renamed(nodes, find_column(["id", *nodes.names], options.id_column, "id_column"))
-    edges, directed = connect(tables.edges, ends, positions, len(nodes), options, notices)
+    edges, directed, unused = connect(tables.edges, ends, positions, len(nodes), options, notices)
     if (last := nodes.id_of(len(nodes) - 1)).casefold() in TOTALS and not edges[[-1]].nnz:
         notices.add(
             "suspect_node",
@@ -46,18 +46,23 @@ def assemble(tables: Tables, options: GraphOptions, limits: SizeLimits, notices:
     weights = options.weight_column
     if weights is not None and weights.lower() != "none":
         weights = find_column(tables.edges.names, weights, "weight_column")
-    graph = Graph(nodes.with_types(options.column_types), edges, directed, weight_column=weights)
+    graph = Graph(
+        nodes.with_types(options.column_types), edges, directed, None, weights, tuple(unused)
+    )
     return graph if options.graph_column is None else _divided(graph, options.graph_column)
 
 
 def check_read_as(stored: Graph, reading: EdgeReading) -> None:
-    """A stored graph has lost the direction of its edges, or their count, if it merged them."""
+    """A stored graph has lost the direction, the count or the weights of its edges for good."""
     needed = []
     if reading.directed and not stored.directed:
         needed.append("directed=true")
     is_counted = (stored.weight_column or "").lower() == "none"
     if not (reading.weighted or is_counted or (stored.edges.data == 1).all()):
         needed.append("weight_column=none")
+    if reading.weight_column and stored.weight_column is None:
+        (dropped,) = match_columns(stored.unused_edge_columns, [reading.weight_column])
+        needed += [f"weight_column={dropped}"] if dropped else []
     if needed:
         raise GraphError(
             "the graph was stored otherwise than the model takes its edges; store it again with "

@@ -159,7 +159,8 @@ def _type_of(name: str, cells: Cells, decimal_comma: bool) -> ColumnType:
         return "list"
     values, wrong = parse_numbers(cells, decimal_comma)
     numbers = values[~np.isnan(values)]
-    if (wrong.any() or (len(numbers) and numbers.min() > 1e7)) and _are_dates(cells):
+    may_be_compact = len(numbers) and numbers.min() > 1e7 and not _CODE.fullmatch(name)
+    if (wrong.any() or may_be_compact) and _are_dates(cells):
         return "date"
     if len(numbers) and _are_numbers(numbers, cells.filter(wrong)):
         return "number"

@@ -121,6 +121,8 @@ def _days(text: str) -> tuple[float, float]:
         if not all(word in months or word in weekdays for word in words):
             return nan, nan
         if named := [months[word] for word in words if word in months]:
+            if re.fullmatch(r"[^\W\d_]+-\d\d", text):  # Excel writes a month as `Mar-21`.
+                return (_day(numbers[0], named[-1], "1"),) * 2
             return (_in_month(named[-1], numbers),) * 2
     match numbers, tuple(map(len, numbers)):
         case [digits], (8,) if int(digits[:4]) in COMPACT_YEARS and text.strip() == digits:

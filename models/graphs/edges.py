@@ -27,8 +27,11 @@ def connect(
     count: int,
     options: GraphOptions,
     notices: Notices,
-) -> tuple[Adjacency, bool]:
-    """The matrix, and whether it is directed. `positions` are the nodes that `ends` name."""
+) -> tuple[Adjacency, bool, list[str]]:
+    """The matrix, whether it is directed, and the columns that it leaves out.
+
+    `positions` are the nodes that `ends` name.
+    """
     others = [name for name in table.names if name not in ends]
     weight_column = _weight_column(table, others, options, notices)
     weights = _weights(table, weight_column, notices)
@@ -49,10 +52,9 @@ def connect(
     if directed and declared and one_way is not None and not one_way.all():
         both = ~one_way
         edges = _merged(sources[one_way], targets[one_way], weights[one_way], count, True, notices)
-        return edges + _merged(
-            sources[both], targets[both], weights[both], count, False, notices
-        ), True
-    return _merged(sources, targets, weights, count, directed, notices), directed
+        edges += _merged(sources[both], targets[both], weights[both], count, False, notices)
+        return edges, True, unused
+    return _merged(sources, targets, weights, count, directed, notices), directed, unused
 
 
 def _with_last_loops(sources: Indices, targets: Indices, weights: Floats) -> Floats:

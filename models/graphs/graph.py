@@ -28,6 +28,7 @@ class Graph:
     """Set where this is really many graphs, side by side."""
     weight_column: str | None = None
     """As the user named it. Edges that are added later are read by it too."""
+    unused_edge_columns: tuple[str, ...] = ()
 
     @property
     def edge_count(self) -> int:

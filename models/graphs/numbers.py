@@ -24,6 +24,7 @@ GAP_WORDS = pa.array(
         "#num!",
     ]
 )
+_CURRENCY = "(?:[$€£¥₹]|usd|eur|gbp|jpy|chf|cad|aud|cny|inr|sek|nok|dkk|pln|brl|mxn)"
 _PLAIN = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 
 
@@ -65,7 +66,9 @@ def _plain(text: Cells, decimal: str, grouping: str) -> Cells:
         pc.if_else(full_width, pc.utf8_normalize(text, "NFKD"), text), "−", "-"
     )
     text = pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")  # As in accounts.
-    text = pc.replace_substring_regex(text, r"^(-?)[$€£¥]\s?|[\s\x{a0}]?[$€£¥%]$", r"\1")
+    text = pc.replace_substring_regex(
+        text, rf"^(-?){_CURRENCY}\s?|[\s\x{{a0}}]?({_CURRENCY}|%)$", r"\1"
+    )
     marks = rf"[{grouping}'’ \x{{a0}}\x{{202f}}]"
     grouped = pc.match_substring_regex(
         text, rf"^[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?$"

@@ -91,7 +91,7 @@ def lay_over(
     overlay, ends = Overlay(base, added), end_columns(tables.edges, options)
     named: list[Cells] = [filled(tables.edges, end, end) for end in ends]
     sources, targets = (overlay.find(ids.to_pylist(), "add.edges") for ids in named)
-    edges, _ = connect(
+    edges, *_ = connect(
         tables.edges, ends, (sources, targets), len(overlay), options.read_as(reading), notices
     )
     return Overlay(base, added if len(added) else None, edges)

@@ -14,7 +14,7 @@ from attendant.models.graphs.nodes import Nodes
 from attendant.models.graphs.options import GivenType
 
 FORMAT_VERSION: Final = 2
-"""Format 2 only adds `column_types` and `weight_column` to format 1."""
+"""Format 2 only adds the last three fields of the header to format 1."""
 HEADER = "graph.json"
 EDGE_ARRAYS = ("data", "indices", "indptr")
 
@@ -26,6 +26,7 @@ class _Header(BaseModel):
     decimal_comma: bool
     column_types: dict[str, GivenType] = {}
     weight_column: str | None = None
+    unused_edge_columns: tuple[str, ...] = ()
 
 
 def save_graph(graph: Graph, folder: Path) -> None:
@@ -41,6 +42,7 @@ def save_graph(graph: Graph, folder: Path) -> None:
         decimal_comma=nodes.decimal_comma,
         column_types=dict(nodes.types),
         weight_column=graph.weight_column,
+        unused_edge_columns=graph.unused_edge_columns,
     )
     (folder / HEADER).write_text(header.model_dump_json(), encoding="utf-8")
 
@@ -55,4 +57,11 @@ def open_graph(folder: Path) -> Graph:
     edges = csr_array(arrays, shape=(len(ids), len(ids)))
     edges.has_canonical_format = True
     nodes = Nodes(whole(ids["id"]), table, header.decimal_comma, header.column_types)
-    return Graph(nodes, edges, header.directed, header.graph_column, header.weight_column)
+    return Graph(
+        nodes,
+        edges,
+        header.directed,
+        header.graph_column,
+        header.weight_column,
+        header.unused_edge_columns,
+    )

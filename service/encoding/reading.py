@@ -116,6 +116,8 @@ class Reader:
         self, passages: list[Passage], job: Job, prompt: str, notices: Notices
     ) -> list[Reading]:
         most = self._texts.max_tokens
+        if job.task == "entities" and not job.truncate:
+            most = min(most, ENTITY_WINDOW_TOKENS)
         if not all(passages):
             empty = _named(job, list(map(len, passages)).index(0))
             raise InvalidRequestError(f"{empty} holds no token", param=empty)
@@ -137,12 +139,11 @@ class Reader:
             readings[index] = (
                 Reading.at_once(passage.truncated(most))
                 if job.truncate
-                else Reading(passage, self._windows(passage, job, prompt))
+                else Reading(passage, self._windows(passage, job, prompt, most))
             )
         return readings
 
-    def _windows(self, whole: Passage, job: Job, prompt: str) -> list[Window]:
-        size = self._texts.max_tokens
+    def _windows(self, whole: Passage, job: Job, prompt: str, size: int) -> list[Window]:
         is_own = whole.sides == (1 if job.task == "rerank" else 0)
         if prompt:
             is_own &= whole.spans[:, 1] > len(prompt)
@@ -153,8 +154,6 @@ class Reader:
             raise ContextLengthError(name, repeated, size // 2, way_out)
         if job.task == "embedding":
             return adjoining(whole, own, size)
-        if job.task == "entities":
-            size = min(size, ENTITY_WINDOW_TOKENS)
         return overlapping(whole, own, always, size)
 
     def _check_masks(self, passage: Passage) -> None:

@@ -57,8 +57,8 @@ class Pool:
         self._budget, self._parent = budget, parent
         self.most_rows: int = budget.rows if parent is None else parent.most_rows // 2
         self.reserved = Capacity()
-        self.stalled: set[Decoding] = set()
-        """Replies that wait for cache which others of this pool hold."""
+        self.stalled: dict[Decoding, int] = {}
+        """Replies that wait for cache which others of this pool hold, and for how many bytes."""
         self._growing: dict[Decoding, Reservation] = {}
         self._backfilled: dict[Decoding, Reservation] = {}
         self._longest = 0
@@ -71,7 +71,8 @@ class Pool:
     def has_room(self, new: Reservation) -> bool:
         """A prompt that is alone in its pool may pass the pool's limit, but not the budget."""
         is_alone = self._parent and not self.reserved.rows
-        if not (is_alone or self.reserved.fits(new.rows, new.cache_bytes, self._limit())):
+        needed = new.cache_bytes + max(self.stalled.values(), default=0)
+        if not (is_alone or self.reserved.fits(new.rows, needed, self._limit())):
             return False
         return not new.grows or (not self.stalled and self._is_safe(new))
 
@@ -103,7 +104,7 @@ class Pool:
 
     def remove(self, decoding: Decoding) -> None:
         self.reserved.add(-decoding.request.options.beam_size, -decoding.cache_bytes)
-        self.stalled.discard(decoding)
+        self.stalled.pop(decoding, None)
         self._backfilled.pop(decoding, None)
         self._growing.pop(decoding, None)
         if not self._growing:

@@ -102,9 +102,9 @@ class Scheduler:
         with self._changed:
             pools = self._requests[decoding.request].pools
             for pool in pools:
-                pool.stalled.discard(decoding)
+                pool.stalled.pop(decoding, None)
             if full := next((pool for pool in pools if not pool.may_grow(decoding, grown)), None):
-                full.stalled.add(decoding)
+                full.stalled[decoding] = grown.cache_bytes - decoding.cache_bytes
                 return False
             for pool in pools:
                 pool.grow(decoding, grown)
@@ -152,9 +152,10 @@ class Scheduler:
         progress, options = self._requests[request], request.options
         prompt = request.prompts[progress.admitted]
         room, new = self._first_reservation(prompt, options)
-        for pool in progress.pools:
+        for depth, pool in enumerate(progress.pools):
             if not pool.has_room(new):
-                blocked.setdefault(pool, new)
+                for each in progress.pools[: depth + 1]:  # Or its tenant's others would block it.
+                    blocked.setdefault(each, new)
                 return None
             if pool in blocked and not pool.may_backfill(new, blocked[pool]):
                 return None

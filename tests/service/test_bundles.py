@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from attendant.export.errors import ExportError
-from attendant.export.process import FetchError
+from attendant.export.errors import ExportError, ResourceError
 from attendant.service import bundles
 from attendant.service.cluster.depot import fetch_bundles, share_bundles
 from attendant.service.config_sources import validate_config
@@ -47,7 +46,7 @@ def test_a_folder_is_exported_again_when_it_changes(exports, checkpoint, tmp_pat
 def test_an_export_of_an_older_format_is_made_again_of_the_same_commit(
     monkeypatch, int8, tmp_path, capsys, has_store
 ):
-    outcomes, revisions = [4, FetchError("no network"), ExportError("refused"), 5], []
+    outcomes, revisions = [4, ResourceError("no network"), ExportError("refused"), 5], []
 
     def export(source, out, precision, revision, device):
         revisions.append(revision)

@@ -65,7 +65,7 @@ def fit(
         directed=graph.directed and config.flow != "none",
         weighted=True,
         single_loops=False,
-        weight_column=graph.weight_column,
+        weight_column=None if config.flow == "none" else graph.weight_column,
     )
     card = Card(
         config=config,

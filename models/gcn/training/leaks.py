@@ -27,6 +27,7 @@ MOSTLY = 0.8
 FEW = 0.1
 EDGES_EXPECTED = 4
 PROBED_ROWS = 2000
+_NOTHING = re.compile(r"[0.,]+|-1|no?|false", re.I)
 _KIND = re.compile(r"(node|entity|vertex)?\W*_?(type|kind|labels?)|bipartite|n_?type", re.I)
 
 
@@ -37,6 +38,8 @@ class Leaks:
         self._graph, self._columns, self._known, self._labels = graph, columns, known, labels
         self.of_another_kind = np.zeros(len(known), bool)
         """Unlabelled nodes that were found to lack a column for that reason."""
+        self.doubted: set[str] = set()
+        """Columns that look like leaks, and have an honest explanation too."""
 
     def in_column(self, name: str) -> bool:
         if self._known.all():
@@ -47,8 +50,20 @@ class Leaks:
         if (values[self._known] != GAP).mean() >= MOSTLY and self._are_another_kind(lacking, name):
             self.of_another_kind |= lacking
             peers &= ~lacking
-        if not peers.any():
+        if peers.any():
+            return self._gives_away(name, values, peers)
+        # A column that only unlabelled nodes have may mean an open case, and not another kind.
+        unknown = ~self._known & ~self.of_another_kind
+        if not unknown.any() or self._is_one_side(unknown) or self._typed[unknown].all():
             return False
+        filled = values != np.bincount(values[unknown] - GAP).argmax() + GAP
+        if not (self._gives_away(name, values, unknown) and self._follows_a_class(filled)):
+            return False
+        if lacking[unknown].mean() >= MOSTLY:
+            self.doubted.add(name)
+        return name not in self.doubted
+
+    def _gives_away(self, name: str, values: Indices, peers: Mask) -> bool:
         filler = np.bincount(values[peers] - GAP).argmax() + GAP
         filled = values != filler
         among_peers, among_known = filled[peers].mean(), filled[self._known].mean()
@@ -58,7 +73,14 @@ class Leaks:
             return True
         if not _differ(filled[peers], filled[self._known]):
             return False
-        return bool(filler == GAP or among_known >= MOSTLY or self._follows_a_class(filled))
+        if not (filler == GAP or among_known >= MOSTLY or self._follows_a_class(filled)):
+            return False
+        # A small batch of new nodes may well share an ordinary value, such as their plan.
+        cell = str(self._cells(name)[int((~filled).argmax())].as_py())
+        is_ordinary = filler != GAP and among_known < 1 - FEW and not _NOTHING.fullmatch(cell)
+        if is_ordinary and peers.mean() < FEW:
+            self.doubted.add(name)
+        return name not in self.doubted
 
     def is_copy(self, name: str) -> bool:
         """Whether it has one value for each class, and another for each other class."""
@@ -109,6 +131,14 @@ class Leaks:
             if _KIND.fullmatch(name) or (lacked and len(np.unique(values[own])) > 1):
                 marked |= own
         return marked
+
+    @cached_property
+    def _typed(self) -> Mask:
+        """Nodes whose `type` no labelled node has."""
+        typed = np.zeros(len(self._known), bool)
+        for values in map(self._values, filter(_KIND.fullmatch, self._columns)):
+            typed |= ~np.isin(values, values[self._known])
+        return typed
 
     @cached_property
     def _blank(self) -> Mask:

@@ -184,6 +184,7 @@ def _warn_of_unused(left_out: Mapping[str, Reason], notices: Notices) -> None:
 
 def _warn_of_doubts(leaks: Leaks, used: list[str], asked: set[str], notices: Notices) -> None:
     doubted = [n for n in used if (n in asked and leaks.in_column(n)) or leaks.is_copy(n)]
+    doubted += [name for name in used if name in leaks.doubted and name not in doubted]
     if doubted:
         notices.add(
             "possible_leak",

@@ -97,11 +97,12 @@ def without_strays(
 
 
 def term_list(nodes: Nodes, column: str, cut: Cut | Literal["code"]) -> tuple[Indices, Cells]:
-    """As `terms_of`. As codes, `1` and `1.0` are the same."""
+    """As `terms_of`. As codes, `1` and `1.0` are the same, and no word is a known one."""
     if cut != "code":
         return terms_of(nodes.table[column], cut)
-    codes = pa.array(number_matrix(nodes, [column])[:, 0], from_pandas=True)
-    return terms_of(codes.cast(TEXT), "category")
+    values, wrong = parse_numbers(whole(nodes.table[column]), nodes.decimal_comma)
+    codes = pa.array(values.clip(-LARGEST, LARGEST).astype(np.float32), from_pandas=True)
+    return terms_of(pc.if_else(wrong, pa.scalar("other", TEXT), codes.cast(TEXT)), "category")
 
 
 def wrong_cell(nodes: Nodes, column: str, row: int | np.integer, wanted: str) -> GraphError:

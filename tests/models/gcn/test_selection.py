@@ -113,6 +113,27 @@ def test_a_leak_is_found_beside_another_kind_of_node_and_kept_only_on_request():
     assert "'refund'" in asked.warnings["possible_leak"]
 
 
+def test_a_leak_is_found_beside_a_column_that_only_open_cases_have():
+    columns = {"refund": np.where(KNOWN & YES, AMOUNT, 0), "days": np.where(KNOWN, "", ROWS % 50)}
+    found = Prepared({"x": X, **columns})
+    assert "refund" not in found.features
+    assert "'refund'" in found.warnings["leaking_column"]
+
+
+def test_a_value_that_a_few_new_nodes_share_is_no_leak():
+    is_new = ROWS >= COUNT - 15
+    plan = np.where(is_new, "basic", RNG.choice(["basic", "pro", "team"], COUNT))
+    label = np.where(is_new, "", np.where(plan == "basic", "churn", "stay"))
+    assert Prepared({"label": label, "plan": plan, "x": X}).features == ["plan", "x"]
+
+
+def test_amounts_with_a_currency_code_are_numbers_and_store_ids_are_no_dates():
+    uses = Prepared(
+        {"price": [f"{each} EUR" for each in AMOUNT], "store_id": 20000101 + ROWS % 6}
+    ).uses
+    assert (uses["price"].type, uses["store_id"].type) == ("number", "category")
+
+
 def test_a_strong_column_that_unlabelled_nodes_have_too_is_no_leak():
     columns = {"spent": np.where(YES, AMOUNT, 0), "rare": (YES & (X > 1.5)).astype(int)}
     assert Prepared(columns).features == ["rare", "spent"]

@@ -12,7 +12,14 @@ from attendant.models.graphs.dates import day_order, parse_dates
 SPELLINGS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%Y年%m月%d日", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y"),
     *("%m/%d/%Y", "%m/%d/%y", "%d-%m-%Y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%A, %d %B %Y"),
-    *("%Y-%m", "%b %Y", "%Y-%m-%dT%H:%M:%S%z", "%Y-%m-%d %H:%M:%S.000Z", "%m/%d/%Y %I:%M %p"),
+    *(
+        "%Y-%m",
+        "%b %Y",
+        "%b-%y",
+        "%Y-%m-%dT%H:%M:%S%z",
+        "%Y-%m-%d %H:%M:%S.000Z",
+        "%m/%d/%Y %I:%M %p",
+    ),
     *("%d.%m.%Y, %H:%M", "%a, %d %b %Y %H:%M:%S GMT", "%a %b %d %H:%M:%S %z %Y"),
     "%d/%b/%Y:%H:%M:%S %z",
 ]

@@ -84,6 +84,35 @@ def test_what_fits_passes_what_does_not_and_leaves_room_for_it(tenant, cache_byt
     assert admit(scheduler) == [blocked]
 
 
+def test_small_requests_of_two_tenants_do_not_starve_a_large_prompt():
+    scheduler = make_scheduler(rows=64, cache_bytes=100)
+    for tenant in "aabb":
+        add(scheduler, tenant=tenant)
+    running = scheduler.admit(0)
+    large = add(scheduler, source_tokens=80, tenant="a")
+    for _ in range(50):
+        scheduler.release(0, oldest := running.pop(0))
+        add(scheduler, tenant=oldest.request.tenant)
+        running += scheduler.admit(0)
+        if large in [each.request for each in running]:
+            return
+    pytest.fail("the large prompt was never admitted")
+
+
+def test_small_requests_leave_a_paused_reply_the_cache_that_it_waits_for():
+    scheduler = make_scheduler(rows=1000, cache_bytes=1000)
+    options = SearchOptions(sampling=Sampling())
+    scheduler.add(Request([Prompt((), (5,), 900)], options, math.inf, print))
+    for _ in range(200):
+        add(scheduler)
+    reply, *small = scheduler.admit(0)
+    assert not scheduler.extend(reply)
+    for _ in range(30):
+        scheduler.release(0, small.pop())
+        small += scheduler.admit(0)
+    assert scheduler.extend(reply)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_any_mix_of_tenants_and_growing_replies_ends_within_the_budget(seed):
     chance, scheduler = random.Random(seed), make_scheduler(rows=12, cache_bytes=3000)

@@ -185,6 +185,12 @@ def test_a_long_document_has_the_score_of_its_best_window(client):
     assert max(scores.values()) > min(scores.values()) + 1e-4
 
 
+def test_entities_are_read_in_short_windows_though_the_model_could_read_more(client, monkeypatch):
+    monkeypatch.setattr("attendant.service.encoding.reading.ENTITY_WINDOW_TOKENS", 8)
+    (warning,) = post(client, "entities", input="Anna in Oslo " * 3)["warnings"]
+    assert "windows of up to 8 tokens" in warning["message"]
+
+
 def test_entities_are_found_to_the_end_of_a_long_text(client):
     short, found = post(client, "entities", input=["Anna in Oslo", LONG * 3])["results"]
     (alone,) = post(client, "entities", input="Anna in Oslo")["results"]

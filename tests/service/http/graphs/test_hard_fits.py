@@ -6,6 +6,9 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
+from attendant.models.errors import GraphError
+from attendant.models.graphs.assemble import check_read_as
+from attendant.models.graphs.options import EdgeReading
 from attendant.models.graphs.saved import HEADER, open_graph, save_graph
 from loadtests.graphs.api import Api
 from tests.graphs import as_tables, edges_of, finished, read
@@ -133,6 +136,26 @@ def test_added_edges_are_weighted_by_the_stored_column(client, key):
     added = {"edges": [{"source": "c", "target": "a", key: 50}]}
     assert scores([first], add=added) == pytest.approx(scores([first, second]))
     assert scores([first], add=added) != pytest.approx(scores([first], add={"edges": [["c", "a"]]}))
+
+
+def test_a_stored_graph_that_has_dropped_the_models_weights_is_refused():
+    files, reading = (
+        {"file": "source,target,amount\na,b,5\n"},
+        EdgeReading(directed=False, weighted=True, single_loops=False, weight_column="Amount"),
+    )
+    with pytest.raises(GraphError, match="store it again with weight_column=amount"):
+        check_read_as(read(**files), reading)
+    for chosen in ("amount", "none"):
+        check_read_as(read(**files, weight_column=chosen), reading)
+
+
+def test_a_new_code_may_be_a_word(client):
+    zips = RNG.choice([10001, 94110, 60601], COUNT)
+    files = as_tables({"zip": zips, "label": np.where(KNOWN, zips == 10001, "")})
+    _, classify = served(client, "zips", files)
+    answer = classify(graph={"nodes": [{"id": 1, "zip": "10001-1234"}, {"id": 2, "zip": "10001"}]})
+    assert answer["predictions"][1]["label"] == "True"
+    assert "unknown_categories" in [warning["code"] for warning in answer["warnings"]]
 
 
 def test_a_stored_graph_of_the_first_format_opens(tmp_path):
