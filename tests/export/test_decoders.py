@@ -45,10 +45,16 @@ def test_conditioning_saves_a_model_with_outlying_channels(llama, tmp_path, monk
             for linear in (layer.mlp.gate_proj, layer.mlp.up_proj):
                 linear.weight[:, :2] /= 100
     model.save_pretrained(checkpoint := save_checkpoint(tmp_path / "checkpoint"))
-    assert export_bundle(str(checkpoint), tmp_path / "out").error < 0.08
+
+    def is_plain_int8(exported):
+        manifest = exported.bundle.manifest
+        return manifest.precision == "int8" and not manifest.refined_layers
+
+    conditioned = export_bundle(str(checkpoint), tmp_path / "out")
+    assert is_plain_int8(conditioned)
+    assert conditioned.error < 0.08
     monkeypatch.setattr(pipeline, "condition", lambda *_: {})
-    with pytest.raises(ExportError, match="disagrees"):
-        export_bundle(str(checkpoint), tmp_path / "out")
+    assert not is_plain_int8(export_bundle(str(checkpoint), tmp_path / "out"))
 
 
 def test_end_tokens_are_gathered_from_all_files(tmp_path):

@@ -64,9 +64,14 @@ def test_a_fox_cut_at_every_token_is_whole_or_absent(client):
 
 
 def test_a_stop_string_is_left_out_streamed_or_not(client):
+    question, options = "What is the capital of France?", {"stop": "ance is", "temperature": 0}
+    assert ask(client, question, **options).choices[0].message.content == "The capital of Fr"
+    assert streamed(ask(client, question, stream=True, **options)) == "The capital of Fr"
+
+
+def test_a_stop_string_does_not_cut_json(client):
     options = {"stop": "END", "response_format": held_to({"const": "ok END!"})}
-    assert ask(client, "Hi", **options).choices[0].message.content == '"ok '
-    assert streamed(ask(client, "Hi", stream=True, **options)) == '"ok '
+    assert ask(client, "Hi", **options).choices[0].message.content == '"ok END!"'
 
 
 @pytest.mark.parametrize("options", [{"temperature": 0}, {"seed": 7}])

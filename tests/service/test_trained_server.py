@@ -51,4 +51,5 @@ def test_a_trained_model_is_served_beside_an_encoder_in_its_own_deployment(encod
         vectors = [entry["embedding"] for entry in post("embeddings", input=lines[:2])["data"]]
         np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), [1, 1], atol=1e-5)
         assert post("attention", input="cat", model="far")["encoder"]["key_tokens"][1] == "cat"
-        assert post("embeddings", input="a " * 99)["error"]["code"] == "context_length_exceeded"
+        assert post("embeddings", input="a " * 99)["warnings"][0]["code"] == "windowed"
+        assert "not this model's own" in post("embeddings", input=[9, 9])["error"]["message"]
