@@ -35,7 +35,7 @@ class Engine:
         self._scheduler = lanes[0].scheduler
         self.context = lanes[0].cache.tokens
         """The most tokens that the decoder holds for one text."""
-        end = (self._scheduler.end_token,)
+        end = self._scheduler.end_tokens[:1]
         self._canary = Prompt(end if lanes[0].cache.source.layers else (), end, max_tokens=1)
         self.rows = self._scheduler.budget.rows
         self.queue = ConcurrencyLimit(max_requests, "the model's queue")

@@ -55,7 +55,8 @@ class Pool:
 
     def __init__(self, budget: Capacity, parent: "Pool | None" = None) -> None:
         self._budget, self._parent = budget, parent
-        self.most_rows: int = budget.rows if parent is None else parent.most_rows // 2
+        self._halvings: int = 0 if parent is None else parent._halvings + 1
+        self.most_rows = budget.rows >> self._halvings
         self.reserved = Capacity()
         self.stalled: dict[Decoding, int] = {}
         """Replies that wait for cache which others of this pool hold, and for how many bytes."""
@@ -122,6 +123,6 @@ class Pool:
     def _is_safe(self, new: Reservation, replacing: Decoding | None = None) -> bool:
         """Growing replies get room for the longest of them, and half of the rest."""
         others = [each for decoding, each in self._growing.items() if decoding is not replacing]
-        longest, depth = max(self._longest, new.most_bytes), len(list(self.upwards())) - 1
-        limit = longest + (self._budget.cache_bytes - longest) // 2**depth
+        longest = max(self._longest, new.most_bytes)
+        limit = longest + ((self._budget.cache_bytes - longest) >> self._halvings)
         return can_all_end([*others, new], limit)

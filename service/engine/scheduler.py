@@ -51,11 +51,10 @@ class Scheduler:
         other_ends: Collection[int] = (),
     ) -> None:
         self.budget = budget
-        self.end_token = end_token
         self.lane_rows = [0] * lanes
         self.running = True
         self._row_bytes = row_bytes
-        self._ends = (end_token, *other_ends)
+        self.end_tokens = (end_token, *other_ends)
         self._tenants: dict[str | None, Pool] = {None: Pool(budget)}
         self.reserved = self._tenants[None].reserved
         self._requests: dict[Request, _Progress] = {}
@@ -168,8 +167,8 @@ class Scheduler:
 
     def _search(self, prompt: Prompt, options: SearchOptions) -> Search:
         if options.sampling:
-            return Sampler(prompt, options.sampling, self._ends)
-        return BeamSearch(prompt, options, self._ends[0], self._ends[1:])
+            return Sampler(prompt, options.sampling, self.end_tokens)
+        return BeamSearch(prompt, options, self.end_tokens[0], self.end_tokens[1:])
 
     def _first_reservation(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Reservation]:
         if options.sampling:
