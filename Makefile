@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Installing compiles the kernels.
-PINS := pyproject.toml constraints.txt $(wildcard export/kernels/*.[ch])
+PINS := pyproject.toml constraints.txt $(wildcard runtime/backends/kernels/*.[ch])
+PACKAGES := core graphs runtime models export service
 
 .PHONY: serve test lint bench pins
 
@@ -9,15 +10,15 @@ serve: .venv/.installed
 	@exec $(BIN)/attendant serve $(ARGS)
 
 test: .venv/.installed-dev
-	@$(BIN)/python -m compileall -q models export service
+	@$(BIN)/python -m compileall -q $(PACKAGES)
 	$(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
-# mypy finds a package by its folder's name, so it is shown the three folders as `attendant`.
+# mypy finds a package by its folder's name, so it is shown the folders as `attendant`.
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/typing/attendant
-	for part in models export service; do ln -sfn ../../../$$part build/typing/attendant/$$part; done
+	for part in $(PACKAGES); do ln -sfn ../../../$$part build/typing/attendant/$$part; done
 	MYPYPATH=build/typing $(BIN)/mypy -p attendant -p loadtests
 
 bench: .venv/.installed-dev

@@ -6,8 +6,8 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors
 
+from attendant.core.errors import CheckpointError, first_line
 from attendant.models.checkpoint import WEIGHT_FILES, read_family
-from attendant.models.errors import CheckpointError, first_line
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 PROBE_TIMEOUT_S = 30

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from attendant.export.bundle import Languages
-from attendant.export.languages import by_code, meaning, shortest, subtags
+from attendant.core.languages import by_code, meaning, shortest, subtags
+from attendant.runtime.bundle.transformer import Languages
 
 _OPUS_TARGET = re.compile(r">>([a-z]{2,3}(?:_[A-Za-z]{4})?(?:_[A-Za-z]{2})?)<<")
 _MADLAD_TARGET = re.compile(r"<2([a-z]{2,3}(?:_[A-Z][a-z]{3})?(?:_[A-Z]{2})?)>")

@@ -14,14 +14,15 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Chat, Languages, Side
-from attendant.export.generation_config import read_settings
+from attendant.core.errors import CheckpointError, first_line
 from attendant.export.language_tags import madlad_languages, opus_languages, token_languages
-from attendant.export.runtime.attention import Weights
-from attendant.export.runtime.chat import Message
 from attendant.export.sentencepiece_model import rebuild_tokenizer
-from attendant.models.errors import CheckpointError, first_line
-from attendant.models.translation.checkpoint import read_trained
+from attendant.models.training.translation.checkpoint import read_trained
+from attendant.runtime.backends.attention import Weights
+from attendant.runtime.bundle.files import Side
+from attendant.runtime.bundle.generation_config import read_settings
+from attendant.runtime.bundle.transformer import Chat, Languages
+from attendant.runtime.chat_template import Message
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt", "vocab.txt")
 

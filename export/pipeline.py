@@ -9,35 +9,32 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from attendant.export.bundle import (
-    MANIFEST,
-    TARGET_TOKENIZER,
-    TOKENIZER,
-    Bundle,
-    Device,
-    Manifest,
-    Precision,
-    Shape,
-    checksum,
-    open_bundle,
-    precision_on,
-)
-from attendant.export.encoders.bundle import EncoderBundle
+from attendant.core.errors import AccuracyError
 from attendant.export.encoders.pipeline import EncoderExport
-from attendant.export.errors import AccuracyError
-from attendant.export.generation_config import generation_config, not_followed, spelled
 from attendant.export.hub import Located, locate
-from attendant.export.lowering.conditioning import calibration_text, condition, mix_all
 from attendant.export.lowering.open_attention import extent_of
 from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.sensitivity import Batch, most_harmed
+from attendant.export.lowering.smoothquant import calibration_text, condition, mix_all
 from attendant.export.lowering.write import write_graphs
 from attendant.export.original import Original
 from attendant.export.staging import check_destination, disk_faults, staged
-from attendant.export.twins import gets_native
 from attendant.export.verify import verify
 from attendant.models.checkpoint import Checkpoint, load_checkpoint, read_header, reads_only
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.backends.variants import gets_native
+from attendant.runtime.bundle.encoder import EncoderBundle
+from attendant.runtime.bundle.files import (
+    MANIFEST,
+    TARGET_TOKENIZER,
+    TOKENIZER,
+    Device,
+    Precision,
+    checksum,
+    precision_on,
+)
+from attendant.runtime.bundle.generation_config import generation_config, not_followed, spelled
+from attendant.runtime.bundle.transformer import Bundle, Manifest, Shape, open_bundle
 
 STAGES = ("Fetching the checkpoint", "Loading it", "Writing ONNX", "Verifying")
 CALIBRATION_LINES = 4

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from attendant.export.bundle import Device, Precision
-from attendant.export.errors import ExportError, ResourceError
-from attendant.models.errors import AttendantError
+from attendant.core.errors import AttendantError, ExportError, ResourceError
+from attendant.runtime.bundle.files import Device, Precision
 
 REFUSED = 3
 """The child's exit status when the last line of its output is a message for the user."""

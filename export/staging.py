@@ -10,10 +10,11 @@ from pathlib import Path
 
 import psutil
 
-from attendant.export.bundle import FILES_BY_KIND, MANIFEST, NATIVE, PANELS, is_bundle
-from attendant.export.encoders.bundle import GRAPHS
-from attendant.export.errors import ExportError, ResourceError
-from attendant.export.gcn.bundle import FILE_PATTERN
+from attendant.core.errors import ExportError, ResourceError
+from attendant.runtime.bundle.encoder import GRAPHS
+from attendant.runtime.bundle.files import MANIFEST, NATIVE, PREPACKED, is_bundle
+from attendant.runtime.bundle.transformer import FILES_BY_KIND
+from attendant.runtime.gcn.bundle import FILE_PATTERN
 
 
 def check_destination(out: Path) -> None:
@@ -23,7 +24,9 @@ def check_destination(out: Path) -> None:
     if not out.is_dir():
         raise ExportError(f"{out} is a file; give a new or an empty folder")
     held = {file.name for file in out.iterdir()}
-    unlisted = held.difference([MANIFEST, PANELS], NATIVE.values(), GRAPHS, *FILES_BY_KIND.values())
+    unlisted = held.difference(
+        [MANIFEST, PREPACKED], NATIVE.values(), GRAPHS, *FILES_BY_KIND.values()
+    )
     foreign = [name for name in unlisted if not FILE_PATTERN.fullmatch(name)]
     if held and (foreign or not is_bundle(out)):
         raise ExportError(

@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.export.bundle import Bundle, Precision, Side
-from attendant.export.errors import AccuracyError, ExportError
+from attendant.core.errors import AccuracyError, ExportError
 from attendant.export.original import Original
-from attendant.export.runtime.attention import AttentionViewer, Weights
-from attendant.export.runtime.cache import Cache, RowCopy
-from attendant.export.runtime.chat import ChatTemplate
-from attendant.export.runtime.runner import Graphs, Runner
-from attendant.export.runtime.step import Prediction, Query
-from attendant.export.runtime.tokenizer import Tokenizer
-from attendant.export.runtime.vocabulary import Vocabulary
-from attendant.export.twins import forms_of
+from attendant.runtime.backends.attention import AttentionViewer, Weights
+from attendant.runtime.backends.base import Prediction, Query, RowCopy
+from attendant.runtime.backends.kv_cache import RowKVCache
+from attendant.runtime.backends.onnx_backend import OnnxBackend, Sessions
+from attendant.runtime.backends.variants import variants_of
+from attendant.runtime.bundle.files import Precision, Side
+from attendant.runtime.bundle.transformer import Bundle
+from attendant.runtime.chat_template import ChatTemplate
+from attendant.runtime.tokenizer import Tokenizer
+from attendant.runtime.vocabulary import Vocabulary
 
 SAMPLES = (
     ("Thank you.", "Vielen Dank."),
@@ -66,10 +67,10 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
 
     expected = list(map(original.logits, sources, targets))
     errors: list[float] = []
-    for form in forms_of(bundle):
-        cache = Cache(form, rows=2 * len(sources), tokens=max(map(len, targets)))
+    for form in variants_of(bundle):
+        cache = RowKVCache(form, rows=2 * len(sources), tokens=max(map(len, targets)))
         errors += map(
-            _error, _decode(Runner(Graphs(form, threads), cache), sources, targets), expected
+            _error, _decode(OnnxBackend(Sessions(form, threads), cache), sources, targets), expected
         )
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
@@ -123,23 +124,23 @@ def _disagreement(text: str) -> ExportError:
 
 
 def _decode(
-    runner: Runner, sources: Sequence[list[int]], targets: Sequence[list[int]]
+    backend: OnnxBackend, sources: Sequence[list[int]], targets: Sequence[list[int]]
 ) -> list[list[Prediction]]:
     """Feed the targets through every graph: a prompt, a move to other rows, then single tokens."""
     count = len(sources)
-    runner.encode(dict(enumerate(sources)))
+    backend.encode(dict(enumerate(sources)))
     cuts = [max(PROMPT_TOKENS, len(target) - SINGLE_TOKENS) for target in targets]
     prompts = [Query(row, targets[row][:cut], want_logits=True) for row, cut in enumerate(cuts)]
     singles = [target[cut:] for target, cut in zip(targets, cuts, strict=True)]
-    predictions = [[prediction] for prediction in runner.step(prompts)]
-    runner.cache.copy([RowCopy(row, count + row) for row in range(count)])
+    predictions = [[prediction] for prediction in backend.decode(prompts)]
+    backend.cache.copy([RowCopy(row, count + row) for row in range(count)])
     for position in range(max(map(len, singles))):
         queries = [
             Query(count + index, [tokens[position]], want_logits=True)
             for index, tokens in enumerate(singles)
             if position < len(tokens)
         ]
-        for query, prediction in zip(queries, runner.step(queries), strict=True):
+        for query, prediction in zip(queries, backend.decode(queries), strict=True):
             predictions[query.row - count].append(prediction)
     return predictions
 

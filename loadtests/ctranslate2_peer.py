@@ -12,9 +12,8 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
-from attendant.service.config import default_name
-from attendant.service.cores import usable_cores
-from attendant.service.home import attendant_home
+from attendant.core.system import attendant_home, usable_cores
+from attendant.service.config.schema import default_name
 
 BATCH_SIZES = (4, 8, 16, 32)
 COMPUTE_TYPES = {"cpu": "int8", "cuda": "auto"}

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from attendant.service.home import attendant_home
+from attendant.core.system import attendant_home
 
 Figures = dict[str, float]
 

@@ -13,10 +13,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from attendant.core.system import usable_cores
 from attendant.export.lowering.graph import Graph
 from attendant.export.lowering.write import write_all
-from attendant.export.runtime.session import Session
-from attendant.service.cores import usable_cores
+from attendant.runtime.backends.session import Session
 from loadtests.generation import compare as generation
 from loadtests.graphs.compare import EDGES, NODES
 from loadtests.graphs.peer import WIDTHS

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from attendant.models.encoder_task import Header
-from attendant.models.errors import CheckpointError, bad_config, first_line
+from attendant.core.errors import CheckpointError, bad_config, first_line
 from attendant.models.families import ENCODERS, FAMILIES
 from attendant.models.families.blueprint import Blueprint
 from attendant.models.sentence_modules import read_sentence_modules
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.positions import sinusoid_table
+from attendant.runtime.bundle.encoder_task import Header
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. Each pattern also matches the shards of a large checkpoint."""

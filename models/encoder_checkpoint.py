@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from attendant.core.errors import bad_config
 from attendant.models.checkpoint import assemble, read_header, read_weights
-from attendant.models.encoder_task import Embedding, Header, Task
-from attendant.models.errors import bad_config
 from attendant.models.families import ENCODERS
 from attendant.models.families.blueprint import Blueprint
 from attendant.models.sentence_modules import SentenceModules, read_sentence_modules
 from attendant.models.transformer.config import HEAD_MULTIPLE, HeadLayer
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.bundle.encoder_task import Embedding, Header, Task
 
 UNTRACED = ("embedding", "fill-mask")
 """These tasks are served by our own Transformer, or not at all."""

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, RootModel, ValidationError
 
-from attendant.models.encoder_task import Embedding, Header, Pooling
-from attendant.models.errors import CheckpointError, bad_config
+from attendant.core.errors import CheckpointError, bad_config
 from attendant.models.families import ENCODERS
 from attendant.models.transformer.config import HeadLayer
+from attendant.runtime.bundle.encoder_task import Embedding, Header, Pooling
 
 OLD_SWITCHES: dict[str, Pooling] = {
     "cls_token": "cls",

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 import httpx
 import psutil
 
-from attendant.service.children import Children
-from attendant.service.network import free_ports
-from attendant.service.quiet_ray import quiet_environment, serve_environment
+from attendant.service.serve.children import Children
+from attendant.service.serve.network import free_ports
+from attendant.service.serve.quiet_ray import quiet_environment, serve_environment
 from loadtests.server import ATTENDANT
 from tests.programs import until
 

@@ -6,20 +6,20 @@ import pytest
 from fastapi.testclient import TestClient
 from hypothesis import settings
 
-from attendant.export.kernels import library_path
 from attendant.export.pipeline import export_bundle
-from attendant.export.twins import portable
-from attendant.models.graphs.example import write_example
-from attendant.service.bundles import ensure_bundles
-from attendant.service.config import DEFAULT_SOURCES
-from attendant.service.config_sources import validate_config
+from attendant.graphs.example import write_example
+from attendant.runtime.backends.kernels import library_path
+from attendant.runtime.backends.variants import portable
+from attendant.service.api.app import make_api
+from attendant.service.api.state import make_services
+from attendant.service.config.schema import DEFAULT_SOURCES
+from attendant.service.config.sources import validate_config
 from attendant.service.evaluation.parallel_text import read_parallel_text
-from attendant.service.http.api import make_api
-from attendant.service.http.state import make_services
-from attendant.service.network import free_ports
+from attendant.service.serve.bundles import ensure_bundles
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, running
 from tests import programs, tiny, tiny_decoders, tiny_encoders
-from tests.graphs import ThreadWorkers
+from tests.graph_samples import ThreadWorkers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -108,7 +108,7 @@ def t5(home):
     services = make_services(config, ensure_bundles(config), ThreadWorkers())
     with TestClient(make_api(services), "http://localhost") as client:
         yield client
-    services.catalog.close()
+    services.registry.close()
 
 
 @pytest.fixture(scope="session")

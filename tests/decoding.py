@@ -1,4 +1,4 @@
-"""Drive the engine's lanes by hand, one step at a time."""
+"""Drive the engine's workers by hand, one step at a time."""
 
 import ctypes
 import math
@@ -6,17 +6,23 @@ import mmap
 
 import numpy as np
 
-from attendant.export.runtime.cache import Cache
-from attendant.export.runtime.runner import Graphs, Runner
-from attendant.service.engine.assembly import make_lanes
-from attendant.service.engine.gate import Gate
-from attendant.service.engine.request import Decoded, Prompt, Request, Sampling, SearchOptions
-from attendant.service.engine.reservations import Capacity
-from attendant.service.metrics import EngineMetrics, Metrics
+from attendant.core.metrics import EngineMetrics, Metrics
+from attendant.runtime.backends.kv_cache import RowKVCache
+from attendant.runtime.backends.onnx_backend import OnnxBackend, Sessions
+from attendant.runtime.engine.core_limiter import CoreLimiter
+from attendant.runtime.engine.engine import load_workers
+from attendant.runtime.engine.pool import EngineOptions
+from attendant.runtime.engine.request import (
+    BeamSearchOutput,
+    Prompt,
+    Request,
+    SamplingParams,
+    SearchOptions,
+)
 
 
-def make_runner(bundle, rows, threads):
-    return Runner(Graphs(bundle, threads), Cache(bundle, rows))
+def make_backend(bundle, rows, threads):
+    return OnnxBackend(Sessions(bundle, threads), RowKVCache(bundle, rows))
 
 
 def resident_bytes(cache):
@@ -31,29 +37,31 @@ def resident_bytes(cache):
     return pages * mmap.PAGESIZE
 
 
-class Lanes:
+class Workers:
     """An engine without its threads."""
 
     def __init__(self, bundle, rows=32, cache_bytes=2**30, threads=2):
-        budget, metrics = Capacity(rows, cache_bytes), EngineMetrics(Metrics(), "test")
-        self.each = make_lanes(bundle, threads, budget, Gate(threads), metrics)
-        self.scheduler = self.each[0].scheduler
+        options = EngineOptions(
+            threads=threads, max_requests=1, max_rows=rows, cache_mb=cache_bytes / 2**20
+        )
+        metrics = EngineMetrics(Metrics(), "test")
+        self.admission, self.each = load_workers(bundle, options, CoreLimiter(threads), metrics)
 
     @property
     def rows(self):
-        return sum(len(lane.batch.owners) for lane in self.each)
+        return sum(len(worker.scheduler.batch.owners) for worker in self.each)
 
     def step(self):
-        return sum(lane.step() for lane in self.each)
+        return sum(worker.step() for worker in self.each)
 
     def finish(self):
-        assert not all(self.step() for _ in range(100_000)), "the lanes never come to rest"
+        assert not all(self.step() for _ in range(100_000)), "the workers never come to rest"
 
 
 class Submitted:
     def __init__(
         self,
-        lanes,
+        workers,
         sources,
         beam_size=1,
         length_penalty=1.0,
@@ -66,10 +74,10 @@ class Submitted:
         prompts = [Prompt(source, start, max_tokens) for source in sources]
         options = SearchOptions(beam_size, length_penalty)
         self.request = Request(prompts, options, deadline, self._receive)
-        lanes.scheduler.add(self.request)
+        workers.admission.add(self.request)
 
     def _receive(self, outcome):
-        if isinstance(outcome, Decoded):
+        if isinstance(outcome, BeamSearchOutput):
             assert outcome.index not in self.results
             self.results[outcome.index] = outcome.hypotheses
         else:
@@ -80,10 +88,10 @@ class Submitted:
         return len(self.results) == len(self.request.prompts)
 
 
-def decode(lanes, sources, **options):
+def decode(workers, sources, **options):
     """Each source's hypotheses."""
-    submitted = Submitted(lanes, sources, **options)
-    lanes.finish()
+    submitted = Submitted(workers, sources, **options)
+    workers.finish()
     assert submitted.error is None
     return [submitted.results[index] for index in range(len(sources))]
 
@@ -97,12 +105,12 @@ def without_padding(generated):
 class Sampled:
     """One prompt for a decoder, greedy unless a temperature is given."""
 
-    def __init__(self, lanes, prompt, max_tokens=16, seed=None, **sampling):
+    def __init__(self, workers, prompt, max_tokens=16, seed=None, **sampling):
         self.parts = []
-        options = SearchOptions(sampling=Sampling(**{"temperature": 0} | sampling))
+        options = SearchOptions(sampling=SamplingParams(**{"temperature": 0} | sampling))
         prompts = [Prompt((), tuple(prompt), max_tokens, seed)]
         self.request = Request(prompts, options, math.inf, self.parts.append)
-        lanes.scheduler.add(self.request)
+        workers.admission.add(self.request)
 
     @property
     def tokens(self):
@@ -117,8 +125,8 @@ class Sampled:
         return bool(self.parts) and self.parts[-1].is_last
 
 
-def sample(lanes, prompt, **options):
-    sampled = Sampled(lanes, prompt, **options)
-    lanes.finish()
+def sample(workers, prompt, **options):
+    sampled = Sampled(workers, prompt, **options)
+    workers.finish()
     assert sampled.done
     return sampled

@@ -11,7 +11,7 @@ import boto3
 import httpx
 import pytest
 
-from attendant.service.network import free_ports
+from attendant.service.serve.network import free_ports
 from attendant.service.store.bucket import Bucket
 
 

@@ -2,10 +2,10 @@
 
 import re
 
-from attendant.service.config import Limits
-from attendant.service.documents.document import written
-from attendant.service.documents.formats import FORMATS, File, read_file
-from attendant.service.translation.tags import TAG
+from attendant.service.config.schema import Limits
+from attendant.service.tasks.documents.document import written
+from attendant.service.tasks.documents.formats import FORMATS, File, read_file
+from attendant.service.tasks.translation.tags import TAG
 
 
 def shout(text):

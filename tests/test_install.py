@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 
-from attendant.export.kernels import library_path
-from attendant.service.network import free_ports
+from attendant.runtime.backends.kernels import library_path
+from attendant.service.serve.network import free_ports
 from loadtests.server import running
 
 ROOT = Path(__file__).parent.parent
@@ -39,7 +39,11 @@ def test_the_wheel_serves_outside_the_checkout(tmp_path, monkeypatch, int8):
     where = [python, "-c", "import attendant.service as s; print(s.__file__)"]
     assert subprocess.check_output(where, text=True).startswith(str(packages))
 
-    built = [python, "-c", "import attendant.export.kernels as k; print(k.library_path())"]
+    built = [
+        python,
+        "-c",
+        "import attendant.runtime.backends.kernels as k; print(k.library_path())",
+    ]
     expected = str(packages) if library_path() else "None"
     assert subprocess.check_output(built, text=True).startswith(expected)
 

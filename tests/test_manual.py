@@ -17,7 +17,7 @@ import yaml
 from attendant.export.encoders.samples import sample_images
 from attendant.service.cli.main import main, make_parser
 from attendant.service.client import Client
-from attendant.service.config_sources import validate_config
+from attendant.service.config.sources import validate_config
 from tests.tiny_barts import corpus
 
 ROOT = Path(__file__).parent.parent

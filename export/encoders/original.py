@@ -10,10 +10,10 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
+from attendant.core.errors import CheckpointError, quote_all
 from attendant.export.original import load_tokenizer, loading
 from attendant.models.encoder_checkpoint import EncoderCheckpoint
-from attendant.models.encoder_task import Task
-from attendant.models.errors import CheckpointError, quote_all
+from attendant.runtime.bundle.encoder_task import Task
 
 LOADERS: dict[Task, str] = {
     "embedding": "AutoModel",

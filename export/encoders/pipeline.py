@@ -6,24 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attendant.export.bundle import (
-    ATTENTION,
-    ENCODER,
-    MANIFEST,
-    TOKENIZER,
-    Device,
-    Precision,
-    checksum,
-    native_files,
-)
-from attendant.export.encoders.bundle import (
-    HEAD,
-    EncoderBundle,
-    EncoderManifest,
-    Images,
-    Plain,
-    Texts,
-)
+from attendant.core.errors import ExportError
 from attendant.export.encoders.original import OriginalEncoder
 from attendant.export.encoders.plain import stretched, write_plain
 from attendant.export.encoders.preprocessing import images_of, tokenizer_json
@@ -34,18 +17,35 @@ from attendant.export.encoders.verify import (
     expected_outputs,
     verify_attention,
 )
-from attendant.export.errors import ExportError
-from attendant.export.lowering.conditioning import mix_encoder
 from attendant.export.lowering.encoder import write_encoder
 from attendant.export.lowering.graph import Graph
 from attendant.export.lowering.open_attention import extent_of, write_attention
+from attendant.export.lowering.smoothquant import mix_encoder
 from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.export.lowering.write import native_writers, write_all
-from attendant.export.runtime.encoder import Input
-from attendant.export.runtime.passages import Passage
-from attendant.export.twins import gets_native
 from attendant.models.encoder_checkpoint import load_encoder
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.backends.encoder import Input
+from attendant.runtime.backends.variants import gets_native
+from attendant.runtime.bundle.encoder import (
+    HEAD,
+    EncoderBundle,
+    EncoderManifest,
+    Images,
+    Plain,
+    Texts,
+)
+from attendant.runtime.bundle.files import (
+    ATTENTION,
+    ENCODER,
+    MANIFEST,
+    TOKENIZER,
+    Device,
+    Precision,
+    checksum,
+    native_files,
+)
+from attendant.runtime.encoder_tokenizer import TokenizedText
 
 USUAL_TOKENS = 512
 """For a model that states no limit."""
@@ -137,7 +137,7 @@ def _attempts(wanted: Precision, manifest: EncoderManifest) -> Sequence[Precisio
 
 
 def _past_the_trace(text: Input, manifest: EncoderManifest) -> list[Input]:
-    if not (manifest.plain and manifest.plain.free_tokens and isinstance(text, Passage)):
+    if not (manifest.plain and manifest.plain.free_tokens and isinstance(text, TokenizedText)):
         return []
     return [stretched(text, manifest.plain.free_tokens + 1)]
 

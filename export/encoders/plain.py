@@ -11,8 +11,12 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from attendant.export.bundle import WEIGHTS
-from attendant.export.encoders.bundle import (
+from attendant.core.errors import ExportError, first_line
+from attendant.export.encoders.original import OriginalEncoder
+from attendant.export.encoders.verify import TOLERANCE, relative_error
+from attendant.export.lowering.graph import INLINE_BYTES, WeightFile
+from attendant.runtime.backends.encoder import Input, PlainRunner, is_padded, plain_inputs
+from attendant.runtime.bundle.encoder import (
     PADDED,
     PLAIN,
     EncoderBundle,
@@ -20,13 +24,8 @@ from attendant.export.encoders.bundle import (
     Plain,
     Texts,
 )
-from attendant.export.encoders.original import OriginalEncoder
-from attendant.export.encoders.verify import TOLERANCE, relative_error
-from attendant.export.errors import ExportError
-from attendant.export.lowering.graph import INLINE_BYTES, WeightFile
-from attendant.export.runtime.encoder import Input, PlainRunner, is_padded, plain_inputs
-from attendant.export.runtime.passages import Passage
-from attendant.models.errors import first_line
+from attendant.runtime.bundle.files import WEIGHTS
+from attendant.runtime.encoder_tokenizer import TokenizedText
 
 OPSET = 18
 
@@ -43,7 +42,7 @@ def write_plain(
         weights = WeightFile(stream)
         _trace(original, inputs[1], manifest, weights, folder / PLAIN)
         stream.flush()
-        if not isinstance(text := inputs[-1], Passage):
+        if not isinstance(text := inputs[-1], TokenizedText):
             return manifest
         assert isinstance(manifest.inputs, Texts)
         longest = manifest.inputs.max_tokens
@@ -60,14 +59,14 @@ def write_plain(
         return manifest
 
 
-def stretched(passage: Passage, length: int) -> Passage:
+def stretched(passage: TokenizedText, length: int) -> TokenizedText:
     """With the same marks, and its last text repeated or cut to fill `length` tokens."""
     sides = passage.sides
     last = np.flatnonzero(sides == sides.max())
     before, after = np.arange(last[0]), np.arange(last[-1] + 1, len(sides))
     filler = np.resize(last, max(length - len(before) - len(after), 0))
     places = np.concatenate([before[: length - len(after)], filler, after])
-    return Passage(passage.ids[places], passage.segments[places])
+    return TokenizedText(passage.ids[places], passage.segments[places])
 
 
 def _free_tokens(
@@ -75,7 +74,7 @@ def _free_tokens(
 ) -> int:
     """Up to which length the trace is right. 0 if it fails on a shorter sample too."""
     runner, text = PlainRunner(bundle, torch.get_num_threads()), inputs[-1]
-    assert isinstance(text, Passage)
+    assert isinstance(text, TokenizedText)
 
     def fails(given: Input) -> bool:
         expected = original.scores(plain_inputs(given, bundle.manifest))
@@ -98,7 +97,7 @@ def _trace(
     file: Path,
 ) -> None:
     scoring = original.scoring()
-    varies = isinstance(given, Passage) and not is_padded(given, manifest)
+    varies = isinstance(given, TokenizedText) and not is_padded(given, manifest)
     axes = {name: {1: "tokens"} for name in scoring.names if varies}
     with TemporaryDirectory(dir=file.parent) as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # What the tracer warns of, verifying finds out.

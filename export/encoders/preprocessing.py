@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from attendant.export.encoders.bundle import Images, Size
-from attendant.export.errors import ExportError
+from attendant.core.errors import ExportError
 from attendant.export.original import unpadded
+from attendant.runtime.bundle.encoder import Images, Size
 
 NEVER = -1e4
 WHOLE_FROM = 384

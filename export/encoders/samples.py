@@ -3,10 +3,10 @@
 import numpy as np
 from PIL import Image
 
-from attendant.export.encoders.bundle import EncoderManifest
-from attendant.export.lowering.conditioning import calibration_text
-from attendant.export.runtime.passages import Text
+from attendant.export.lowering.smoothquant import calibration_text
 from attendant.export.verify import SAMPLES
+from attendant.runtime.bundle.encoder import EncoderManifest
+from attendant.runtime.encoder_tokenizer import Text
 
 IMAGE_SIZES = ((320, 240), (131, 301), (64, 64))
 SHORT = ("ok", "A cat sat on the mat.", "I did not enjoy this film at all.", "Anna flew to Oslo.")

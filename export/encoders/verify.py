@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from attendant.export.bundle import Precision
-from attendant.export.encoders.bundle import EncoderBundle, EncoderManifest, Images, Texts
+from attendant.core.errors import ExportError
 from attendant.export.encoders.original import OriginalEncoder
 from attendant.export.encoders.samples import sample_images, sample_texts
-from attendant.export.errors import ExportError
-from attendant.export.runtime.attention import AttentionViewer
-from attendant.export.runtime.encoder import (
+from attendant.export.verify import check_attention
+from attendant.models.encoder_checkpoint import EncoderCheckpoint
+from attendant.runtime.backends.attention import AttentionViewer
+from attendant.runtime.backends.encoder import (
     Floats,
     Input,
     finished,
@@ -20,11 +20,11 @@ from attendant.export.runtime.encoder import (
     plain_inputs,
     pooled,
 )
-from attendant.export.runtime.passages import Passage, PassageReader
-from attendant.export.runtime.pixels import channels, fitted
-from attendant.export.twins import forms_of
-from attendant.export.verify import check_attention
-from attendant.models.encoder_checkpoint import EncoderCheckpoint
+from attendant.runtime.backends.variants import variants_of
+from attendant.runtime.bundle.encoder import EncoderBundle, EncoderManifest, Images, Texts
+from attendant.runtime.bundle.files import Precision
+from attendant.runtime.encoder_tokenizer import PassageReader, TokenizedText
+from attendant.runtime.pixels import channels, fitted
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
 """The error of the outputs over their spread. For an embedding, 0.1 is a cosine of 0.995."""
@@ -61,14 +61,14 @@ def expected_outputs(
             vector = ours.model.head(torch.from_numpy(pooled(scores, manifest.embedding)))
         return finished(vector.numpy(), manifest.embedding)
     if manifest.task == "fill-mask":
-        assert isinstance(given, Passage) and isinstance(manifest.inputs, Texts)  # noqa: PT018
+        assert isinstance(given, TokenizedText) and isinstance(manifest.inputs, Texts)  # noqa: PT018
         return np.asarray(scores[given.ids == manifest.inputs.mask_token])
     return scores[: len(given)]
 
 
 def error_of(bundle: EncoderBundle, inputs: Sequence[Input], expected: Sequence[Floats]) -> float:
     """The root mean square of the error, over that of the outputs, in the worse of its forms."""
-    found = (load_runner(form, torch.get_num_threads()).run(inputs) for form in forms_of(bundle))
+    found = (load_runner(form, torch.get_num_threads()).run(inputs) for form in variants_of(bundle))
     return float(np.max([relative_error(*map(np.concatenate, (each, expected))) for each in found]))
 
 
@@ -81,7 +81,7 @@ def relative_error(found: Floats, expected: Floats) -> float:
 
 def verify_attention(bundle: EncoderBundle, given: Input, original: OriginalEncoder) -> None:
     manifest = bundle.manifest
-    if manifest.attention and isinstance(given, Passage):
+    if manifest.attention and isinstance(given, TokenizedText):
         viewer = AttentionViewer(bundle.folder, manifest.attention, torch.get_num_threads())
         found = viewer.weights(given.ids.tolist(), segments=given.segments.tolist())
         expected = original.attention(plain_inputs(given, manifest))

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from attendant.export.bundle import WEIGHTS
-from attendant.export.gcn.bundle import HEAD, MAX, RECEIVE, SEND, SUM
 from attendant.export.lowering.graph import Graph, WeightFile, ints
 from attendant.export.lowering.tracing import floats
-from attendant.models.gcn.config import GcnConfig
 from attendant.models.gcn.model import GCN, Convolution
+from attendant.runtime.bundle.files import WEIGHTS
+from attendant.runtime.gcn.bundle import HEAD, MAX, RECEIVE, SEND, SUM
+from attendant.runtime.gcn.config import GcnConfig
 
 OPERATORS = {
     "relu": "Relu",

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from attendant.export.bundle import MANIFEST, checksum
-from attendant.export.gcn.bundle import GraphBundle, GraphManifest, files_of, open_graph_bundle
 from attendant.export.gcn.lowering import write_gcn
 from attendant.export.gcn.sample import as_sampled, check_sample
 from attendant.export.gcn.verify import verify
 from attendant.export.staging import check_destination, disk_faults, staged
-from attendant.models.gcn.card import PLACEMENT, TEXT_MODEL
 from attendant.models.gcn.checkpoint import GraphCheckpoint
 from attendant.models.gcn.pyg import import_pyg
 from attendant.models.gcn.pyg_config import read_pyg_config
+from attendant.runtime.bundle.files import MANIFEST, checksum
+from attendant.runtime.gcn.bundle import GraphBundle, GraphManifest, files_of, open_graph_bundle
+from attendant.runtime.gcn.card import PLACEMENT, TEXT_MODEL
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ EXAMPLE = "example:citations"
 
 
 def is_graph_source(source: str) -> bool:
-    from attendant.models.gcn.card import CHECKPOINT_TYPE
+    from attendant.runtime.gcn.card import CHECKPOINT_TYPE
 
     with suppress(OSError, ValueError, AttributeError):
         return bool(
@@ -35,19 +35,19 @@ def export_gcn_in_subprocess(
 
 
 def _load(source: str) -> "GraphCheckpoint":
+    from attendant.graphs.example import write_example
+    from attendant.graphs.options import ReadOptions
+    from attendant.graphs.readers.local import read_paths
     from attendant.models.gcn.checkpoint import load_graph_checkpoint
-    from attendant.models.gcn.training.fit import fit
-    from attendant.models.gcn.training.options import FitOptions
-    from attendant.models.graphs.example import write_example
-    from attendant.models.graphs.options import ReadOptions
-    from attendant.models.graphs.readers.local import read_paths
+    from attendant.models.training.gcn.fit import fit
+    from attendant.models.training.gcn.options import FitOptions
 
     if source != EXAMPLE:
         return load_graph_checkpoint(Path(source))
     with TemporaryDirectory() as folder:
         example = read_paths(write_example(Path(folder)), ReadOptions())
     return fit(
-        example.graph, "node", FitOptions(label="field", features=["title"]), example.notices
+        example.graph, "node", FitOptions(label="field", features=["title"]), example.warnings
     )
 
 

@@ -11,19 +11,19 @@ import torch
 from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
-from attendant.export.errors import ExportError
-from attendant.export.gcn.bundle import GraphBundle
+from attendant.core.errors import ExportError
 from attendant.export.gcn.verify import TOLERANCE
-from attendant.export.runtime.gcn import GcnRunner, Work
+from attendant.graphs.arrays import Adjacency, Floats
+from attendant.graphs.features.values import vector_matrix
+from attendant.graphs.options import EdgeReading, ReadOptions
+from attendant.graphs.readers.local import read_paths
 from attendant.models.gcn.checkpoint import GraphCheckpoint
-from attendant.models.gcn.config import Activation, Aggregation, GcnConfig
-from attendant.models.gcn.field import whole_field
 from attendant.models.gcn.model import GCN
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.graphs.arrays import Adjacency, Floats
-from attendant.models.graphs.features.values import vector_matrix
-from attendant.models.graphs.options import EdgeReading, ReadOptions
-from attendant.models.graphs.readers.local import read_paths
+from attendant.runtime.gcn.bundle import GraphBundle
+from attendant.runtime.gcn.config import Activation, Aggregation, GcnConfig
+from attendant.runtime.gcn.runner import GcnRunner, Work
+from attendant.runtime.gcn.subgraph import whole_field
 
 
 @dataclass(frozen=True)

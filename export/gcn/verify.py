@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from scipy.sparse import coo_array
 
-from attendant.export.errors import ExportError
-from attendant.export.gcn.bundle import GraphBundle
-from attendant.export.runtime.gcn import GcnRunner, Work
-from attendant.models.gcn.field import pooling, whole_field
+from attendant.core.errors import ExportError
+from attendant.graphs.arrays import Floats
 from attendant.models.gcn.model import GCN
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.graphs.arrays import Floats
+from attendant.runtime.gcn.bundle import GraphBundle
+from attendant.runtime.gcn.runner import GcnRunner, Work
+from attendant.runtime.gcn.subgraph import pooling, whole_field
 
 SIZES = (1, 7, 300)
 TOLERANCE = 1e-4

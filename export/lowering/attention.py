@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from attendant.export.errors import ExportError
+from attendant.core.errors import ExportError
 from attendant.export.lowering.graph import MICROSOFT, Graph, Operand, ints
 from attendant.export.lowering.products import Floats
 from attendant.export.lowering.tracing import floats
-from attendant.export.runtime.step import MAX_DRAFTS
 from attendant.models.transformer.config import HEAD_MULTIPLE, Rotary, TransformerConfig
 from attendant.models.transformer.model import Stack
 from attendant.models.transformer.rotary import rotary_tables
+from attendant.runtime.backends.base import MAX_DRAFTS
 
 
 class FusedAttention:

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attendant.export.kernels import DOMAIN, LANES, PANEL, QUAD, QUAD_BYTES
 from attendant.export.lowering.attention import bias_by_offset
 from attendant.export.lowering.decoder import trace_generator
 from attendant.export.lowering.encoder import finish_encoder, trace_encoder
 from attendant.export.lowering.graph import Graph, Operand
 from attendant.export.lowering.products import Floats, Mixing, quantised
 from attendant.export.lowering.tracing import Symbol, Tracer, floats, name_of
-from attendant.export.runtime.cache import NATIVE_CACHE
 from attendant.models.transformer.config import Rotary, TransformerConfig
 from attendant.models.transformer.model import Stack, Transformer
 from attendant.models.transformer.rotary import rotary_tables
+from attendant.runtime.backends.kernels import DOMAIN, LANES, PANEL, QUAD, QUAD_BYTES
+from attendant.runtime.backends.kv_tensors import NATIVE_CACHE
 
 
 class NativeProducts:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attendant.export.bundle import Extent, Side
 from attendant.export.lowering.attention import relative_bias
 from attendant.export.lowering.encoder import trace_encoder
 from attendant.export.lowering.graph import ints
@@ -17,6 +16,7 @@ from attendant.export.lowering.tracing import Tracer, floats, name_of
 from attendant.models.transformer.config import Rotary, TransformerConfig
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.rotary import rotary_tables
+from attendant.runtime.bundle.files import AttentionShape, Side
 
 
 class OpenAttention:
@@ -86,10 +86,10 @@ class OpenAttention:
         return graph.op("Concat", *turned, axis=-1)
 
 
-def extent_of(config: TransformerConfig) -> Extent:
+def extent_of(config: TransformerConfig) -> AttentionShape:
     layers: dict[Side, int] = {"encoder": config.encoder_layers, "decoder": config.decoder_layers}
     layers["cross"] = config.decoder_layers if config.encoder_layers else 0
-    return Extent(
+    return AttentionShape(
         layers={side: count for side, count in layers.items() if count}, heads=config.heads
     )
 

@@ -11,8 +11,7 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from attendant.export.bundle import Device, Precision
-from attendant.export.errors import ExportError
+from attendant.core.errors import ExportError
 from attendant.export.lowering.graph import Graph, Operand
 from attendant.export.lowering.products import (
     Floats,
@@ -23,7 +22,8 @@ from attendant.export.lowering.products import (
     Products,
     RefinedProducts,
 )
-from attendant.export.runtime.cache import cache_type
+from attendant.runtime.backends.kv_tensors import cache_type
+from attendant.runtime.bundle.files import Device, Precision
 
 
 def floats(tensor: Tensor) -> Floats:

@@ -7,18 +7,6 @@ from pathlib import Path
 
 from torch import Tensor
 
-from attendant.export.bundle import (
-    ATTENTION,
-    CACHE_COPY,
-    CACHE_TRANSFER,
-    DECODER,
-    ENCODER,
-    NATIVE,
-    PANELS,
-    WEIGHTS,
-    Device,
-    Precision,
-)
 from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_transfer
 from attendant.export.lowering.decoder import write_decoder
 from attendant.export.lowering.encoder import write_encoder
@@ -31,9 +19,21 @@ from attendant.export.lowering.native import (
 from attendant.export.lowering.open_attention import write_attention
 from attendant.export.lowering.products import Mixing
 from attendant.export.lowering.tracing import Tracer
-from attendant.export.runtime.cache import NATIVE_CACHE, cache_type
-from attendant.export.twins import gets_native
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.backends.kv_tensors import NATIVE_CACHE, cache_type
+from attendant.runtime.backends.variants import gets_native
+from attendant.runtime.bundle.files import (
+    ATTENTION,
+    CACHE_COPY,
+    CACHE_TRANSFER,
+    DECODER,
+    ENCODER,
+    NATIVE,
+    PREPACKED,
+    WEIGHTS,
+    Device,
+    Precision,
+)
 
 
 def write_graphs(
@@ -74,7 +74,7 @@ def native_writers(
     if not gets_native(precision):
         yield {}
         return
-    with (folder / PANELS).open("wb") as stream:
+    with (folder / PREPACKED).open("wb") as stream:
         tracer = partial(NativeTracer, panels=stream, mixings=mixings, refined=refined)
         writers: dict[str, Callable[[Graph], None]] = {}
         config = model.config

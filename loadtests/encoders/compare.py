@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.service.network import free_ports
+from attendant.service.serve.network import free_ports
 from loadtests.closed_loop import drive
 from loadtests.ctranslate2_peer import Batching, batchings
 from loadtests.encoders.peer import SOURCE, sentence_transformers

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from attendant.core.system import usable_cores
 from attendant.export.hub import locate
-from attendant.service.config import default_name
-from attendant.service.cores import usable_cores
-from attendant.service.network import free_ports
+from attendant.service.config.schema import default_name
+from attendant.service.serve.network import free_ports
 from loadtests.ctranslate2_peer import batchings
 from loadtests.generation import llama_cpp
 from loadtests.server import ATTENDANT, Server, running

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from attendant.models.errors import AttendantError
+from attendant.core.errors import AttendantError
 from attendant.service.evaluation.parallel_text import read_lines
 from loadtests.generation.contenders import checkpoint
 

@@ -9,8 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from attendant.service.cores import usable_cores
-from attendant.service.home import attendant_home
+from attendant.core.system import attendant_home, usable_cores
 
 PACKAGE_VERSION = "0.3.38"
 OPTIONS = (

@@ -18,7 +18,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from attendant.service.cores import usable_cores
+from attendant.core.system import usable_cores
 from loadtests.ctranslate2_peer import converted
 from loadtests.generation import contenders, llama_cpp
 from loadtests.generation.corpus import add_text_option, read_text, windows

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attendant.export.gcn.process import EXAMPLE
-from attendant.models.graphs.graph import Graph
-from attendant.service.network import free_ports
+from attendant.graphs.graph import Graph
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, Server, running
 
 Files = Mapping[str, bytes | IO[bytes]]

@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.service.cores import usable_cores
+from attendant.core.system import usable_cores
 from loadtests.graphs.generated import power_law
 from loadtests.report import Figures, Rounds
 
@@ -37,21 +37,21 @@ class Measured:
 
 def attendant(folder: Path) -> Forward:
     """As a replica runs a stored graph. It normalises the edges anew in every pass."""
-    from attendant.export.gcn.bundle import open_graph_bundle
-    from attendant.models.graphs.options import ReadOptions
-    from attendant.models.graphs.overlay import Overlay
-    from attendant.models.graphs.readers.local import read_paths
-    from attendant.models.notices import Notices
-    from attendant.service.engine.gate import Gate
-    from attendant.service.graphs.compute import Compute
-    from attendant.service.graphs.model import GraphModel
+    from attendant.core.warnings import Warnings
+    from attendant.graphs.options import ReadOptions
+    from attendant.graphs.overlay import Overlay
+    from attendant.graphs.readers.local import read_paths
+    from attendant.runtime.engine.core_limiter import CoreLimiter
+    from attendant.runtime.gcn.bundle import open_graph_bundle
+    from attendant.service.tasks.graphs.compute import Compute
+    from attendant.service.tasks.graphs.model import GraphModel
 
     graph = Overlay(read_paths([folder / "graph.npz"], ReadOptions()).graph)
     model = GraphModel("peer", "", open_graph_bundle(folder / "bundle"))
-    compute = Compute(Gate(usable_cores()), usable_cores(), 1)
+    compute = Compute(CoreLimiter(usable_cores()), usable_cores(), 1)
 
     def forward() -> NDArray[np.float32]:
-        work = model.work(graph, None, Notices())
+        work = model.work(graph, None, Warnings())
         return asyncio.run(compute.large(partial(model.runner.run, work))).states
 
     return forward

@@ -19,9 +19,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from attendant.models.graphs.graph import Graph
-from attendant.models.graphs.options import ReadOptions
-from attendant.models.graphs.readers.local import read_paths
+from attendant.graphs.graph import Graph
+from attendant.graphs.options import ReadOptions
+from attendant.graphs.readers.local import read_paths
 from loadtests.graphs import generated
 from loadtests.graphs.api import Api, as_parquet, graph_server
 

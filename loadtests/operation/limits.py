@@ -14,8 +14,8 @@ from typing import Any
 import httpx
 import numpy as np
 
-from attendant.service.config import Limits
-from attendant.service.network import free_ports
+from attendant.service.config.schema import Limits
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, Server, running
 
 LIMITS = Limits()

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from attendant.service.cores import usable_cores
-from attendant.service.network import free_ports
-from attendant.service.text_models import MAX_DEFAULT_THREADS
+from attendant.core.system import usable_cores
+from attendant.runtime.engine.pool import MAX_DEFAULT_THREADS
+from attendant.service.serve.network import free_ports
 from loadtests.closed_loop import drive
 from loadtests.server import ATTENDANT, Server, running
 from loadtests.translation.corpus import add_corpus_options, read_corpus

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import Counter
 
-from attendant.service.network import free_ports
+from attendant.service.serve.network import free_ports
 from loadtests.mixed.scenarios import asks
 from loadtests.server import ATTENDANT, running
 from loadtests.traffic import meanwhile

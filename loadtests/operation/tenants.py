@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 
 import httpx
 
-from attendant.models.graphs.example import write_example
-from attendant.service.network import free_ports
+from attendant.graphs.example import write_example
+from attendant.service.serve.network import free_ports
 from loadtests.generation.corpus import add_text_option, read_text, windows
 from loadtests.graphs.generated import power_law
 from loadtests.server import ATTENDANT, running

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from itertools import cycle
 
-from attendant.export.bundle import Device
+from attendant.runtime.bundle.files import Device
 from loadtests.closed_loop import drive
 from loadtests.report import Figures, Rounds
 from loadtests.server import Server

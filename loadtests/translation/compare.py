@@ -11,7 +11,7 @@ from functools import cache
 from statistics import fmean
 from typing import get_args
 
-from attendant.export.bundle import Device
+from attendant.runtime.bundle.files import Device
 from loadtests.closed_loop import drive
 from loadtests.report import Figures, Rounds
 from loadtests.server import Server

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from attendant.export.bundle import Device
-from attendant.service.network import free_ports
+from attendant.runtime.bundle.files import Device
+from attendant.service.serve.network import free_ports
 from loadtests.ctranslate2_peer import Batching, batchings
 from loadtests.server import ATTENDANT, Server, running
 from loadtests.tuning import best_of

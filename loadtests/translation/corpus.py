@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from attendant.models.errors import AttendantError
+from attendant.core.errors import AttendantError
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.evaluation.translation import score
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.evaluation.remote import post_all
 from attendant.service.evaluation.translation import score
-from attendant.service.network import free_ports
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, running
 
 PARAGRAPH_SENTENCES = 10

@@ -8,7 +8,7 @@ from typing import Any
 import ctranslate2
 from tokenizers import Tokenizer
 
-from attendant.export.bundle import Device
+from attendant.runtime.bundle.files import Device
 from loadtests.closed_loop import drive
 from loadtests.ctranslate2_peer import COMPUTE_TYPES, Batching, batchings, converted
 from loadtests.report import Figures, Rounds

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from attendant.models.encoder_task import Header, Task
 from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
 from attendant.models.transformer.config import HeadLayer, TransformerConfig
+from attendant.runtime.bundle.encoder_task import Header, Task
 
 
 class BertSettings(Header):

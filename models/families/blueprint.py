@@ -6,8 +6,8 @@ from typing import Literal
 
 from torch import Tensor
 
-from attendant.models.encoder_task import Task
 from attendant.models.transformer.config import Activation, TransformerConfig
+from attendant.runtime.bundle.encoder_task import Task
 
 ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
 ACTIVATIONS: dict[ActivationName, Activation] = {

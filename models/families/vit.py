@@ -11,10 +11,10 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from attendant.models.encoder_task import Header, Task
-from attendant.models.errors import CheckpointError
+from attendant.core.errors import CheckpointError
 from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
 from attendant.models.transformer.config import HeadLayer, TransformerConfig
+from attendant.runtime.bundle.encoder_task import Header, Task
 
 PROJECTION = "vit.embeddings.patch_embeddings.projection"
 POSITIONS = "vit.embeddings.position_embeddings"

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from attendant.models.errors import CheckpointError, first_line
-from attendant.models.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Card, ColumnUse
+from attendant.core.errors import CheckpointError, first_line
+from attendant.graphs.arrays import Floats
 from attendant.models.gcn.model import GCN
-from attendant.models.graphs.arrays import Floats
+from attendant.runtime.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Card, ColumnUse
 
 FORMAT_VERSION: Final = 3
 """Format 2 only adds a text model to format 1, and format 3 only adds fields to the card."""

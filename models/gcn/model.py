@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from attendant.models.gcn.config import Activation, GcnConfig
 from attendant.models.gcn.sparse import SparseMatrix
+from attendant.runtime.gcn.config import Activation, GcnConfig
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,

@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from attendant.models.errors import CheckpointError, first_line, quote, quote_all
-from attendant.models.gcn.card import Card
+from attendant.core.errors import CheckpointError, first_line, quote, quote_all
+from attendant.graphs.features.recipe import Numbers, Recipe
 from attendant.models.gcn.checkpoint import GraphCheckpoint
-from attendant.models.gcn.config import Aggregation, GcnConfig
 from attendant.models.gcn.model import GCN
 from attendant.models.gcn.pyg_config import PygConfig
-from attendant.models.graphs.features.recipe import Numbers, Recipe
+from attendant.runtime.gcn.card import Card
+from attendant.runtime.gcn.config import Aggregation, GcnConfig
 
 WRAPPERS = ("state_dict", "model_state_dict", "model")
 MATRIX = {"GCNConv": ".lin.weight", "SAGEConv": ".lin_l.weight"}

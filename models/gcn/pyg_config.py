@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
 
-from attendant.models.errors import CheckpointError
-from attendant.models.gcn.config import Activation
-from attendant.models.validation import explain, first_fault
-from attendant.models.yaml_file import read_yaml
+from attendant.core.errors import CheckpointError
+from attendant.core.validation import explain, first_fault, read_yaml
+from attendant.runtime.gcn.config import Activation
 
 
 class PygConfig(BaseModel):

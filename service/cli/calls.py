@@ -6,10 +6,9 @@ from contextlib import contextmanager
 
 import httpx
 
-from attendant.service.api_key import authorization
+from attendant.service.client.api_key import authorization
 from attendant.service.client.client import DEFAULT_URL, TIMEOUT_S
 from attendant.service.client.transport import Transport
-from attendant.service.client.transport import checked as checked
 
 
 def add_url_argument(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ import os
 import shutil
 import sysconfig
 
-from attendant.service.config import Limits
-from attendant.service.errors import StartupError
-from attendant.service.quiet_ray import SENDING_S, cluster_environment
+from attendant.core.errors import StartupError
+from attendant.service.config.schema import Limits
+from attendant.service.serve.quiet_ray import SENDING_S, cluster_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

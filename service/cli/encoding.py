@@ -2,7 +2,7 @@
 
 import argparse
 
-from attendant.models.text import codec_named
+from attendant.core.text import codec_named
 
 
 def add_encoding_argument(parser: argparse.ArgumentParser) -> None:

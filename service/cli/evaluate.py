@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from attendant.core.errors import InvalidRequestError
 from attendant.service.cli.calls import add_url_argument
 from attendant.service.cli.encoding import add_encoding_argument
-from attendant.service.errors import InvalidRequestError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

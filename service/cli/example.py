@@ -11,6 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from attendant.models.graphs.example import write_example
+    from attendant.graphs.example import write_example
 
     print(*write_example(args.folder), sep="\n")

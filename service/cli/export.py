@@ -4,11 +4,12 @@ import argparse
 from pathlib import Path
 from typing import get_args
 
-from attendant.export.bundle import Device, Precision, is_bundle, precision_on
-from attendant.export.errors import ExportError
+from attendant.core.errors import ExportError
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess
-from attendant.service.bundles import expand, home_folder, open_any_bundle
+from attendant.runtime.bundle.files import Device, Precision, is_bundle, precision_on
+from attendant.runtime.bundles import open_any_bundle
+from attendant.service.serve.bundles import expand, home_folder
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt")
 

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from attendant.models.errors import quote
-from attendant.models.text import decode_local, legacy_of
-from attendant.service.documents.document import DamagedError
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError, quote
+from attendant.core.text import decode_local, legacy_of
+from attendant.service.tasks.documents.document import MalformedDocumentError
 
 _COLUMNS = (("source", "term", "original"), ("target", "translation"))
 """A table's header names its columns so. Any other first row is a term."""
@@ -24,7 +23,7 @@ def read_glossary(path: Path, *languages: str | None) -> dict[str, str]:
     text = decode_local(path.read_bytes(), str(path), InvalidRequestError, legacy=legacy)
     try:
         return _terms(_from_json(text) if text.lstrip().startswith("{") else _from_table(text))
-    except DamagedError as error:
+    except MalformedDocumentError as error:
         raise InvalidRequestError(f"{path}, {error}") from None
 
 
@@ -32,7 +31,7 @@ def _from_json(text: str) -> list[Row]:
     try:
         pairs = json.loads(text, object_pairs_hook=list)
     except json.JSONDecodeError as error:
-        raise DamagedError(f"line {error.lineno}", error.msg) from None
+        raise MalformedDocumentError(f"line {error.lineno}", error.msg) from None
     return [(quote(k), [k, v] if isinstance(v, str) else [k]) for k, v in pairs]
 
 
@@ -62,7 +61,7 @@ def _rows(text: str, separator: str) -> list[Row]:
     try:
         rows = [(f"line {reader.line_num}", [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
-        raise DamagedError(f"line {reader.line_num}", str(error)) from None
+        raise MalformedDocumentError(f"line {reader.line_num}", str(error)) from None
     return [row for row in rows if any(row[1])]
 
 
@@ -70,7 +69,7 @@ def _terms(rows: Iterable[Row]) -> dict[str, str]:
     terms: dict[str, str] = {}
     for place, cells in rows:
         if len(cells) != 2:
-            raise DamagedError(place, "there should be a term and its translation")
+            raise MalformedDocumentError(place, "there should be a term and its translation")
         if terms.setdefault(cells[0], cells[1]) != cells[1]:
-            raise DamagedError(place, f"{quote(cells[0])} has another translation above")
+            raise MalformedDocumentError(place, f"{quote(cells[0])} has another translation above")
     return terms

@@ -10,14 +10,13 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from attendant.models.errors import quote_all
-from attendant.models.gcn.card import ColumnUse, Scores, Validation
-from attendant.models.gcn.training.options import FitOptions
-from attendant.models.graphs.options import ReadOptions
-from attendant.models.notices import Notice
-from attendant.models.validation import plain_message
+from attendant.core.errors import InvalidRequestError, quote_all
+from attendant.core.validation import plain_message
+from attendant.core.warnings import ResultWarning
+from attendant.graphs.options import ReadOptions
+from attendant.models.training.gcn.options import FitOptions
+from attendant.runtime.gcn.card import ColumnUse, Scores, Validation
 from attendant.service.client import results
-from attendant.service.errors import InvalidRequestError
 
 LISTS = ("features", "unlabeled_values")
 SWITCHES = ("directed", "header", "structure")
@@ -70,7 +69,7 @@ def options_of(args: argparse.Namespace, schema: type[Options]) -> Options:
 def report(
     validation: Validation | results.Validation | None,
     columns: Iterable[ColumnUse | results.ColumnUse],
-    notices: Iterable[Notice | results.Notice],
+    warnings: Iterable[ResultWarning | results.Notice],
 ) -> None:
     alike: dict[tuple[str, str, str], list[str]] = {}
     for column in columns:
@@ -79,7 +78,7 @@ def report(
         f"{use.capitalize()}: {quote_all(names)} ({kind}): {reason}"
         for (kind, use, reason), names in alike.items()
     ]
-    lines += [f"Warning: {notice.message}" for notice in notices]
+    lines += [f"Warning: {warning.message}" for warning in warnings]
     if validation is not None:
         lines.append(f"On {validation.count:,} held-out cases: {_measures(validation)}")
         for name, title in BASELINES.items():

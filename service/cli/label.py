@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from attendant.models.gcn.training.options import FitOptions
-from attendant.models.graphs.options import ReadOptions
+from attendant.core.errors import InvalidRequestError
+from attendant.graphs.options import ReadOptions
+from attendant.models.training.gcn.options import FitOptions
 from attendant.service.cli.calls import add_url_argument
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
 from attendant.service.cli.progress import progress_bar
 from attendant.service.client import Client
-from attendant.service.errors import InvalidRequestError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from attendant.models.errors import AttendantError
+from attendant.core.errors import AttendantError
 
 COMMANDS = {
     "serve": "serve",

@@ -6,17 +6,20 @@ import sys
 from pathlib import Path
 from typing import get_args
 
-from attendant.export.bundle import Device, Precision
-from attendant.export.runtime.cuda import require_gpu
-from attendant.export.twins import why_portable
-from attendant.service.api_key import API_KEY
-from attendant.service.bundles import Bundles, ensure_bundles
-from attendant.service.config import Config
-from attendant.service.config_sources import load_config
-from attendant.service.errors import StartupError
-from attendant.service.keys import API_KEYS, Keys
-from attendant.service.network import check_exposure, listening_address
-from attendant.service.translation.prompts import prompts_for
+from attendant.core.errors import StartupError
+from attendant.runtime.backends.cuda import require_gpu
+from attendant.runtime.backends.variants import why_portable
+from attendant.runtime.bundle.encoder import EncoderBundle
+from attendant.runtime.bundle.files import Device, Precision
+from attendant.runtime.bundle.transformer import Bundle
+from attendant.service.client.api_key import API_KEY
+from attendant.service.config.keys import API_KEYS, Keys
+from attendant.service.config.schema import Config
+from attendant.service.config.sources import load_config
+from attendant.service.serve.bundles import ensure_bundles
+from attendant.service.serve.network import check_exposure, listening_address
+from attendant.service.tasks.registry import Bundles
+from attendant.service.tasks.translation.prompts import prompts_for
 
 RUNS_SLOWLY = "runs more slowly than it could"
 ENCODER_EXAMPLES = {
@@ -70,9 +73,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from attendant.service.cluster.depot import share_bundles
-    from attendant.service.language_pairs import parse_pairs, with_pairs
-    from attendant.service.launch import join, launch
+    from attendant.service.serve.bundles import share_bundles
+    from attendant.service.serve.language_pairs import parse_pairs, with_pairs
+    from attendant.service.serve.launch import join, launch
     from attendant.service.store.store import check_store
 
     config = load_config(
@@ -124,7 +127,7 @@ def _name_slow_models(bundles: Bundles) -> None:
 
 def _example(config: Config, bundles: Bundles) -> str:
     """The end of a `curl` line."""
-    for name, bundle in bundles.text.items():
+    for name, bundle in bundles.of_kind(Bundle).items():
         body: dict[str, object]
         if pair := next(iter(prompts_for(name, config.models[name], bundle.manifest)), None):
             route, body = "translate", {"text": "The house is wonderful.", "target": pair.target}
@@ -133,6 +136,6 @@ def _example(config: Config, bundles: Bundles) -> str:
         else:
             route, body = "completions", {"prompt": "Once upon a time"}
         return f"/v1/{route} -d '{json.dumps(body)}'"
-    for encoder in bundles.encoders.values():
+    for encoder in bundles.of_kind(EncoderBundle).values():
         return ENCODER_EXAMPLES[encoder.manifest.task]
     return "/v1/models"

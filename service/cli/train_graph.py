@@ -5,15 +5,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, get_args
 
-from attendant.models.gcn.config import Task
-from attendant.models.gcn.training.options import FitOptions
-from attendant.models.graphs.options import ReadOptions
+from attendant.core.errors import InvalidRequestError
+from attendant.graphs.options import ReadOptions
+from attendant.models.training.gcn.options import FitOptions
+from attendant.runtime.gcn.config import Task
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
 from attendant.service.cli.progress import progress_bar
-from attendant.service.errors import InvalidRequestError
 
 if TYPE_CHECKING:
-    from attendant.models.graphs.features.embedded import TextModel
+    from attendant.graphs.features.embedded import TextModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from attendant.export.gcn.process import is_graph_source
+    from attendant.graphs.readers.local import read_paths
     from attendant.models.gcn.checkpoint import save_graph_checkpoint
-    from attendant.models.gcn.training.fit import fit
-    from attendant.models.graphs.readers.local import read_paths
+    from attendant.models.training.gcn.fit import fit
 
     out, options = args.out.expanduser(), options_of(args, FitOptions)
     if out.exists() and not is_graph_source(str(out)) and (out.is_file() or any(out.iterdir())):
@@ -54,22 +54,23 @@ def run(args: argparse.Namespace) -> None:
         with progress_bar(
             f"Fitting {len(graph.nodes):,} nodes and {graph.edge_count:,} edges"
         ) as show:
-            checkpoint = fit(graph, task, options, loaded.notices, show, embedder)
+            checkpoint = fit(graph, task, options, loaded.warnings, show, embedder)
         save_graph_checkpoint(checkpoint, out)
-    report(checkpoint.card.validation, checkpoint.columns, loaded.notices)
+    report(checkpoint.card.validation, checkpoint.columns, loaded.warnings)
     print(out)
 
 
 def _embedder(source: str, scratch: Path) -> "TextModel":
     """With no server to ask, the name is a source, or a default model's."""
-    from attendant.service.bundles import ensure_bundles
-    from attendant.service.config import DEFAULT_SOURCES
-    from attendant.service.config_sources import validate_config
-    from attendant.service.cores import usable_cores
-    from attendant.service.graphs.embedder import Embedder
+    from attendant.core.system import usable_cores
+    from attendant.runtime.bundle.encoder import EncoderBundle
+    from attendant.service.config.schema import DEFAULT_SOURCES
+    from attendant.service.config.sources import validate_config
+    from attendant.service.serve.bundles import ensure_bundles
+    from attendant.service.tasks.graphs.embedder import Embedder
 
     models = {"text": {"source": DEFAULT_SOURCES.get(source, source)}}
-    bundle = ensure_bundles(validate_config({"models": models})).encoders.get("text")
+    bundle = ensure_bundles(validate_config({"models": models})).of_kind(EncoderBundle).get("text")
     if bundle is None or bundle.manifest.task != "embedding":
         raise InvalidRequestError(f"--text-model {source} does not embed texts")
     return Embedder.of(bundle.folder, scratch, usable_cores())

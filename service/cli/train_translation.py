@@ -14,19 +14,19 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from tqdm import tqdm
 
-from attendant.export.languages import canonical, usual_script
+from attendant.core.errors import TrainingError
+from attendant.core.language_pairs import code_of
+from attendant.core.languages import canonical, usual_script
+from attendant.core.validation import plain_message
 from attendant.export.process import say
-from attendant.models.errors import TrainingError
-from attendant.models.translation.settings import PRESETS, Settings
-from attendant.models.validation import plain_message
+from attendant.models.training.translation.settings import PRESETS, Settings
 from attendant.service.cli.encoding import add_encoding_argument
 from attendant.service.cli.graph_options import flag_of
 from attendant.service.evaluation.parallel_text import read_parallel_text
-from attendant.service.signals import stop_event
-from attendant.service.translation.languages import code_of
+from attendant.service.serve.signals import stop_event
 
 if TYPE_CHECKING:
-    from attendant.models.translation.run import Run
+    from attendant.models.training.translation.run import Run
 
 MOST_HELD_OUT = 1000
 HELD_OUT_SHARE = 0.05
@@ -75,9 +75,9 @@ def run(args: argparse.Namespace) -> None:
     else:
         pairs, validation = _split(pairs)
 
-    from attendant.models.translation.checkpoint import Trained
-    from attendant.models.translation.journal import FOLDER, LOCK, is_for_training
-    from attendant.models.translation.run import Run
+    from attendant.models.training.translation.checkpoint import Trained
+    from attendant.models.training.translation.journal import FOLDER, LOCK, is_for_training
+    from attendant.models.training.translation.run import Run
     from attendant.service.evaluation.translation import bleu_of
 
     if not is_for_training(out):
@@ -94,8 +94,8 @@ def run(args: argparse.Namespace) -> None:
 
 def _train(run: "Run", settings: Settings) -> None:
     learner = run.learner
-    for notice in run.notices:
-        say(f"Warning: {notice.message}")
+    for warning in run.warnings:
+        say(f"Warning: {warning.message}")
     weights = sum(each.numel() for each in learner.model.parameters() if each.requires_grad)
     say(
         f"Training {weights:,} weights on {len(run.rows):,} pairs, from step {learner.steps:,} "

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from attendant.core.errors import InvalidRequestError
 from attendant.service.cli.calls import add_url_argument
 from attendant.service.cli.glossary import read_glossary
 from attendant.service.cli.progress import progress_bar
 from attendant.service.client import Client
-from attendant.service.errors import InvalidRequestError
 
 STANDARD_OUTPUT = Path("-")
 

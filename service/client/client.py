@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from attendant.service.api_key import authorization
 from attendant.service.client import results
+from attendant.service.client.api_key import authorization
 from attendant.service.client.base import segment
 from attendant.service.client.encoders import EncoderCalls
 from attendant.service.client.graphs import GraphCalls

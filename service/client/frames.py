@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError
 
 _NAMES_NODES = re.compile(r"(.*[^a-z])?(node)?id|node|vertex|key|name", re.IGNORECASE)
 _UNNAMED_EDGES = ("source", "target", "weight")

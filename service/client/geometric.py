@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError
 
 OF_NODES = ("x", "y", "batch", "train_mask", "val_mask", "test_mask")
 

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, Any, Literal, Unpack
 
-from attendant.models.errors import AttendantError
+from attendant.core.errors import AttendantError, DeadlineError, UnavailableError
 from attendant.service.client import options, results
 from attendant.service.client.base import Calls, as_form, as_json, segment
 from attendant.service.client.transport import error_of
 from attendant.service.client.uploads import as_upload
-from attendant.service.errors import DeadlineError, UnavailableError
 
 POLL_S = 0.25
 STORED_ID = re.compile("graph-[0-9a-f]{24}")

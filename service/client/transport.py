@@ -10,23 +10,10 @@ from typing import Any
 
 import httpx
 
-from attendant.models.errors import AttendantError, first_line
-from attendant.service import errors
+from attendant.core import errors
+from attendant.core.errors import AttendantError, first_line
+from attendant.service.errors import BY_STATUS
 
-KINDS: dict[int, type[AttendantError]] = {
-    400: errors.InvalidRequestError,
-    401: errors.UnauthorizedError,
-    403: errors.ForbiddenError,
-    404: errors.NotFoundError,
-    405: errors.MethodNotAllowedError,
-    408: errors.BodyTimeoutError,
-    409: errors.ConflictError,
-    413: errors.TooLargeError,
-    429: errors.QueueFullError,
-    500: errors.EngineError,
-    503: errors.UnavailableError,
-    504: errors.DeadlineError,
-}
 STATUS_BY_TYPE = {
     "invalid_request_error": 400,
     "request_too_large": 413,
@@ -131,7 +118,7 @@ def checked(response: httpx.Response) -> httpx.Response:
 
 
 def error_of(fault: Mapping[str, Any], status: int | None = None) -> AttendantError:
-    kind = KINDS.get(status or STATUS_BY_TYPE.get(fault["type"], 500), AttendantError)
+    kind = BY_STATUS.get(status or STATUS_BY_TYPE.get(fault["type"], 500), AttendantError)
     error = kind.__new__(kind)  # A subclass's own arguments need not be its message.
     AttendantError.__init__(error, fault["message"], param=fault["param"], code=fault["code"])
     return error

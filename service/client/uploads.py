@@ -12,10 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from attendant.models.errors import first_line
+from attendant.core.errors import InvalidRequestError, first_line
 from attendant.service.client.frames import edge_table, node_table
 from attendant.service.client.geometric import arrays_of
-from attendant.service.errors import InvalidRequestError
 
 Files = dict[str, tuple[str, IO[bytes]]]
 

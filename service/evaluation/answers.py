@@ -10,8 +10,8 @@ from statistics import fmean
 
 from pydantic import BaseModel, Field, ValidationError
 
-from attendant.models.validation import field_path, plain_message
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError
+from attendant.core.validation import field_path, plain_message
 from attendant.service.evaluation.parallel_text import read_text
 from attendant.service.evaluation.remote import model_card, post_all
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from attendant.models.errors import quote, quote_all
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError, quote, quote_all
 from attendant.service.evaluation.parallel_text import read_text
 from attendant.service.evaluation.remote import model_card, post_all
 

@@ -12,9 +12,9 @@ from typing import Literal
 
 import regex
 
+from attendant.core.language_pairs import language_of
 from attendant.service.evaluation.numbers import numbers_changed
-from attendant.service.translation.detection import identifier
-from attendant.service.translation.languages import language_of
+from attendant.service.tasks.translation.detection import identifier
 
 Kind = Literal["invented", "copied", "not_translated", "changed_numbers"]
 

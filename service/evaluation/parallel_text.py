@@ -4,8 +4,8 @@ import gzip
 import zlib
 from pathlib import Path
 
-from attendant.models.text import decode_local
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError
+from attendant.core.text import decode_local
 
 
 def read_parallel_text(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from attendant.service.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError
 from attendant.service.evaluation.remote import post_all
 
 PASSAGES_PER_REQUEST = 4

@@ -6,11 +6,10 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-from attendant.models.errors import AttendantError, quote_all
+from attendant.core.errors import AttendantError, InvalidRequestError, quote_all
 from attendant.service.client import Client
 from attendant.service.client.results import Model
 from attendant.service.client.transport import foreign
-from attendant.service.errors import InvalidRequestError
 
 REQUESTS_AT_ONCE = 3
 """So that the server's batch stays full while one request waits for its longest text."""

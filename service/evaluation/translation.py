@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
-from attendant.service.evaluation.remote import REQUESTS_AT_ONCE as REQUESTS_AT_ONCE
+from attendant.core.language_pairs import language_of
 from attendant.service.evaluation.remote import post_all
-from attendant.service.translation.languages import language_of
 
 LINES_PER_REQUEST = 32
 

@@ -12,8 +12,7 @@ from typing import Any
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import ObjectStore, from_url
 
-from attendant.models.errors import first_line
-from attendant.service.errors import StartupError, StoreError
+from attendant.core.errors import StartupError, StoreError, first_line
 from attendant.service.store.objects import Entry
 
 STALL = "30s"

@@ -4,7 +4,7 @@ import re
 import secrets
 import time
 
-from attendant.service.errors import NotFoundError, TooLargeError
+from attendant.core.errors import NotFoundError, TooLargeError
 from attendant.service.store.records import DownloadRecord
 from attendant.service.store.store import Store
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from attendant.service.errors import DiskFullError, StoreError
-from attendant.service.store.disk import is_disk_full
+from attendant.core.errors import DiskFullError, StoreError
+from attendant.core.system import is_disk_full
 from attendant.service.store.objects import Entry
 
 logger = logging.getLogger(__name__)

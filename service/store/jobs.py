@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from attendant.models.errors import quote
-from attendant.service.errors import (
+from attendant.core.errors import (
     DamagedError,
     DiskFullError,
     JobInterruptedError,
     NotFoundError,
     StoreError,
+    quote,
 )
 from attendant.service.store.records import (
     ID_PATTERN,

@@ -6,10 +6,10 @@ from typing import Final, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from attendant.models.gcn.card import ColumnUse, Validation
-from attendant.models.gcn.config import Task
-from attendant.models.graphs.columns import Column
-from attendant.models.notices import Notice
+from attendant.core.warnings import ResultWarning
+from attendant.graphs.columns import Column
+from attendant.runtime.gcn.card import ColumnUse, Validation
+from attendant.runtime.gcn.config import Task
 
 FORMAT_VERSION: Final = 2
 """Format 2 adds the types `date` and `ignore`, and baselines. Records without them stay at 1."""
@@ -64,7 +64,7 @@ class GraphRecord(Record):
     directed: bool
     graph_column: str | None
     columns: list[Column]
-    warnings: list[Notice]
+    warnings: list[ResultWarning]
 
 
 class ModelRecord(Record):
@@ -92,7 +92,7 @@ class JobResult(BaseModel):
     validation: Validation | None = Field(description="Null if there were too few labels.")
     features: list[str] = Field(description="The columns that the model learnt from.")
     columns: list[ColumnUse] = Field([], description="The type and the use of each column.")
-    warnings: list[Notice]
+    warnings: list[ResultWarning]
 
 
 class JobProgress(Record):

@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 
 import psutil
 
-from attendant.service.home import attendant_home
+from attendant.core.system import attendant_home
 
 
 class Scratch:

@@ -17,10 +17,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from attendant.export.errors import BundleError
-from attendant.models.errors import first_line, quote
-from attendant.service.config import Config
-from attendant.service.errors import (
+from attendant.core.errors import (
+    BundleError,
     ConflictError,
     DamagedError,
     DiskFullError,
@@ -29,9 +27,12 @@ from attendant.service.errors import (
     StoreError,
     TooLargeError,
     UnavailableError,
+    first_line,
+    quote,
 )
-from attendant.service.home import attendant_home
-from attendant.service.keys import DEFAULT_TENANT as DEFAULT_TENANT
+from attendant.core.system import attendant_home
+from attendant.service.config.keys import DEFAULT_TENANT
+from attendant.service.config.schema import Config
 from attendant.service.store.bucket import Bucket
 from attendant.service.store.folder import Folder
 from attendant.service.store.objects import Objects

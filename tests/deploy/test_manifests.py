@@ -7,9 +7,9 @@ import pytest
 import yaml
 from ray.serve.schema import ServeDeploySchema
 
-from attendant.service.config_sources import load_config, validate_config
-from attendant.service.errors import StartupError
-from attendant.service.quiet_ray import (
+from attendant.core.errors import StartupError
+from attendant.service.config.sources import load_config, validate_config
+from attendant.service.serve.quiet_ray import (
     HARD_STOP,
     check_deadline,
     cluster_environment,

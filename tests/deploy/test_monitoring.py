@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from attendant.service.network import free_ports
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, running
 from loadtests.traffic import Ask, meanwhile
 from tests.programs import installed, started, until

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from attendant.core.errors import ExportError
 from attendant.export import pipeline
-from attendant.export.errors import ExportError
-from attendant.export.lowering.conditioning import condition
 from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.smoothquant import condition
 from attendant.export.original import Original
 from attendant.export.pipeline import export_bundle
-from attendant.export.runtime.session import Session
 from attendant.models.checkpoint import load_checkpoint
+from attendant.runtime.backends.session import Session
 from tests.tiny_decoders import END, load_reference, random_prompt, save_checkpoint
 
 

@@ -9,21 +9,19 @@ import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
 
-from attendant.export.errors import DeviceError
+from attendant.core.errors import DeviceError, StartupError
 from attendant.export.lowering.graph import Graph, WeightFile
 from attendant.export.lowering.products import Fp16Products
 from attendant.export.pipeline import export_bundle
-from attendant.export.runtime import cuda, pages
-from attendant.export.runtime.cache import token_bytes
-from attendant.export.runtime.runner import Graphs
-from attendant.service.bundles import ensure_bundles
-from attendant.service.config import Config
-from attendant.service.engine.budget import divide
-from attendant.service.engine.reservations import Capacity
-from attendant.service.errors import StartupError
+from attendant.runtime.backends import cuda, kv_tensors
+from attendant.runtime.backends.kv_cache import cache_sizes
+from attendant.runtime.backends.kv_tensors import token_bytes
+from attendant.runtime.backends.onnx_backend import Sessions
+from attendant.service.config.schema import Config
+from attendant.service.serve.bundles import ensure_bundles
 from tests import tiny
-from tests.decoding import Lanes, decode, sample
-from tests.graphs import random_bundle
+from tests.decoding import Workers, decode, sample
+from tests.graph_samples import random_bundle
 from tests.tiny_decoders import random_prompt
 
 
@@ -31,12 +29,12 @@ from tests.tiny_decoders import random_prompt
 def dense(monkeypatch):
     """The cache is allocated as on a GPU."""
     monkeypatch.setitem(
-        pages.PAGES,
+        kv_tensors.PAGES,
         "cpu",
         type(
             "OnCpu",
-            (pages.DevicePages,),
-            {"__init__": lambda self, size: pages.DevicePages.__init__(self, size, "cpu")},
+            (kv_tensors.DevicePages,),
+            {"__init__": lambda self, size: kv_tensors.DevicePages.__init__(self, size, "cpu")},
         ),
     )
 
@@ -45,7 +43,7 @@ def dense(monkeypatch):
 def test_an_encoder_decoder_scores_as_in_fp32(fp32, for_cuda, dense, beam_size):
     sources = tiny.random_sources(24)
     exact, half = (
-        decode(Lanes(b, rows=16), sources, beam_size=beam_size) for b in (fp32, for_cuda)
+        decode(Workers(b, rows=16), sources, beam_size=beam_size) for b in (fp32, for_cuda)
     )
     same = [
         (a[0].score, b[0].score)
@@ -57,10 +55,10 @@ def test_an_encoder_decoder_scores_as_in_fp32(fp32, for_cuda, dense, beam_size):
 
 
 def test_a_decoder_scores_as_in_fp32_also_after_a_kept_prefix(llama_fp32, llama_for_cuda, dense):
-    prompt, lanes = random_prompt(150), Lanes(llama_for_cuda, rows=4)
-    exact = sample(Lanes(llama_fp32), prompt, log_probs=0)
+    prompt, workers = random_prompt(150), Workers(llama_for_cuda, rows=4)
+    exact = sample(Workers(llama_fp32), prompt, log_probs=0)
     for cached in (0, 128):
-        half = sample(lanes, prompt, log_probs=0)
+        half = sample(workers, prompt, log_probs=0)
         assert (half.ids, half.parts[0].cached_tokens) == (exact.ids, cached)
         scores = ([token.log_prob for token in each.tokens] for each in (half, exact))
         np.testing.assert_allclose(*scores, atol=0.02)
@@ -103,14 +101,10 @@ def test_a_t5_that_overflows_in_plain_fp16_exports(checkpoint, tmp_path):
 
 def test_on_a_gpu_all_rows_fit_the_budget_at_their_longest(llama_for_cuda):
     bundle = replace(llama_for_cuda, device="cuda")
-    token, budget = token_bytes(bundle.manifest.shape, np.float16), Capacity(4096, 2**22)
-    whole, short = divide(bundle, budget), divide(bundle, budget, context=64)
+    token, budget = token_bytes(bundle.manifest.shape, np.float16), 2**22
+    whole, short = (cache_sizes(bundle, 4096, 4, context) for context in (None, 64))
     for each in (whole, short):
-        assert (
-            each.rows * each.context * token
-            < each.row_bytes
-            <= budget.cache_bytes - each.prefix_bytes
-        )
+        assert each.rows * each.context * token < each.row_bytes <= budget - each.prefix_bytes
     assert (short.context, short.rows > 2 * whole.rows) == (64, True)
 
 
@@ -118,10 +112,10 @@ def test_on_a_gpu_all_rows_fit_the_budget_at_their_longest(llama_for_cuda):
 def test_a_gpu_that_is_not_there_is_an_error(for_cuda, monkeypatch):
     bundle = ensure_bundles(Config(models={"tiny": {"source": str(for_cuda.folder)}})).text["tiny"]
     with pytest.raises(DeviceError, match="no NVIDIA GPU"):
-        Graphs(bundle, 1)
+        Sessions(bundle, 1)
     monkeypatch.setattr(cuda, "count_gpus", lambda: 1)  # A driver, but CUDA does not start.
     with pytest.raises(DeviceError, match="CUDA"):
-        Graphs(bundle, 1)
+        Sessions(bundle, 1)
 
 
 def test_what_cannot_run_on_a_gpu_is_refused(checkpoint, int8, tmp_path):

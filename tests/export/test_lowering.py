@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from attendant.export.bundle import Bundle, Shape
 from attendant.export.lowering.write import write_graphs
-from attendant.export.runtime.step import Query
 from attendant.models.transformer.config import TransformerConfig
 from attendant.models.transformer.model import Transformer
-from tests.decoding import make_runner
+from attendant.runtime.backends.base import Query
+from attendant.runtime.bundle.transformer import Bundle, Shape
+from tests.decoding import make_backend
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,13 @@ def test_graphs_match_the_module(fp32, tmp_path, form, precision, is_native, tol
         max_target_tokens=512,
     )
     made = {"shape": shape, "precision": precision, "native": is_native}
-    runner = make_runner(Bundle(tmp_path, fp32.manifest.model_copy(update=made)), rows=1, threads=1)
+    backend = make_backend(
+        Bundle(tmp_path, fp32.manifest.model_copy(update=made)), rows=1, threads=1
+    )
     source, target = torch.randint(6, (1, 9)), torch.randint(6, (1, 5))
 
-    runner.encode({0: source[0].tolist()})
-    (prediction,) = runner.step([Query(0, target[0].tolist(), candidates=12, want_logits=True)])
+    backend.encode({0: source[0].tolist()})
+    (prediction,) = backend.decode([Query(0, target[0].tolist(), candidates=12, want_logits=True)])
 
     expected = model(source, torch.ones(1, 9, dtype=torch.bool), target)[0].detach()
     np.testing.assert_allclose(prediction.logits, expected, atol=tolerance * expected.std() * 3)

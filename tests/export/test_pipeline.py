@@ -5,13 +5,13 @@ import onnx
 import pytest
 import torch
 
+from attendant.core.errors import CheckpointError, ExportError
 from attendant.export import pipeline
-from attendant.export.bundle import DECODER, ENCODER, open_bundle
-from attendant.export.errors import ExportError
 from attendant.export.lowering.graph import WeightFile
 from attendant.export.original import Original
 from attendant.export.pipeline import STAGES, export_bundle
-from attendant.models.errors import CheckpointError
+from attendant.runtime.bundle.files import DECODER, ENCODER
+from attendant.runtime.bundle.transformer import open_bundle
 from tests import tiny
 
 

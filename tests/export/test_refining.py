@@ -6,7 +6,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from attendant.export.pipeline import export_bundle
-from tests.decoding import Lanes, decode
+from tests.decoding import Workers, decode
 from tests.tiny import random_sources
 
 FEED_FORWARD = "decoder.block.1.layer.2"
@@ -45,7 +45,7 @@ def test_the_layers_that_int8_harms_get_more_bits(refined, int8):
 
 
 def test_a_result_is_still_the_same_in_any_batch(refined, form):
-    lanes, sources = Lanes(form(refined.bundle)), random_sources(6)
+    lanes, sources = Workers(form(refined.bundle)), random_sources(6)
     alone = [decode(lanes, [source], beam_size=2)[0] for source in sources]
     assert decode(lanes, sources, beam_size=2) == alone
 

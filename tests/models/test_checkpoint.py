@@ -5,9 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from attendant.core.errors import CheckpointError
 from attendant.export.hub import locate
 from attendant.models.checkpoint import load_checkpoint
-from attendant.models.errors import CheckpointError
 from tests import tiny
 
 

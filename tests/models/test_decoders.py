@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from attendant.core.errors import CheckpointError
 from attendant.models.checkpoint import load_checkpoint
-from attendant.models.errors import CheckpointError
 from tests.tiny_decoders import load_reference, random_prompt, save_checkpoint
 
 SCALED = {"factor": 8.0, "original_max_position_embeddings": 80}

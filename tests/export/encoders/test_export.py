@@ -7,15 +7,14 @@ import torch
 import transformers
 from PIL import Image
 
+from attendant.core.errors import BundleError, CheckpointError, ExportError
 from attendant.export.encoders import pipeline
-from attendant.export.encoders.bundle import PADDED, open_encoder_bundle
 from attendant.export.encoders.samples import sample_images
-from attendant.export.errors import BundleError, ExportError
 from attendant.export.pipeline import export_bundle
-from attendant.export.runtime.encoder import load_runner
-from attendant.export.runtime.passages import PassageReader
-from attendant.export.runtime.pixels import fitted
-from attendant.models.errors import CheckpointError
+from attendant.runtime.backends.encoder import load_runner
+from attendant.runtime.bundle.encoder import PADDED, open_encoder_bundle
+from attendant.runtime.encoder_tokenizer import PassageReader
+from attendant.runtime.pixels import fitted
 from tests import tiny_decoders
 from tests import tiny_encoders as tiny
 

@@ -3,11 +3,10 @@ import pytest
 import torch
 from torch_geometric.nn import GCNConv, SAGEConv, models
 
-from attendant.export.errors import ExportError
+from attendant.core.errors import CheckpointError, ExportError
 from attendant.export.gcn.pipeline import export_pyg
-from attendant.models.errors import CheckpointError
 from attendant.service.cli.main import make_parser
-from tests.graphs import random_arrays
+from tests.graph_samples import random_arrays
 
 pytestmark = pytest.mark.usefixtures("seeded")
 ORDER = "layers: [first, second, out]"

@@ -5,13 +5,13 @@ from scipy.sparse import random_array
 from sklearn import metrics
 from torch_geometric.nn import GCNConv, GraphConv
 
-from attendant.models.gcn.config import GcnConfig
 from attendant.models.gcn.model import GCN
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.gcn.training.loop import Settings, _Adam
-from attendant.models.gcn.training.network import messages
-from attendant.models.gcn.training.scores import validate
-from tests.graphs import random_arrays, read
+from attendant.models.training.gcn.loop import Settings, _Adam
+from attendant.models.training.gcn.network import messages
+from attendant.models.training.gcn.scores import validate
+from attendant.runtime.gcn.config import GcnConfig
+from tests.graph_samples import random_arrays, read
 
 
 def test_symmetric_normalisation_of_a_directed_graph():

@@ -3,10 +3,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from attendant.export.bundle import WEIGHTS, open_bundle
-from attendant.service.bundles import ensure_bundles
-from attendant.service.config_sources import load_config
-from attendant.service.network import free_ports
+from attendant.runtime.bundle.files import WEIGHTS
+from attendant.runtime.bundle.transformer import open_bundle
+from attendant.service.config.sources import load_config
+from attendant.service.serve.bundles import ensure_bundles
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from attendant.core.errors import InvalidRequestError
 from attendant.service.cli.glossary import read_glossary
-from attendant.service.errors import InvalidRequestError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

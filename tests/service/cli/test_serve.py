@@ -11,9 +11,9 @@ import httpx
 import psutil
 import pytest
 
-from attendant.service.children import is_alive
 from attendant.service.cli.main import main
-from attendant.service.network import free_ports
+from attendant.service.serve.children import is_alive
+from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, running
 from tests.programs import until
 

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from attendant.service.config import Config
-from attendant.service.errors import StartupError, StoreError
+from attendant.core.errors import StartupError, StoreError
+from attendant.service.config.schema import Config
 from attendant.service.store import bucket
 from attendant.service.store.bucket import Bucket
 from attendant.service.store.store import check_store, open_store

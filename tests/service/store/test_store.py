@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from attendant.service.config import Config
-from attendant.service.errors import (
+from attendant.core.errors import (
     ConflictError,
     NotFoundError,
     StoreError,
     TooLargeError,
     UnavailableError,
 )
+from attendant.service.config.schema import Config
 from attendant.service.store import jobs, store
 from attendant.service.store.jobs import StoredJob, sweep_jobs
 from attendant.service.store.records import GraphRecord, JobResult, ModelRecord, new_id

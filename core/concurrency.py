@@ -1,0 +1,92 @@
+"""Concurrency limits that tenants share, so that none of them can fill one.
+
+A tenant may take another slot while it holds fewer than are free. So one that is alone gets half,
+two get a third each, and the next always finds a slot. This is the dynamic threshold of Choudhury
+and Hahne (1998).
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+
+from attendant.core.errors import QueueFullError
+
+current_tenant: ContextVar[str | None] = ContextVar("current_tenant", default=None)
+"""Whose request the running task serves. None if the server has one tenant, who may use all."""
+
+
+class _Slots:
+    """For the event loop's thread."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.taken = 0
+        self.by_tenant: Counter[str | None] = Counter()
+
+    def _has_room(self, tenant: str | None) -> bool:
+        held = 0 if tenant is None else self.by_tenant[tenant]
+        return held < self.count - self.taken
+
+    def _add(self, tenant: str | None, slots: int) -> None:
+        self.taken += slots
+        self.by_tenant[tenant] += slots
+
+
+class ConcurrencyLimit(_Slots):
+    """Refuses a request that finds no slot."""
+
+    def __init__(self, count: int, queue: str) -> None:
+        super().__init__(count)
+        self._queue = queue
+
+    def check(self) -> None:
+        if self._has_room(current_tenant.get()):
+            return
+        if self.taken >= self.count:
+            fault = f"{self._queue} is full ({self.count} requests)"
+        else:
+            held = self.by_tenant[current_tenant.get()]
+            fault = f"your tenant's share of {self._queue} is full ({held} requests)"
+        raise QueueFullError(f"{fault}; try again shortly", code="queue_full")
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        self.check()
+        self._add(tenant := current_tenant.get(), 1)
+        try:
+            yield
+        finally:
+            self._add(tenant, -1)
+
+
+class FairSemaphore(_Slots):
+    """Makes a request wait for a slot. Tenants that wait take turns."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._waiting: dict[str | None, list[asyncio.Event]] = {}
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        tenant, granted = current_tenant.get(), asyncio.Event()
+        self._waiting.setdefault(tenant, []).append(granted)
+        self._grant()
+        try:
+            await granted.wait()
+            yield
+        finally:
+            if granted.is_set():
+                self._add(tenant, -1)
+                self._waiting[tenant] = self._waiting.pop(tenant)
+                self._grant()
+            else:
+                self._waiting[tenant].remove(granted)
+
+    def _grant(self) -> None:
+        """A tenant that gives a slot back has moved to the end of `_waiting`."""
+        for tenant, waiting in self._waiting.items():
+            while waiting and self._has_room(tenant):
+                self._add(tenant, 1)
+                waiting.pop(0).set()

@@ -1,0 +1,79 @@
+"""The limits of this process's container or systemd unit, under cgroup v1 or v2."""
+
+import errno
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+MEMBERSHIP = Path("/proc/self/cgroup")
+MOUNT = Path("/sys/fs/cgroup")
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+_WITHOUT_ERRNO = re.compile(
+    r"No space left on device|Disk quota exceeded"
+    r"|^\d+ requested and \d+ written|^Not enough free space"  # NumPy's.
+)
+
+
+def cpu_quota() -> float | None:
+    """In cores."""
+    quotas = []
+    for group in _groups("cpu"):
+        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        if len(found := _numbers(group / "cpu.max") or version_1) == 2:
+            quotas.append(found[0] / found[1])
+    return min(quotas, default=None)
+
+
+def usable_memory() -> int:
+    """In bytes: the machine's, or the least limit on this process."""
+    limits = [psutil.virtual_memory().total]
+    for group in _groups("memory"):
+        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """Our group and those above it. A container may see its own group at the mount's root."""
+    for line in _text(MEMBERSHIP).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root, own = MOUNT / (controllers and controller), Path(path.lstrip("/"))
+            yield from (root / group for group in (own, *own.parents))
+
+
+def _numbers(file: Path) -> list[int]:
+    """No limit is written as `max` or `-1`, which are left out."""
+    return [int(word) for word in _text(file).split() if word.isdecimal()]
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
+
+
+def usable_cores() -> int:
+    """The cores it may run on, or its container's quota if that is less."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min(cores, int(cpu_quota() or cores)))
+
+
+def attendant_home() -> Path:
+    return Path(os.environ.get("ATTENDANT_HOME") or "~/.attendant").expanduser().resolve()
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Also if the error arose in handling that one. Others may quote a user, and are not read."""
+    if error is None:
+        return False
+    if isinstance(error, OSError) and error.errno is not None:
+        is_full = error.errno in FULL
+    else:
+        is_full = isinstance(error, OSError) and bool(_WITHOUT_ERRNO.search(str(error)))
+    return is_full or is_disk_full(error.__cause__ or error.__context__)

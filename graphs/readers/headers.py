@@ -1,0 +1,214 @@
+"""Decide whether a table's first row names its columns."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from attendant.core.errors import GraphError, quote, quote_all
+from attendant.core.warnings import Warnings
+from attendant.graphs.arrays import mask_of
+from attendant.graphs.numbers import parse_numbers
+from attendant.graphs.options import ReadOptions
+from attendant.graphs.readers.ends import with_ends_first
+from attendant.graphs.roles import (
+    ID_KEYS,
+    WEIGHT_KEYS,
+    is_row_number,
+    known_column,
+    known_ends,
+    numbered_ends,
+)
+from attendant.graphs.tables import Table
+from attendant.graphs.terms import as_text
+
+SAMPLE_ROWS = 200
+SAMPLE_COLUMNS = 50
+LONGEST_MARKED = 200
+_NEO4J = re.compile(
+    r"(.*):(ID|START_ID|END_ID|TYPE|LABEL|IGNORE|int|long|float|double|boolean|byte|short|char"
+    r"|string|point|date|time|datetime|localtime|localdatetime|duration)(\[\])?(\(.*\))?(\{.*\})?",
+    re.IGNORECASE,
+)
+
+
+def name_edge_columns(
+    edges: Table, nodes: Table | None, options: ReadOptions, warnings: Warnings
+) -> Table:
+    if edges.named:
+        return edges
+    first, header = _first_row(edges), options.header
+    wanted = {options.source_column, options.target_column, options.weight_column}
+    if known_ends(_plain_names(first)) or _names_any(first, wanted):
+        header = header is not False
+    elif nodes is not None and all(_occurs(cell, nodes, 1) for cell in first[:2]):
+        header = False  # `header` is one option for both tables, and may be meant for the other.
+    elif header is None:
+        header = _guess_for_edges(edges, nodes, first, warnings)
+    if header:
+        return _with_header(edges, _edge_names(first), warnings)
+    return with_ends_first(_without_empty_columns(edges), nodes, options, warnings)
+
+
+def name_node_columns(
+    nodes: Table, edges: Table, options: ReadOptions, warnings: Warnings
+) -> Table:
+    if nodes.named:
+        return nodes
+    header = options.header
+    if header is None:
+        header = _guess_for_nodes(nodes, edges, options, warnings)
+    if header:
+        return _with_header(nodes, _plain_names(_first_row(nodes), options.id_column), warnings)
+    return _without_empty_columns(nodes)
+
+
+def _guess_for_edges(
+    edges: Table, nodes: Table | None, first: list[str], warnings: Warnings
+) -> bool:
+    if known_column(first[2:], WEIGHT_KEYS) or (first[2:] and _heads_row_numbers(edges, first)):
+        return True
+    ends = first[:2]
+    skipped = int(bool(known_column(ends, ID_KEYS)))  # `node_id` may head the nodes too.
+    if any(_occurs(cell, edges, 1) or _occurs(cell, nodes, skipped) for cell in ends):
+        return False
+    if False in (words := _words_above_numbers(edges)):
+        return False
+    is_alike = numbered_ends(first) or (len(edges) > 1 and ends.count(ends[0]) == 2)
+    header = bool(any(words) or is_alike or (nodes is not None and len(edges) > 1))
+    _say_assumed(edges, first, header, warnings)
+    return header
+
+
+def _guess_for_nodes(nodes: Table, edges: Table, options: ReadOptions, warnings: Warnings) -> bool:
+    first = _first_row(nodes)
+    names = _plain_names(first)
+    if known_column(names[:1], ID_KEYS[:2]) or _names_any(
+        first, {options.id_column, options.graph_column}
+    ):
+        return True
+    words = _words_above_numbers(nodes)
+    if any(words[1:]) or _heads_row_numbers(nodes, first):
+        return True
+    if _occurs(first[0], edges, 0):
+        return False
+    if known_column(names, ID_KEYS):
+        return True
+    if not words[0] and (False in words or _recurs(nodes, first)):
+        return False
+    _say_assumed(nodes, first, True, warnings)
+    return True
+
+
+def _heads_row_numbers(table: Table, first: list[str]) -> bool:
+    """pandas and R write the rows' numbers first, under an empty cell."""
+    if first[0] and not (is_row_number(first[0]) and _words_above_numbers(table)[0]):
+        return False
+    if first[1:] != [str(place) for place in range(len(first) - 1)] and any(
+        cell.isdigit() for cell in first[1:2]
+    ):
+        return False  # A row that lacks its first cell.
+    return len(table) > 1 and len(first) > 1 and not table.cells.column(0)[1:].null_count
+
+
+def _edge_names(header: list[str]) -> list[str]:
+    """Both ends may have one name, as in `node_id,node_id`."""
+    names = _plain_names(header)
+    start = int(len(names) > 2 and (not header[0] or is_row_number(header[0])))
+    if names[start:][:2].count(names[start]) == 2 and not known_ends(names):
+        names[start : start + 2] = "source", "target"
+    return names
+
+
+def _say_assumed(table: Table, first: list[str], header: bool, warnings: Warnings) -> None:
+    warnings.add(
+        "assumed_header",
+        f"the first row of {table.name} ({quote_all(first)}) was read as "
+        f"{'its header' if header else 'data'}; set header={str(not header).lower()} if it is not",
+    )
+
+
+def _first_row(table: Table) -> list[str]:
+    return [column[0].as_py() or "" for column in table.cells.columns]
+
+
+def _names_any(first: list[str], wanted: set[str | None]) -> bool:
+    return any(name and not name.lstrip("-").isdigit() and name in first for name in wanted)
+
+
+def _words_above_numbers(table: Table) -> list[bool | None]:
+    """For each column of numbers, whether its first cell is a word. None for the other columns."""
+    verdicts: list[bool | None] = []
+    for column in table.cells.columns[:SAMPLE_COLUMNS]:
+        values, wrong = parse_numbers(column[:SAMPLE_ROWS], table.decimal_comma)
+        numeric = not wrong[1:].any() and not np.isnan(values[1:]).all()
+        verdicts.append(
+            bool(wrong[0]) if numeric and (wrong[0] or not np.isnan(values[0])) else None
+        )
+    return verdicts
+
+
+def _occurs(cell: str, table: Table | None, skipped: int) -> bool:
+    columns = [] if table is None else table.cells.columns[:3]
+    flat = (column for column in columns if not column.type.num_fields)
+    return any(pc.any(pc.equal(as_text(column[skipped:]), cell)).as_py() for column in flat)
+
+
+def _recurs(table: Table, first: list[str]) -> bool:
+    """Whether a cell of the first row is also a value further down its column."""
+    pairs = zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False)
+    return any(pc.any(pc.equal(column[1:], cell)).as_py() for cell, column in pairs)
+
+
+def _plain_names(header: list[str], id_column: str | None = None) -> list[str]:
+    """Without neo4j-admin's marks: `paper:ID(Papers)` is `:ID`, and `year:int` is `year`."""
+    names = []
+    for position, cell in enumerate(header):
+        marked = _NEO4J.fullmatch(cell) if len(cell) <= LONGEST_MARKED else None
+        if marked is None:
+            names.append(cell or ("index" if str(position) in header else str(position)))
+        elif marked[2].upper().endswith("ID") and marked[1] != id_column:
+            names.append(f":{marked[2].upper()}")
+        else:
+            names.append(marked[1] or cell)
+    return names
+
+
+def _with_header(table: Table, names: list[str], warnings: Warnings) -> Table:
+    first = _first_row(table)
+    again = np.ones(len(table), bool)
+    for cell, column in zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False):
+        again &= mask_of(pc.equal(column.fill_null(""), cell))
+    if again[1:].any():
+        warnings.add(
+            "repeated_header",
+            f"{table.where(again[1:].argmax() + 1)} repeats the header, and was left out",
+        )
+        table = table.keep(np.r_[True, ~again[1:]])
+    kept = [
+        position
+        for position, column in enumerate(table.cells.columns)
+        if column.null_count < len(column) and not first[position].endswith(":IGNORE")
+    ]
+    if not kept:
+        raise GraphError(f"{table.name} has no column to read")
+    name, count = Counter(names[position] for position in kept).most_common(1)[0]
+    if count > 1:
+        raise GraphError(
+            f"{table.name} has {count} columns named {quote(name)}; rename them, "
+            "or set header=false if its first row is data",
+            param="header",
+        )
+    assert table.numbers is not None
+    cells = table.cells.rename_columns(names).select(kept).slice(1)
+    return replace(table, cells=cells, numbers=table.numbers[1:], named=True)
+
+
+def _without_empty_columns(table: Table) -> Table:
+    """A delimiter at the end of each line makes no column."""
+    width = len(table.names)
+    while width > 1 and table.cells.column(width - 1).null_count == len(table):
+        width -= 1
+    return replace(table, cells=table.cells.select(range(width)))

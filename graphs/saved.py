@@ -1,0 +1,67 @@
+"""A graph on disk, in a form that is mapped into memory rather than read."""
+
+from pathlib import Path
+from typing import Final, Literal
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+from scipy.sparse import csr_array
+
+from attendant.graphs.arrays import whole
+from attendant.graphs.graph import Graph
+from attendant.graphs.nodes import Nodes
+from attendant.graphs.options import GivenType
+
+FORMAT_VERSION: Final = 2
+"""Format 2 only adds the last three fields of the header to format 1."""
+HEADER = "graph.json"
+EDGE_ARRAYS = ("data", "indices", "indptr")
+
+
+class _Header(BaseModel):
+    format_version: Literal[1, 2] = FORMAT_VERSION
+    directed: bool
+    graph_column: str | None
+    decimal_comma: bool
+    column_types: dict[str, GivenType] = {}
+    weight_column: str | None = None
+    unused_edge_columns: tuple[str, ...] = ()
+
+
+def save_graph(graph: Graph, folder: Path) -> None:
+    nodes = graph.nodes
+    for name, table in (("ids", pa.table({"id": nodes.ids})), ("columns", nodes.table)):
+        with pa.ipc.new_file(str(folder / f"{name}.arrow"), table.schema) as writer:
+            writer.write_table(table)
+    for name in EDGE_ARRAYS:
+        np.save(folder / f"edges_{name}.npy", getattr(graph.edges, name))
+    header = _Header(
+        directed=graph.directed,
+        graph_column=graph.graph_column,
+        decimal_comma=nodes.decimal_comma,
+        column_types=dict(nodes.types),
+        weight_column=graph.weight_column,
+        unused_edge_columns=graph.unused_edge_columns,
+    )
+    (folder / HEADER).write_text(header.model_dump_json(), encoding="utf-8")
+
+
+def open_graph(folder: Path) -> Graph:
+    header = _Header.model_validate_json((folder / HEADER).read_bytes())
+    ids, table = (
+        pa.ipc.open_file(pa.memory_map(str(folder / f"{name}.arrow"))).read_all()
+        for name in ("ids", "columns")
+    )
+    arrays = tuple(np.load(folder / f"edges_{name}.npy", mmap_mode="r") for name in EDGE_ARRAYS)
+    edges = csr_array(arrays, shape=(len(ids), len(ids)))
+    edges.has_canonical_format = True
+    nodes = Nodes(whole(ids["id"]), table, header.decimal_comma, header.column_types)
+    return Graph(
+        nodes,
+        edges,
+        header.directed,
+        header.graph_column,
+        header.weight_column,
+        header.unused_edge_columns,
+    )

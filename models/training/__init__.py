@@ -1,0 +1,1 @@
+"""Training: translation models from parallel text, and GCNs from a graph."""

@@ -1,0 +1,1 @@
+"""Runs a bundle in ONNX Runtime. `base.py` has the interface that the engine uses."""

@@ -1,0 +1,129 @@
+"""The interface between the engine and a back end: a step's plan, its output, and the KV cache.
+
+The engine knows a sequence only by its row, a small integer. How a row's keys and values lie in
+memory is up to the back end.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_DRAFTS = 7
+"""The most draft tokens that speculative decoding verifies for one sequence in a step."""
+BLOCK_TOKENS = 64
+"""The size of a prefill chunk, and of a block of the prefix cache."""
+
+EncoderInput = Sequence[int] | NDArray[np.float32]
+"""Token ids, or features such as image patches or audio frames, as [positions, features]."""
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """What one sequence asks of a step: append these tokens, and predict the next."""
+
+    row: int
+    tokens: Sequence[int]
+    """One token while decoding, or a chunk of the prompt during prefill."""
+    candidates: int = 2
+    """How many of the likeliest next tokens to return."""
+    want_logits: bool = False
+    want_attention: bool = False
+    last_only: bool = False
+    """Whether to return the logits of the last token alone, and not of the whole chunk."""
+    drafts: Sequence[int] = ()
+    """Speculative tokens to verify. They are not part of the row until `KVCache.accept`."""
+
+    @property
+    def scored(self) -> int:
+        """How many of its tokens and drafts, counted from the last, need the output layer."""
+        wants_all = self.want_logits and not self.last_only
+        return (len(self.tokens) if wants_all else 1) + len(self.drafts)
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """The model's answer to one `Query`."""
+
+    tokens: Sequence[int]
+    """The likeliest tokens to follow the query's last one, best first."""
+    log_probs: Sequence[float]
+    logits: NDArray[np.float32] | None = None
+    """[query tokens, vocabulary]"""
+    attention: NDArray[np.float32] | None = None
+    """Cross-attention weights, [layers, heads, query tokens, source tokens]."""
+    after_drafts: Sequence["Prediction"] = ()
+    """For each draft token, what follows if it and those before it are right."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepPlan:
+    """All that the model runs in one step."""
+
+    sources: Mapping[int, EncoderInput]
+    """By row, the encoder's input for each sequence that has just joined the batch."""
+    queries: Sequence[Query]
+    """In the order of their rows."""
+
+
+@dataclass(frozen=True, slots=True)
+class RowCopy:
+    """Make `to_row` equal to `from_row`. In one batch of copies, no row is read and written."""
+
+    from_row: int
+    to_row: int
+    shared: int | None = None
+    """If the rows are beams of one prompt: how many first tokens they have in common already."""
+
+
+class KVCache(Protocol):
+    """The keys and values of one worker's sequences."""
+
+    tokens: int
+    """The context length: the most decoder tokens that a row holds."""
+
+    def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
+        """The memory that a sequence of these lengths takes, for the engine to reserve."""
+
+    def copy(self, copies: Sequence[RowCopy]) -> None:
+        """Fork beams, or move sequences to other rows."""
+
+    def accept(self, row: int, drafts: int) -> None:
+        """Make the first so many draft tokens of the last step part of the row."""
+
+    def restore_prefix(self, row: int, block_hashes: Sequence[bytes]) -> int:
+        """Extend a row with its prompt's blocks from the prefix cache. Returns the tokens added."""
+
+    def save_prefix(self, row: int, block_hashes: Sequence[bytes]) -> None:
+        """Offer the prefix cache the whole blocks of its prompt that a row has computed."""
+
+    def free(self, rows: Collection[int]) -> None:
+        """Empty these rows, for other sequences to use."""
+
+    def trim(self) -> None:
+        """Give the memory that no sequence uses back to the system."""
+
+
+class Backend(Protocol):
+    """Runs a model over a KV cache. One thread at a time may call it."""
+
+    threads: int
+    """The cores that a step keeps busy."""
+    has_encoder: bool
+
+    @property
+    def cache(self) -> KVCache: ...
+
+    def step(self, plan: StepPlan) -> dict[int, Prediction]:
+        """Returns a prediction for each query, by row. If it raises, any part may be run again."""
+
+
+@dataclass(frozen=True)
+class WorkerBackends:
+    """A worker's two back ends over one KV cache. A session's thread count cannot be changed."""
+
+    all_threads: Backend
+    """For a step during which the model's other workers are idle."""
+    one_thread: Backend

@@ -1,0 +1,138 @@
+"""An ONNX Runtime session whose caches are bound by address, and so are updated in place."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import DTypeLike, NDArray
+
+from attendant.runtime.backends import cuda
+from attendant.runtime.backends.kernels import library_path
+from attendant.runtime.backends.weights import in_huge_pages, prepacked_weights
+from attendant.runtime.bundle.files import NATIVE, Device
+
+FATAL_ONLY = 4
+STEP_GAP_US = 2000
+"""Threads stay awake for this long, which spares waking them for the next step."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A contiguous tensor, by its address. Something else has to keep its memory alive."""
+
+    device: str
+    address: int
+    shape: tuple[int, ...]
+    dtype: DTypeLike = np.float32
+
+
+class Session:
+    def __init__(
+        self,
+        graph: Path,
+        threads: int,
+        *,
+        steady: bool = False,
+        seldom: bool = False,
+        device: Device = "cpu",
+    ) -> None:
+        """`steady` tunes the session for running step after step, as a decoder does.
+
+        `seldom` saves memory: it keeps none between runs, and no prepacked copy of its weights.
+        """
+        self.device, providers = device, ["CPUExecutionProvider"]
+        if device == "cuda":
+            cuda.require_gpu()
+            providers.insert(0, cuda.PROVIDER)  # Shapes are still worked out on the CPU.
+            steady = False
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        if kernels := library_path():
+            options.register_custom_ops_library(kernels)
+        options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.
+        # Threads may spin between the operators of a run, but not while the session is idle.
+        if steady:
+            options.add_session_config_entry("session.intra_op.spin_duration_us", str(STEP_GAP_US))
+        else:
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+        # A memory plan is kept for each new combination of input shapes, and a native graph sees
+        # too many. Its matrices are in huge pages already.
+        steady_portable = steady and graph.name not in NATIVE.values()
+        options.enable_mem_pattern = steady_portable
+        if seldom:
+            options.enable_cpu_mem_arena = False
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        with in_huge_pages() if steady_portable else nullcontext():
+            self._session = onnxruntime.InferenceSession(
+                graph, options, providers=providers, enable_fallback=False
+            )
+        if device == "cuda":
+            cuda.check_provider(self._session.get_providers())
+        names = [each.name for each in self._session.get_inputs()]
+        self._prepacked = {"panels": prepacked_weights(graph.parent)} if "panels" in names else {}
+        self.inputs: list[str] = [name for name in names if name not in self._prepacked]
+
+    def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        """Returns all outputs. Several threads may run one session at once."""
+        return list(self._session.run(None, inputs | self._prepacked))
+
+    def pick(
+        self, outputs: Sequence[str], offered: Mapping[str, NDArray[Any]]
+    ) -> list[NDArray[Any]]:
+        """Returns these outputs. Inputs that the graph does not have are ignored."""
+        return list(self._session.run(outputs, self.select(offered) | self._prepacked))
+
+    def select(self, offered: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Keep only the inputs that this graph has. The variants of a graph differ in them."""
+        return {name: offered[name] for name in self.inputs if name in offered}
+
+    def bind(self, caches: Mapping[str, View], **only_read: View) -> "BoundSession":
+        bound = BoundSession(self._session, caches, **only_read)
+        bound.keep(self._prepacked)
+        return bound
+
+
+class BoundSession:
+    """A session with an I/O binding, which is slow to make and so worth keeping.
+
+    Each cache is bound as both the input `name` and the output `new_name`.
+    """
+
+    def __init__(
+        self, session: onnxruntime.InferenceSession, caches: Mapping[str, View], **only_read: View
+    ) -> None:
+        self._session = session
+        self._binding = session.io_binding()
+        self._kept: list[NDArray[Any]] = []
+        self._outputs = [f"new_{name}" for name in caches]
+        self._cache_count = len(caches)
+        self._device = next((view.device for view in caches.values()), "cpu")
+        for name, view in {**caches, **only_read}.items():
+            place = (view.device, 0, view.dtype, view.shape, view.address)
+            self._binding.bind_input(name, *place)
+            if name in caches:
+                self._binding.bind_output(f"new_{name}", *place)
+
+    def keep(self, inputs: Mapping[str, NDArray[Any]]) -> None:
+        """Bind inputs that all runs share. The binding itself does not keep them alive."""
+        self._kept += inputs.values()
+        for name, array in inputs.items():
+            self._binding.bind_cpu_input(name, array)
+
+    def run(
+        self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()
+    ) -> list[NDArray[Any]]:
+        for name, array in inputs.items():
+            self._binding.bind_cpu_input(name, array)
+        self._outputs += [name for name in outputs if name not in self._outputs]
+        # An output stays bound to the last run's result, whose shape may differ, until bound anew.
+        # What this run does not ask for stays on the device.
+        for name in self._outputs[self._cache_count :]:
+            self._binding.bind_output(name, "cpu" if name in outputs else self._device)
+        self._session.run_with_iobinding(self._binding)
+        results = self._binding.get_outputs_as_ortvaluevector()
+        return [results[self._outputs.index(name)].numpy().copy() for name in outputs]

@@ -1,0 +1,106 @@
+"""The bundle of a model that reads its input once, and writes no text."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from attendant.core.validation import Frozen
+from attendant.runtime.bundle.encoder_task import Embedding, Task
+from attendant.runtime.bundle.files import (
+    ATTENTION,
+    ENCODER,
+    TOKENIZER,
+    WEIGHTS,
+    AttentionShape,
+    Device,
+    Precision,
+    check_files,
+    native_files,
+    read_manifest,
+)
+
+HEAD = "head.onnx"
+PLAIN = "plain.onnx"
+PADDED = "padded.onnx"
+GRAPHS = (ENCODER, HEAD, ATTENTION, PLAIN, PADDED)
+
+Size = tuple[PositiveInt, PositiveInt]
+"""Width, then height."""
+
+
+class Texts(Frozen):
+    max_tokens: PositiveInt
+    vocabulary: PositiveInt
+    mask_token: int | None = None
+
+
+class Images(Frozen):
+    """An image is resized, cropped to its middle, and then each channel is scaled and shifted."""
+
+    resize: Size | PositiveInt
+    """One number is the shorter side's."""
+    resample: int
+    """Pillow's number for the filter."""
+    crop: Size
+    scales: tuple[float, ...]
+    shifts: tuple[float, ...]
+    patch_size: PositiveInt | None = None
+
+
+class Plain(Frozen):
+    """Of a model that was traced as transformers runs it. It reads one input at a time."""
+
+    free_tokens: int | None = None
+    """If set, a longer text is padded to `max_tokens`, and runs in a graph of its own."""
+    pad_token: int = 0
+
+
+class EncoderManifest(Frozen):
+    format_version: Literal[1, 4, 5] = 5
+    """4 adds the native graph, and 5 the named prompts.
+
+    All kinds count together, so that a release knows a newer one.
+    """
+    kind: Literal["encoder"] = "encoder"
+    family: str
+    source: str
+    revision: str | None
+    precision: Precision
+    device: Device
+    created: int
+    task: Task
+    inputs: Texts | Images
+    labels: tuple[str, ...] = ()
+    scores: Literal["softmax", "sigmoid", "raw"] = "softmax"
+    embedding: Embedding | None = None
+    has_head: bool = True
+    plain: Plain | None = None
+    attention: AttentionShape | None = None
+    native: bool = False
+    sha256: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        if self.plain:
+            graphs = [PLAIN] * (self.plain.free_tokens != 0)
+            graphs += [PADDED] * (self.plain.free_tokens is not None)
+        else:
+            graphs = [ENCODER, *[HEAD] * self.has_head, *[ATTENTION] * bool(self.attention)]
+            graphs += native_files(graphs) * self.native
+        return [*graphs, WEIGHTS, *[TOKENIZER] * isinstance(self.inputs, Texts)]
+
+
+@dataclass(frozen=True)
+class EncoderBundle:
+    folder: Path
+    manifest: EncoderManifest
+    device: Device = "cpu"
+    """Where it is to run."""
+
+
+def open_encoder_bundle(folder: Path) -> EncoderBundle:
+    manifest = read_manifest(folder, EncoderManifest)
+    check_files(folder, manifest.files, manifest.sha256)
+    return EncoderBundle(folder, manifest)

@@ -1,0 +1,215 @@
+"""Admission control: which waiting prompt joins which worker's batch, within the KV budget."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from attendant.core.errors import DeadlineError, EngineStoppedError
+from attendant.runtime.engine.beam_search import BeamSearch
+from attendant.runtime.engine.request import Prompt, Request, SearchOptions
+from attendant.runtime.engine.reservations import Capacity, Pool, Reservation
+from attendant.runtime.engine.sampler import Sampler
+from attendant.runtime.engine.sequence import Search, SequenceGroup
+
+ENCODER_TOKENS = 512
+"""The most source tokens admitted in one step. The running sequences wait for the encoder."""
+MIN_WORKER_ROWS = 4
+"""With fewer rows for each worker, reading the weights is the cost, and one worker does it once."""
+GROWTH_TOKENS = 256
+"""A sampled reply reserves cache for so many tokens at a time. A beam search takes all at once."""
+
+
+@dataclass
+class _Progress:
+    """How many of a request's prompts are admitted, and the pools that they count against."""
+
+    pools: list[Pool]
+    """The request's own, its tenant's if it has one, and everyone's."""
+    admitted: int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.pools[0].reserved.rows
+
+    def rank(self) -> tuple[int, int]:
+        return self.pools[1].reserved.rows, self.rows
+
+
+class Admission:
+    """A model's waiting queue. A prompt leaves it once its rows and its KV cache are reserved.
+
+    The tenant with the fewest rows goes next, and of its requests the one with the fewest. Among
+    equals it is the one served longest ago. A prompt that fits may pass one that does not.
+    Any thread may call any method.
+    """
+
+    def __init__(
+        self,
+        budget: Capacity,
+        workers: int,
+        row_bytes: Callable[[int, int], int],
+        end_tokens: Collection[int],
+    ) -> None:
+        self.budget = budget
+        self.worker_rows = [0] * workers
+        self.running = True
+        self._row_bytes = row_bytes
+        self._end_tokens = end_tokens
+        self._tenants: dict[str | None, Pool] = {None: Pool(budget)}
+        self.reserved = self._tenants[None].reserved
+        self._requests: dict[Request, _Progress] = {}
+        self._changed = threading.Condition()
+
+    def waiting(self) -> int:
+        """How many prompts have no row yet."""
+        with self._changed:
+            return sum(map(self._unadmitted, self._requests))
+
+    def demand(self) -> int:
+        """The rows that are held or waited for. A request counts as no more than half of all."""
+        with self._changed:
+            return sum(self._wanted(request, self.budget.rows // 2) for request in self._requests)
+
+    def cache_bytes(self, prompt: Prompt, beam_size: int) -> int:
+        """The KV cache that a prompt's beams take at their longest."""
+        return beam_size * self._row_bytes(len(prompt.source), prompt.max_cached)
+
+    def add(self, request: Request) -> None:
+        with self._changed:
+            if not self.running:
+                raise EngineStoppedError
+            if request.tenant not in self._tenants:
+                self._tenants[request.tenant] = Pool(self.budget, self._tenants[None])
+            own = Pool(self.budget, self._tenants[request.tenant])
+            self._requests[request] = _Progress(list(own.upwards()))
+            self._changed.notify_all()
+
+    def admit(self, worker: int, timeout_s: float = 0) -> list[SequenceGroup]:
+        """Reserve memory for the prompts that join a worker's batch, waiting a while for any."""
+        give_up = time.monotonic() + timeout_s
+        with self._changed:
+            while not (joining := self._admit(worker)):
+                if not self.running or time.monotonic() >= give_up:
+                    return []
+                self._changed.wait(give_up - time.monotonic())
+            self._changed.notify_all()
+            return joining
+
+    def extend(self, group: SequenceGroup) -> bool:
+        """Grow the reservation of a reply that has filled it. False if the reply has to wait."""
+        capacity, grown = self._next_reservation(group.prompt, group.capacity)
+        with self._changed:
+            pools = self._requests[group.request].pools
+            for pool in pools:
+                pool.stalled.pop(group, None)
+            if full := next((pool for pool in pools if not pool.may_grow(group, grown)), None):
+                full.stalled[group] = grown.cache_bytes - group.cache_bytes
+                return False
+            for pool in pools:
+                pool.grow(group, grown)
+            group.capacity, group.cache_bytes = capacity, grown.cache_bytes
+            self._changed.notify_all()
+            return True
+
+    def release(self, worker: int, group: SequenceGroup) -> None:
+        with self._changed:
+            self.worker_rows[worker] -= group.request.options.beam_size
+            for pool in self._requests[group.request].pools:
+                pool.remove(group)
+            self._changed.notify_all()
+
+    def stop(self) -> None:
+        with self._changed:
+            self.running = False
+            for request in self._requests:
+                request.fail(EngineStoppedError())
+            self._changed.notify_all()
+
+    def _admit(self, worker: int) -> list[SequenceGroup]:
+        self._expire()
+        ready = [request for request in self._requests if self._unadmitted(request)]
+        quota = self._quota(worker) if ready else 0
+        blocked: dict[Pool, Reservation] = {}
+        joining: list[SequenceGroup] = []
+        tokens = 0
+        while ready and tokens < ENCODER_TOKENS and self.worker_rows[worker] < quota:
+            ready.sort(key=lambda request: self._requests[request].rank())
+            attempts = (self._reserve(ready.pop(0), blocked) for _ in range(len(ready)))
+            if (group := next(filter(None, attempts), None)) is None:
+                break
+            joining.append(group)
+            request = group.request
+            tokens += len(group.prompt.source)
+            self.worker_rows[worker] += request.options.beam_size
+            self._requests[request] = self._requests.pop(request)
+            if self._unadmitted(request):
+                ready.append(request)
+        return joining
+
+    def _reserve(self, request: Request, blocked: dict[Pool, Reservation]) -> SequenceGroup | None:
+        """Admit a request's next prompt. `blocked` has each pool's first that did not."""
+        progress, options = self._requests[request], request.options
+        prompt = request.prompts[progress.admitted]
+        capacity, new = self._first_reservation(prompt, options)
+        for depth, pool in enumerate(progress.pools):
+            if not pool.has_room(new):
+                for each in progress.pools[: depth + 1]:  # Or its tenant's others would block it.
+                    blocked.setdefault(each, new)
+                return None
+            if pool in blocked and not pool.may_backfill(new, blocked[pool]):
+                return None
+        search = self._search(prompt, options)
+        group = SequenceGroup(request, progress.admitted, search, new.cache_bytes, capacity)
+        for pool in progress.pools:
+            pool.add(group, new, backfilled=pool in blocked)
+        progress.admitted += 1
+        return group
+
+    def _search(self, prompt: Prompt, options: SearchOptions) -> Search:
+        if options.sampling:
+            return Sampler(prompt, options.sampling, self._end_tokens)
+        return BeamSearch(prompt, options, self._end_tokens)
+
+    def _first_reservation(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Reservation]:
+        if options.sampling:
+            return self._next_reservation(prompt, len(prompt.start))
+        most = self.cache_bytes(prompt, options.beam_size)
+        return prompt.max_cached, Reservation(options.beam_size, most, most)
+
+    def _next_reservation(self, prompt: Prompt, tokens: int) -> tuple[int, Reservation]:
+        capacity = min(tokens + GROWTH_TOKENS, prompt.max_cached)
+        new = Reservation(
+            1, self._row_bytes(len(prompt.source), capacity), self.cache_bytes(prompt, 1)
+        )
+        # Its last page may hold the rest too.
+        return capacity if new.grows else prompt.max_cached, new
+
+    def _quota(self, worker: int) -> float:
+        """The rows up to which a worker admits: an even share, or all of a light load."""
+        wanted: Counter[Pool] = Counter()
+        for request, progress in self._requests.items():
+            wanted[progress.pools[1]] += self._wanted(request, progress.pools[0].most_rows)
+        usable = (min(n, max(pool.most_rows, pool.reserved.rows, 1)) for pool, n in wanted.items())
+        demand, workers = min(sum(usable), self.budget.rows), len(self.worker_rows)
+        if demand >= MIN_WORKER_ROWS * workers:
+            return demand / workers
+        return demand if self.worker_rows[worker] == max(self.worker_rows) else 0
+
+    def _wanted(self, request: Request, most_rows: int) -> int:
+        beam_size = request.options.beam_size
+        rows = self._requests[request].rows + beam_size * self._unadmitted(request)
+        return min(rows, max(most_rows, beam_size))
+
+    def _expire(self) -> None:
+        """Fail what is past its deadline, and forget what is over."""
+        now = time.monotonic()
+        for request, progress in list(self._requests.items()):
+            if now > request.deadline:
+                request.fail(DeadlineError())
+            if not progress.rows and not self._unadmitted(request):
+                del self._requests[request]
+
+    def _unadmitted(self, request: Request) -> int:
+        return 0 if request.closed else len(request.prompts) - self._requests[request].admitted

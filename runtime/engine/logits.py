@@ -1,0 +1,120 @@
+"""Logits processors: penalties, bans and sampling filters, in the order of transformers."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attendant.runtime.backends.base import Prediction
+from attendant.runtime.engine.request import Bans, SampledToken, SamplingParams, Tokens
+
+Logits = NDArray[np.float32]
+
+GREEDY_TEMPERATURE = 1e-5
+"""Below this temperature, decoding is greedy."""
+
+
+def refined_logits(prediction: Prediction) -> Logits:
+    """The last token's logits, with the graph's fp32 scores in place of the best int8 ones."""
+    assert prediction.logits is not None
+    logits: Logits = prediction.logits[-1].copy()
+    best, exact = list(prediction.tokens), np.array(prediction.log_probs, np.float32)
+    logits[best] = exact + (logits[best] - exact).mean()
+    return logits
+
+
+def with_log_probs(token: int, logits: Logits, alternatives: int) -> SampledToken:
+    total = log_sum_exp(logits)
+    count = min(max(alternatives, 1), len(logits))
+    best = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+    top = sorted(((int(each), float(logits[each] - total)) for each in best), key=lambda t: -t[1])
+    return SampledToken(token, float(logits[token] - total), top[:alternatives])
+
+
+def penalise(
+    logits: Logits, sampling: SamplingParams, written: Counter[int], seen: Collection[int]
+) -> None:
+    """Apply the bias and the penalties in place. `seen` has the prompt's tokens too."""
+    if sampling.logit_bias:
+        logits[list(sampling.logit_bias)] += list(sampling.logit_bias.values())
+    penalise_repeats(logits, sampling.repetition_penalty, seen)
+    if written and (sampling.frequency_penalty or sampling.presence_penalty):
+        counts = np.fromiter(written.values(), np.float32)
+        logits[list(written)] -= sampling.frequency_penalty * counts + sampling.presence_penalty
+
+
+def penalise_repeats(logits: Logits, factor: float, seen: Collection[int]) -> None:
+    if factor != 1:
+        tokens = np.fromiter(seen, np.int64)
+        logits[tokens] *= np.where(logits[tokens] > 0, 1 / factor, factor)
+
+
+def ban(logits: Logits, tokens: Collection[int]) -> None:
+    """Set these tokens' logits to minus infinity in place, unless no token would be left."""
+    if len(tokens) < len(logits):
+        logits[np.fromiter(tokens, np.int64)] = -np.inf
+
+
+def log_sum_exp(logits: Logits) -> float:
+    peak = logits.max()
+    return float(peak + np.log(np.exp(logits - peak).sum()))
+
+
+def sampling_weights(logits: Logits, sampling: SamplingParams) -> Logits:
+    """Unnormalised probabilities after temperature, top-k, top-p and min-p. Ties all stay."""
+    weights: Logits = np.exp((logits - logits.max()) / np.float32(sampling.temperature))
+    if 0 < sampling.top_k < len(weights):
+        weights *= weights >= np.partition(weights, -sampling.top_k)[-sampling.top_k]
+    if sampling.top_p < 1:
+        total = weights.sum(dtype=np.float64)
+        # All that is lighter than this weighs under 1 - top_p together, and needs no sorting.
+        heavy = np.sort(weights[weights >= min((1 - sampling.top_p) * total / len(weights), 1)])
+        heavy = heavy[::-1]
+        last = heavy.cumsum(dtype=np.float64).searchsorted(sampling.top_p * total)
+        weights *= weights >= heavy[min(last, len(heavy) - 1)]
+    if sampling.min_p:
+        weights *= weights >= sampling.min_p
+    return weights
+
+
+def sample_token(logits: Logits, sampling: SamplingParams, rng: np.random.Generator) -> int:
+    if sampling.temperature < GREEDY_TEMPERATURE:
+        return int(logits.argmax())
+    ends = sampling_weights(logits, sampling).cumsum(dtype=np.float64)
+    return int(ends.searchsorted(rng.random() * ends[-1], side="right"))
+
+
+class BanProcessor:
+    """Works out which tokens may not come next in a reply to one prompt."""
+
+    def __init__(self, bans: Bans, start: Tokens, end_tokens: Collection[int]) -> None:
+        self._bans, self._start, self._end_tokens = bans, start, end_tokens
+        self._fewest = bans.fewest_tokens(len(start))
+
+    def after(self, written: Tokens) -> set[int]:
+        bans = self._bans
+        banned = set(bans.suppressed)
+        if not written:
+            banned.update(bans.suppressed_first)
+        if len(written) < self._fewest:
+            banned.update(self._end_tokens)
+        if bans.no_repeat_ngram_size or bans.bad_words:
+            text = self._start + written
+            banned.update(word[-1] for word in bans.bad_words if text[1 - len(word) :] == word[:-1])
+            banned.update(_repeating(text, bans.no_repeat_ngram_size))
+        return banned
+
+
+def _repeating(text: Tokens, size: int) -> Collection[int]:
+    """The tokens that would complete an n-gram that the text has already."""
+    if size < 2 or len(text) < size:
+        return text if size == 1 else ()
+    head, found = text[1 - size :], []
+    # The text ends with this token, so `index` always finds one more.
+    last = text.index(head[-1], size - 2)
+    while last < len(text) - 1:
+        if text[last + 2 - size : last + 1] == head:
+            found.append(text[last + 1])
+        last = text.index(head[-1], last + 1)
+    return found

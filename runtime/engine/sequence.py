@@ -1,0 +1,99 @@
+"""A sequence group: one prompt and its beams, from admission to the last token."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from attendant.runtime.backends.base import BLOCK_TOKENS, Prediction, Query
+from attendant.runtime.engine.beam_search import Beam
+from attendant.runtime.engine.request import BeamSearchOutput, Prompt, Request, SamplerOutput
+
+LONG_PROMPT_TOKENS = 2048
+"""From this position on attention is most of a prefill's cost, and chunks are half as long."""
+
+
+class Search(Protocol):
+    """Chooses a prompt's next tokens: a `BeamSearch` or a `Sampler`."""
+
+    beams: list[Beam]
+    """The live sequences. Empty once the search is over."""
+
+    def query(self, row: int, tokens: Sequence[int]) -> Query:
+        """Ask the model for what `advance` will need."""
+
+    def draft(self, draft_factor: int, most: int) -> Sequence[int]:
+        """Propose up to `most` tokens for speculative decoding, or none."""
+
+    def observe_prefill(self, start: int, prediction: Prediction) -> None:
+        """See the model's output for the prefill chunk that begins at position `start`."""
+
+    def advance(self, predictions: Sequence[Prediction]) -> None:
+        """Replace `beams`, given one prediction for each."""
+
+    def output(self, index: int, cached_tokens: int) -> BeamSearchOutput | SamplerOutput | None:
+        """What the last `advance` has produced for the request, if anything."""
+
+
+@dataclass(eq=False)
+class SequenceGroup:
+    request: Request
+    index: int
+    """Which of the request's prompts it decodes."""
+    search: Search
+    cache_bytes: int
+    """The KV cache reserved for all of its beams."""
+    capacity: int
+    """The tokens that this reservation covers, in each row."""
+    rows: list[int] = field(default_factory=list)
+    """The KV cache row of each beam."""
+    computed: int = 0
+    """The tokens whose keys and values are in each of its rows."""
+    cached_tokens: int = 0
+    """Those of them that came from the prefix cache."""
+    last_token_time: float | None = None
+
+    @property
+    def prompt(self) -> Prompt:
+        return self.request.prompts[self.index]
+
+    @cached_property
+    def block_hashes(self) -> list[bytes]:
+        return block_hashes(self.prompt.start, self.prompt.cache_salt)
+
+    @property
+    def prefill_left(self) -> int:
+        """The prompt's tokens that are not in the KV cache yet."""
+        return max(len(self.prompt.start) - self.computed, 0)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.request.closed or self.index in self.request.aborted or not self.search.beams
+
+    def next_chunk(self) -> Sequence[int]:
+        """The next prefill chunk. Its end depends only on its position, so load changes no bit."""
+        size = BLOCK_TOKENS if self.computed < LONG_PROMPT_TOKENS else BLOCK_TOKENS // 2
+        return self.prompt.start[self.computed : self.computed + size]
+
+    def queries(self, draft_factor: int) -> list[Query]:
+        """Its part of the next step: a prefill chunk, or each beam's newest token."""
+        if self.prefill_left:
+            return [self.search.query(self.rows[0], self.next_chunk())]
+        beams = zip(self.rows, self.search.beams, strict=True)
+        queries = [self.search.query(row, beam.tokens[-1:]) for row, beam in beams]
+        most = self.capacity - self.computed - 1
+        if draft_factor and (drafts := self.search.draft(draft_factor, most)):
+            return [replace(queries[0], drafts=drafts)]
+        return queries
+
+
+def block_hashes(tokens: Sequence[int], salt: str = "") -> list[bytes]:
+    """The prefix cache's key for each whole block: a hash of the salt and all tokens so far."""
+    digest, hashes = hashlib.sha256(f"{salt}\0".encode()), []
+    for end in range(BLOCK_TOKENS, len(tokens) + 1, BLOCK_TOKENS):
+        digest.update(np.array(tokens[end - BLOCK_TOKENS : end], np.int32).tobytes())
+        hashes.append(digest.digest())
+    return hashes

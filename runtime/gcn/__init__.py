@@ -1,0 +1,1 @@
+"""Inference with graph convolutional networks."""

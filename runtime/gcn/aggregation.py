@@ -1,0 +1,98 @@
+"""Gather the messages that nodes receive, with our own kernel or with a bundle's portable graph."""
+
+import ctypes
+from itertools import pairwise
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.ctypeslib import ndpointer
+
+from attendant.graphs.arrays import Adjacency, Floats, Indices
+from attendant.runtime.backends.kernels import library_path
+from attendant.runtime.backends.session import Session
+from attendant.runtime.gcn.bundle import MAX, SUM
+
+GATHER_BYTES = 2**19
+"""Gathered messages are summed at once, so they should still be in the core's own cache."""
+
+
+class Aggregation(Protocol):
+    def order(self, degrees: Indices) -> Indices:
+        """The order of rows in which it is fastest."""
+
+    def __call__(self, edges: Adjacency, rows: Indices, messages: Floats) -> Floats:
+        """For each of the rows, the sum or the maximum of its weighted messages; 0 with none."""
+
+
+def load_aggregation(folder: Path, *, maximum: bool) -> Aggregation:
+    if kernels := library_path():
+        return NativeAggregation(kernels, maximum)
+    return PortableAggregation(folder / (MAX if maximum else SUM))
+
+
+class _Edges(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("starts", "senders", "weights")),
+        *((name, ctypes.c_int64) for name in ("rows", "count")),
+    )
+
+
+class NativeAggregation:
+    def __init__(self, kernels: str, maximum: bool) -> None:
+        self._maximum = maximum
+        self._aggregate = ctypes.CDLL(kernels).aggregate
+        size, table = ctypes.c_int64, ndpointer(np.float32, 2, flags="C")
+        edges, rows = ctypes.POINTER(_Edges), ndpointer(np.int32, 1, flags="C")
+        self._aggregate.argtypes = [edges, rows, size, table, size, size, ctypes.c_bool, table]
+        self._aggregate.restype = ctypes.c_bool
+
+    def order(self, degrees: Indices) -> Indices:
+        return np.arange(len(degrees), dtype=np.int32)
+
+    def __call__(self, edges: Adjacency, rows: Indices, messages: Floats) -> Floats:
+        if (edges.indices.dtype, edges.data.dtype) != (np.int32, np.float32):
+            edges, rows = edges[rows], np.arange(len(rows))  # Or each block would convert all.
+        starts, senders, rows = (
+            np.ascontiguousarray(each, np.int32) for each in (edges.indptr, edges.indices, rows)
+        )
+        weights, messages = (np.ascontiguousarray(x, np.float32) for x in (edges.data, messages))
+        addresses = (each.ctypes.data for each in (starts, senders, weights))
+        matrix = _Edges(*addresses, len(starts) - 1, min(len(senders), len(weights)))
+        received = np.empty((len(rows), messages.shape[1]), np.float32)
+        if not self._aggregate(
+            matrix, rows, len(rows), messages, *messages.shape, self._maximum, received
+        ):
+            raise IndexError("an edge names a node that has no message")
+        return received
+
+
+class PortableAggregation:
+    """Neighbouring rows of one degree form a rectangle, which needs no padding."""
+
+    def __init__(self, graph: Path) -> None:
+        self._session = Session(graph, 1)
+
+    def order(self, degrees: Indices) -> Indices:
+        return np.argsort(degrees.clip(max=65535).astype(np.uint16), kind="stable")
+
+    def __call__(self, edges: Adjacency, rows: Indices, messages: Floats) -> Floats:
+        edges = edges[rows]
+        starts, width = edges.indptr, messages.shape[1]
+        degrees, senders = np.diff(starts), edges.indices.astype(np.int32, copy=False)
+        received = np.zeros((len(rows), width), np.float32)
+        for first, end in pairwise(
+            [0, *(np.flatnonzero(np.diff(degrees)) + 1).tolist(), len(rows)]
+        ):
+            if not (degree := int(degrees[first])):
+                continue
+            step = max(GATHER_BYTES // (4 * width * degree), 1)
+            for start in range(first, end, step):
+                stop = min(start + step, end)
+                span = slice(starts[start], starts[stop])
+                received[start:stop, None] = self._session.run(
+                    messages=messages,
+                    senders=senders[span].reshape(-1, degree),
+                    weights=edges.data[span].reshape(-1, degree),
+                )[0]
+        return received

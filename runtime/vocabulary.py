@@ -1,0 +1,93 @@
+"""A bundle's tokens as bytes, so that a reply can be put together one token at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from attendant.runtime.bundle.transformer import Bundle
+
+# Byte-level BPE writes a printable byte as itself, and numbers the others from U+0100.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_TO_BYTE = dict(enumerate(sorted(set(range(256)).difference(_PRINTABLE)), start=256))
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_NO_SPACE = {"prepend_scheme": "never", "add_prefix_space": False, "prepend": ""}
+
+
+class Vocabulary:
+    """Unlike `Tokenizer`, this reads a special token's name in a text as that token."""
+
+    def __init__(self, bundle: Bundle, *, source: bool = False) -> None:
+        """That of what the model writes, or with `source`, that of what its encoder reads."""
+        shape = bundle.manifest.shape
+        definition = bundle.tokenizer_file(target=not source).read_text(encoding="utf-8")
+        self._tokenizer = tokenizers.Tokenizer.from_str(definition)
+        self._added = self._tokenizer.get_added_tokens_decoder()
+        self.special = {token: each.content for token, each in self._added.items() if each.special}
+        self._decoders = {step["type"] for step in _steps(json.loads(definition)["decoder"])}
+        self.size = (shape.source_vocabulary if source else None) or shape.vocabulary
+        self.opens_with_space = bool(self._decoders & {"Metaspace", "Strip"})
+        """Whether a text's first word gets a space before it that is no part of the text."""
+        self.spellings = [self._spell(token) for token in range(self.size)]
+        """By token. A special token spells its name, and a number without a token nothing."""
+        self._spelled = set(self.spellings)
+        self.lacking = set(range(256)) - {each[0] for each in self.spellings if len(each) == 1}
+        """The bytes without a token of their own. Even byte-level vocabularies lack some."""
+
+    def text_of(self, token: int) -> bytes:
+        return b"" if token in self.special else self.spellings[token]
+
+    def unreadable(self, text: str) -> str:
+        """The characters that the tokeniser leaves out or cannot tell apart, each once."""
+        doubtful = (
+            each for each in dict.fromkeys(text) if self.lacking.intersection(each.encode())
+        )
+        return "".join(each for each in doubtful if each.encode() not in self._spelled)
+
+    def encode(self, text: str, *, marks: bool) -> list[int]:
+        """With `marks`, add those that the model expects around a text."""
+        return _encode(self._tokenizer, text, marks)
+
+    def encode_plain(self, text: str) -> list[int]:
+        """Read all of a text as text, and as a part of a longer one: no space is put before it."""
+        return _encode(self._plain, text, marks=False)
+
+    @cached_property
+    def _plain(self) -> tokenizers.Tokenizer:
+        definition = json.loads(self._tokenizer.to_str())
+        for stage in ("normalizer", "pre_tokenizer"):
+            for step in _steps(definition[stage]):
+                step.update((key, value) for key, value in _NO_SPACE.items() if key in step)
+        plain = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        plain.encode_special_tokens = True
+        return plain
+
+    def _spell(self, token: int) -> bytes:
+        piece: str = self._tokenizer.id_to_token(token) or ""
+        if token in self._added:
+            return piece.encode()
+        if "ByteLevel" in self._decoders:
+            return piece.translate(_TO_BYTE).encode("latin-1", errors="replace")
+        if "ByteFallback" in self._decoders and (byte := _BYTE_PIECE.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        return piece.replace("▁", " ").encode()
+
+
+def _encode(tokenizer: tokenizers.Tokenizer, text: str, marks: bool) -> list[int]:
+    # Unlike `encode`, this lets other threads run meanwhile.
+    encodings: Sequence[tokenizers.Encoding] = tokenizer.encode_batch_fast(
+        [text], add_special_tokens=marks
+    )
+    return list(encodings[0].ids)
+
+
+def _steps(stage: Any) -> Iterator[dict[str, Any]]:
+    """A stage of `tokenizer.json` is nothing, a step, or a sequence of stages."""
+    if stage is not None:
+        yield stage
+        for key in ("normalizers", "pretokenizers", "decoders"):
+            for inner in stage.get(key, ()):
+                yield from _steps(inner)

@@ -1,0 +1,87 @@
+"""The FastAPI application."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from fastapi.telemetry import TelemetryConfig
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+
+from attendant.core.errors import (
+    ForbiddenError,
+    QueueFullError,
+    UnauthorizedError,
+    UnavailableError,
+)
+from attendant.service.api import attention, models, operation, pages
+from attendant.service.api.access import OPEN_PATHS
+from attendant.service.api.compat import deepl, libretranslate
+from attendant.service.api.encoders import embeddings, images
+from attendant.service.api.encoders import routes as encoders
+from attendant.service.api.errors import answer_invalid_body, answer_unrouted, documented
+from attendant.service.api.graphs import example, fits, inference, jobs, stored
+from attendant.service.api.middleware import RequestMiddleware
+from attendant.service.api.openai import routes as generation
+from attendant.service.api.origins import cors
+from attendant.service.api.state import Services
+from attendant.service.api.translation import files as translate_file
+from attendant.service.api.translation import routes as translate
+from attendant.service.tasks.translation.detection import identifier
+
+NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+
+
+def make_api(services: Services) -> FastAPI:
+    api = FastAPI(
+        title="Attendant",
+        summary="Transformers and graph networks, exported to ONNX and served by Ray Serve.",
+        version=version("attendant"),
+        docs_url=None,
+        openapi_tags=[{"name": "Translation"}, {"name": "Generation"}],
+        redoc_url=None,
+        lifespan=_lifespan,
+        # FastAPI would look for an OpenTelemetry provider at each request.
+        telemetry={} if any(name.startswith("OTEL_") for name in os.environ) else NO_TELEMETRY,
+        middleware=[*cors(services.cors_origins), Middleware(RequestMiddleware, services=services)],
+    )
+    api.state.services = services
+    refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
+    for module in (
+        *(embeddings, translate, generation, encoders),  # Routes are tried in order.
+        *(translate_file, images, attention),
+        *(fits, inference, stored, jobs, example, models),
+    ):
+        api.include_router(module.router, responses=refusals)
+    for module in (libretranslate, deepl, operation, pages):
+        api.include_router(module.router)
+    api.add_exception_handler(RequestValidationError, answer_invalid_body)
+    api.add_exception_handler(HTTPException, answer_unrouted)
+    if services.access.keys.tenants:
+        _document_keys(api)
+    return api
+
+
+def _document_keys(api: FastAPI) -> None:
+    """Have `/docs` offer to send an API key. The middleware checks keys, before any route."""
+    schema = api.openapi()
+    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for path in schema["paths"].keys() - OPEN_PATHS:
+        for method in schema["paths"][path].values():
+            method["security"] = [{"key": []}]
+
+
+@asynccontextmanager
+async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
+    services: Services = api.state.services
+    tenants = {tenant for _, tenant in services.access.keys.tenants}
+    tidying = asyncio.create_task(services.graphs.keep_tidy(tenants))
+    if services.registry.routes().targets:
+        await asyncio.to_thread(identifier)
+    yield
+    tidying.cancel()
+    await services.graphs.jobs.interrupt()

@@ -1,0 +1,150 @@
+"""DeepL's routes for text, written from its published interface."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+
+from attendant.core.errors import InvalidRequestError
+from attendant.core.language_pairs import name_of, tag_of
+from attendant.core.validation import lower_case
+from attendant.service.api.compat.admission import admitted
+from attendant.service.api.dialects import DEEPL
+from attendant.service.api.openapi import fields_body
+from attendant.service.api.state import services_of, tenant_of
+from attendant.service.api.translation import requests as orders
+from attendant.service.api.translation.schemas import AUTO, Options, Texts, source_code
+from attendant.service.tasks.documents.elements import Dialect
+from attendant.service.tasks.documents.formats import Reader
+from attendant.service.tasks.documents.html import read_html
+from attendant.service.tasks.documents.plain import read_flowing
+from attendant.service.tasks.documents.translation import translate_marked_up
+
+router = APIRouter(prefix="/v2", tags=["DeepL"], responses=DEEPL.responses)
+
+NO_LIMIT = 10**12
+"""How DeepL says so."""
+VARIANTS = {
+    "en": {"EN-GB": "British", "EN-US": "American"},
+    "pt": {"PT-BR": "Brazilian", "PT-PT": "European"},
+}
+"""The official client refuses these targets without a region."""
+UNSERVED = (
+    "glossary_id",
+    "glossary_ids",
+    "style_id",
+    "translation_memory_id",
+    "custom_instructions",
+)
+
+_Names = Annotated[
+    list[str], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)
+]
+_Digit = BeforeValidator(lambda v: str(int(v)) if isinstance(v, int) else lower_case(v))
+
+
+class Question(BaseModel):
+    """`context`, `model_type`, `outline_detection` and `preserve_formatting` change nothing."""
+
+    text: Texts = Field(examples=[["Good morning."]])
+    target_lang: Annotated[str, AfterValidator(tag_of)] = Field(examples=["DE"])
+    source_lang: Annotated[str, AfterValidator(lambda code: source_code(code or AUTO))] = AUTO
+    split_sentences: Annotated[Literal["0", "1", "nonewlines"], _Digit] = "1"
+    formality: Literal["default", "prefer_more", "prefer_less"] = "default"
+    tag_handling: Annotated[Literal["html", "xml"] | None, BeforeValidator(lower_case)] = None
+    ignore_tags: _Names = []
+    splitting_tags: _Names = []
+    non_splitting_tags: _Names = []
+
+    def reader(self) -> Reader | None:
+        if self.tag_handling is None:
+            return read_flowing if self.split_sentences == "nonewlines" else None
+        names = (self.ignore_tags, self.splitting_tags, self.non_splitting_tags)
+        kept, blocks, stretches = map(frozenset, names)
+        dialect = Dialect(self.tag_handling == "xml", kept, blocks, stretches)
+        return partial(read_html, dialect=dialect)
+
+
+class Translation(BaseModel):
+    detected_source_language: str
+    text: str
+    billed_characters: int = Field(description="The characters of its source.")
+
+
+class Translations(BaseModel):
+    translations: list[Translation]
+
+
+class Side(BaseModel):
+    type: Literal["source", "target"] = "source"
+
+
+class Language(BaseModel):
+    language: str
+    name: str
+    supports_formality: bool | None = None
+
+
+class Usage(BaseModel):
+    character_count: int = Field(description="Sent to `/v2/translate` since this replica started.")
+    character_limit: int
+
+
+@router.post("/translate", openapi_extra=fields_body(Question))
+async def translate(request: Request, response: Response) -> Translations:
+    async with admitted(request, DEEPL, ["text"]) as form:
+        body = form.validated(Question)
+    if name := next(filter(form.values.get, UNSERVED), None):
+        raise InvalidRequestError(f"{name} is not served; /v1/translate takes a glossary")
+    split = body.split_sentences != "0"
+    options = Options(source=body.source_lang, target=body.target_lang, split_sentences=split)
+    order, texts = (
+        orders.order_of(request, options),
+        orders.checked_texts(request, "text", body.text),
+    )
+    translating = await translate_marked_up(order, texts, body.reader())
+    results = (await orders.collected(translating)).texts
+    response.headers.update(orders.warning_header(n for text in results for n in text.warnings()))
+    services_of(request).characters[tenant_of(request)] += sum(map(len, texts))
+    return Translations(
+        translations=[
+            Translation(
+                detected_source_language=route.source.partition("-")[0].upper(),
+                text=result.versions()[0],
+                billed_characters=len(text),
+            )
+            for text, route, result in zip(texts, translating.routes, results, strict=True)
+        ]
+    )
+
+
+@router.get("/languages", response_model_exclude_none=True)
+@router.post("/languages", response_model_exclude_none=True, include_in_schema=False)
+async def languages(request: Request) -> list[Language]:
+    """The sources, or with `type=target` the targets."""
+    async with admitted(request, DEEPL) as form:
+        side = form.validated(Side).type
+    routes = services_of(request).registry.routes()
+    if side == "source":
+        sources = (code for code, targets in routes.reach.items() if targets)
+        return [Language(language=code.upper(), name=name_of(code)) for code in sources]
+    names: dict[str, str] = {}
+    for code in sorted(routes.targets):
+        names = _variants(code) | names
+    return [
+        Language(language=tag, name=names[tag], supports_formality=False) for tag in sorted(names)
+    ]
+
+
+@router.get("/usage")
+@router.post("/usage", include_in_schema=False)
+async def usage(request: Request) -> Usage:
+    async with admitted(request, DEEPL):
+        count = services_of(request).characters[tenant_of(request)]
+    return Usage(character_count=count, character_limit=NO_LIMIT)
+
+
+def _variants(code: str) -> dict[str, str]:
+    named = {tag: f"{name_of(code)} ({region})" for tag, region in VARIANTS.get(code, {}).items()}
+    return named or {code.upper(): name_of(code)}

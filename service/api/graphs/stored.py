@@ -1,0 +1,107 @@
+"""The routes for stored graphs."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from attendant.core import errors
+from attendant.core.warnings import Warnings
+from attendant.graphs.neighborhood import edges_among, nearest
+from attendant.graphs.overlay import Overlay
+from attendant.service.api.errors import FAULTS, documented
+from attendant.service.api.graphs import schemas
+from attendant.service.api.graphs.openapi import body_of
+from attendant.service.api.graphs.receive import receive
+from attendant.service.api.state import services_of
+from attendant.service.store.records import GraphRecord, new_id
+from attendant.service.store.scratch import Scratch
+from attendant.service.store.store import Store
+from attendant.service.tasks.graphs.intake import Taken
+
+MOST_NEAREST = 10_000
+EDGES_A_NODE = 10
+
+router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
+
+
+@router.post("", status_code=201, responses=FAULTS, openapi_extra=body_of(schemas.InlineGraph))
+async def store_graph(request: Request, response: Response) -> schemas.GraphInfo:
+    """Keep a graph, to fit models on it and to query it by its id."""
+    async with receive(request, schemas.InlineGraph) as received:
+        taken = await received.graph(received.body if received.body.model_fields_set else None)
+        record = await asyncio.to_thread(_keep, received.graphs.store, taken, received.scratch)
+    response.headers["Location"] = f"/v1/graphs/{record.id}"
+    return _info(record)
+
+
+@router.get("", responses=documented(errors.InvalidRequestError))
+def list_graphs(
+    request: Request,
+    limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    after: Annotated[str, Query(description="The last id of the page before.")] = "",
+) -> schemas.GraphList:
+    """The stored graphs, oldest first."""
+    page = schemas.GraphList(data=[], has_more=False, damaged=[])
+    for record in services_of(request).graphs.store.graphs(after):
+        if len(page.data) == limit:
+            page.has_more = True
+            break
+        if isinstance(record, str):
+            page.damaged.append(record)
+        else:
+            page.data.append(_info(record))
+    return page
+
+
+@router.get("/{graph}", responses=documented(errors.NotFoundError))
+def get_graph(graph: str, request: Request) -> schemas.GraphInfo:
+    """A stored graph's sizes and columns."""
+    return _info(services_of(request).graphs.store.graph(graph))
+
+
+@router.get("/{graph}/neighborhood", responses=FAULTS)
+def get_neighborhood(
+    graph: str,
+    request: Request,
+    node: Annotated[str | None, Query(description="By default the best connected.")] = None,
+    limit: Annotated[int, Query(ge=1, le=MOST_NEAREST)] = 500,
+) -> schemas.Neighborhood:
+    """The nodes nearest to one, and the edges between them. Without `node`, all if they fit."""
+    whole, warnings = Overlay(services_of(request).graphs.shelf.graph(graph)), Warnings()
+    centre = None if node is None else int(whole.find([node], "node")[0])
+    nodes = nearest(whole.base, centre, limit)
+    ids, ends = whole.ids(nodes), edges_among(whole.base, nodes)
+    if len(ends) > (most := EDGES_A_NODE * limit):
+        warnings.add("edges_left_out", f"only {most:,} of the {len(ends):,} edges there are given")
+    edges = [(ids[source], ids[target]) for source, target in ends[:most].tolist()]
+    return schemas.Neighborhood(nodes=ids, edges=edges, warnings=warnings)
+
+
+@router.delete("/{graph}", responses=documented(errors.NotFoundError))
+def delete_graph(graph: str, request: Request) -> schemas.Deleted:
+    """Delete a graph. Models that were fitted on it stay."""
+    graphs = services_of(request).graphs
+    graphs.store.delete_graph(graph)
+    graphs.shelf.forget_graphs()
+    return schemas.Deleted(id=graph)
+
+
+def _keep(store: Store, taken: Taken, scratch: Scratch) -> GraphRecord:
+    graph = taken.graph
+    record = GraphRecord(
+        tenant=store.tenant,
+        id=new_id("graph"),
+        node_count=len(graph.nodes),
+        edge_count=graph.edge_count,
+        directed=graph.directed,
+        graph_column=graph.graph_column,
+        columns=graph.nodes.columns,
+        warnings=taken.warnings,
+    )
+    store.add_graph(record, taken.saved(scratch.path))
+    return record
+
+
+def _info(record: GraphRecord) -> schemas.GraphInfo:
+    return schemas.GraphInfo.model_validate(record, from_attributes=True)

@@ -1,0 +1,156 @@
+"""The served models, in the shape that OpenAI's clients read."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from attendant.core.errors import InvalidRequestError, NotFoundError, quote, quote_all
+from attendant.runtime.gcn.card import Validation
+from attendant.runtime.gcn.config import Task
+from attendant.service.api.errors import documented
+from attendant.service.api.graphs.schemas import Deleted
+from attendant.service.api.state import Services, services_of
+from attendant.service.store.jobs import settle_job_of
+from attendant.service.store.records import ModelRecord
+from attendant.service.tasks.graphs.registry import version_of
+
+TASKS: dict[Task, str] = {
+    "node": "node-classification",
+    "link": "link-prediction",
+    "graph": "graph-classification",
+}
+
+router = APIRouter(prefix="/v1", tags=["Models"])
+
+
+class ModelCard(BaseModel):
+    id: str = Field(description="The name to give as `model`.", examples=["t5-small"])
+    object: Literal["model"] = "model"
+    created: int = Field(description="When it was exported, in seconds since 1970.")
+    owned_by: str = "attendant"
+    status: str = Field(
+        "ready",
+        description="`ready`; `idle` (scaled to zero) or `starting`, when a request waits; "
+        "or `unavailable`.",
+    )
+    tasks: list[str] = Field(description="What it can do.", examples=[["translation"]])
+    family: str = Field(description="Its architecture.", examples=["t5"])
+    precision: str = Field(description="The precision of its weights.", examples=["int8"])
+    revision: str | None = Field(
+        description="The hub's commit that it was exported from, or a graph model's version."
+    )
+    context_length: int | None = Field(
+        default=None,
+        description="The most tokens in a decoder's prompt and reply, or in an encoder's input.",
+    )
+
+    attention: bool = Field(default=False, description="Whether `/v1/attention` shows its weights.")
+    labels: list[str] = Field(
+        default=[], description="An encoder's, in the order of their numbers."
+    )
+
+
+class GraphModelCard(ModelCard):
+    family: str = "gcn"
+    precision: str = "fp32"
+    fitted: bool = Field(description="Whether it was fitted through the API, and can be deleted.")
+    classes: list[str]
+    features: list[str] = Field(description="The columns that it needs.")
+    validation: Validation | None
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[GraphModelCard | ModelCard]
+
+
+@router.get("/models")
+def list_models(request: Request) -> ModelList:
+    """The models of the config, and then the fitted ones."""
+    return ModelList(data=_cards(services_of(request)))
+
+
+@router.get("/models/{name:path}", responses=documented(NotFoundError))
+def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
+    """One served model, by its name or its hub id."""
+    services = services_of(request)
+    cards = {card.id: card for card in _configured(services)}
+    if name not in cards and (record := services.graphs.store.model(name)):
+        return _fitted(record)
+    if card := cards.get(services.registry.resolve(name)):
+        return card
+    raise no_such_model(services, name)
+
+
+@router.delete("/models/{name}", responses=documented(InvalidRequestError, NotFoundError))
+def delete_model(name: str, request: Request) -> Deleted:
+    """Delete a fitted model."""
+    services = services_of(request)
+    if (store := services.graphs.store).has_model(name):
+        settle_job_of(store, name)
+        store.delete_model(name)
+        return Deleted(id=name)
+    if any(card.id == name for card in _configured(services)):
+        raise InvalidRequestError(
+            f"{name} is a model of the config; only fitted models can be deleted", param="model"
+        )
+    raise no_such_model(services, name)
+
+
+def no_such_model(services: Services, name: str) -> NotFoundError:
+    served = quote_all([card.id for card in _cards(services)])
+    return NotFoundError(
+        f"there is no model {quote(name)}; served: {served}", param="model", code="model_not_found"
+    )
+
+
+def _cards(services: Services) -> list[GraphModelCard | ModelCard]:
+    cards = {card.id: card for card in _configured(services)}
+    fitted = [
+        _fitted(record) for record in services.graphs.store.models() if record.name not in cards
+    ]
+    return [*cards.values(), *fitted]
+
+
+def _configured(services: Services) -> Iterator[ModelCard]:
+    for model in services.registry.models.values():
+        yield ModelCard(
+            id=model.name,
+            created=model.bundle.manifest.created,
+            status=model.host.status(),
+            tasks=[task for task in model.tasks if task != "attention"],
+            family=model.bundle.manifest.family,
+            precision=model.bundle.manifest.precision,
+            revision=model.bundle.manifest.revision,
+            context_length=model.context,
+            attention=model.bundle.manifest.attention is not None,
+            labels=list(getattr(model.bundle.manifest, "labels", ())),
+        )
+    for name, gcn in services.graphs.manifests.items():
+        remote = services.graphs.remotes.get(name)
+        yield GraphModelCard(
+            id=name,
+            created=gcn.created,
+            status=remote.status() if remote else "ready",
+            tasks=[TASKS[gcn.card.config.task]],
+            revision=version_of(gcn),
+            fitted=False,
+            classes=list(gcn.card.classes),
+            features=gcn.card.recipe.summary(),
+            validation=gcn.card.validation,
+        )
+
+
+def _fitted(record: ModelRecord) -> GraphModelCard:
+    return GraphModelCard(
+        id=record.name,
+        created=record.created,
+        tasks=[TASKS[record.task]],
+        revision=record.version,
+        fitted=True,
+        classes=record.classes,
+        features=record.features,
+        validation=record.validation,
+    )

@@ -1,0 +1,1 @@
+"""The routes that translate texts and files."""

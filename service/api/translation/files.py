@@ -1,0 +1,90 @@
+"""The route that translates a file."""
+
+import asyncio
+from base64 import b64encode
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from attendant.core.errors import InvalidRequestError
+from attendant.service.api.errors import FAULTS
+from attendant.service.api.events import EventStream
+from attendant.service.api.forms import Sent, sent
+from attendant.service.api.json_body import parse_json
+from attendant.service.api.openapi import file_body
+from attendant.service.api.state import Services, limits_of, services_of
+from attendant.service.api.translation import schemas
+from attendant.service.api.translation.requests import (
+    attachment,
+    order_of,
+    uploaded,
+    warning_header,
+    whole_file,
+)
+from attendant.service.tasks.documents.files import TranslatedFile, translate_file
+from attendant.service.tasks.documents.formats import FORMATS, File
+from attendant.service.tasks.translation.orders import Order
+
+router = APIRouter(prefix="/v1", tags=["Translation"])
+
+MEDIA_TYPES: dict[str, dict[str, object]] = {each.media_type: {} for each in FORMATS.values()}
+
+
+@router.post(
+    "/translate/file",
+    response_model=schemas.FileResponse | object,
+    responses={200: {"content": {**MEDIA_TYPES, EventStream.media_type: {}}}, **FAULTS},
+    openapi_extra=file_body(schemas.FileOptions),
+)
+async def translate_a_file(request: Request) -> Response:
+    """Translate a file, and get it back in its own format. `X-Warnings` lists any warnings' codes.
+
+    With `stream`, the events are `{"progress"}`, then what `output=json` gives, then `[DONE]`.
+    """
+    services = services_of(request)
+    with services.files.slot():
+        async with sent(request) as form:
+            options = (await _with_glossary(request, form)).validated(schemas.FileOptions)
+            file = await uploaded(form, options.format, options.encoding)
+        order = order_of(request, options)
+        if options.stream:
+            return EventStream(_events(services, order, file))
+        result = await whole_file(request, order, file)
+    if options.output == "json":
+        return Response(_described(result).model_dump_json(), media_type="application/json")
+    return attachment(result.name, result.media_type, result.data, warning_header(result.warnings))
+
+
+async def _with_glossary(request: Request, form: Sent) -> Sent:
+    if not isinstance(text := form.values.get("glossary"), str):
+        return form
+    try:
+        data = text.encode(errors="surrogatepass")
+        glossary = await asyncio.to_thread(parse_json, data, limits_of(request))
+    except InvalidRequestError as error:
+        message = str(error).replace("the body", "glossary", 1)
+        raise InvalidRequestError(message, param="glossary") from None
+    return replace(form, values={**form.values, "glossary": glossary})
+
+
+async def _events(services: Services, order: Order, file: File) -> AsyncGenerator[BaseModel]:
+    with services.files.slot():
+        async with aclosing(translate_file(order, file, services.limits)) as steps:
+            async for step in steps:
+                yield (
+                    _described(step)
+                    if isinstance(step, TranslatedFile)
+                    else schemas.ProgressEvent(progress=step)
+                )
+
+
+def _described(result: TranslatedFile) -> schemas.FileResponse:
+    return schemas.FileResponse(
+        filename=result.name,
+        content_base64=b64encode(result.data).decode(),
+        source=result.source,
+        warnings=schemas.warnings_of(result.warnings),
+    )

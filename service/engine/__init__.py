@@ -1,1 +1,0 @@
-"""Continuously batched decoding: each step is schedule, run, advance."""

@@ -1,0 +1,199 @@
+"""Find the bundle for each configured model, and export it if there is none yet."""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock
+
+from attendant.core.errors import ResourceError, StartupError
+from attendant.core.system import attendant_home
+from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
+from attendant.export.process import export_in_subprocess, say
+from attendant.runtime.bundle.encoder import EncoderBundle
+from attendant.runtime.bundle.files import (
+    MANIFEST,
+    Device,
+    Precision,
+    checksum,
+    is_bundle,
+    precision_on,
+)
+from attendant.runtime.bundles import AnyBundle, open_any_bundle
+from attendant.runtime.gcn.bundle import GraphBundle
+from attendant.service.config.schema import Config, ModelConfig, default_name
+from attendant.service.store.bundles import BundleStore, Wanted
+from attendant.service.store.store import open_store
+from attendant.service.tasks.encoders.prompts import with_prompts
+from attendant.service.tasks.generation.defaults import with_defaults
+from attendant.service.tasks.registry import Bundles
+from attendant.service.tasks.translation.prompts import prompts_for
+
+GENERATOR_KEYS = ("languages", "context", "cache_mb", "generation")
+EMBEDDER_KEYS = ("prompts", "default_prompt_name")
+
+
+def expand(source: str) -> str:
+    """Resolve `~`, which no shell has done in a config file or after `NAME=`."""
+    return os.path.expanduser(source)  # noqa: PTH111 - `Path` would drop the "./" of a folder.
+
+
+def home_folder(
+    source: str, revision: str | None, precision: Precision, device: Device = "cpu"
+) -> Path:
+    """Where a source's bundle is kept. Finding it needs no network.
+
+    A hub id keeps its first export. A folder is exported again whenever one of its files changes.
+    """
+    identity = [source, revision]
+    if Path(source).is_dir():
+        folder = Path(source).resolve()
+        files = sorted(filter(Path.is_file, [*folder.iterdir(), *folder.glob("[0-9]_*/*")]))
+        identity[:1] = [f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
+    digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:12]
+    made = precision if device == "cpu" else f"{precision}-{device}"
+    return attendant_home() / "bundles" / f"{default_name(source)[:64]}-{made}-{digest}"
+
+
+def ensure_bundles(config: Config) -> Bundles:
+    found = {name: up_to_date(wanted(config, name), lambda w: w.obtain()) for name in config.models}
+    return configure_bundles(config, found)
+
+
+def up_to_date(model: Wanted, obtain: Callable[[Wanted], AnyBundle]) -> AnyBundle:
+    """A kept export of an older format lacks what this release reads from a checkpoint.
+
+    The same commit is exported again, so the weights do not change. The old bundle stays, for the
+    release that made it.
+    """
+    bundle = obtain(model)
+    newest = type(bundle.manifest).model_fields["format_version"].default
+    if isinstance(bundle, GraphBundle) or not model.export:
+        return bundle
+    if (kept := bundle.manifest.format_version) >= newest:
+        return bundle
+    folder = attendant_home() / "bundles" / f"{model.name}-format{newest}"
+    export = partial(model.export, folder, bundle.manifest.revision)
+    try:
+        return obtain(Wanted(folder.name, partial(_exported, folder, export)))
+    except (ResourceError, OSError) as error:
+        say(
+            f"Serving {bundle.manifest.source} from its bundle of format {kept}, which may lack "
+            f"the checkpoint's prompts and settings. It could not be exported again: {error}"
+        )
+        return bundle
+
+
+def wanted(config: Config, name: str) -> Wanted:
+    model, device = config.models[name], config.device_of(name) or "cpu"
+    source = expand(model.source)
+    if is_bundle(folder := Path(source)):
+        mark = checksum(folder / MANIFEST)[:12] if (folder / MANIFEST).is_file() else "damaged"
+        return Wanted(f"given-{mark}", partial(_given_bundle, folder.resolve(), model))
+    if is_graph_source(source):
+        folder = home_folder(source, None, "fp32")
+        import_graph = partial(export_gcn_in_subprocess, source, folder)
+        return Wanted(folder.name, partial(_exported, folder, import_graph))
+    precision = precision_on(device, model.precision)
+    folder = home_folder(source, model.revision, precision, device)
+
+    def export(out: Path, revision: str | None) -> None:
+        export_in_subprocess(source, out, precision, revision, device)
+
+    obtain = partial(_exported, folder, partial(export, folder, model.revision))
+    return Wanted(folder.name, obtain, export)
+
+
+def is_exported(config: Config, name: str) -> bool:
+    """Whether this machine has exported the model already."""
+    return (attendant_home() / "bundles" / wanted(config, name).name).is_dir()
+
+
+def configure_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
+    """Apply each model's config to its bundle, so that a mistake fails here, not in a replica."""
+    bundles: dict[str, AnyBundle] = {}
+    for name, bundle in found.items():
+        model = config.models[name]
+        embeds = isinstance(bundle, EncoderBundle) and bundle.manifest.embedding
+        if not embeds and (key := next((k for k in EMBEDDER_KEYS if getattr(model, k)), None)):
+            raise StartupError(f"{name} embeds no text; leave its {key} out")
+        if isinstance(bundle, GraphBundle):
+            if model.device == "cuda" or (model.deployment and config.device_of(name) == "cuda"):
+                raise StartupError(f"{name} is a graph model, and runs on the CPU; give it no GPU")
+            bundles[name] = bundle
+            continue
+        device = config.device_of(name) or bundle.manifest.device
+        if device not in ("cpu", bundle.manifest.device):
+            raise StartupError(
+                f"the bundle of {name} was made for a CPU; export it with --device {device}, "
+                "or give the model the device cpu"
+            )
+        if isinstance(bundle, EncoderBundle):
+            if key := next((key for key in GENERATOR_KEYS if getattr(model, key)), None):
+                raise StartupError(f"{name} writes no text; leave its {key} out")
+            bundles[name] = with_prompts(name, model, replace(bundle, device=device))
+            continue
+        prompts_for(name, model, bundle.manifest)
+        if model.context and bundle.manifest.kind != "decoder":
+            raise StartupError(f"{name} is not a decoder; leave its context out")
+        bundles[name] = with_defaults(config, name, replace(bundle, device=device))
+    return Bundles(bundles)
+
+
+def _exported(folder: Path, export: Callable[[], None]) -> AnyBundle:
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.parent / ".lock"):
+            if not folder.exists():
+                export()
+    return open_any_bundle(folder)
+
+
+def _given_bundle(folder: Path, model: ModelConfig) -> AnyBundle:
+    if isinstance(bundle := open_any_bundle(folder), GraphBundle):
+        return bundle
+    for key in ("precision", "revision"):
+        wanted, actual = getattr(model, key), getattr(bundle.manifest, key)
+        if wanted not in (None, actual):
+            raise StartupError(
+                f"the bundle {folder} has the {key} {actual}, not {wanted}; "
+                f"leave the {key} out, or give the checkpoint as the source"
+            )
+    return bundle
+
+
+def share_bundles(config: Config) -> Bundles:
+    """Export what the store lacks. Without a store, all nodes have to see this one's folders."""
+    if config.store is None:
+        return ensure_bundles(config)
+    depot = BundleStore(open_store(config))
+    outlines = {
+        name: up_to_date(wanted(config, name), lambda each: depot.outline(depot.provide(each)))
+        for name in config.models
+    }
+    blobs = {name: outline.folder.name for name, outline in outlines.items()}
+    return replace(configure_bundles(config, outlines), blobs=blobs)
+
+
+def fetch_bundles(config: Config, bundles: Bundles, names: Collection[str]) -> Bundles:
+    """The same, with the files of these models on this node."""
+
+    def here(name: str, bundle: AnyBundle) -> AnyBundle:
+        if name not in names:
+            return bundle
+        if name in bundles.blobs:
+            return replace(
+                bundle, folder=BundleStore(open_store(config)).fetch(bundles.blobs[name])
+            )
+        if not bundle.folder.is_dir():
+            raise StartupError(
+                f"this node lacks {bundle.folder}; set store to a place that all nodes can reach"
+            )
+        return bundle
+
+    return Bundles(
+        {name: here(name, each) for name, each in bundles.by_name.items()}, bundles.blobs
+    )

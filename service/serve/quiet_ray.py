@@ -1,0 +1,243 @@
+"""The one place that says how this project starts Ray, or joins it.
+
+Left to its defaults, Ray probes cloud metadata addresses, even with usage statistics off, and
+listens on every interface.
+"""
+
+import logging
+import math
+import os
+import secrets
+import signal
+import site
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from attendant.core.errors import StartupError, first_line
+from attendant.core.system import attendant_home
+from attendant.service.serve.children import Children
+from attendant.service.serve.network import free_ports
+from attendant.service.serve.watchdog import watchdog
+
+VITAL_PROCESSES = {"gcs_server", "raylet"}
+CHATTER = (
+    r"Throughput optimized|^  • |^$|RayDeprecationWarning|get_actor_id|actor_id\.is_nil"
+    r"|from HAProxy on other nodes"
+)
+"""What Serve's controller prints at every start, whatever its log level."""
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # It works on Linux too.
+    # What `worker_process_setup_hook` sets. As a variable, it reaches Serve's own actors too.
+    "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": (
+        "attendant.service.serve.ray_loopback.bind_to_loopback"
+    ),
+}
+START_S = 300
+"""For each of Ray's processes. Its own limits, of 15 s and up, are short for a busy machine."""
+HARD_STOP = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S"
+"""HAProxy reloads whenever replicas come or go, and this long after it cuts older connections."""
+HARD_STOP_S = 3660
+SENDING_S = 60
+"""Past the deadline, for an answer to reach its client."""
+TOKEN_SOURCES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+
+
+def quiet_environment(folder: Path) -> dict[str, str]:
+    """The variables that a private Ray's processes need. Makes their home directory in `folder`."""
+    return _without_probes(folder / "home") | LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+def serve_environment(folder: Path) -> dict[str, str]:
+    """Ray Serve's cheap request path, on ports and files that no other server here uses."""
+    variables = _serve_settings() | {
+        "RAY_DEDUP_LOGS_SKIP_REGEX": CHATTER,
+        # Our JSON lines reach the terminal as they are.
+        "RAY_DEDUP_LOGS_ALLOW_REGEX": r"^\{",
+        "RAY_DISABLE_WORKER_LOG_PREFIX": "1",
+    }
+    if sys.platform != "linux":
+        return variables
+    fallback_http, fallback_grpc = map(str, free_ports(2))
+    return variables | {
+        "RAY_SERVE_HAPROXY_NBTHREAD": "1",
+        "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": fallback_http,
+        "RAY_SERVE_FALLBACK_PROXY_GRPC_PORT": fallback_grpc,
+        "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": str(folder / "haproxy.cfg"),
+        "RAY_SERVE_HAPROXY_SOCKET_PATH": str(folder / "admin"),
+        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(folder / "export"),
+        "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(folder),
+        "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
+    }
+
+
+def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
+    """For a node or a client of a cluster. What the user has set of Serve's settings stands."""
+    variables = {name: os.environ.get(name, value) for name, value in _serve_settings().items()}
+    if not any(map(os.environ.get, TOKEN_SOURCES)):
+        if not (token := Path.home() / ".ray" / "auth_token").is_file():
+            raise StartupError(
+                "a cluster's nodes and clients share a secret; set RAY_AUTH_TOKEN to it on each, "
+                "such as the output of `openssl rand -hex 32`"
+            )
+        variables["RAY_AUTH_TOKEN_PATH"] = str(token)
+    return variables | _without_probes(attendant_home() / "ray") | (LOOPBACK if loopback else {})
+
+
+def check_deadline(deadline_s: float) -> None:
+    """On the node of a replica that takes HTTP requests."""
+    if deadline_s >= (hard_stop_s := float(os.environ.get(HARD_STOP, math.inf))):
+        raise StartupError(
+            f"at an update, this node's proxy would cut requests after {hard_stop_s:g} s, within "
+            f"limits.deadline_s; start the nodes with {HARD_STOP}={_hard_stop_for(deadline_s)}"
+        )
+
+
+def why_slow() -> str:
+    """To follow the message of a start that has failed. Empty unless the machine is overloaded."""
+    load, cores = os.getloadavg()[0], os.cpu_count() or 1
+    if load < 2 * cores:
+        return ""
+    return f"; the machine is busy, with a load of {load:.0f} on {cores} cores, so try again later"
+
+
+def _hard_stop_for(deadline_s: float) -> str:
+    return str(max(HARD_STOP_S, math.ceil(deadline_s) + SENDING_S))
+
+
+def _without_probes(home: Path) -> dict[str, str]:
+    home.mkdir(parents=True, exist_ok=True)
+    # Ray takes this file for a cluster's config, and then asks no cloud where it runs.
+    if not (bootstrap := home / "ray_bootstrap_config.yaml").exists():
+        bootstrap.write_text("{}\n")
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return {
+        "HOME": str(home),
+        # What would otherwise move with HOME.
+        "ATTENDANT_HOME": str(attendant_home()),
+        "HF_HOME": str(Path(os.environ.get("HF_HOME") or user_cache / "huggingface").expanduser()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+        "RAY_AUTH_MODE": "token",
+    }
+
+
+def _serve_settings() -> dict[str, str]:
+    variables = {
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": "attendant.service.api.headers.middlewares",
+        # That path would turn a replica's standard error into lines below our log level.
+        "RAY_SERVE_LOG_TO_STDERR": "1",
+        # At its default of 0.1 s, the idle controller takes 4% of a core.
+        "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.4",
+        # Each replica would hand Serve's own metrics on ten times a second.
+        "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
+        # A frozen replica would keep its requests and its GPU until their deadline.
+        "RAY_SERVE_FORCE_STOP_UNHEALTHY_REPLICAS": "1",
+        "RAY_SERVE_DIRECT_INGRESS_MIN_DRAINING_PERIOD_S": "3",
+        "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": str(START_S // 3),  # It is tried three times.
+        "RAY_SERVE_HAPROXY_STARTUP_TIMEOUT_S": str(START_S),
+        "RAY_worker_register_timeout_seconds": str(START_S),
+        "RAY_agent_register_timeout_ms": str(START_S * 1000),
+        "RAY_gcs_server_port_wait_time_s": str(START_S),
+        "TOKENIZERS_PARALLELISM": "false",
+        "OPENBLAS_NUM_THREADS": "1",
+        # Ray would run the replica at niceness 15, with little room below it for fits.
+        "RAY_worker_niceness": "0",
+        # Arrow's own allocator keeps freed memory, and reserves gigabytes against a worker's cap.
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
+    }
+    if sys.platform != "linux":
+        return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
+    return variables | {
+        "RAY_SERVE_ENABLE_HA_PROXY": "1",
+        HARD_STOP: str(HARD_STOP_S),
+        # After splicing a request's body, HAProxy may miss that its client has left, and the work
+        # would go on. Serve has no setting for splicing, so the line follows Serve's own default.
+        "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure\n    no option splice-request",
+        "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
+        "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
+    }
+
+
+@contextmanager
+def quiet_ray(gpus: int = 0, deadline_s: float = 0) -> Iterator[Callable[[], bool]]:
+    """Run a private Ray on loopback for the length of the block, and leave nothing behind.
+
+    Yields a function that tells whether Ray still runs.
+    """
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray reads its settings on import: import it only inside quiet_ray()")
+    before = dict(os.environ)
+    # Not in TMPDIR: Ray's sockets lie up to 70 characters below, and their paths end at 107.
+    folder = Path(tempfile.mkdtemp(prefix="attendant-", dir="/tmp"))
+    variables = quiet_environment(folder) | serve_environment(folder)
+    with watchdog(folder, Path(variables["HOME"])):
+        children = Children()
+        os.environ.update(variables | {HARD_STOP: _hard_stop_for(deadline_s)})
+        os.environ["SPT_NOENV"] = "1"  # Or the agents' titles overwrite what the watchdog reads.
+        import ray
+
+        try:
+            with _stop_signals_blocked(), _failing_to_start():
+                ray.init(
+                    address="local",
+                    include_dashboard=False,
+                    num_gpus=gpus,
+                    object_store_memory=100 * 2**20,
+                    logging_level=logging.ERROR,
+                    _temp_dir=str(folder),
+                )
+            yield lambda: children.names() >= VITAL_PROCESSES
+        finally:
+            try:
+                if children.names() >= VITAL_PROCESSES:  # Or else it would wait for them.
+                    ray.shutdown()
+            finally:
+                children.kill()
+                os.environ.clear()
+                os.environ.update(before)
+
+
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Be a client of the cluster whose head has this address. That starts no process."""
+    host = address.rpartition(":")[0]
+    os.environ.update(cluster_environment(loopback=host in ("127.0.0.1", "localhost")))
+    import ray
+
+    try:
+        with _stop_signals_blocked():
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise StartupError(f"cannot join the cluster at {address}: {first_line(error)}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _failing_to_start() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises the base class when a node is late.
+        raise StartupError(
+            f"Ray did not start: {first_line(error).rstrip('.')}{why_slow()}"
+        ) from None
+
+
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """Processes started meanwhile keep the mask, and so outlast a signal to our whole group."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        # Ray puts in a handler of its own, which ends this process without any cleaning up.
+        signal.signal(signal.SIGTERM, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

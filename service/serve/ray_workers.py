@@ -1,0 +1,100 @@
+"""Runs fits and the parsing of large uploads as Ray tasks, each in a process of its own."""
+
+import asyncio
+import os
+import secrets
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import psutil
+
+from attendant.core.errors import (
+    AttendantError,
+    DiskFullError,
+    JobInterruptedError,
+    TooLargeError,
+    UnavailableError,
+)
+from attendant.core.system import is_disk_full, usable_memory
+from attendant.service.tasks.graphs.workers import Result
+
+NICENESS = 10
+HEAD = "node:__internal_head__"
+"""The resource by which Ray marks the head node."""
+
+
+class RayWorkers:
+    """Each piece of work is a Ray task, in a process that ends with it and frees its memory."""
+
+    def __init__(self, memory_mb: int | None) -> None:
+        self._memory_mb = memory_mb
+        self._raylet = os.getppid()
+        self._turn = secrets.randbelow(2**16)  # So that replicas do not all begin with one node.
+
+    async def run(self, work: Callable[[], Result], *, here: bool = False) -> Result:
+        import ray
+        from ray.exceptions import NodeDiedError, RayError, RayTaskError
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        node = ray.get_runtime_context().get_node_id()
+        if not here:
+            nodes = nodes_for_fits(await asyncio.to_thread(ray.nodes)) or [node]
+            self._turn += 1
+            node = nodes[self._turn % len(nodes)]
+        place = NodeAffinitySchedulingStrategy(node, soft=not here)
+        # No CPU is reserved: the work yields the cores to serving, and Ray may count none at all.
+        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_confined)
+        reference = task.options(scheduling_strategy=place).remote(work, self._memory_mb)
+        try:
+            outcome: Result | AttendantError = await reference
+        except RayTaskError:
+            raise
+        except RayError as error:
+            # Workers die with their node's raylet, which leaves this process to another parent.
+            if isinstance(error, NodeDiedError) or os.getppid() != self._raylet:
+                raise JobInterruptedError from None
+            raise UnavailableError(
+                "the worker process died, perhaps for lack of memory; try again, or send less",
+                code="worker_died",
+            ) from None
+        except BaseException:
+            ray.cancel(reference, force=True)
+            raise
+        if isinstance(outcome, AttendantError):
+            raise outcome
+        return outcome
+
+
+def nodes_for_fits(nodes: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Not the head if there is another: the cluster ends when the head runs out of memory."""
+    alive = [node for node in nodes if node["Alive"]]
+    workers = [node for node in alive if HEAD not in node["Resources"]]
+    return sorted(node["NodeID"] for node in workers or alive)
+
+
+def _confined(work: Callable[[], Result], memory_mb: int | None) -> Result | AttendantError:
+    """Runs in the worker. A user's error is returned, or Ray would wrap and log it."""
+    os.nice(NICENESS)
+    memory_mb = memory_mb or usable_memory() // 2 // 2**20
+    if sys.platform == "linux":
+        import resource
+
+        most = psutil.Process().memory_info().data + memory_mb * 2**20
+        resource.setrlimit(
+            resource.RLIMIT_DATA, (most, resource.getrlimit(resource.RLIMIT_DATA)[1])
+        )
+    try:
+        return work()
+    except Exception as error:
+        if is_disk_full(error):
+            return DiskFullError()
+        if isinstance(error, AttendantError):
+            return error
+        if not isinstance(error, MemoryError) and "allocate" not in str(error):
+            raise
+    return TooLargeError(
+        f"the work needs more than {memory_mb:,} MB of memory; "
+        "send less, or raise limits.worker_memory_mb",
+        code="out_of_memory",
+    )

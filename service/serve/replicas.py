@@ -1,0 +1,102 @@
+"""What all replicas that hold models share, and the replica of a model's own deployment."""
+
+import gc
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from ray.serve.handle import DeploymentHandle
+
+from attendant.core.concurrency import current_tenant
+from attendant.core.logs import log_as_json, request_id
+from attendant.core.metrics import Metrics
+from attendant.service.api.errors import foreseen
+from attendant.service.api.graphs.forwarding import Question, reply
+from attendant.service.api.state import make_services
+from attendant.service.config.keys import Keys
+from attendant.service.config.schema import Config
+from attendant.service.serve.autoscaling import LOAD
+from attendant.service.serve.bundles import fetch_bundles
+from attendant.service.serve.calls import Call, Message, RemoteHost
+from attendant.service.serve.deployments import hosted
+from attendant.service.serve.metrics_aggregator import SummedMetrics
+from attendant.service.serve.packing import all_at_once, in_bursts, one_by_one
+from attendant.service.serve.ray_workers import RayWorkers
+from attendant.service.tasks.registry import Bundles
+
+Handle = DeploymentHandle[Any]
+
+
+class BaseReplica:
+    """Loads the config's models, except those that it has `handles` to."""
+
+    def __init__(
+        self,
+        config: Config,
+        bundles: Bundles,
+        keys: Keys | None = None,
+        handles: Mapping[str, Handle] | None = None,
+        ledger: Handle | None = None,
+    ) -> None:
+        log_as_json(config.log_level)
+        self._metrics = metrics = Metrics() if ledger is None else SummedMetrics(ledger)
+        remotes = {
+            name: RemoteHost(name, handle, metrics, _most_held(config.alone(name)))
+            for name, handle in (handles or {}).items()
+        }
+        self._services = make_services(
+            config,
+            fetch_bundles(config, bundles, hosted(config)),
+            RayWorkers(config.limits.worker_memory_mb),
+            keys=keys,
+            remotes=remotes,
+            metrics=metrics,
+        )
+        if isinstance(metrics, SummedMetrics):
+            metrics.start()
+        gc.freeze()  # Or each full collection walks all that was imported, while the lanes wait.
+
+    def check_health(self) -> None:
+        self._services.registry.check_health()
+
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        rows = sum(engine.load for engine in self._services.registry.engines.values())
+        return {LOAD: max(rows, self._services.traffic.load())}
+
+    async def __del__(self) -> None:
+        """Serve awaits this when it has drained the replica."""
+        if isinstance(metrics := getattr(self, "_metrics", None), SummedMetrics):
+            await metrics.sign_off()
+
+
+class ModelReplica(BaseReplica):
+    async def run(self, call: Call) -> AsyncGenerator[Message]:
+        """An error is sent, not raised: Serve would log its message, which may quote a user."""
+        request_id.set(call.request_id)
+        current_tenant.set(call.tenant)
+        try:
+            with self._services.traffic.request(while_draining=True):
+                messages = self._messages(call)
+                async with aclosing(messages):
+                    async for message in messages:
+                        yield message
+        except Exception as failure:
+            yield foreseen(failure)
+
+    async def answer(self, call: Call) -> Message:
+        """For a call that is not streamed."""
+        (message,) = [message async for message in self.run(call)]
+        return message
+
+    def _messages(self, call: Call) -> AsyncGenerator[Message]:
+        request = replace(call.request, deadline=time.monotonic() + call.seconds)
+        if isinstance(request, Question):
+            return one_by_one(reply(self._services, request))
+        (model,) = self._services.registry.models.values()
+        return (in_bursts if request.streamed else all_at_once)(model.run(request))
+
+
+def _most_held(config: Config) -> int:
+    return config.limits.queue_requests * config.deployment.most_replicas

@@ -1,0 +1,105 @@
+"""Translate documents: each passage once, however often it comes."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from attendant.service.tasks.documents.document import Document, Part
+from attendant.service.tasks.documents.formats import Reader, naming
+from attendant.service.tasks.documents.messages import may_have_syntax, read_text
+from attendant.service.tasks.translation.collector import Collector, by_rank
+from attendant.service.tasks.translation.orders import (
+    Order,
+    Translating,
+    model_names,
+    route,
+    run,
+    translate_texts,
+)
+from attendant.service.tasks.translation.routes import Route
+from attendant.service.tasks.translation.tags import untagged
+from attendant.service.tasks.translation.translator import INLINE_CHARACTERS, Piece
+
+ITEMS_AT_ONCE = 200
+
+
+async def translate_marked_up(
+    order: Order, texts: Sequence[str], reader: Reader | None
+) -> Translating:
+    """Without a reader they are plain, and come a sentence at a time unless they have branches."""
+    if reader is None and not any(map(may_have_syntax, texts)):
+        return await translate_texts(order, texts)
+
+    def read() -> list[Document | Part]:
+        documents = []
+        for index, text in enumerate(texts):
+            with naming(f"text[{index}]", f"text[{index}]"):
+                documents.append((reader or read_text)(text, order.target))
+        return documents
+
+    is_short = sum(map(len, texts)) <= INLINE_CHARACTERS
+    return await translate_documents(order, read() if is_short else await asyncio.to_thread(read))
+
+
+async def translate_documents(order: Order, documents: Sequence[Document | Part]) -> Translating:
+    """A document has a piece for each item with words, and one for what follows the last.
+
+    A part in a document's place is a single passage, and has a piece for each sentence.
+    """
+    words = [
+        each.words if isinstance(each, Document) else untagged(*each.texts) for each in documents
+    ]
+    routes = await route(order, words)
+    return Translating(routes, model_names(order, routes), _pieces(order, routes, documents))
+
+
+async def _pieces(
+    order: Order, routes: Sequence[Route], documents: Sequence[Document | Part]
+) -> AsyncGenerator[Piece]:
+    queue: list[tuple[Route, str]] = []
+    numbers: dict[tuple[Route, str], int] = {}
+    for each, document in zip(routes, documents, strict=True):
+        for text in document.texts:
+            is_shared = isinstance(document, Document)
+            if not is_shared or numbers.setdefault((each, text), len(queue)) == len(queue):
+                queue.append((each, text))
+    passages = run(order, [key[0] for key in queue], [key[1] for key in queue], tagged=True)
+    collector, done = Collector(), 0
+    async with aclosing(passages):
+        for index, (each, document) in enumerate(zip(routes, documents, strict=True)):
+            if isinstance(document, Part):
+                async for piece in passages:
+                    collector.add(piece)
+                    sentences = [document.write([version]) for version in piece.versions]
+                    yield replace(piece, index=index, versions=sentences)
+                    if piece.is_last:
+                        break
+                done += 1
+                continue
+            before: list[str] = []
+            for count, item in enumerate(document.items, 1):
+                if not isinstance(item, Part):
+                    before.append(item)
+                    continue
+                wanted = [numbers[each, text] for text in item.texts]
+                read, wrote = collector.prompt_tokens, collector.completion_tokens
+                while done <= max(wanted):
+                    collector.add(piece := await anext(passages))
+                    done += piece.is_last
+                versions = map(
+                    item.write, by_rank([collector.texts[at].versions() for at in wanted])
+                )
+                yield Piece(
+                    index,
+                    ["".join(before) + version for version in versions],
+                    [warning for at in wanted for warning in collector.texts[at].warnings()],
+                    collector.prompt_tokens - read,
+                    collector.completion_tokens - wrote,
+                    is_last=False,
+                )
+                before.clear()
+                if count % ITEMS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
+            yield Piece(index, ["".join(before)], document.warnings)
+        await anext(passages, None)

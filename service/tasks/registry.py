@@ -1,0 +1,171 @@
+"""The model registry: the Transformers that a replica serves, and which one answers a request."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from attendant.core.errors import EngineStoppedError, InvalidRequestError, NotFoundError, shorten
+from attendant.core.metrics import EngineMetrics, Metrics
+from attendant.runtime.bundle.encoder import EncoderBundle
+from attendant.runtime.bundle.transformer import Bundle
+from attendant.runtime.bundles import AnyBundle
+from attendant.runtime.engine.core_limiter import CoreLimiter
+from attendant.runtime.engine.encoder_batcher import EncoderBatcher, load_encoder_backends
+from attendant.runtime.engine.engine import Engine
+from attendant.runtime.engine.pool import MAX_DEFAULT_THREADS, EngineOptions, WorkerPool
+from attendant.runtime.gcn.bundle import GraphBundle
+from attendant.service.config.schema import Config
+from attendant.service.tasks.attention.inspector import ATTENTION
+from attendant.service.tasks.encoders.tasks import ENCODING
+from attendant.service.tasks.generation.generator import GENERATION
+from attendant.service.tasks.model import Host, LoadedModel, LocalHost, Model
+from attendant.service.tasks.translation.routes import Routes, legs_of
+from attendant.service.tasks.translation.translator import TRANSLATION
+
+TASKS = (TRANSLATION, GENERATION, ENCODING, ATTENTION)
+"""A model gets a handler for each of these that it can do, and for no other."""
+EXAMPLES = {
+    "completion": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "chat": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "attention": "google-t5/t5-small",
+    "embedding": "sentence-transformers/all-MiniLM-L6-v2",
+    "classification": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "rerank": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "fill-mask": "distilbert/distilbert-base-uncased",
+    "entities": "dslim/bert-base-NER",
+    "answer": "distilbert/distilbert-base-cased-distilled-squad",
+    "image-classification": "google/vit-base-patch16-224",
+}
+"""A model for each task, to suggest where none is served."""
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
+Kind = TypeVar("Kind", Bundle, EncoderBundle, GraphBundle)
+
+
+@dataclass(frozen=True)
+class Bundles:
+    """The bundle of each configured model, by the model's name, in the order of the config."""
+
+    by_name: dict[str, AnyBundle]
+    blobs: dict[str, str] = field(default_factory=dict)
+    """For those that a node has to fetch: where the store keeps their files."""
+
+    def of_kind(self, kind: type[Kind]) -> dict[str, Kind]:
+        return {name: each for name, each in self.by_name.items() if isinstance(each, kind)}
+
+    @property
+    def transformers(self) -> dict[str, Bundle | EncoderBundle]:
+        return {name: b for name, b in self.by_name.items() if not isinstance(b, GraphBundle)}
+
+    def only(self, name: str) -> "Bundles":
+        return Bundles({name: self.by_name[name]}, self.blobs)
+
+    def __or__(self, other: "Bundles") -> "Bundles":
+        return Bundles(self.by_name | other.by_name, self.blobs | other.blobs)
+
+
+class ModelRegistry:
+    def __init__(
+        self,
+        config: Config,
+        bundles: Bundles,
+        core_limiter: CoreLimiter,
+        metrics: Metrics,
+        remotes: Mapping[str, Host],
+    ) -> None:
+        """Loads every Transformer but the `remotes`, which have deployments of their own."""
+        self.models: dict[str, Model[Any]] = {}
+        self.engines: dict[str, WorkerPool] = {}
+        """Of the models that run in this process."""
+        for name, bundle in bundles.transformers.items():
+            model = config.models[name]
+            able = {task: names for task in TASKS if (names := task.names(name, model, bundle))}
+            if (host := remotes.get(name)) is None:
+                engine = self.engines[name] = _load_engine(
+                    config, name, bundle, core_limiter, metrics
+                )
+                loaded = LoadedModel(name, model, bundle, engine, core_limiter)
+                host = LocalHost(engine, {task.request: task.load(loaded) for task in able})
+                metrics.replicas.labels(name).set(1)
+            tasks = [each for names in able.values() for each in names]
+            self.models[name] = Model(name, model, bundle, tasks, host)
+        self._aliases = _aliases(self.models)
+        self._routes: dict[str | None, Routes] = {}
+
+    def resolve(self, name: str) -> str:
+        """A model's own name, given that or its hub id, in any letter case."""
+        return name if name in self.models else self._aliases.get(name.casefold(), name)
+
+    def find(self, name: str | None, task: str) -> Model[Any]:
+        """The named model, or else the first that can do the task. Raises if there is none."""
+        able = [model for model in self.models.values() if task in model.tasks]
+        if name is None:
+            if task == "completion":  # An encoder-decoder would answer a text, not continue it.
+                able.sort(key=lambda model: model.bundle.manifest.kind != "decoder")
+            if able:
+                return able[0]
+            fault = f"no served model does {task}; serve one, such as --model {EXAMPLES[task]}"
+            raise InvalidRequestError(fault, param="model", code="unsupported_task")
+        if (model := self.models.get(name := self.resolve(name))) in able:
+            return self.models[name]
+        served = ", ".join(each.name for each in able) or "none"
+        if model is None:
+            fault = f"there is no model {shorten(name)!r} for {task}; served: {served}"
+            raise NotFoundError(fault, param="model", code="model_not_found")
+        fault = f"{name} does {', '.join(model.tasks)}; served for {task}: {served}"
+        if task == "chat" and "completion" in model.tasks:
+            fault = f"{name} has no chat template; call /v1/completions, or one of: {served}"
+        raise InvalidRequestError(fault, param="model", code="unsupported_task")
+
+    def routes(self, name: str | None = None) -> Routes:
+        """The translation routes over every model, or over the named one."""
+        name = name and self.resolve(name)
+        if name not in self._routes:
+            models = self.models.values() if name is None else [self.find(name, "translation")]
+            self._routes[name] = Routes([leg for model in models for leg in legs_of(model)], name)
+        return self._routes[name]
+
+    def check_health(self) -> None:
+        for engine in self.engines.values():
+            engine.stop_if_stuck()
+        if not all(engine.running for engine in self.engines.values()):
+            raise EngineStoppedError
+
+    def close(self) -> None:
+        for engine in self.engines.values():
+            engine.close()
+
+
+def _load_engine(
+    config: Config,
+    name: str,
+    bundle: Bundle | EncoderBundle,
+    core_limiter: CoreLimiter,
+    metrics: Metrics,
+) -> WorkerPool:
+    model, own_metrics = config.models[name], EngineMetrics(metrics, name)
+    options = EngineOptions(
+        threads=model.threads or min(core_limiter.cores, MAX_DEFAULT_THREADS),
+        max_requests=config.limits.queue_requests,
+        stuck_s=config.limits.stuck_s,
+        max_rows=model.max_rows,
+        cache_mb=model.cache_mb,
+        context=model.context,
+    )
+    if isinstance(bundle, Bundle):
+        return Engine(bundle, options, core_limiter, own_metrics)
+    backends = load_encoder_backends(bundle, options.threads)
+    return EncoderBatcher(backends, options, core_limiter, own_metrics)
+
+
+def _aliases(models: Mapping[str, Model[Any]]) -> dict[str, str]:
+    """Maps lower-case names and hub ids to models. A name wins over a hub id, then the first."""
+    aliases = {name.casefold(): name for name in reversed(list(models))}
+    for name, model in models.items():
+        for source in (model.config.source, model.bundle.manifest.source):
+            if _HUB_ID.fullmatch(source):
+                aliases.setdefault(source.casefold(), name)
+                aliases.setdefault(source.rpartition("/")[2].casefold(), name)
+    return aliases

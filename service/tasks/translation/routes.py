@@ -1,0 +1,163 @@
+"""Which models take a text from its language into another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+from attendant.core.errors import InvalidRequestError, QueueFullError
+from attendant.core.language_pairs import (
+    Pair,
+    among,
+    are_written_alike,
+    code_of,
+    is_known,
+    listing,
+    name_of,
+)
+from attendant.core.languages import canonical
+from attendant.runtime.bundle.transformer import Bundle
+from attendant.service.tasks.model import (
+    Model,
+)
+from attendant.service.tasks.translation.detection import detect, with_script
+from attendant.service.tasks.translation.prompts import prompts_for
+from attendant.service.tasks.translation.source_language import Candidates, context_of
+
+PIVOT = "en"
+
+
+@dataclass(frozen=True)
+class Leg:
+    model: Model[Bundle] = field(compare=False)
+    pair: Pair
+
+
+@dataclass(frozen=True)
+class Route:
+    source: str
+    legs: Sequence[Leg]
+    """Two through English, and none for a text that is in the target language."""
+    certainty: float = field(default=1.0, compare=False)
+    """The detector's, about the source."""
+
+
+def legs_of(model: Model[Bundle]) -> list[Leg]:
+    """One for each language pair that the model serves."""
+    if "translation" not in model.tasks:
+        return []
+    return [
+        Leg(model, pair) for pair in prompts_for(model.name, model.config, model.bundle.manifest)
+    ]
+
+
+class Routes:
+    def __init__(self, legs: Sequence[Leg], name: str | None = None) -> None:
+        """Where two models have a pair, the first answers. `name` is the one that was asked for."""
+        self._name = name
+        self._models: dict[Pair, Model[Bundle]] = {}
+        self._sources: dict[str, dict[str, None]] = {}
+        self.legs = legs
+        for leg in legs:
+            self._models.setdefault(leg.pair, leg.model)
+            self._sources.setdefault(leg.pair.target, {})[leg.pair.source] = None
+        self._codes = dict.fromkeys(code for pair in self._models for code in pair)
+        self._sources_into = lru_cache(maxsize=1024)(self._find_sources)
+        self._candidates = lru_cache(maxsize=1024)(
+            lambda target: Candidates(self._sources_into(target), target)
+        )
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self._sources)
+
+    @cached_property
+    def reach(self) -> dict[str, list[str]]:
+        """Every language, with those that it is translated into."""
+        reach: dict[str, list[str]] = {target: [] for target in self._sources}
+        for target in sorted(self._sources):
+            for source in self._sources_into(target):
+                reach.setdefault(source, []).append(target)
+        return dict(sorted(reach.items()))
+
+    def simplest(self, tag: str) -> str:
+        """The tag without what changes nothing here: `de` for `de-AT`, unless a model has both."""
+        if tag in self._codes or (short := code_of(tag)) == tag:
+            return tag
+        meant = {among(code, self._codes) for code in (tag, short)}
+        return tag if len(meant) > 1 and meant & self._codes.keys() else short
+
+    def find(self, source: str | None, target: str) -> Route:
+        """Without a source, from the first language that reaches the target."""
+        target = among(target, self._sources)
+        if not (sources := self._sources_into(target)):
+            raise self._refusal(source, target, "target")
+        code = source or sources[0]
+        if code not in sources:
+            code = among(code, [*sources, target], any_script=True)
+        if code not in sources:
+            if source and are_written_alike(source, target):
+                return Route(target, ())
+            raise self._refusal(source, target, "source")
+        pairs = [Pair(code, target)]
+        if pairs[0] not in self._models:
+            pairs = [Pair(code, PIVOT), Pair(PIVOT, target)]
+        return Route(code, tuple(Leg(self._models[pair], pair) for pair in pairs))
+
+    def check_room(self, target: str) -> None:
+        """Raise `QueueFullError` if every model that writes the target is full."""
+        target, refusal = among(target, self._sources), None
+        for source in self._sources.get(target, {}):
+            try:
+                self._models[Pair(source, target)].host.check_capacity()
+                return
+            except QueueFullError as error:
+                refusal = error
+        if refusal:
+            raise refusal
+
+    def detect(self, texts: Sequence[str], target: str) -> list[Route]:
+        """A route for each of a request's texts, from the language that it is likeliest in."""
+        target = among(target, self._sources)
+        if not self._sources_into(target):
+            raise self._refusal(None, target, "target")
+        candidates, detections = self._candidates(target), [detect(text) for text in texts]
+        context, routes = context_of(texts, detections), []
+        for index, (text, detected) in enumerate(zip(texts, detections, strict=True)):
+            language = candidates.language_of(text, detected, context)
+            source = with_script(language, text)
+            try:
+                route = self.find(source, target)
+            except InvalidRequestError:
+                what = f"text[{index}]" if len(texts) > 1 else "the text"
+                cause = f"{what} is in {name_of(code_of(source))}, and "
+                raise self._refusal(code_of(source), target, "source", cause) from None
+            routes.append(Route(route.source, route.legs, detected.share_of(language)))
+        return routes
+
+    def _find_sources(self, target: str) -> list[str]:
+        """Those with a model for the pair come first."""
+        direct = self._sources.get(target, {})
+        through = self._sources.get(PIVOT, {}) if PIVOT in direct else {}
+        others = (code for code in through if not are_written_alike(code, target))
+        return list(dict.fromkeys([*direct, *others]))
+
+    def _refusal(
+        self, source: str | None, target: str, param: str, cause: str = ""
+    ) -> InvalidRequestError:
+        subject = f"{self._name} does not translate" if self._name else "no served model translates"
+        way = f"from {source} into {target}" if source else f"into {target}"
+        parts = [f"{cause}{subject} {way}", f"served pairs: {listing(self._models) or 'none'}"]
+        if cause:
+            parts.append("if it is in another language, set source")
+        if not self._name and (pair := _to_serve(source or PIVOT, target)):
+            parts.append(f"to serve this pair, run `attendant serve --languages {pair}`")
+        return InvalidRequestError("; ".join(parts), param=param, code="unsupported_language")
+
+
+def _to_serve(source: str, target: str) -> str | None:
+    """What `--languages` would take, if these are two languages."""
+    if not (is_known(source) and is_known(target)):
+        return None
+    if canonical(source) == canonical(target) == PIVOT:
+        return f"SOURCE-{PIVOT}"
+    return None if are_written_alike(source, target) else f"{code_of(source)}-{code_of(target)}"

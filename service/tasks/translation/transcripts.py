@@ -1,0 +1,117 @@
+"""The times and speakers that begin the lines of a transcript, a chat, song lyrics or a log."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import regex
+
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.tags import RESERVED, Kind
+
+MOST_LINES = 3
+"""Timed lines or cues in one sentence. Over more, words would drift too far from their times."""
+
+_GAP = r"[ \t\xa0\u202f]"
+_CLOCK = (
+    r"\d{1,3}:\d\d(?::\d\d)?+(?:[.,:;]\d{1,9})?+"
+    rf"(?:{_GAP}?(?:[AaPp][Mm]\b|[ap]\.m\.))?+"
+    r"(?:Z\b| ?[+-]\d{4}\b|\+\d\d:\d\d| (?:UTC|GMT|CES?T|[ECMP][SD]?T)\b)?+"
+)
+_DATE = (
+    r"(?:\d{1,4}[-/.](?:\d{1,2}|[A-Z][a-z]{2})[-/.]\d{1,4}"
+    r"|(?:[A-Z][a-z]{2} )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) {1,2}\d{1,2})"
+)
+_TIME = rf"(?:(?P<date>{_DATE})(?:[T:]|,? ))?{_CLOCK}"
+_SECONDS = r"\d{1,6}\.\d{1,6}s?"
+_TO = rf"{_GAP}{{0,2}}(?:--?>|[-\u2013→]){_GAP}{{0,2}}"
+_TIMES = rf"{_TIME}(?:{_TO}{_TIME})?+"
+_BRACKETED = rf"(?:\[ {{0,8}}(?:{_TIMES}|{_SECONDS}(?:{_TO}{_SECONDS})?) ?\]|\({_TIMES}\))"
+_NAME = r"\p{Lu}[\w.'’-]{0,30}+(?: (?:(?:van|von|de|der) ){0,2}[\p{Lu}\d#][\w.'’-]{0,30}+){0,3}+"
+_SPEAKER = rf"(?P<speaker>{_NAME})(?: \([\w .'/-]{{1,30}}\))?:(?=\s|\Z|[{RESERVED}])"
+_LEVEL = r"(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|SEVERE|CRITICAL|FATAL)\b"
+_LOG_FIELD = (
+    rf"{_LEVEL}:?|\[ ?[\w.:/@#-]{{1,80}} {{0,4}}\]:?|<[@+]?[\w-]{{1,30}}>"
+    rf"|[\w.-]{{1,80}}(?= [-|] {_LEVEL})"
+    r"|(?:[\w.-]{1,63} )?[\w./-]{1,63}\[\d{1,9}\]:"
+    r"|\w{1,40}(?:[.:]\w{1,40}){1,12}(?::| [-|])(?= )|[a-z][\w-]{0,40}:(?= )"
+)
+_COLOUR = r"(?:\x1b\[[\d;]{0,20}m)"
+_SEPARATOR = rf"[-\u2013\u2014|:]++(?=\s)|{_COLOUR}"
+
+_PREFIX = regex.compile(
+    rf"(?<=\A|[\r\n{Kind.WALL}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?(?P<prefix>{_COLOUR}{{0,3}}+"
+    rf"(?:(?P<certain>{_BRACKETED}++|{_NAME} ?{_BRACKETED}:"
+    rf"|{_NAME} {{2,8}}{_TIMES}(?=[ \t]*+(?:[\r\n]|\Z))"
+    rf"|{_NAME} {_BRACKETED}(?=[ \t]*+(?:[\r\n]|\Z))|\[{_LEVEL}\]"
+    rf"|{_LEVEL}:[\w.]{{1,80}}:|[IWEF]\d{{4}} {_CLOCK} ++\d++ [\w.-]++:\d++\]"
+    r"|\[(?:ar|al|ti|au|by|re|ve|la|id|tool|length|offset):"
+    rf"[^\]\r\n{RESERVED}]{{0,200}}\])"
+    rf"|(?:{_LEVEL}{_GAP}++)?{_TIMES}(?=[\s:\x1b]))"
+    rf"(?:{_GAP}*+(?:{_SEPARATOR}|(?P<field>{_LOG_FIELD}))){{0,20}}+{_GAP}*+)"
+    rf"(?P<label>{_SPEAKER}{_GAP}*+)?"
+)
+"""What is `certain` to begin no sentence: a time in brackets, a speaker with a time, a log's level,
+a tag of an LRC file. Else a bare time. Then a log's fields, and last a speaker's `label`."""
+_EXACT = regex.compile(r"\A0|:\d\d[:.,]\d")
+_INSIDE = regex.compile(rf"\[{_CLOCK}(?:{_TO}{_CLOCK})?\]|<{_CLOCK}>")
+_ENDED = regex.compile(r"[.!?…。！？♪\])][\"'”’]*\s*\Z")
+_HEADINGS = regex.compile(
+    r"(?i)(?:note|warning|caution|danger|attention|important|error|tip|hint|example|question"
+    r"|answer|summary|introduction|conclusion|update|remember|step|part|chapter|day)\b"
+)
+"""These stand before a colon as a speaker's name does, and are words to translate."""
+
+SPEAKER = regex.compile(rf"{_SPEAKER}{_GAP}*+")
+"""A label such as `Ann Lee: ` or `MAN 2: `."""
+
+
+def prefixes(text: str) -> Iterator[Span]:
+    """What stands before the words of each timed line: its time, speaker, log level and so on.
+
+    A bare `10:30` may as well be a sentence's subject. It counts if other lines begin so too.
+    """
+    if not any(sign in text for sign in ":["):
+        return
+    found = list(_PREFIX.finditer(text))
+    is_series = len(found) > 1 and 3 * len(found) > text.count("\n")
+    known = speakers(each["speaker"] for each in found if each["speaker"])
+    for each in found:
+        name, stop = each["speaker"], each.end("prefix")
+        is_exact = each["date"] or _EXACT.search(each["prefix"])
+        is_likely = is_exact and not text[stop : stop + 1].islower()
+        if not (is_series or each["certain"] or each["field"] or is_likely or name in known):
+            continue
+        # In an agenda, `9:00 Breakfast: coffee` names no speaker.
+        is_recorded = each["certain"] or each["date"] or each["prefix"].count(":") > 1
+        is_speaker = name and (name in known or (is_recorded and can_be_name(name)))
+        yield each.start("prefix"), each.end("label") if is_speaker else stop
+
+
+def turns(text: str, line_starts: Iterable[int]) -> set[int]:
+    """Which of a paragraph's lines begin with a label, if several do, as in a dialogue."""
+    starts = {start for start in line_starts if SPEAKER.match(text, start)}
+    return starts if len(starts) > 1 else set()
+
+
+def speakers(labels: Iterable[str]) -> set[str]:
+    """Which of the labels before a colon are names: those in capitals, and those that recur."""
+    return {
+        label
+        for label, count in Counter(labels).items()
+        if (count > 1 or label.isupper()) and can_be_name(label)
+    }
+
+
+def can_be_name(label: str) -> bool:
+    return not _HEADINGS.match(label)
+
+
+def inner_times(text: str) -> Iterator[Span]:
+    """Times in brackets among the words, such as those of each word in a karaoke file."""
+    return (found.span() for found in _INSIDE.finditer(text)) if ":" in text else iter(())
+
+
+def runs_on(above: str, below: str) -> bool:
+    """Whether a sentence goes on from the words of one timed line to those of the next."""
+    is_ended = bool(_ENDED.search(above[-20:]))
+    return not is_ended and (below.lstrip()[:1].islower() or above.rstrip().endswith(","))

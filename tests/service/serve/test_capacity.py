@@ -1,0 +1,29 @@
+import pytest
+
+from attendant.core.errors import StartupError
+from attendant.service.config.schema import Config
+from attendant.service.serve import capacity
+from attendant.service.tasks.registry import Bundles
+
+
+def check(monkeypatch, *deployments):
+    nodes = [{"Alive": True, "Resources": {"CPU": 2}}]
+    monkeypatch.setattr(capacity.ray, "nodes", lambda: nodes)
+    monkeypatch.setattr(capacity, "_may_grow", lambda: False)
+    models = {f"m{at}": {"source": "s", "deployment": each} for at, each in enumerate(deployments)}
+    capacity.check_room(Config(models=models), Bundles({}, {}))
+
+
+@pytest.mark.parametrize(
+    ("deployments", "said"),
+    [
+        ([{"num_cpus": 3}], "m0 needs 3 CPU, and the most on any node is 2"),
+        ([{"num_gpus": 0.5}], "0.5 GPU"),
+        ([{"min_replicas": 3}], "need 3 CPU, and there are 2"),
+        ([{"num_cpus": 2}, {"min_replicas": 0}], "never start from zero"),
+    ],
+)
+def test_a_config_that_could_never_be_placed_is_refused(monkeypatch, deployments, said):
+    check(monkeypatch, {}, {"min_replicas": 0}, {"min_replicas": 0})  # These two take turns.
+    with pytest.raises(StartupError, match=said):
+        check(monkeypatch, *deployments)
