@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from typing import Literal
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, Field
+from pydantic import (
+    BaseModel,
+    Field,
+)
 
 from attendant.core.errors import InvalidRequestError, NotFoundError, quote, quote_all
 from attendant.runtime.gcn.card import Validation
 from attendant.runtime.gcn.config import Task
 from attendant.service.api.errors import documented
-from attendant.service.api.graphs.schemas import Deleted
 from attendant.service.api.state import Services, services_of
 from attendant.service.store.jobs import settle_job_of
 from attendant.service.store.records import ModelRecord
@@ -23,6 +25,11 @@ TASKS: dict[Task, str] = {
 }
 
 router = APIRouter(prefix="/v1", tags=["Models"])
+
+
+class Deleted(BaseModel):
+    id: str
+    deleted: Literal[True] = True
 
 
 class ModelCard(BaseModel):

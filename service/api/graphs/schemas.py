@@ -167,11 +167,6 @@ class Neighborhood(BaseModel):
     warnings: list[ResultWarning]
 
 
-class Deleted(BaseModel):
-    id: str
-    deleted: Literal[True] = True
-
-
 class _Prediction(BaseModel):
     label: str
     score: float = Field(description="The probability of the predicted class.")

@@ -13,6 +13,7 @@ from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
 from attendant.service.api.graphs.openapi import body_of
 from attendant.service.api.graphs.receive import receive
+from attendant.service.api.models import Deleted
 from attendant.service.api.state import services_of
 from attendant.service.store.records import GraphRecord, new_id
 from attendant.service.store.scratch import Scratch
@@ -79,12 +80,12 @@ def get_neighborhood(
 
 
 @router.delete("/{graph}", responses=documented(errors.NotFoundError))
-def delete_graph(graph: str, request: Request) -> schemas.Deleted:
+def delete_graph(graph: str, request: Request) -> Deleted:
     """Delete a graph. Models that were fitted on it stay."""
     graphs = services_of(request).graphs
     graphs.store.delete_graph(graph)
     graphs.shelf.forget_graphs()
-    return schemas.Deleted(id=graph)
+    return Deleted(id=graph)
 
 
 def _keep(store: Store, taken: Taken, scratch: Scratch) -> GraphRecord:
