@@ -18,7 +18,7 @@ current_tenant: ContextVar[str | None] = ContextVar("current_tenant", default=No
 
 
 class _Slots:
-    """For the event loop's thread."""
+    """Counts the slots that each tenant holds. Only the event loop's thread may use it."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -85,7 +85,7 @@ class FairSemaphore(_Slots):
                 self._waiting[tenant].remove(granted)
 
     def _grant(self) -> None:
-        """A tenant that gives a slot back has moved to the end of `_waiting`."""
+        """Hand out the free slots. A tenant that has just given one back comes last."""
         for tenant, waiting in self._waiting.items():
             while waiting and self._has_room(tenant):
                 self._add(tenant, 1)

@@ -1,4 +1,4 @@
-"""The root of the project's one error hierarchy, and the wording that its messages share."""
+"""The project's one error hierarchy, and helpers that quote a user's values in a message."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,31 +36,6 @@ class GraphError(AttendantError):
 
 class GraphTooLargeError(AttendantError):
     """A graph is past a size limit."""
-
-
-def bad_config(file: Path, error: ValidationError) -> CheckpointError:
-    fault = error.errors()[0]
-    return CheckpointError(": ".join(map(str, [file, *fault["loc"], fault["msg"]])))
-
-
-def first_line(error: BaseException) -> str:
-    """Shorten a library's exception so that it can be quoted inside a one-line message."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
-
-
-def shorten(text: str, length: int = QUOTED_CHARACTERS) -> str:
-    """A user's text, cut to a length that a message can quote."""
-    return text if len(text) <= length else text[:length] + "..."
-
-
-def quote(value: object) -> str:
-    return repr(shorten(str(value)))
-
-
-def quote_all(values: Sequence[object]) -> str:
-    more = len(values) - LISTED_NAMES
-    listed = ", ".join(map(quote, values[:LISTED_NAMES])) or "none"
-    return f"{listed} and {more:,} more" if more > 0 else listed
 
 
 class ExportError(AttendantError):
@@ -196,3 +171,28 @@ class EngineError(AttendantError):
 
 class StartupError(AttendantError):
     """The server cannot start as it is configured."""
+
+
+def bad_config(file: Path, error: ValidationError) -> CheckpointError:
+    fault = error.errors()[0]
+    return CheckpointError(": ".join(map(str, [file, *fault["loc"], fault["msg"]])))
+
+
+def first_line(error: BaseException) -> str:
+    """Shorten a library's exception so that it can be quoted inside a one-line message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def shorten(text: str, length: int = QUOTED_CHARACTERS) -> str:
+    """A user's text, cut to a length that a message can quote."""
+    return text if len(text) <= length else text[:length] + "..."
+
+
+def quote(value: object) -> str:
+    return repr(shorten(str(value)))
+
+
+def quote_all(values: Sequence[object]) -> str:
+    more = len(values) - LISTED_NAMES
+    listed = ", ".join(map(quote, values[:LISTED_NAMES])) or "none"
+    return f"{listed} and {more:,} more" if more > 0 else listed

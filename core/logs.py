@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
-"""Of the request that the running task serves."""
+"""The id of the request that the running asyncio task serves."""
 
 
 class JsonLines(logging.Formatter):
@@ -47,7 +47,7 @@ def _chain(error: BaseException) -> list[dict[str, object]]:
 
 
 def _safe_message(error: BaseException) -> str | None:
-    """Most exceptions quote the value at fault, which may be a user's text. These cannot."""
+    """The error's message, if it is of a kind that cannot quote a user's text."""
     if isinstance(error, OSError):
         return error.strerror
     return str(error) if type(error).__module__.startswith("onnxruntime") else None

@@ -1,4 +1,4 @@
-"""The limits of this process's container or systemd unit, under cgroup v1 or v2."""
+"""What the machine offers this process: cores and memory within its cgroup, and its disk."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ import psutil
 MEMBERSHIP = Path("/proc/self/cgroup")
 MOUNT = Path("/sys/fs/cgroup")
 
-FULL = (errno.ENOSPC, errno.EDQUOT)
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 _WITHOUT_ERRNO = re.compile(
     r"No space left on device|Disk quota exceeded"
     r"|^\d+ requested and \d+ written|^Not enough free space"  # NumPy's.
@@ -20,7 +20,7 @@ _WITHOUT_ERRNO = re.compile(
 
 
 def cpu_quota() -> float | None:
-    """In cores."""
+    """The cores that the cgroup (v1 or v2) allows, or None if it sets no limit."""
     quotas = []
     for group in _groups("cpu"):
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
@@ -30,7 +30,7 @@ def cpu_quota() -> float | None:
 
 
 def usable_memory() -> int:
-    """In bytes: the machine's, or the least limit on this process."""
+    """The bytes of memory that the machine has, or the cgroup's limit if that is less."""
     limits = [psutil.virtual_memory().total]
     for group in _groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
@@ -47,7 +47,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(file: Path) -> list[int]:
-    """No limit is written as `max` or `-1`, which are left out."""
+    """The numbers in a cgroup's file. `max` and `-1`, which mean no limit, are left out."""
     return [int(word) for word in _text(file).split() if word.isdecimal()]
 
 
@@ -59,21 +59,25 @@ def _text(file: Path) -> str:
 
 
 def usable_cores() -> int:
-    """The cores it may run on, or its container's quota if that is less."""
+    """The cores that this process may run on, or its container's quota if that is less."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return max(1, min(cores, int(cpu_quota() or cores)))
 
 
 def attendant_home() -> Path:
+    """The folder for exported bundles, the default store and scratch files."""
     return Path(os.environ.get("ATTENDANT_HOME") or "~/.attendant").expanduser().resolve()
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Also if the error arose in handling that one. Others may quote a user, and are not read."""
+    """Whether this error, or one that led to it, says that a disk is full.
+
+    Only an `OSError`'s message is read, since other errors may quote a user's text.
+    """
     if error is None:
         return False
     if isinstance(error, OSError) and error.errno is not None:
-        is_full = error.errno in FULL
+        is_full = error.errno in _FULL
     else:
         is_full = isinstance(error, OSError) and bool(_WITHOUT_ERRNO.search(str(error)))
     return is_full or is_disk_full(error.__cause__ or error.__context__)

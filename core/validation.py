@@ -1,4 +1,4 @@
-"""Put one of pydantic's complaints into a line that names the field and the way out."""
+"""Reads and validates settings, and words pydantic's errors as one line that names the field."""
 
 from collections.abc import Collection, Hashable, Sequence
 from difflib import get_close_matches
@@ -23,7 +23,7 @@ def field_path(location: Sequence[int | str]) -> str:
 
 
 def fields_beside(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
-    """The names of the fields in the object where `location` ends."""
+    """The valid field names of the nested object that an error's `location` points into."""
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
     names = [part for part in location if isinstance(part, str)]
     if len(names) > 1 and names[0] in fields:
@@ -35,7 +35,7 @@ def fields_beside(model: type[BaseModel], location: Sequence[int | str]) -> list
 
 
 def first_fault(faults: Sequence[ErrorDetails]) -> ErrorDetails:
-    """A misspelt field is also a missing one; its spelling is the more useful of the two."""
+    """The error to report. An unknown field goes first: misspelt, it is also a missing one."""
     return min(faults, key=lambda fault: fault["type"] != "extra_forbidden")
 
 
@@ -59,6 +59,8 @@ def explain(fault: ErrorDetails, known_fields: Collection[str]) -> str:
 
 
 class Frozen(BaseModel):
+    """The base of what is written into checkpoints and bundles."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 

@@ -10,6 +10,8 @@ class ResultWarning:
 
 
 class Warnings(list[ResultWarning]):
+    """Collects a result's warnings, each once."""
+
     def add(self, code: str, message: str) -> None:
         if ResultWarning(code, message) not in self:
             self.append(ResultWarning(code, message))

@@ -80,7 +80,7 @@ def memory_limit() -> float:
 
 
 def _steps_shared_by(clients: int) -> float:
-    """Each lane reads the weights once for all of its requests."""
+    """Each worker reads the weights once for all of its requests."""
     return max(clients / usable_cores(), 1)
 
 

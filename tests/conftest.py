@@ -45,7 +45,7 @@ def kernels():
 
 @pytest.fixture(params=["native", "portable"])
 def form(request):
-    """Turns an int8 bundle into each of its twins."""
+    """Turns an int8 bundle into each of its graph variants."""
     if request.param == "portable":
         return portable
     request.getfixturevalue("kernels")

@@ -29,14 +29,14 @@ def cpu_by_thread(server: Server) -> Counter[int]:
 
 
 def overhead_ms(server: Server, path: str, bodies: Sequence[Mapping[str, object]]) -> float:
-    """Without the busiest threads, which are the lanes, and without what the idle server takes."""
+    """Without the busiest threads, which are the workers, and what the idle server takes."""
     start = cpu_by_thread(server)
     time.sleep(IDLE_S)
     before = cpu_by_thread(server)
     run = drive(server.url + path, bodies, CLIENTS)
     used = sorted((cpu_by_thread(server) - before).values())
-    lanes, idle = min(usable_cores(), MAX_DEFAULT_THREADS), (before - start).total() / IDLE_S
-    return (sum(used[:-lanes]) - idle * run.seconds) / len(bodies)
+    workers, idle = min(usable_cores(), MAX_DEFAULT_THREADS), (before - start).total() / IDLE_S
+    return (sum(used[:-workers]) - idle * run.seconds) / len(bodies)
 
 
 def main() -> None:

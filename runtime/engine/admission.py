@@ -1,15 +1,21 @@
-"""Admission control: which waiting prompt joins which worker's batch, within the KV budget."""
+"""Admission control: which waiting prompt joins which worker's batch, within the KV budget.
+
+A prompt reserves its rows and its KV cache, so a running sequence is never preempted. A request or
+a tenant may hold half of what the others leave, so there is always room for one more. A sampled
+reply reserves its cache as it grows, since it may fill the model's context and few ever do. The
+banker's algorithm makes sure that all such replies can still reach their ends.
+"""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from attendant.core.errors import DeadlineError, EngineStoppedError
 from attendant.runtime.engine.beam_search import BeamSearch
 from attendant.runtime.engine.request import Prompt, Request, SearchOptions
-from attendant.runtime.engine.reservations import Capacity, Pool, Reservation
 from attendant.runtime.engine.sampler import Sampler
 from attendant.runtime.engine.sequence import Search, SequenceGroup
 
@@ -22,10 +28,128 @@ GROWTH_TOKENS = 256
 
 
 @dataclass
+class Capacity:
+    """An amount of rows and of KV cache: a budget, or what is reserved of it."""
+
+    rows: int = 0
+    cache_bytes: int = 0
+
+    def add(self, rows: int, cache_bytes: int) -> None:
+        self.rows += rows
+        self.cache_bytes += cache_bytes
+
+    def fits(self, rows: int, cache_bytes: int, limit: "Capacity") -> bool:
+        return (
+            self.rows + rows <= limit.rows and self.cache_bytes + cache_bytes <= limit.cache_bytes
+        )
+
+
+class Reservation(NamedTuple):
+    """The rows and the KV cache that one prompt holds, with all its beams."""
+
+    rows: int
+    cache_bytes: int
+    most_bytes: int
+    """What it takes at its longest."""
+
+    @property
+    def grows(self) -> bool:
+        return self.cache_bytes < self.most_bytes
+
+
+def is_safe_state(reservations: Collection[Reservation], budget: int) -> bool:
+    """The banker's test: whether all can finish in turn, each with what the earlier ones freed."""
+    free = budget - sum(each.cache_bytes for each in reservations)
+    for _, held, most in sorted(reservations, key=lambda each: each.most_bytes - each.cache_bytes):
+        if most - held > free:
+            return False
+        free += held
+    return True
+
+
+class ReservationPool:
+    """The reservations of a whole model or, with a `parent`, of one tenant or one request."""
+
+    def __init__(self, budget: Capacity, parent: "ReservationPool | None" = None) -> None:
+        self._budget, self._parent = budget, parent
+        self._halvings: int = 0 if parent is None else parent._halvings + 1
+        self.most_rows = budget.rows >> self._halvings
+        self.reserved = Capacity()
+        self.stalled: dict[SequenceGroup, int] = {}
+        """Replies that wait for cache which others of this pool hold, and for how many bytes."""
+        self._growing: dict[SequenceGroup, Reservation] = {}
+        self._backfilled: dict[SequenceGroup, Reservation] = {}
+        self._longest = 0
+
+    def upwards(self) -> Iterator["ReservationPool"]:
+        yield self
+        if self._parent:
+            yield from self._parent.upwards()
+
+    def has_room(self, new: Reservation) -> bool:
+        """Whether `new` fits. Alone in its pool it may pass that limit, but not the budget."""
+        is_alone = self._parent and not self.reserved.rows
+        needed = new.cache_bytes + max(self.stalled.values(), default=0)
+        if not (is_alone or self.reserved.fits(new.rows, needed, self._limit())):
+            return False
+        return not new.grows or (not self.stalled and self._is_safe(new))
+
+    def may_backfill(self, new: Reservation, blocked: Reservation) -> bool:
+        """Whether `new` may pass a prompt that has no room. All who pass leave room for that one,
+        so it waits no longer than for those that were running before it."""
+        passing = [new, *self._backfilled.values()]
+        held = Capacity(sum(each.rows for each in passing), sum(e.most_bytes for e in passing))
+        kept = blocked.most_bytes if new.grows else blocked.cache_bytes
+        return held.fits(blocked.rows, kept, self._limit())
+
+    def may_grow(self, group: SequenceGroup, grown: Reservation) -> bool:
+        """Whether a reply may reserve more. The one that needs least always may."""
+        more = grown.cache_bytes - group.cache_bytes
+        fits = self._parent or self.reserved.fits(0, more, self._budget)
+        return bool(fits) and self._is_safe(grown, replacing=group)
+
+    def add(self, group: SequenceGroup, new: Reservation, *, backfilled: bool) -> None:
+        self.reserved.add(new.rows, new.cache_bytes)
+        if new.grows:
+            self._growing[group] = new
+            self._longest = max(self._longest, new.most_bytes)
+        if backfilled:
+            self._backfilled[group] = new
+
+    def grow(self, group: SequenceGroup, grown: Reservation) -> None:
+        self.reserved.add(0, grown.cache_bytes - group.cache_bytes)
+        self._growing[group] = grown
+
+    def remove(self, group: SequenceGroup) -> None:
+        self.reserved.add(-group.request.options.beam_size, -group.cache_bytes)
+        self.stalled.pop(group, None)
+        self._backfilled.pop(group, None)
+        self._growing.pop(group, None)
+        if not self._growing:
+            self._longest = 0
+
+    def _limit(self) -> Capacity:
+        if self._parent is None:
+            return self._budget
+        limit, used = self._parent._limit(), self._parent.reserved
+        return Capacity(
+            (limit.rows - used.rows + self.reserved.rows) // 2,
+            (limit.cache_bytes - used.cache_bytes + self.reserved.cache_bytes) // 2,
+        )
+
+    def _is_safe(self, new: Reservation, replacing: SequenceGroup | None = None) -> bool:
+        """The banker's test, within room for the longest growing reply and a share of the rest."""
+        others = [each for group, each in self._growing.items() if group is not replacing]
+        longest = max(self._longest, new.most_bytes)
+        limit = longest + ((self._budget.cache_bytes - longest) >> self._halvings)
+        return is_safe_state([*others, new], limit)
+
+
+@dataclass
 class _Progress:
     """How many of a request's prompts are admitted, and the pools that they count against."""
 
-    pools: list[Pool]
+    pools: list[ReservationPool]
     """The request's own, its tenant's if it has one, and everyone's."""
     admitted: int = 0
 
@@ -57,7 +181,7 @@ class Admission:
         self.running = True
         self._row_bytes = row_bytes
         self._end_tokens = end_tokens
-        self._tenants: dict[str | None, Pool] = {None: Pool(budget)}
+        self._tenants: dict[str | None, ReservationPool] = {None: ReservationPool(budget)}
         self.reserved = self._tenants[None].reserved
         self._requests: dict[Request, _Progress] = {}
         self._changed = threading.Condition()
@@ -81,8 +205,8 @@ class Admission:
             if not self.running:
                 raise EngineStoppedError
             if request.tenant not in self._tenants:
-                self._tenants[request.tenant] = Pool(self.budget, self._tenants[None])
-            own = Pool(self.budget, self._tenants[request.tenant])
+                self._tenants[request.tenant] = ReservationPool(self.budget, self._tenants[None])
+            own = ReservationPool(self.budget, self._tenants[request.tenant])
             self._requests[request] = _Progress(list(own.upwards()))
             self._changed.notify_all()
 
@@ -131,7 +255,7 @@ class Admission:
         self._expire()
         ready = [request for request in self._requests if self._unadmitted(request)]
         quota = self._quota(worker) if ready else 0
-        blocked: dict[Pool, Reservation] = {}
+        blocked: dict[ReservationPool, Reservation] = {}
         joining: list[SequenceGroup] = []
         tokens = 0
         while ready and tokens < ENCODER_TOKENS and self.worker_rows[worker] < quota:
@@ -148,7 +272,9 @@ class Admission:
                 ready.append(request)
         return joining
 
-    def _reserve(self, request: Request, blocked: dict[Pool, Reservation]) -> SequenceGroup | None:
+    def _reserve(
+        self, request: Request, blocked: dict[ReservationPool, Reservation]
+    ) -> SequenceGroup | None:
         """Admit a request's next prompt. `blocked` has each pool's first that did not."""
         progress, options = self._requests[request], request.options
         prompt = request.prompts[progress.admitted]
@@ -188,7 +314,7 @@ class Admission:
 
     def _quota(self, worker: int) -> float:
         """The rows up to which a worker admits: an even share, or all of a light load."""
-        wanted: Counter[Pool] = Counter()
+        wanted: Counter[ReservationPool] = Counter()
         for request, progress in self._requests.items():
             wanted[progress.pools[1]] += self._wanted(request, progress.pools[0].most_rows)
         usable = (min(n, max(pool.most_rows, pool.reserved.rows, 1)) for pool, n in wanted.items())

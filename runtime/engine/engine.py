@@ -11,7 +11,7 @@ from attendant.core.metrics import EngineMetrics
 from attendant.runtime.backends.kv_cache import cache_sizes
 from attendant.runtime.backends.onnx_backend import load_backends
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.runtime.engine.admission import Admission
+from attendant.runtime.engine.admission import Admission, Capacity
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.engine.pool import EngineOptions, WorkerPool
 from attendant.runtime.engine.request import (
@@ -24,7 +24,6 @@ from attendant.runtime.engine.request import (
     SamplingParams,
     SearchOptions,
 )
-from attendant.runtime.engine.reservations import Capacity
 from attendant.runtime.engine.scheduler import Scheduler
 from attendant.runtime.engine.worker import Worker
 

@@ -7,13 +7,12 @@ It touches no tensor. Which prompts join a worker's batch is decided for all wor
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from attendant.core.errors import AttendantError
 from attendant.core.metrics import EngineMetrics
 from attendant.runtime.backends.base import BLOCK_TOKENS, Backend, Prediction, RowCopy, StepPlan
 from attendant.runtime.engine.admission import Admission
-from attendant.runtime.engine.batch import Batch
 from attendant.runtime.engine.request import BeamSearchOutput, Request
 from attendant.runtime.engine.sequence import SequenceGroup
 
@@ -28,6 +27,71 @@ CREDIT_S = 1.0
 TOLERANCE_S = 0.1
 FEW_TOKENS = 8
 """A tenant with so few is never left out: they add little to a step that reads all weights."""
+
+
+class Batch:
+    """A worker's running batch: which row of the KV cache holds which beam.
+
+    Live rows are 0, 1, 2... without gaps, so that one run of the decoder serves them all.
+    """
+
+    def __init__(self) -> None:
+        self.groups: list[SequenceGroup] = []
+        self.owners: list[SequenceGroup] = []
+        """The group in each row."""
+
+    def add(self, group: SequenceGroup) -> None:
+        """Give a group its first row. It gets the others when its beams fork."""
+        self.groups.append(group)
+        group.rows = [self._new_row(group)]
+
+    def advance(self, group: SequenceGroup, predictions: Sequence[Prediction]) -> list[RowCopy]:
+        """Advance a search, and give each new beam a row that holds its parent's tokens.
+
+        A parent's first child takes over its row. Any other takes the row of a beam that died, and
+        copies only the tokens in which that differs from its parent.
+        """
+        old_beams, old_rows = group.search.beams, group.rows
+        group.search.advance(predictions)
+        parents = [beam.parent for beam in group.search.beams]
+        childless = [beam for beam in range(len(old_beams)) if beam not in parents]
+        group.rows, copies = [], []
+        for parent in parents:
+            row = old_rows[parent]
+            if row not in group.rows:
+                group.rows.append(row)
+                continue
+            if childless:
+                dead = childless.pop()
+                common = _common_length(old_beams[parent].tokens, old_beams[dead].tokens)
+                copy = RowCopy(row, old_rows[dead], len(group.prompt.start) + common)
+            else:
+                copy = RowCopy(row, self._new_row(group))
+            group.rows.append(copy.to_row)
+            copies.append(copy)
+        return copies
+
+    def remove(self, leaving: Collection[SequenceGroup]) -> tuple[list[RowCopy], range]:
+        """Remove groups. Returns the moves that fill the gaps, and the rows left empty."""
+        self.groups = [group for group in self.groups if group not in leaving]
+        live = {row for group in self.groups for row in group.rows}
+        emptied = range(len(live), len(self.owners))
+        gaps = [row for row in range(len(live)) if row not in live]
+        copies = list(map(RowCopy, (row for row in emptied if row in live), gaps))
+        for copy in copies:
+            owner = self.owners[copy.to_row] = self.owners[copy.from_row]
+            owner.rows[owner.rows.index(copy.from_row)] = copy.to_row
+        del self.owners[len(live) :]
+        return copies, emptied
+
+    def _new_row(self, owner: SequenceGroup) -> int:
+        self.owners.append(owner)
+        return len(self.owners) - 1
+
+
+def _common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=True))
+    return next((index for index, (one, other) in pairs if one != other), len(first))
 
 
 class Scheduler:

@@ -4,9 +4,8 @@ import random
 
 import pytest
 
-from attendant.runtime.engine.admission import ENCODER_TOKENS, Admission
+from attendant.runtime.engine.admission import ENCODER_TOKENS, Admission, Capacity
 from attendant.runtime.engine.request import Prompt, Request, SamplingParams, SearchOptions
-from attendant.runtime.engine.reservations import Capacity
 
 
 def make_admission(rows=16, cache_bytes=10**6, workers=1):

@@ -83,6 +83,15 @@ def test_a_model_that_fails_on_all_inputs_is_stopped():
     assert (type(fatal), type(later)) == (EngineError, EngineStoppedError)
 
 
+def test_a_request_keeps_its_own_error_if_the_model_stops_before_the_loop_wakes():
+    def hold_the_loop(batcher, _):
+        batcher._backends.one_thread.go.set()
+        batcher._threads[0].join(10)
+
+    (fatal,), _ = queued(["fatal"], before_going=hold_the_loop)
+    assert type(fatal) is EngineError
+
+
 def test_a_tenant_does_not_wait_for_the_many_requests_of_another():
     _, batches = queued(*[["a" * 10]] * 50, ["b"], tenants={"b": "b"})
     assert batches[0] == ["b"]

@@ -7,8 +7,8 @@ import torch
 from attendant.runtime.backends.kv_tensors import token_bytes
 from attendant.runtime.backends.variants import portable
 from attendant.runtime.engine import admission as admission
+from attendant.runtime.engine.admission import Capacity, Reservation, is_safe_state
 from attendant.runtime.engine.request import Bans, Prompt, Request, SamplingParams, SearchOptions
-from attendant.runtime.engine.reservations import Capacity, Reservation, is_safe_state
 from tests.decoding import Sampled, Workers, sample
 from tests.tiny_decoders import CONTEXT, END, random_prompt
 

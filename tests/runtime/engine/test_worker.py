@@ -8,7 +8,7 @@ import torch
 from attendant.core.errors import DeadlineError, EngineError
 from attendant.runtime.backends.base import Prediction
 from attendant.runtime.backends.onnx_backend import OnnxBackend
-from attendant.runtime.engine.reservations import Capacity
+from attendant.runtime.engine.admission import Capacity
 from tests.decoding import Submitted, Workers, decode, resident_bytes, without_padding
 from tests.tiny import random_sources
 
