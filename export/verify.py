@@ -79,11 +79,9 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
             f"the {manifest.precision} bundle disagrees with {manifest.source}: its logits are off "
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"
         )
-    if manifest.attention:
-        found = AttentionViewer(bundle.folder, manifest.attention, threads).weights(
-            sources[1], targets[1]
-        )
-        check_attention(found, original.attention(sources[1], targets[1]), manifest.precision)
+    viewer = AttentionViewer(bundle.folder, manifest.attention, threads)
+    pair = sources[1], targets[1]
+    check_attention(viewer.weights(*pair), original.attention(*pair), manifest.precision)
     return error
 
 

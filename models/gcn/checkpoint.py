@@ -1,9 +1,9 @@
-"""A trained graph model, and its folder: `config.json` and `model.safetensors`."""
+"""Save and load a trained GCN, as a folder with `config.json` and `model.safetensors`."""
 
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -11,12 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from attendant.core.errors import CheckpointError, first_line
+from attendant.core.versions import GRAPH_CHECKPOINT, check_version
 from attendant.graphs.arrays import Floats
 from attendant.models.gcn.model import GCN
 from attendant.runtime.gcn.card import CHECKPOINT_TYPE, PLACEMENT, TEXT_MODEL, Card, ColumnUse
 
-FORMAT_VERSION: Final = 3
-"""Format 2 only adds a text model to format 1, and format 3 only adds fields to the card."""
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 
@@ -28,14 +27,11 @@ class GraphCheckpoint:
     placement: Floats | None = None
     text_model: Path | None = None
     columns: tuple[ColumnUse, ...] = ()
-    """What the fit made of each column. It is not saved."""
+    """How training used each column of the node table. This is reported, but not saved."""
 
 
-class _Version(BaseModel):
-    format_version: int = FORMAT_VERSION
-
-
-class _Config(_Version):
+class _Config(BaseModel):
+    format_version: int = GRAPH_CHECKPOINT.current
     model_type: Literal["attendant-gcn"] = CHECKPOINT_TYPE
     card: Card
 
@@ -55,11 +51,7 @@ def save_graph_checkpoint(checkpoint: GraphCheckpoint, folder: Path) -> None:
 def load_graph_checkpoint(folder: Path) -> GraphCheckpoint:
     try:
         text = (folder / CONFIG).read_bytes()
-        if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
-            raise CheckpointError(
-                f"the checkpoint {folder} has format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade Attendant"
-            )
+        check_version(GRAPH_CHECKPOINT, text, f"the checkpoint {folder}", CheckpointError)
         card = _Config.model_validate_json(text).card
         model = GCN(card.config)
         model.load_state_dict(load_file(folder / WEIGHTS))

@@ -1,4 +1,4 @@
-"""The bundle of a model that reads its input once, and writes no text."""
+"""The bundle of an encoder-only model, which embeds or classifies and generates no text."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from attendant.core.validation import Frozen
+from attendant.core.versions import ENCODER_BUNDLE
 from attendant.runtime.bundle.encoder_task import Embedding, Task
 from attendant.runtime.bundle.files import (
     ATTENTION,
@@ -37,12 +38,12 @@ class Texts(Frozen):
 
 
 class Images(Frozen):
-    """An image is resized, cropped to its middle, and then each channel is scaled and shifted."""
+    """Image preprocessing: resize, crop to the centre, then scale and shift each channel."""
 
     resize: Size | PositiveInt
-    """One number is the shorter side's."""
+    """A single number is the length of the shorter side, and keeps the aspect ratio."""
     resample: int
-    """Pillow's number for the filter."""
+    """The resampling filter, by its number in Pillow."""
     crop: Size
     scales: tuple[float, ...]
     shifts: tuple[float, ...]
@@ -50,7 +51,7 @@ class Images(Frozen):
 
 
 class Plain(Frozen):
-    """Of a model that was traced as transformers runs it. It reads one input at a time."""
+    """Marks a classifier that was traced from transformers, and runs one input at a time."""
 
     free_tokens: int | None = None
     """If set, a longer text is padded to `max_tokens`, and runs in a graph of its own."""
@@ -58,11 +59,7 @@ class Plain(Frozen):
 
 
 class EncoderManifest(Frozen):
-    format_version: Literal[1, 4, 5] = 5
-    """4 adds the native graph, and 5 the named prompts.
-
-    All kinds count together, so that a release knows a newer one.
-    """
+    format_version: int = ENCODER_BUNDLE.current
     kind: Literal["encoder"] = "encoder"
     family: str
     source: str
@@ -97,7 +94,7 @@ class EncoderBundle:
     folder: Path
     manifest: EncoderManifest
     device: Device = "cpu"
-    """Where it is to run."""
+    """The device to run it on."""
 
 
 def open_encoder_bundle(folder: Path) -> EncoderBundle:

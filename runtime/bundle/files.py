@@ -1,23 +1,15 @@
-"""What all bundles share: their files' names, the manifest's header, and checksums."""
+"""What all kinds of bundle share: file names, reading the manifest, and checking the files."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Final, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from attendant.core.errors import BundleError, DeviceError
 from attendant.core.validation import Frozen
-
-FORMAT_VERSION: Final = 5
-"""Covers the manifest, and the names and meanings of the graphs' inputs and outputs.
-
-Each format only adds to the one before. 2: the kind `decoder`, fp16, `cuda`, and fields with
-defaults. 3: the graph for attention weights. 4: the native graphs, and the operators in them.
-5: a tokeniser and a vocabulary of the target's own, a prompt for each target, the checkpoint's
-generation settings, and refined layers.
-"""
+from attendant.core.versions import ENCODER_BUNDLE, GRAPH_BUNDLE, TRANSFORMER_BUNDLE, check_version
 
 MANIFEST = "manifest.json"
 ENCODER = "encoder.onnx"
@@ -29,32 +21,33 @@ WEIGHTS = "weights.bin"
 TOKENIZER = "tokenizer.json"
 TARGET_TOKENIZER = "target_tokenizer.json"
 NATIVE = {name: f"native_{name}" for name in (ENCODER, DECODER, CACHE_COPY, CACHE_TRANSFER)}
-"""An int8 graph's twin, for where our own kernels run."""
+"""For each portable graph, the file of its native variant, which calls our own int8 kernels."""
 PREPACKED = "panels.bin"
-"""The twins' matrices, in the order in which those kernels read them."""
+"""The native graphs' int8 matrices, prepacked in the order in which the kernels read them."""
 
 Precision = Literal["fp32", "fp16", "int8"]
 Device = Literal["cpu", "cuda"]
 DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 Side = Literal["encoder", "decoder", "cross"]
 Schema = TypeVar("Schema", bound=BaseModel)
+_VERSIONS_BY_KIND = {"encoder": ENCODER_BUNDLE, "graph": GRAPH_BUNDLE}
 
 
 class AttentionShape(Frozen):
-    """Of the attention weights that a bundle can show."""
+    """How many layers and heads a bundle's graph of attention weights has."""
 
     layers: dict[Side, PositiveInt]
     heads: PositiveInt
 
 
 class ManifestHeader(BaseModel):
-    """What the manifests of all kinds and versions have."""
+    """The part of a manifest that says which schema reads the rest."""
 
-    format_version: int
-    kind: str = "encoder-decoder"
+    kind: str = ""
 
 
 def precision_on(device: Device, wanted: Precision | None) -> Precision:
+    """The wanted precision if the device supports it, or the device's default if none is given."""
     if device == "cuda" and wanted not in (None, "fp16"):
         raise DeviceError(
             f"ONNX Runtime has no CUDA kernels for our {wanted} graphs; on a GPU, use fp16"
@@ -63,11 +56,12 @@ def precision_on(device: Device, wanted: Precision | None) -> Precision:
 
 
 def native_files(portable: Iterable[str]) -> list[str]:
+    """The files that the native variants of these graphs add to a bundle."""
     return [PREPACKED, *(NATIVE[name] for name in portable if name in NATIVE)]
 
 
 def is_bundle(folder: Path) -> bool:
-    """Whether the folder is meant to be a bundle, be it whole or not."""
+    """Whether the folder looks like a bundle, even a damaged one."""
     return sum((folder / name).is_file() for name in (MANIFEST, CACHE_COPY, WEIGHTS)) >= 2
 
 
@@ -87,12 +81,9 @@ def check_files(folder: Path, names: Iterable[str], sha256: Mapping[str, str]) -
 def read_manifest(folder: Path, schema: type[Schema]) -> Schema:
     try:
         text = (folder / MANIFEST).read_bytes()
-        version = ManifestHeader.model_validate_json(text).format_version
-        if version > FORMAT_VERSION:
-            raise BundleError(
-                f"the bundle {folder} has format {version}, and this release reads up to "
-                f"{FORMAT_VERSION}; upgrade Attendant"
-            )
+        kind = ManifestHeader.model_validate_json(text).kind
+        versions = _VERSIONS_BY_KIND.get(kind, TRANSFORMER_BUNDLE)
+        check_version(versions, text, f"the bundle {folder}", BundleError)
         return schema.model_validate_json(text)
     except FileNotFoundError:
         raise _damaged(folder, f"{MANIFEST} is missing") from None

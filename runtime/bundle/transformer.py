@@ -1,4 +1,4 @@
-"""The bundle format: a folder of ONNX graphs, their weights, a tokeniser and a manifest."""
+"""The bundle of a model that generates text: an encoder-decoder, or a decoder-only model."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +8,13 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from attendant.core.languages import by_code
 from attendant.core.validation import Frozen
+from attendant.core.versions import TRANSFORMER_BUNDLE
 from attendant.runtime.bundle.files import (
     ATTENTION,
     CACHE_COPY,
     CACHE_TRANSFER,
     DECODER,
     ENCODER,
-    FORMAT_VERSION,
     TARGET_TOKENIZER,
     TOKENIZER,
     WEIGHTS,
@@ -27,49 +27,48 @@ from attendant.runtime.bundle.files import (
 )
 from attendant.runtime.bundle.generation_config import GenerationConfig
 
-FILES = (ENCODER, DECODER, CACHE_COPY, WEIGHTS, TOKENIZER)
-
 Kind = Literal["encoder-decoder", "decoder"]
 FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
-    "encoder-decoder": FILES,
-    "decoder": (DECODER, CACHE_COPY, CACHE_TRANSFER, WEIGHTS, TOKENIZER),
+    "encoder-decoder": (ENCODER, DECODER, ATTENTION, CACHE_COPY, WEIGHTS, TOKENIZER),
+    "decoder": (DECODER, ATTENTION, CACHE_COPY, CACHE_TRANSFER, WEIGHTS, TOKENIZER),
 }
 
 
 class Shape(Frozen):
-    """The sizes that a cache and a request have to respect."""
+    """The model's sizes, from which the KV cache is laid out and a request's length is limited."""
 
     layers: PositiveInt
     heads: PositiveInt
-    """Of keys and values."""
+    """The number of key-value heads."""
     head_size: PositiveInt
     vocabulary: PositiveInt
-    """Of the tokens that the model writes."""
+    """The size of the output vocabulary."""
     source_vocabulary: PositiveInt | None = None
-    """Of those that its encoder reads, if it has an embedding of its own."""
+    """The size of the encoder's vocabulary, if it has an embedding of its own."""
     max_source_tokens: NonNegativeInt
-    """0 for a decoder."""
+    """0 for a decoder-only model."""
     max_target_tokens: PositiveInt
 
 
 class Chat(Frozen):
+    """The checkpoint's Jinja chat template."""
+
     template: str
-    """In Jinja, as the checkpoint has it."""
     tokens: dict[str, str]
     """The special tokens that a template may name, such as `bos_token`."""
 
 
 class Languages(Frozen):
-    """Of a model with no prompts by pair. Each has the token that names it, if one does."""
+    """A translation model's languages, each with the id of its language token if it has one."""
 
     sources: dict[str, int | None] = Field(default_factory=dict)
     targets: dict[str, int | None] = Field(default_factory=dict)
     default_source: int | None = None
-    """The tokeniser writes this one, and the source's token takes its place."""
+    """The language token that the tokenizer adds. The real source's token replaces it."""
     target_in: Literal["source", "start"] = "start"
-    """The target's token comes before the source, or after the start tokens."""
+    """Where the target's token goes: before the source text, or after the start tokens."""
     target_prompts: dict[str, str] = Field(default_factory=dict)
-    """What precedes the text, where that is how a target is named."""
+    """For a model that is told the target by a prefix, as MADLAD is: each language's prefix."""
 
     @field_validator("sources", "targets")
     @classmethod
@@ -79,42 +78,43 @@ class Languages(Frozen):
 
 
 class Manifest(Frozen):
-    format_version: Literal[1, 2, 3, 4, 5] = FORMAT_VERSION
-    kind: Kind = "encoder-decoder"
+    """The contents of `manifest.json`. A field with a default is one that format 4 lacks."""
+
+    format_version: int = TRANSFORMER_BUNDLE.current
+    kind: Kind
     family: str
     source: str
     revision: str | None
     precision: Precision
-    device: Device = "cpu"
-    """What it was made for. A bundle for `cuda` also runs on a CPU, slowly."""
+    device: Device
+    """The device that it was exported for. A bundle for `cuda` also runs on a CPU, slowly."""
     created: int
-    """In seconds since 1970."""
+    """The time of the export, in seconds since 1970."""
     shape: Shape
     start_tokens: tuple[int, ...]
     end_token: int
-    other_end_tokens: tuple[int, ...] = ()
+    other_end_tokens: tuple[int, ...]
     unknown_token: int | None
-    """Among those that the model writes."""
+    """The id of `<unk>` in the output vocabulary."""
     target_tokenizer: bool = False
-    """Whether what it writes has a tokeniser of its own."""
+    """Whether the output has a tokenizer of its own."""
     prompts: dict[str, str]
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
-    languages: Languages | None = None
-    banned_tokens: tuple[int, ...] = ()
-    """These are never written."""
+    languages: Languages | None
+    banned_tokens: tuple[int, ...]
+    """Tokens that are never generated."""
     generation: GenerationConfig | None = None
-    """None if the export is from before these were read."""
     refined_layers: tuple[str, ...] = ()
-    """In int8: the linear layers that have more bits."""
-    chat: Chat | None = None
-    attention: AttentionShape | None = None
-    native: bool = False
+    """The linear layers of an int8 bundle that are computed with about 14 bits."""
+    chat: Chat | None
+    attention: AttentionShape
+    native: bool
+    """Whether the bundle has the native graph variants."""
     sha256: dict[str, str]
 
     @property
     def files(self) -> list[str]:
-        names = [*FILES_BY_KIND[self.kind], *[ATTENTION] * bool(self.attention)]
-        names += [TARGET_TOKENIZER] * self.target_tokenizer
+        names = [*FILES_BY_KIND[self.kind], *[TARGET_TOKENIZER] * self.target_tokenizer]
         return names + native_files(names) * self.native
 
     @property
@@ -127,7 +127,7 @@ class Bundle:
     folder: Path
     manifest: Manifest
     device: Device = "cpu"
-    """Where it is to run."""
+    """The device to run it on."""
 
     def tokenizer_file(self, *, target: bool) -> Path:
         is_own = target and self.manifest.target_tokenizer

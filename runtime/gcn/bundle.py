@@ -1,4 +1,4 @@
-"""The bundle of a graph model: small ONNX graphs that each work on any number of nodes."""
+"""The bundle of a GCN: a small ONNX graph for each step of a layer, for any number of nodes."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from attendant.core.validation import Frozen
+from attendant.core.versions import GRAPH_BUNDLE
 from attendant.graphs.arrays import Floats
 from attendant.runtime.bundle.files import WEIGHTS, check_files, read_manifest
 from attendant.runtime.gcn.card import PLACEMENT, TEXT_MODEL, Card
@@ -21,8 +22,7 @@ FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.n
 
 
 class GraphManifest(Frozen):
-    format_version: Literal[1, 2, 3] = 3
-    """Format 2 only adds a text model to format 1, and format 3 only adds fields to the card."""
+    format_version: int = GRAPH_BUNDLE.current
     kind: Literal["graph"] = "graph"
     family: Literal["gcn"] = "gcn"
     source: str

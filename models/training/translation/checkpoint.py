@@ -7,7 +7,6 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 from pydantic import ValidationError
 from safetensors.torch import save_file
@@ -15,8 +14,9 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
-from attendant.core.errors import CheckpointError
+from attendant.core.errors import CheckpointError, bad_config
 from attendant.core.validation import Frozen
+from attendant.core.versions import TRAINED_CHECKPOINT, check_version
 from attendant.models.families import FAMILIES
 from attendant.models.families.bart import FIRST_POSITION
 from attendant.models.training.translation.settings import Settings
@@ -32,20 +32,21 @@ TRAINED_KEY = "attendant"
 class Trained(Frozen):
     """What `config.json` holds under `TRAINED_KEY`."""
 
-    format_version: Literal[1] = 1
+    format_version: int = TRAINED_CHECKPOINT.current
     source: str
     target: str
 
 
 def read_trained(folder: Path) -> Trained | None:
-    """None for a checkpoint that was trained elsewhere."""
-    section = json.loads((folder / "config.json").read_bytes()).get(TRAINED_KEY)
+    """The language pair of a checkpoint that Attendant trained. None for any other checkpoint."""
+    file = folder / "config.json"
+    if (section := json.loads(file.read_bytes()).get(TRAINED_KEY)) is None:
+        return None
     try:
-        return None if section is None else Trained.model_validate(section)
-    except ValidationError:
-        raise CheckpointError(
-            f"{folder}: this release cannot read {TRAINED_KEY!r} in config.json; upgrade Attendant"
-        ) from None
+        check_version(TRAINED_CHECKPOINT, json.dumps(section), str(file), CheckpointError)
+        return Trained.model_validate(section)
+    except ValidationError as error:
+        raise bad_config(file, error) from None
 
 
 class CheckpointWriter:

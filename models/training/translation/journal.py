@@ -1,7 +1,7 @@
 """What a run keeps in order to resume and to average: the folder `training` in its checkpoint."""
 
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 import torch
 from pydantic import BaseModel
@@ -9,21 +9,18 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from attendant.core.errors import TrainingError, first_line
+from attendant.core.versions import TRAINING_JOURNAL, check_version
 from attendant.models.training.translation.checkpoint import Trained, replacing
 from attendant.models.training.translation.settings import ADJUSTABLE, Settings
 
-FORMAT_VERSION: Final = 1
 FOLDER = "training"
 LOCK = ".lock"
 
 
-class _Version(BaseModel):
-    format_version: int = FORMAT_VERSION
+class Plan(BaseModel):
+    """What has to stay the same when a run is resumed."""
 
-
-class Plan(_Version):
-    """What a run has to share with the one that it resumes."""
-
+    format_version: int = TRAINING_JOURNAL.current
     settings: Settings
     languages: Trained
     text: str
@@ -62,11 +59,7 @@ class Journal:
             return None
         try:
             text = self._plan.read_bytes()
-            if (version := _Version.model_validate_json(text).format_version) > FORMAT_VERSION:
-                raise TrainingError(
-                    f"{self.folder} has format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}; upgrade Attendant"
-                )
+            check_version(TRAINING_JOURNAL, text, str(self.folder), TrainingError)
             self._check_same(Plan.model_validate_json(text), plan)
             return Tokenizer.from_file(str(self._vocabulary)), _load(self._state)
         except TrainingError:

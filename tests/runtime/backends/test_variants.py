@@ -69,15 +69,15 @@ def test_without_the_kernels_a_bundle_runs_and_is_made(checkpoint, int8, tmp_pat
 
 
 @pytest.mark.parametrize("kind", ["int8", "llama_int8", "encoder"])
-def test_a_bundle_from_before_the_twins_opens(request, encoders, kernels, tmp_path, kind):
+def test_a_bundle_without_native_graphs_opens(request, encoders, kernels, tmp_path, kind):
     is_encoder = kind == "encoder"
     new = encoders.bundle("embedder", "int8") if is_encoder else request.getfixturevalue(kind)
     old = shutil.copytree(
         new.folder, tmp_path / "old", ignore=shutil.ignore_patterns("native_*", PREPACKED)
     )
-    manifest = json.loads((old / MANIFEST).read_text()) | {"format_version": 1 if is_encoder else 3}
-    assert manifest.pop("native")
-    (old / MANIFEST).write_text(json.dumps(manifest))
+    manifest = json.loads((old / MANIFEST).read_text())
+    assert manifest["native"]
+    (old / MANIFEST).write_text(json.dumps(manifest | {"native": False}))
     assert variants.why_portable(new) is None
     assert f"--out {old}" in variants.why_portable(open_any_bundle(old))
 

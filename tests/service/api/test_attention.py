@@ -1,25 +1,16 @@
-import json
-import shutil
-
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from attendant.runtime.bundle.files import ATTENTION, MANIFEST
 from tests.tiny import PROMPTS
 
 TEXT, TARGET = "the train is late", "der Zug ist spät"
 
 
 @pytest.fixture(scope="module")
-def client(make_client, fp32, llama_fp32, encoders, tmp_path_factory):
-    old = shutil.copytree(fp32.folder, tmp_path_factory.mktemp("bundles") / "old")
-    manifest = json.loads((old / MANIFEST).read_text()) | {"format_version": 2}
-    del manifest["attention"], manifest["sha256"][ATTENTION]
-    (old / MANIFEST).write_text(json.dumps(manifest))
-    (old / ATTENTION).unlink()
-    folders = {"old": old, "t5": fp32.folder, "llama": llama_fp32.folder}
+def client(make_client, fp32, llama_fp32, encoders):
+    folders = {"t5": fp32.folder, "llama": llama_fp32.folder}
     folders |= {name: encoders.bundle(name).folder for name in ("classifier", "viewer")}
     models = {name: {"source": str(folder)} for name, folder in folders.items()}
     models["t5"]["quality_checks"] = False
