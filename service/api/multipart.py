@@ -13,7 +13,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from attendant.core.errors import InvalidRequestError, TooLargeError, first_line, quote
 from attendant.graphs.readers.files import File
-from attendant.service.api.body import chunks_of
+from attendant.service.api.json_body import stream_body
 from attendant.service.config.schema import Limits
 
 MOST_PARTS = 10_000
@@ -54,7 +54,7 @@ async def read_multipart(request: Request, scratch: Path, limits: Limits, files:
                 "on_end": parts.close,
             },
         )
-        async for chunk in chunks_of(request, limits, files.limit):
+        async for chunk in stream_body(request, files.limit):
             pending += chunk
             if len(pending) >= FLUSH_BYTES:
                 await asyncio.to_thread(parser.write, bytes(pending))

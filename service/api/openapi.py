@@ -1,28 +1,52 @@
-"""Describe the bodies that routes read for themselves."""
+"""Describes for OpenAPI the bodies that routes read themselves, which FastAPI cannot see."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 BINARY = {"type": "string", "format": "binary"}
+JSON, URLENCODED = "application/json", "application/x-www-form-urlencoded"
 
 
-def fields_body(schema: type[BaseModel]) -> dict[str, Any]:
-    """The `openapi_extra` of a route that takes JSON or a form."""
-    kinds = ("application/json", "application/x-www-form-urlencoded")
-    content = {kind: {"schema": standalone(schema)} for kind in kinds}
-    return {"requestBody": {"required": True, "content": content}}
+def fields_body(
+    schema: type[BaseModel], media_types: Collection[str] = (JSON, URLENCODED)
+) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes fields and no file."""
+    return _request_body(dict.fromkeys(media_types, standalone(schema)))
 
 
 def file_body(schema: type[BaseModel]) -> dict[str, Any]:
-    """The same for one that takes a file beside its fields."""
+    """The `openapi_extra` of a route that takes a file beside its fields."""
     form = standalone(schema)
     form["properties"] = {"file": BINARY, **form["properties"]}
     form["required"] = ["file", *form.get("required", ())]
-    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": form}}}}
+    return _request_body({"multipart/form-data": form})
+
+
+def json_or_upload_body(
+    schema: type[BaseModel],
+    files: Mapping[str, str],
+    upload_options: type[BaseModel],
+    json_only: Collection[str],
+) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes JSON, or `files`, each given with a description."""
+    as_json = standalone(schema)
+    properties = {name: BINARY | {"description": text} for name, text in files.items()}
+    for name, field in (as_json["properties"] | standalone(upload_options)["properties"]).items():
+        if name not in json_only:
+            properties.setdefault(name, field)
+    form = {"type": "object", "properties": properties, "required": as_json.get("required", [])}
+    return _request_body({JSON: as_json, "multipart/form-data": form})
+
+
+def _request_body(schemas: Mapping[str, object]) -> dict[str, Any]:
+    content = {media_type: {"schema": schema} for media_type, schema in schemas.items()}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def standalone(schema: type[BaseModel]) -> dict[str, Any]:
+    """A model's JSON schema, with each `$ref` replaced by what it refers to."""
     described = schema.model_json_schema()
     definitions = described.pop("$defs", {})
 
