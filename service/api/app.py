@@ -1,4 +1,4 @@
-"""The FastAPI application."""
+"""Builds the FastAPI application: its middleware, routers and exception handlers."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.telemetry import TelemetryConfig
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 
 from attendant.core.errors import (
     ForbiddenError,
@@ -18,21 +18,20 @@ from attendant.core.errors import (
     UnauthorizedError,
     UnavailableError,
 )
-from attendant.service.api import attention, models, operation, pages
-from attendant.service.api.access import OPEN_PATHS
+from attendant.service.api import attention, health, models, pages
 from attendant.service.api.compat import deepl, libretranslate
 from attendant.service.api.encoders import embeddings, images
 from attendant.service.api.encoders import routes as encoders
-from attendant.service.api.errors import answer_invalid_body, answer_unrouted, documented
+from attendant.service.api.errors import documented, handle_routing_error, handle_validation_error
 from attendant.service.api.graphs import example, fits, inference, jobs, stored
-from attendant.service.api.middleware import RequestMiddleware
+from attendant.service.api.middleware import OPEN_PATHS, RequestMiddleware
 from attendant.service.api.openai import routes as generation
-from attendant.service.api.origins import cors
 from attendant.service.api.state import Services
 from attendant.service.api.translation import files as translate_file
 from attendant.service.api.translation import routes as translate
 from attendant.service.tasks.translation.detection import identifier
 
+EXPOSED_HEADERS = ("X-Request-ID", "Retry-After", "Location", "X-Warnings")
 NO_TELEMETRY: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
 
 
@@ -47,9 +46,19 @@ def make_api(services: Services) -> FastAPI:
         lifespan=_lifespan,
         # FastAPI would look for an OpenTelemetry provider at each request.
         telemetry={} if any(name.startswith("OTEL_") for name in os.environ) else NO_TELEMETRY,
-        middleware=[*cors(services.cors_origins), Middleware(RequestMiddleware, services=services)],
     )
     api.state.services = services
+    api.add_middleware(
+        RequestMiddleware, services.config, services.access, services.in_flight, services.metrics
+    )
+    if origins := services.config.cors_origins:  # It runs first, so errors get its headers too.
+        api.add_middleware(
+            CORSMiddleware,
+            origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=EXPOSED_HEADERS,
+        )
     refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
     for module in (
         *(embeddings, translate, generation, encoders),  # Routes are tried in order.
@@ -57,10 +66,10 @@ def make_api(services: Services) -> FastAPI:
         *(fits, inference, stored, jobs, example, models),
     ):
         api.include_router(module.router, responses=refusals)
-    for module in (libretranslate, deepl, operation, pages):
+    for module in (libretranslate, deepl, health, pages):
         api.include_router(module.router)
-    api.add_exception_handler(RequestValidationError, answer_invalid_body)
-    api.add_exception_handler(HTTPException, answer_unrouted)
+    api.add_exception_handler(RequestValidationError, handle_validation_error)
+    api.add_exception_handler(HTTPException, handle_routing_error)
     if services.access.keys.tenants:
         _document_keys(api)
     return api

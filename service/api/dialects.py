@@ -1,4 +1,4 @@
-"""How each of these services takes a key, and words an error."""
+"""How the compat APIs, DeepL's and LibreTranslate's, take an API key and format an error."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +16,17 @@ class DeepLError(BaseModel):
 
 @dataclass(frozen=True)
 class Dialect:
+    """The paths of a compat API, its error body, and where it takes an API key."""
+
     paths: tuple[str, ...]
-    """One that ends in a slash stands for all below it."""
+    """A path that ends in a slash stands for all paths below it."""
     error: type[BaseModel]
     key_field: str
-    """A request without a header may have its key here."""
+    """The field that may hold the key, in a request without an Authorization header."""
     key_advice: str
 
-    def refusal(self, status: int, message: str) -> tuple[int, BaseModel]:
+    def format_error(self, status: int, message: str) -> tuple[int, BaseModel]:
+        """The status and the body. Both services answer a bad key with 403."""
         (field,) = self.error.model_fields
         return 403 if status == 401 else status, self.error.model_validate({field: message})
 

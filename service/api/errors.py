@@ -1,4 +1,4 @@
-"""The one place where an exception becomes an HTTP answer."""
+"""The one place where an exception becomes an HTTP response, in our format or a compat API's."""
 
 import logging
 import re
@@ -11,33 +11,17 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from attendant.core import errors
-from attendant.core.errors import AttendantError, ChatError, GraphError, GraphTooLargeError, shorten
+from attendant.core.errors import AttendantError, shorten
 from attendant.core.system import attendant_home, is_disk_full
 from attendant.core.validation import explain, field_path, fields_beside, first_fault
 from attendant.service.api.dialects import dialect_of
+from attendant.service.errors import KINDS
 from attendant.service.store.records import JobFault
 
 logger = logging.getLogger(__name__)
 
-KINDS: dict[type[AttendantError], tuple[int, str]] = {
-    errors.InvalidRequestError: (400, "invalid_request_error"),
-    ChatError: (400, "invalid_request_error"),
-    GraphError: (400, "invalid_request_error"),
-    errors.UnauthorizedError: (401, "authentication_error"),
-    errors.ForbiddenError: (403, "permission_error"),
-    errors.NotFoundError: (404, "not_found_error"),
-    errors.MethodNotAllowedError: (405, "invalid_request_error"),
-    errors.BodyTimeoutError: (408, "timeout_error"),
-    errors.ConflictError: (409, "conflict_error"),
-    errors.TooLargeError: (413, "request_too_large"),
-    GraphTooLargeError: (413, "request_too_large"),
-    errors.QueueFullError: (429, "overloaded_error"),
-    errors.UnavailableError: (503, "unavailable_error"),
-    errors.DeadlineError: (504, "timeout_error"),
-}
-UNFORESEEN = (500, "server_error")
 RETRY_AFTER_S = {429: "1", 503: "5"}
-FAULT = "attendant.fault"
+ERROR_KEY = "attendant.fault"
 """Where a request's scope keeps the error that it ended in, for the metrics and the log."""
 
 
@@ -58,7 +42,7 @@ class ErrorResponse(BaseModel):
 
 
 def documented(*kinds: type[AttendantError]) -> dict[int | str, dict[str, Any]]:
-    """A route's `responses`. The one for 4XX keeps FastAPI from listing a 422 that never comes."""
+    """A route's `responses` for these errors. The 4XX keeps FastAPI from listing a 422."""
     listed: dict[int | str, str | None] = {KINDS[kind][0]: kind.__doc__ for kind in kinds}
     listed["4XX"] = "Another fault of the request."
     return {key: {"model": ErrorResponse, "description": text} for key, text in listed.items()}
@@ -72,11 +56,11 @@ FAULTS = documented(
     errors.UnavailableError,
     errors.DeadlineError,
 )
-"""What any route that runs a model may answer."""
+"""The error `responses` of any route that runs a model."""
 
 
-def foreseen(failure: Exception) -> AttendantError:
-    """The same, or an error that a user may read."""
+def user_error(failure: Exception) -> AttendantError:
+    """The error to show a user. An unexpected one is logged, and its message is withheld."""
     if is_disk_full(failure):
         return errors.DiskFullError()
     if isinstance(failure, AttendantError):
@@ -86,8 +70,9 @@ def foreseen(failure: Exception) -> AttendantError:
 
 
 def describe(failure: Exception) -> tuple[int, ErrorResponse]:
-    failure = foreseen(failure)
-    status, kind = next((KINDS[base] for base in KINDS if isinstance(failure, base)), UNFORESEEN)
+    """The status and the body of the response for an exception."""
+    failure = user_error(failure)
+    status, kind = KINDS[next((k for k in KINDS if isinstance(failure, k)), errors.EngineError)]
     # A quoted field name may hold half of a surrogate pair, which UTF-8 cannot carry.
     message, param = (
         text.encode(errors="backslashreplace").decode()
@@ -98,33 +83,36 @@ def describe(failure: Exception) -> tuple[int, ErrorResponse]:
 
 
 def _without_folders(message: str, status: int) -> str:
-    """A library's words may hold the path of an upload, and the server's own errors any path."""
+    """Cut the server's paths to file names: those in `ATTENDANT_HOME`, and in a 500 all."""
     if "/" not in message:
         return message
-    roots = [re.escape(f"{attendant_home()}/"), *["/"] * (status == UNFORESEEN[0])]
+    roots = [re.escape(f"{attendant_home()}/"), *["/"] * (status == 500)]
     return re.sub(rf"(?<![\w/:])(?:{'|'.join(roots)})(?:[^\s/]+/)*", "", message)
 
 
 def job_fault(failure: Exception) -> JobFault:
+    """An exception as a failed job's record keeps it."""
     return JobFault.model_validate(describe(failure)[1].error, from_attributes=True)
 
 
-class _Refusal(Response):
+class _DialectResponse(Response):
+    """An error response, which takes the format of a compat API if the path is one of its."""
+
     def __init__(self, status: int, body: ErrorResponse) -> None:
         super().__init__(body.model_dump_json(), status, media_type="application/json")
-        self._fault = body.error
+        self._error = body.error
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[FAULT] = self._fault
+        scope[ERROR_KEY] = self._error
         if dialect := dialect_of(scope["path"]):
-            self.status_code, body = dialect.refusal(self.status_code, self._fault.message)
+            self.status_code, body = dialect.format_error(self.status_code, self._error.message)
             self.body = body.model_dump_json().encode()
             self.headers["Content-Length"] = str(len(self.body))
         await super().__call__(scope, receive, send)
 
 
 def error_response(failure: Exception) -> Response:
-    response = _Refusal(*describe(failure))
+    response = _DialectResponse(*describe(failure))
     if isinstance(failure, errors.RateLimitError):
         response.headers["Retry-After"] = str(failure.wait_s)
     elif response.status_code in RETRY_AFTER_S:
@@ -134,7 +122,7 @@ def error_response(failure: Exception) -> Response:
     return response
 
 
-async def answer_invalid_body(request: Request, failure: Exception) -> Response:
+async def handle_validation_error(request: Request, failure: Exception) -> Response:
     assert isinstance(failure, RequestValidationError)
     fault = first_fault(failure.errors())
     fault["loc"] = fault["loc"][1:]
@@ -145,7 +133,7 @@ async def answer_invalid_body(request: Request, failure: Exception) -> Response:
     return error_response(errors.InvalidRequestError(message, param=field_path(fault["loc"])))
 
 
-async def answer_unrouted(request: Request, failure: Exception) -> Response:
+async def handle_routing_error(request: Request, failure: Exception) -> Response:
     assert isinstance(failure, HTTPException)
     path = shorten(request.scope["path"])
     if failure.headers and "Allow" in failure.headers:

@@ -1,4 +1,4 @@
-"""Server-sent events."""
+"""Streams a response as server-sent events."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -8,11 +8,11 @@ from pydantic import BaseModel
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from attendant.service.api.errors import FAULT, FAULTS, ErrorResponse, describe
+from attendant.service.api.errors import ERROR_KEY, FAULTS, ErrorResponse, describe
 
 
 class EventStream(StreamingResponse):
-    """Ends with `[DONE]`, or with an error event. However it ends, it closes `events`.
+    """Sends each model as an event, and then `[DONE]` or an error. It always closes `events`.
 
     The status waits for the first event, so a request that is refused still gets its 4xx.
     """
@@ -22,15 +22,15 @@ class EventStream(StreamingResponse):
     def __init__(self, events: AsyncGenerator[BaseModel]) -> None:
         self._events = events
         self._first: BaseModel | None = None
-        self._fault: ErrorResponse | None = None
+        self._error: ErrorResponse | None = None
         super().__init__(self._lines(), headers={"Cache-Control": "no-cache"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._events):
             self._first = await anext(self._events)
             await super().__call__(scope, receive, send)
-        if self._fault:
-            scope[FAULT] = self._fault.error
+        if self._error:
+            scope[ERROR_KEY] = self._error.error
 
     async def _lines(self) -> AsyncGenerator[str]:
         event = self._first
@@ -39,8 +39,8 @@ class EventStream(StreamingResponse):
                 yield _line(event)
                 event = await anext(self._events, None)
         except Exception as failure:
-            self._fault = describe(failure)[1]
-            yield _line(self._fault)
+            self._error = describe(failure)[1]
+            yield _line(self._error)
         else:
             yield "data: [DONE]\n\n"
 

@@ -1,4 +1,4 @@
-"""What the JSON bodies of the text routes have in common."""
+"""The base class, field types and size checks that the text routes' request bodies share."""
 
 import re
 from typing import Annotated
@@ -10,12 +10,14 @@ from attendant.service.config.schema import Limits
 
 
 class StrictBody(BaseModel):
+    """A request body that refuses unknown fields and wrong types, and takes null as left out."""
+
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, body: object) -> object:
-        """Only the first unknown field is kept: each would cost a complaint, and one is told."""
+        """Drop nulls, and all unknown fields but the first: only one error is reported."""
         if not isinstance(body, dict):
             return body
         known = {field.alias or name for name, field in cls.model_fields.items()}
@@ -25,6 +27,7 @@ class StrictBody(BaseModel):
 
 
 def whole_characters(text: str, name: str = "it") -> str:
+    """Refuse a lone surrogate, which JSON can escape but UTF-8 cannot encode."""
     if half := re.search("[\ud800-\udfff]", text):
         raise ValueError(f"{name} holds {half[0]!a}, which is half of a character")
     return text
@@ -36,7 +39,7 @@ def _whole_number(number: object) -> object:
 
 Text = Annotated[str, AfterValidator(lambda text: whole_characters(text))]
 Whole = BeforeValidator(_whole_number)
-"""JSON does not tell 4.0 from 4."""
+"""Lets an integer field take 4.0, which JSON does not tell from 4."""
 
 
 def check_sizes(limits: Limits, field: str, texts: int, characters: int) -> None:

@@ -1,4 +1,4 @@
-"""The two pages, and their files: the playground at `/`, and the reference at `/docs`."""
+"""Serves the playground at `/`, the API reference at `/docs`, and their static files."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -19,7 +19,7 @@ MEDIA_TYPES = {
 }
 SWAGGER_FILES = ("swagger-ui-bundle.js", "swagger-ui.css")
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'self'"
-"""A browser then loads nothing from elsewhere, and runs no script that is written into a page."""
+"""The Content Security Policy: nothing is loaded from other sites, and no inline script runs."""
 
 router = APIRouter(include_in_schema=False)
 
@@ -49,7 +49,7 @@ def _files() -> Mapping[str, Traversable]:
 
 
 def _served(request: Request, name: str, policy: str = POLICY) -> Response:
-    """A browser asks each time whether its copy still holds, so an upgrade shows at once."""
+    """A file with its ETag. Browsers revalidate it at each visit, so an upgrade shows at once."""
     content = _files()[name].read_bytes()
     headers = {
         "ETag": f'"{sha256(content).hexdigest()[:20]}"',

@@ -1,8 +1,8 @@
-"""What every route can reach."""
+"""The objects that a replica's routes share, and how a route gets them from its request."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fastapi import Request
@@ -13,9 +13,8 @@ from attendant.core.system import usable_cores
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.gcn.bundle import GraphBundle
-from attendant.service.api.access import Access
 from attendant.service.api.errors import job_fault
-from attendant.service.api.traffic import Traffic
+from attendant.service.api.middleware import DEADLINE, AccessControl, InFlightRequests
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config, Limits
 from attendant.service.tasks.encoders.images import ImageReader
@@ -24,35 +23,36 @@ from attendant.service.tasks.graphs.workers import Workers
 from attendant.service.tasks.model import Host
 from attendant.service.tasks.registry import Bundles, ModelRegistry
 
-DEADLINE = "attendant.deadline"
 TENANT = "attendant.tenant"
-FILES = "the queue of files"
 UNCHECKED_SLOT_BYTES = 2**16
 
 
 @dataclass(frozen=True)
 class Services:
+    """A replica's models, limits and counters. `services_of` gives them to a route."""
+
+    config: Config
     registry: ModelRegistry
     graphs: GraphService
-    limits: Limits
+    images: ImageReader
     metrics: Metrics
-    traffic: Traffic = field(default_factory=Traffic)
-    access: Access = field(default_factory=lambda: Access(Keys()))
-    cors_origins: Collection[str] = ()
-    allowed_hosts: Collection[str] = ()
-    files: ConcurrencyLimit = field(
-        default_factory=lambda: ConcurrencyLimit(Limits().queue_files, FILES)
-    )
-    unchecked: ConcurrencyLimit = field(default_factory=lambda: _unchecked(Limits()))
-    """What has been read of bodies whose key is still to come."""
-    images: ImageReader = field(default_factory=lambda: ImageReader(Limits(), CoreLimiter(1)))
-    encoder_files: Mapping[str, Path | str] = field(default_factory=dict)
+    access: AccessControl
+    in_flight: InFlightRequests
+    files: ConcurrencyLimit
+    """Limits the documents that are being translated."""
+    unchecked: ConcurrencyLimit
+    """Limits the bytes read from bodies whose API key is still to come, in slots of 64 KiB."""
+    encoder_files: Mapping[str, Path | str]
     """Where a fit's worker finds each encoder's bundle: in a folder, or as a blob of the store."""
-    characters: Counter[str] = field(default_factory=Counter)
-    """What each tenant has sent to DeepL's route."""
+    characters: Counter[str]
+    """How many each tenant has sent to DeepL's route, which reports that as its usage."""
+
+    @property
+    def limits(self) -> Limits:
+        return self.config.limits
 
     def of(self, tenant: str) -> "Services":
-        """The same, with only this tenant's graphs, jobs and fitted models in reach."""
+        """A view of these services that has only one tenant's graphs, jobs and fitted models."""
         if tenant == self.graphs.store.tenant:
             return self
         return replace(self, graphs=self.graphs.of(tenant))
@@ -67,37 +67,32 @@ def make_services(
     remotes: Mapping[str, Host] | None = None,
     metrics: Metrics | None = None,
 ) -> Services:
-    """Loads every model but the `remotes`. By default the keys are the environment's."""
-    core_limiter, metrics = (
-        CoreLimiter(config.deployment.cores or usable_cores()),
-        metrics or Metrics(),
-    )
+    """Load every model but the `remotes`. By default the keys are the environment's."""
+    limits, metrics = config.limits, metrics or Metrics()
+    core_limiter = CoreLimiter(config.deployment.cores or usable_cores())
+    unchecked_slots = 2 * max(limits.document_bytes, limits.body_bytes) // UNCHECKED_SLOT_BYTES
     return Services(
+        config,
         ModelRegistry(config, bundles, core_limiter, metrics, remotes or {}),
         GraphService(
             config, bundles.of_kind(GraphBundle), core_limiter, workers, metrics, job_fault, remotes
         ),
-        config.limits,
+        ImageReader(limits, core_limiter),
         metrics,
-        access=Access(keys or Keys.from_environment(), config.limits.requests_per_minute),
-        cors_origins=config.cors_origins,
-        allowed_hosts=[*config.allowed_hosts, config.host.lower()],
-        files=ConcurrencyLimit(config.limits.queue_files, FILES),
-        unchecked=_unchecked(config.limits),
-        images=ImageReader(config.limits, core_limiter),
+        AccessControl(keys or Keys.from_environment(), limits.requests_per_minute),
+        InFlightRequests(),
+        files=ConcurrencyLimit(limits.queue_files, "the queue of files"),
+        unchecked=ConcurrencyLimit(unchecked_slots, "the queue of bodies without a key"),
         encoder_files={
             name: bundles.blobs.get(name, bundle.folder)
             for name, bundle in bundles.of_kind(EncoderBundle).items()
         },
+        characters=Counter(),
     )
 
 
-def _unchecked(limits: Limits) -> ConcurrencyLimit:
-    room = 2 * max(limits.document_bytes, limits.body_bytes)
-    return ConcurrencyLimit(room // UNCHECKED_SLOT_BYTES, "the room for bodies without a key")
-
-
 def services_of(request: Request) -> Services:
+    """The services as the request's tenant sees them."""
     services: Services = request.app.state.services
     return services.of(tenant_of(request))
 
@@ -113,6 +108,6 @@ def tenant_of(request: Request) -> str:
 
 
 def deadline_of(request: Request) -> float:
-    """Set by `Envelope`, on the clock of `time.monotonic`."""
+    """When the request times out, on the clock of `time.monotonic`."""
     deadline: float = request.scope[DEADLINE]
     return deadline

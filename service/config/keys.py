@@ -1,4 +1,4 @@
-"""Who may call the server. Only digests of the keys are kept, so Ray never sees a key."""
+"""API keys and their tenants. Only the keys' digests are kept, so Ray never sees a key."""
 
 import hashlib
 import hmac
@@ -15,8 +15,8 @@ from attendant.core.errors import StartupError
 DEFAULT_TENANT = "default"
 API_KEYS = "ATTENDANT_API_KEYS"
 METRICS_KEY = "ATTENDANT_METRICS_KEY"
-FILE = "_FILE"
-"""After either name: the path of a file that holds the value, and takes its place."""
+FILE_SUFFIX = "_FILE"
+"""With this after its name, either variable gives the path of a file that holds its value."""
 
 # A tenant's name is a folder's, and a file system may not tell letter cases apart.
 _TENANT = re.compile(r"[a-z0-9][a-z0-9_-]{0,62}")
@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Keys:
+    """The digests of a server's API keys, and of the key for `/metrics`."""
+
     tenants: tuple[tuple[bytes, str], ...] = ()
     """Each key's digest, and its tenant. With none, anyone is the default tenant."""
     metrics: bytes | None = None
@@ -51,16 +53,15 @@ class Keys:
 
     @classmethod
     def locked(cls) -> Self:
-        """No key has an empty digest."""
+        """Keys that refuse every request, since no key has an empty digest."""
         return cls(((b"", DEFAULT_TENANT),), b"")
 
     @cached_property
-    def are_shared(self) -> bool:
-        """Whether there is more than one tenant."""
+    def is_multi_tenant(self) -> bool:
         return len({tenant for _, tenant in self.tenants}) > 1
 
     def tenant_of(self, key: bytes) -> str | None:
-        """Takes as long for any key, whichever entry it matches or nearly matches."""
+        """The key's tenant, or None. It takes constant time, whichever entry the key matches."""
         if not self.tenants:
             return DEFAULT_TENANT
         given = _digest(key)
@@ -75,10 +76,10 @@ class Keys:
 
 @dataclass(frozen=True)
 class NodeKeys:
-    """Keys that each replica finds on its own node, so that none outlasts its removal there."""
+    """Has each replica read the keys on its own node, so that they can be changed there."""
 
     required: bool
-    """Whoever built the application had keys, so a node without any has lost them."""
+    """Whether the application was deployed with keys. If so, a node without any is an error."""
 
     def read(self) -> Keys:
         if not (keys := Keys.from_environment()).tenants and self.required:
@@ -89,7 +90,7 @@ class NodeKeys:
         return keys
 
     def reread(self, earlier: Keys) -> Keys:
-        """A file may have changed. While it cannot be used, no key opens the server."""
+        """Read the keys again. While their file is missing or invalid, all requests are refused."""
         try:
             return self.read()
         except StartupError as error:
@@ -99,14 +100,16 @@ class NodeKeys:
 
 
 def _setting(name: str) -> str:
-    if not (path := os.environ.get(name + FILE)):
+    if not (path := os.environ.get(name + FILE_SUFFIX)):
         return os.environ.get(name, "")
     try:
         text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
-        raise StartupError(f"cannot read the file of {name}{FILE}: {error.strerror}") from None
+        raise StartupError(
+            f"cannot read the file of {name}{FILE_SUFFIX}: {error.strerror}"
+        ) from None
     if not text.strip():
-        raise StartupError(f"the file of {name}{FILE} holds no key")
+        raise StartupError(f"the file of {name}{FILE_SUFFIX} holds no key")
     return text
 
 

@@ -46,7 +46,7 @@ def _checked_store(place: str) -> str:
 
 
 def _checked_origin(origin: str) -> str:
-    """As a browser writes it."""
+    """Normalize an origin to the form in a browser's `Origin` header."""
     origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin.lower().rstrip("/"))
     if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
         raise ValueError("should be an origin such as https://app.example.org, with no path, or *")
@@ -82,6 +82,8 @@ class _Section(BaseModel):
 
 
 class Limits(_Section):
+    """The `limits` section. docs/configuration.md says what each bounds."""
+
     deadline_s: PositiveFloat = 300
     queue_requests: Annotated[int, Field(ge=1, le=2000)] = 256
     """Requests that one model holds at once, waiting or running. HAProxy takes 4,096 in all."""
@@ -98,7 +100,7 @@ class Limits(_Section):
     beam_size: PositiveInt = 16
     upload_bytes: PositiveInt = SizeLimits.upload_bytes
     document_bytes: PositiveInt = 128 * 2**20
-    """An image, or a file to translate, unpacked."""
+    """The largest image or file to translate, after any decompression."""
     queue_files: PositiveInt = 16
     """Files to translate that a replica holds at once."""
     image_pixels: PositiveInt = 50_000_000
@@ -125,7 +127,7 @@ class Deployment(_Section):
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt | None = None
     target_load: PositiveFloat = 32
-    """Rows for each replica, running or waiting. A request to a graph model counts as one."""
+    """The running or waiting sequences that autoscaling aims at for each replica."""
     upscale_delay_s: NonNegativeFloat = 5
     downscale_delay_s: NonNegativeFloat = 300
     surge: bool = True
@@ -147,6 +149,8 @@ class Deployment(_Section):
 
 
 class ModelConfig(_Section):
+    """One entry of the `models` section."""
+
     source: Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
     revision: str | None = None
     precision: Precision | None = None
@@ -155,10 +159,10 @@ class ModelConfig(_Section):
     """Unset, `cuda` if its replica reserves a GPU, or its source is a bundle for one."""
     threads: Annotated[int, Field(ge=1, le=256)] | None = None
     cache_mb: PositiveInt | None = None
-    """Unset, it depends on the kind of model."""
+    """The size of the KV cache. Unset, it depends on the kind of model."""
     max_rows: Annotated[int, Field(ge=1, le=4096)] = 128
     context: Annotated[int, Field(ge=64)] | None = None
-    """For a decoder, if less than its own. On a GPU, each row takes memory for all of it."""
+    """Shortens a decoder's context. On a GPU, each sequence takes memory for all of it."""
     languages: Annotated[list[PairText], Field(min_length=1)] | None = None
     prompt: str | None = None
     prompts: dict[str, str] | None = None
@@ -200,7 +204,7 @@ class Config(_Section):
     limits: Limits = Limits()
     models: dict[ModelName, ModelConfig] = Field(default_factory=_default_models, min_length=1)
     deployment: Deployment = Deployment()
-    """Of the replicas that take the HTTP requests."""
+    """The ingress deployment, whose replicas take the HTTP requests."""
 
     @model_validator(mode="after")
     def _someone_takes_requests(self) -> Self:
@@ -211,7 +215,7 @@ class Config(_Section):
         return self
 
     def device_of(self, name: str) -> Device | None:
-        """None if nothing in the config decides it."""
+        """The device that a model runs on, or None if the config leaves that to its bundle."""
         model = self.models[name]
         return model.device or ("cuda" if (model.deployment or self.deployment).num_gpus else None)
 

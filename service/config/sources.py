@@ -20,7 +20,10 @@ def load_config(
     device: Device | None = None,
     **flags: object,
 ) -> Config:
-    """`models` are `[NAME=]SOURCE`. `device` is that of the HTTP replicas. `None` is not given."""
+    """Merge the file, the environment and the flags. A flag that is None was not given.
+
+    Each of `models` is `[NAME=]SOURCE`, and `device` is that of the ingress deployment.
+    """
     values = read_yaml(file, StartupError) if file else {}
     values |= _from_environment("", Config.model_fields.keys() - {"limits", "models", "deployment"})
     limits = values.get("limits", {})

@@ -55,7 +55,7 @@ class Replica(BaseReplica):
         return make_api(self._services)
 
     async def drain(self) -> None:
-        await self._services.traffic.drain()
+        await self._services.in_flight.drain()
         await self._services.graphs.jobs.interrupt()
 
 

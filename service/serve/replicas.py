@@ -12,7 +12,7 @@ from ray.serve.handle import DeploymentHandle
 from attendant.core.concurrency import current_tenant
 from attendant.core.logs import log_as_json, request_id
 from attendant.core.metrics import Metrics
-from attendant.service.api.errors import foreseen
+from attendant.service.api.errors import user_error
 from attendant.service.api.graphs.forwarding import Question, reply
 from attendant.service.api.state import make_services
 from attendant.service.config.keys import Keys
@@ -63,7 +63,7 @@ class BaseReplica:
 
     async def record_autoscaling_stats(self) -> dict[str, int]:
         rows = sum(engine.load for engine in self._services.registry.engines.values())
-        return {LOAD: max(rows, self._services.traffic.load())}
+        return {LOAD: max(rows, self._services.in_flight.load())}
 
     async def __del__(self) -> None:
         """Serve awaits this when it has drained the replica."""
@@ -77,13 +77,13 @@ class ModelReplica(BaseReplica):
         request_id.set(call.request_id)
         current_tenant.set(call.tenant)
         try:
-            with self._services.traffic.request(while_draining=True):
+            with self._services.in_flight.track():
                 messages = self._messages(call)
                 async with aclosing(messages):
                     async for message in messages:
                         yield message
         except Exception as failure:
-            yield foreseen(failure)
+            yield user_error(failure)
 
     async def answer(self, call: Call) -> Message:
         """For a call that is not streamed."""

@@ -1,4 +1,4 @@
-"""Health and metrics."""
+"""The routes for health checks and metrics."""
 
 from typing import Literal
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from attendant.core.logs import JsonLines
-from attendant.service.api import access
+from attendant.service.api import middleware
 from attendant.service.tasks.translation.translator import Translator
 from tests.graph_samples import finished
 
@@ -43,8 +43,8 @@ def test_every_route_but_health_and_the_pages_needs_a_key(locked):
             for headers in ({}, bearer("wrong"), bearer(""), {"Authorization": b"Basic \xff"}):
                 response = locked.request(method, re.sub("[{}]", "", path), headers=headers)
                 is_open = path.startswith(("/health/", "/languages", "/frontend/", "/download_"))
-                is_drop_in = path.startswith(("/translate", "/detect", "/v2/"))
-                expected = (200, 404) if is_open else (403,) if is_drop_in else (401,)
+                is_compat = path.startswith(("/translate", "/detect", "/v2/"))
+                expected = (200, 404) if is_open else (403,) if is_compat else (401,)
                 assert response.status_code in expected, (method, path)
                 assert ("security" in described) != is_open
     assert response.headers["www-authenticate"] == "Bearer"
@@ -103,7 +103,7 @@ def test_a_tenant_cannot_tell_what_another_has_prompted(locked):
 
 def test_the_rate_limit_is_each_tenants_own_and_refills(make_locked, monkeypatch):
     client, clock = make_locked(requests_per_minute=3), type("Clock", (), {"now": 0})
-    monkeypatch.setattr(access, "time", type("Time", (), {"monotonic": lambda: clock.now}))
+    monkeypatch.setattr(middleware, "time", type("Time", (), {"monotonic": lambda: clock.now}))
 
     def ask(key):
         response = client.get("/v1/languages", headers=bearer(key))
