@@ -1,4 +1,4 @@
-"""Prepare an image as its model was trained to see it."""
+"""Image preprocessing for vision models: resize, crop, normalize and cut into patches."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,20 +7,20 @@ from PIL import Image
 from attendant.runtime.bundle.encoder import Images
 
 Pixels = NDArray[np.uint8]
-"""[height, width, 3]"""
-MOST_RESIZED = 2**22
-"""Past so many pixels, as for a long strip, only the crop is computed. That rounds otherwise."""
+"""An RGB image: [height, width, 3]."""
+MAX_RESIZED_PIXELS = 2**22
+"""Above this, as for a long strip, only the crop is resized. Its pixels may round differently."""
 
 
 def fitted(image: Image.Image, images: Images) -> Pixels:
-    """Resize and crop an RGB image."""
+    """Resize and center-crop an RGB image to the size that the model was trained on."""
     if isinstance(size := images.resize, int):
         width, height = (int(size * side / min(image.size)) for side in image.size)
     else:
         width, height = size
     left, top = (width - images.crop[0]) // 2, (height - images.crop[1]) // 2
     across, down = (left, left + images.crop[0]), (top, top + images.crop[1])
-    if width * height <= MOST_RESIZED:
+    if width * height <= MAX_RESIZED_PIXELS:
         whole = image.resize((width, height), images.resample)
         return np.asarray(whole)[slice(*down), slice(*across)].copy()
     x0, x1 = (edge * image.width / width for edge in across)
@@ -29,13 +29,13 @@ def fitted(image: Image.Image, images: Images) -> Pixels:
 
 
 def channels(pixels: Pixels, images: Images) -> NDArray[np.float32]:
-    """[3, height, width]"""
+    """The pixels, normalized and channels first: [3, height, width]."""
     values = pixels * np.array(images.scales, np.float32) + np.array(images.shifts, np.float32)
     return np.ascontiguousarray(values.transpose(2, 0, 1), np.float32)
 
 
 def patches(pixels: Pixels, images: Images) -> NDArray[np.float32]:
-    """A patch of zeros for the class token, then the image's, row by row: [tokens, values]."""
+    """A ViT's input, [tokens, values]: zeros for the class token, then the patches row by row."""
     size = images.patch_size
     assert size is not None
     across, down = (side // size for side in images.crop)

@@ -1,8 +1,8 @@
-"""A bundle's tokens as bytes, so that a reply can be put together one token at a time."""
+"""A model's vocabulary as bytes, for incremental detokenization and for grammars."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +18,13 @@ _NO_SPACE = {"prepend_scheme": "never", "add_prefix_space": False, "prepend": ""
 
 
 class Vocabulary:
-    """Unlike `Tokenizer`, this reads a special token's name in a text as that token."""
+    """Maps each token to its bytes, and encodes the prompts of decoder-only models.
+
+    Unlike `Tokenizer`, `encode` turns a special token's name in a text into that token.
+    """
 
     def __init__(self, bundle: Bundle, *, source: bool = False) -> None:
-        """That of what the model writes, or with `source`, that of what its encoder reads."""
+        """Load the decoder's vocabulary, or with `source` the encoder's."""
         shape = bundle.manifest.shape
         definition = bundle.tokenizer_file(target=not source).read_text(encoding="utf-8")
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
@@ -30,29 +33,29 @@ class Vocabulary:
         self._decoders = {step["type"] for step in _steps(json.loads(definition)["decoder"])}
         self.size = (shape.source_vocabulary if source else None) or shape.vocabulary
         self.opens_with_space = bool(self._decoders & {"Metaspace", "Strip"})
-        """Whether a text's first word gets a space before it that is no part of the text."""
-        self.spellings = [self._spell(token) for token in range(self.size)]
-        """By token. A special token spells its name, and a number without a token nothing."""
-        self._spelled = set(self.spellings)
+        """Whether the tokenizer adds a space before a text's first word, as SentencePiece does."""
+        self.spellings = [self._bytes_of(token) for token in range(self.size)]
+        """Each token's bytes, by id. A special token has its name, and an unused id has none."""
+        self._known = set(self.spellings)
         self.lacking = set(range(256)) - {each[0] for each in self.spellings if len(each) == 1}
         """The bytes without a token of their own. Even byte-level vocabularies lack some."""
 
     def text_of(self, token: int) -> bytes:
+        """The bytes that a token adds to a completion. A special token adds none."""
         return b"" if token in self.special else self.spellings[token]
 
-    def unreadable(self, text: str) -> str:
-        """The characters that the tokeniser leaves out or cannot tell apart, each once."""
+    def unknown_in(self, text: str) -> str:
+        """The distinct characters of a text that the tokenizer would drop or map to `<unk>`."""
         doubtful = (
             each for each in dict.fromkeys(text) if self.lacking.intersection(each.encode())
         )
-        return "".join(each for each in doubtful if each.encode() not in self._spelled)
+        return "".join(each for each in doubtful if each.encode() not in self._known)
 
     def encode(self, text: str, *, marks: bool) -> list[int]:
-        """With `marks`, add those that the model expects around a text."""
         return _encode(self._tokenizer, text, marks)
 
     def encode_plain(self, text: str) -> list[int]:
-        """Read all of a text as text, and as a part of a longer one: no space is put before it."""
+        """Encode a part of a longer text: it gets no prefix space and no special tokens."""
         return _encode(self._plain, text, marks=False)
 
     @cached_property
@@ -65,7 +68,7 @@ class Vocabulary:
         plain.encode_special_tokens = True
         return plain
 
-    def _spell(self, token: int) -> bytes:
+    def _bytes_of(self, token: int) -> bytes:
         piece: str = self._tokenizer.id_to_token(token) or ""
         if token in self._added:
             return piece.encode()
@@ -77,15 +80,12 @@ class Vocabulary:
 
 
 def _encode(tokenizer: tokenizers.Tokenizer, text: str, marks: bool) -> list[int]:
-    # Unlike `encode`, this lets other threads run meanwhile.
-    encodings: Sequence[tokenizers.Encoding] = tokenizer.encode_batch_fast(
-        [text], add_special_tokens=marks
-    )
-    return list(encodings[0].ids)
+    # Unlike `encode`, the batch method releases the GIL.
+    return list(tokenizer.encode_batch_fast([text], add_special_tokens=marks)[0].ids)
 
 
 def _steps(stage: Any) -> Iterator[dict[str, Any]]:
-    """A stage of `tokenizer.json` is nothing, a step, or a sequence of stages."""
+    """Flatten a stage of `tokenizer.json`, which is null, one step, or a sequence of stages."""
     if stage is not None:
         yield stage
         for key in ("normalizers", "pretokenizers", "decoders"):

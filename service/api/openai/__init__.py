@@ -1,1 +1,1 @@
-"""The routes that OpenAI's clients call to generate."""
+"""The OpenAI-compatible routes for completions and chats."""

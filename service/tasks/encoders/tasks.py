@@ -18,11 +18,11 @@ from attendant.service.tasks.encoders.reading import Reader, Reading
 from attendant.service.tasks.encoders.request import Encoded, EncoderRequest, Given
 from attendant.service.tasks.encoders.scores import SCORINGS, Scored, best, softmax
 from attendant.service.tasks.encoders.windows import mean_vector, stitched
-from attendant.service.tasks.generation.generator import INLINE_SIZE
 from attendant.service.tasks.model import (
     LoadedModel,
     Task,
 )
+from attendant.service.tasks.offload import INLINE_SIZE
 
 
 class Tasks:

@@ -1,1 +1,1 @@
-"""The generation task: from prompts or a conversation to replies, a token at a time."""
+"""The generation task: completions and chats, produced a token at a time."""

@@ -1,4 +1,4 @@
-"""Where a model's defaults come from: its checkpoint, and over that the config."""
+"""A model's generation defaults: its checkpoint's settings, overridden by the server's config."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,33 +18,38 @@ from attendant.runtime.bundle.transformer import Bundle, Manifest
 from attendant.service.config.schema import Config
 
 
+def generation_defaults(manifest: Manifest) -> GenerationConfig:
+    """The settings that apply where a request gives none. `with_defaults` sets them at start."""
+    return manifest.generation or GenerationConfig()
+
+
 def with_defaults(config: Config, name: str, bundle: Bundle) -> Bundle:
-    """The bundle with the config's generation settings laid over its checkpoint's.
+    """The bundle, with the config's generation settings merged into its manifest.
 
     Raises `StartupError` if the config asks for what the model cannot do.
     """
     manifest = _with_checkpoint_settings(name, bundle).manifest
-    model, defaults = config.models[name], manifest.generation or GenerationConfig()
-    most_beams = min(config.limits.beam_size, model.max_rows)
+    model, defaults = config.models[name], generation_defaults(manifest)
+    max_beams = min(config.limits.beam_size, model.max_rows)
     if wanted := model.generation:
         is_decoder = manifest.kind == "decoder"
         if faults := wanted.unusable(
             manifest.shape.vocabulary, manifest.end_tokens, is_decoder=is_decoder
         ):
-            reason = _reason(faults[0], manifest)
+            reason = _why_unusable(faults[0], manifest)
             raise StartupError(f"{name} cannot follow generation.{faults[0]}: {reason}")
-        if (wanted.num_beams or 1) > most_beams:
+        if (wanted.num_beams or 1) > max_beams:
             raise StartupError(
-                f"generation.num_beams of {name} may be at most {most_beams}; "
+                f"generation.num_beams of {name} may be at most {max_beams}; "
                 "lower it, or raise limits.beam_size and the model's max_rows"
             )
         defaults = defaults.overridden(wanted)
-    defaults = defaults.model_copy(update={"num_beams": min(defaults.num_beams or 1, most_beams)})
+    defaults = defaults.model_copy(update={"num_beams": min(defaults.num_beams or 1, max_beams)})
     return replace(bundle, manifest=manifest.model_copy(update={"generation": defaults}))
 
 
 def _with_checkpoint_settings(name: str, bundle: Bundle) -> Bundle:
-    """An older export lacks them. They are read from its checkpoint, if that is on this machine."""
+    """Give a bundle without generation settings its checkpoint's, if that is on this machine."""
     manifest = bundle.manifest
     if manifest.generation is not None:
         return bundle
@@ -68,14 +73,14 @@ def _with_checkpoint_settings(name: str, bundle: Bundle) -> Bundle:
 
 
 def _checkpoint_folder(manifest: Manifest) -> Path:
-    """A hub id's is in the hub's cache, under the commit that was exported."""
+    """The local folder that was exported, or else the exported commit in the hub's cache."""
     if manifest.revision is None:
         return Path(manifest.source)
     repository = repo_folder_name(repo_id=manifest.source, repo_type="model")
     return Path(constants.HF_HUB_CACHE, repository, "snapshots", manifest.revision)
 
 
-def _reason(setting: str, manifest: Manifest) -> str:
+def _why_unusable(setting: str, manifest: Manifest) -> str:
     if setting == "do_sample":
         return "a beam search does not sample; leave it or num_beams out"
     if setting == "forced_eos_token_id":

@@ -1,14 +1,16 @@
-"""The generation task: read the inputs, have the engine decode them, and spell the replies."""
+"""The generation task: tokenize the prompts, submit them to the engine, detokenize its outputs."""
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from attendant.core.errors import InvalidRequestError, shorten
+from attendant.core.errors import InvalidRequestError, quote_all, shorten
+from attendant.core.warnings import Warnings
 from attendant.runtime.bundle.encoder import EncoderBundle
-from attendant.runtime.bundle.generation_config import GenerationConfig
-from attendant.runtime.bundle.transformer import Bundle
+from attendant.runtime.bundle.transformer import Bundle, Manifest
+from attendant.runtime.chat_template import ChatTokenizer
+from attendant.runtime.detokenizer import DetokenizedPrompt, IncrementalDetokenizer, OutputToken
 from attendant.runtime.engine.engine import Engine
 from attendant.runtime.engine.grammar import Grammar, Grammars
 from attendant.runtime.engine.request import (
@@ -21,168 +23,249 @@ from attendant.runtime.engine.request import (
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.config.schema import ModelConfig
-from attendant.service.tasks.generation.choice import Choice, Opening
-from attendant.service.tasks.generation.inputs import (
+from attendant.service.tasks.generation.defaults import generation_defaults
+from attendant.service.tasks.generation.request import (
+    ChoiceDelta,
     Conversation,
-    Given,
-    Input,
-    InputReader,
-    check_ids,
+    FinishReason,
+    GenerationOutput,
+    GenerationRequest,
+    RawPrompt,
+    TokenCounts,
+    prompt_size,
 )
-from attendant.service.tasks.generation.request import GenerationRequest, Lengths, Part, Summary
-from attendant.service.tasks.model import (
-    LoadedModel,
-    Task,
-)
-
-INLINE_SIZE = 1000
-"""In characters or ids. Up to here, reading takes about as long as handing it to a thread would."""
+from attendant.service.tasks.model import LoadedModel, Task
+from attendant.service.tasks.offload import is_short, offload
 
 
 class Generator:
-    def __init__(self, model: LoadedModel[Bundle, Engine]) -> None:
-        bundle, tokenizer = model.bundle, model.shared(Tokenizer)
-        defaults = bundle.manifest.generation or GenerationConfig()
-        self.vocabulary = model.shared(Vocabulary)
-        self._engine = model.engine
-        self._manifest = bundle.manifest
-        self._defaults = defaults
-        self._start = bundle.manifest.start_tokens
-        if defaults.forced_bos_token_id is not None:
-            self._start = (self._start[0], defaults.forced_bos_token_id)
-        self._is_decoder = bundle.manifest.kind == "decoder"
-        has_two = bundle.manifest.target_tokenizer or bundle.manifest.shape.source_vocabulary
-        self._prompt_vocabulary = Vocabulary(bundle, source=True) if has_two else self.vocabulary
-        self._reader = InputReader(bundle.manifest, tokenizer, self._prompt_vocabulary)
-        self._grammars: Grammars | None = None
-        self._making_grammars = threading.Lock()
+    """Answers one model's completion and chat requests."""
 
-    async def generate(self, job: GenerationRequest) -> AsyncGenerator[Part]:
-        """The replies' pieces as they come, then the summary. Closing the generator cancels."""
+    def __init__(self, model: LoadedModel[Bundle, Engine]) -> None:
+        self._engine = model.engine
+        self._manifest = manifest = model.bundle.manifest
+        self._is_decoder = manifest.kind == "decoder"
+        self._defaults = generation_defaults(manifest)
+        self._start_tokens = manifest.start_tokens
+        if self._defaults.forced_bos_token_id is not None:
+            self._start_tokens = (manifest.start_tokens[0], self._defaults.forced_bos_token_id)
+        self._vocabulary = source = model.shared(Vocabulary)
+        if manifest.target_tokenizer or manifest.shape.source_vocabulary:
+            source = Vocabulary(model.bundle, source=True)
+        self._tokenizer = PromptTokenizer(manifest, model.shared(Tokenizer), source)
+        self._grammars: Grammars | None = None
+        self._grammars_lock = threading.Lock()
+
+    async def generate(self, request: GenerationRequest) -> AsyncGenerator[GenerationOutput]:
+        """Yields the choices' deltas as they come, then the token counts."""
         with self._engine.queue.slot():
-            options = await self._options(job)
-            inputs, prompts, choices = await self._plan(job)
-            with self._engine.submit(prompts, options, job.deadline) as outputs:
+            options = await self._search_options(request)
+            prompts, choices, prompt_tokens = await offload(
+                lambda: self._preprocess(request),
+                inline=is_short(map(prompt_size, request.prompts)),
+            )
+            with self._engine.submit(prompts, options, request.deadline) as outputs:
                 unfinished = len(choices)
                 while unfinished:
-                    for written in _by_reply(await outputs.get(), job.replies):
-                        if choices[written.index].finish_reason:
+                    for output in _split_output(await outputs.get(), request.n):
+                        if choices[output.index].finish_reason:
                             continue
-                        piece = choices[written.index].add(written)
-                        if piece.finish_reason:
+                        delta = choices[output.index].update(output)
+                        if delta.finish_reason:
                             unfinished -= 1
-                            if options.sampling:
-                                outputs.aborted.add(piece.index)
-                        yield piece
-        by_input = (choices[at : at + job.replies] for at in range(0, len(choices), job.replies))
-        yield Summary(
-            sum(len(each.tokens) for each in inputs),
-            sum(min(choice.cached_tokens for choice in group) for group in by_input),
-            sum(choice.length for choice in choices),
-        )
+                            if options.sampling:  # The engine knows nothing of stop strings.
+                                outputs.aborted.add(delta.index)
+                        yield delta
+        by_prompt = (choices[at : at + request.n] for at in range(0, len(choices), request.n))
+        cached_tokens = sum(min(choice.cached_tokens for choice in group) for group in by_prompt)
+        yield TokenCounts(prompt_tokens, cached_tokens, sum(choice.length for choice in choices))
 
-    async def _options(self, job: GenerationRequest) -> SearchOptions:
-        if (sampling := job.search.sampling) is None:
-            return job.search
-        check_ids(list(sampling.logit_bias), self.vocabulary, "logit_bias")
+    async def _search_options(self, request: GenerationRequest) -> SearchOptions:
+        """The request's options, checked against this model, and with its JSON schema compiled."""
+        if (sampling := request.search.sampling) is None:
+            return request.search
+        _check_token_ids(list(sampling.logit_bias), self._vocabulary, "logit_bias")
         if sampling.score_prompt and not self._is_decoder:
             raise InvalidRequestError(
                 "an encoder-decoder does not score its prompt (echo with logprobs); use a decoder",
                 param="echo",
             )
-        if job.schema is None:
-            return job.search
-        grammar = await asyncio.to_thread(self._grammar, job.schema)
+        if request.json_schema is None:
+            return request.search
+        grammar = await asyncio.to_thread(self._compile_grammar, request.json_schema)
         return SearchOptions(sampling=replace(sampling, grammar=grammar))
 
-    def _grammar(self, schema: Mapping[str, object]) -> Grammar:
-        with self._making_grammars:
-            self._grammars = self._grammars or Grammars(self.vocabulary, self._manifest.end_tokens)
+    def _compile_grammar(self, schema: Mapping[str, object]) -> Grammar:
+        with self._grammars_lock:
+            self._grammars = self._grammars or Grammars(self._vocabulary, self._manifest.end_tokens)
         return self._grammars.compile(schema)
 
-    async def _plan(self, job: GenerationRequest) -> tuple[list[Input], list[Prompt], list[Choice]]:
-        def plan() -> tuple[list[Input], list[Prompt], list[Choice]]:
-            inputs: list[Input] = []
-            prompts: list[Prompt] = []
-            choices: list[Choice] = []
-            for given in job.inputs:
-                inputs.append(read := self._reader.read(given))
-                prompts += self._prompts(job, given, read.tokens)
-                choices += self._choices(job, given, read)
-            return inputs, prompts, choices
+    def _preprocess(self, request: GenerationRequest) -> tuple[list[Prompt], list["_Choice"], int]:
+        """The prompts for the engine, the state of each choice, and the number of prompt tokens."""
+        prompts, choices, prompt_tokens = [], [], 0
+        for raw in request.prompts:
+            is_chat = isinstance(raw, Conversation)
+            tokens = self._tokenizer.encode(raw, warnings := Warnings())
+            prompt_tokens += len(tokens)
+            source, start = ((), tokens) if self._is_decoder else (tokens, self._start_tokens)
+            field = "messages" if is_chat else "prompt"
+            max_tokens = self._max_tokens(request, len(tokens), len(start), field)
+            # One beam search gives all `n` choices. Sampled ones need a sequence and a seed each.
+            for number in range(request.n if request.search.sampling else 1):
+                seed = None if request.seed is None else (request.seed % 2**64, number)
+                prompts.append(Prompt(source, start, max_tokens, seed, request.tenant))
+            text = raw if isinstance(raw, str) else None
+            prompt = DetokenizedPrompt(self._tokenizer.vocabulary, () if is_chat else tokens, text)
+            for _ in range(request.n):
+                choices.append(_Choice(request, self._manifest, self._vocabulary, prompt, warnings))
+        return prompts, choices, prompt_tokens
 
-        is_short = sum(map(size_of, job.inputs)) + len(job.inputs) <= INLINE_SIZE
-        return plan() if is_short else await asyncio.to_thread(plan)
+    def _max_tokens(self, request: GenerationRequest, length: int, prefill: int, field: str) -> int:
+        """The most tokens to generate. Raises if they and the prompt do not fit the context.
 
-    def _prompts(
-        self, job: GenerationRequest, given: Given, tokens: tuple[int, ...]
-    ) -> Iterator[Prompt]:
-        """One beam search gives all replies. Sampled ones have a prompt and a seed each."""
-        source, start = ((), tokens) if self._is_decoder else (tokens, self._start)
-        field = "messages" if isinstance(given, Conversation) else "prompt"
+        `length` counts the prompt's tokens, and `prefill` those that the decoder starts with.
+        """
         context = self._engine.context
-        room, wanted = context - len(start), job.lengths.max_tokens
-        name = "max_tokens"
+        room, wanted, name = context - prefill, request.max_tokens, "max_tokens"
         if wanted is None:
-            fewest = max(job.lengths.min_tokens, job.lengths.min_length - len(start))
-            wanted = max(min(self._usual_tokens(job.lengths, len(start)) or room, room), fewest, 1)
-            name = "min_tokens" if wanted == job.lengths.min_tokens else "min_length"
+            default = self._model_max_tokens(prefill) or request.default_max_tokens or room
+            wanted = max(min(default, room), request.min_tokens, request.min_length - prefill, 1)
+            name = "min_tokens" if wanted == request.min_tokens else "min_length"
         longest = self._manifest.shape.max_source_tokens or context - min(wanted, 1)
-        if len(tokens) > longest:
-            needs = f"the prompt has {len(tokens)} tokens"
-            needs += " and leaves no room for a reply" if len(tokens) == context else ""
-            raise _too_long(needs, max(longest, context), field, f"shorten the {field}")
+        if length > longest:
+            cause = f"the prompt has {length} tokens"
+            cause += " and leaves no room for a reply" if length == context else ""
+            raise _context_error(cause, max(longest, context), field, f"shorten the {field}")
         if wanted > room:
-            asked, most = (
-                (job.lengths.min_length, context) if name == "min_length" else (wanted, room)
-            )
-            needs = f"the prompt has {len(tokens)} tokens and {name} is {shorten(str(asked))}"
-            raise _too_long(needs, context, field, f"lower {name} to {most}")
-        for number in range(job.replies if job.search.sampling else 1):
-            seed = None if job.seed is None else (job.seed % 2**64, number)
-            yield Prompt(source, start, wanted, seed, job.tenant)
+            asked, most = (request.min_length, context) if name == "min_length" else (wanted, room)
+            cause = f"the prompt has {length} tokens and {name} is {shorten(str(asked))}"
+            raise _context_error(cause, context, field, f"lower {name} to {most}")
+        return wanted
 
-    def _usual_tokens(self, lengths: Lengths, start: int) -> int | None:
-        """The model's limits count its forced tokens, and its `max_length` the `start` too."""
+    def _model_max_tokens(self, prefill: int) -> int:
+        """The model's default for `max_tokens`, or 0 if it has none that leaves room.
+
+        As in transformers, its limits count forced tokens, and `max_length` counts the prefill.
+        """
         defaults = self._defaults
         if defaults.max_new_tokens:
             return max(defaults.max_new_tokens - defaults.forces_start - defaults.forces_end, 1)
-        left = (defaults.max_length or 0) - start - defaults.forces_end
-        return left if left > 0 else lengths.usual_tokens
-
-    def _choices(self, job: GenerationRequest, given: Given, read: Input) -> Iterator[Choice]:
-        is_chat = isinstance(given, Conversation)
-        text = given if isinstance(given, str) else None
-        opening = Opening(self._prompt_vocabulary, () if is_chat else read.tokens, text)
-        for _ in range(job.replies):
-            yield Choice(job, self.vocabulary, self._manifest, opening, read.warnings)
+        return max((defaults.max_length or 0) - prefill - defaults.forces_end, 0)
 
 
-def size_of(given: Given) -> int:
-    """In characters, or in token ids."""
-    if isinstance(given, Conversation):
-        return sum(len(text) for message in given.messages for text in message.values())
-    return len(given)
+class PromptTokenizer:
+    """Turns any kind of prompt into token ids, and warns of characters that the model lacks."""
+
+    def __init__(self, manifest: Manifest, tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
+        self._manifest = manifest
+        self._tokenizer = tokenizer
+        self._chat = ChatTokenizer(manifest.chat, vocabulary) if manifest.chat else None
+        self.vocabulary = vocabulary
+
+    def encode(self, prompt: RawPrompt, warnings: Warnings) -> tuple[int, ...]:
+        if isinstance(prompt, Conversation):
+            assert self._chat is not None
+            tokens = self._chat.encode(prompt.messages)
+            unknown = self.vocabulary.unknown_in("".join(m["content"] for m in prompt.messages))
+        elif not isinstance(prompt, str):
+            tokens, unknown = list(prompt), ""
+            _check_token_ids(tokens, self.vocabulary, "prompt")
+        elif self._manifest.kind == "decoder":
+            tokens = self.vocabulary.encode(prompt, marks=True)
+            unknown = self.vocabulary.unknown_in(prompt)
+        else:
+            tokenized = self._tokenizer.encode(prompt)
+            tokens, unknown = tokenized.ids, tokenized.unknown
+        if unknown:
+            characters = quote_all(list(dict.fromkeys(unknown)))
+            warnings.add("unknown_characters", f"the model cannot read {characters}")
+        # After an empty prompt, the model starts where a document has just ended.
+        return tuple(tokens) or (self._manifest.end_token,)
 
 
-def _by_reply(outcome: BeamSearchOutput | SamplerOutput, replies: int) -> Iterator[SamplerOutput]:
-    """A sampled reply comes a token at a time, though a step may have written several."""
-    if isinstance(outcome, SamplerOutput):
-        for token in outcome.tokens[:-1]:
-            yield SamplerOutput(outcome.index, [token], False, False, outcome.cached_tokens)
-        yield replace(outcome, tokens=outcome.tokens[-1:])
-        return
-    for rank, best in enumerate(outcome.hypotheses[:replies]):
-        index, tokens = (
-            outcome.index * replies + rank,
-            [SampledToken(token) for token in best.tokens],
+class _Choice:
+    """The state of one completion in progress. It turns the engine's outputs into deltas."""
+
+    def __init__(
+        self,
+        request: GenerationRequest,
+        manifest: Manifest,
+        vocabulary: Vocabulary,
+        prompt: DetokenizedPrompt,
+        prompt_warnings: Warnings,
+    ) -> None:
+        is_decoder = manifest.kind == "decoder"
+        self._detokenizer = IncrementalDetokenizer(
+            vocabulary, request.stop, prompt, continues_prompt=is_decoder
         )
-        yield SamplerOutput(index, tokens, True, best.ended, outcome.cached_tokens)
+        self._token_bytes = vocabulary.spellings if request.wants_logprobs else None
+        self._echo = prompt if request.echo else None
+        self._min_tokens = request.min_tokens
+        self._end_tokens = manifest.end_tokens
+        # Decoder-only models can write any byte, and some name a token of another use `<unk>`.
+        self._unknown_token = None if is_decoder else manifest.unknown_token
+        self._warnings = Warnings(prompt_warnings)
+        self.length = 0
+        self.cached_tokens = 0
+        self.finish_reason: FinishReason | None = None
+
+    def update(self, output: SamplerOutput) -> ChoiceDelta:
+        detokenizer, self.cached_tokens = self._detokenizer, output.cached_tokens
+        for token in output.tokens:
+            self.length += 1
+            if token.id == self._unknown_token:
+                self._warnings.add(
+                    "unknown_characters", "the reply lacks a character that the model cannot write"
+                )
+            if not (output.ended and token.id in self._end_tokens):
+                detokenizer.add(token, check_stop=self.length >= self._min_tokens)
+            if detokenizer.stopped:
+                break
+        if detokenizer.stopped or output.is_last:
+            self.finish_reason = "stop" if detokenizer.stopped or output.ended else "length"
+        text, tokens = detokenizer.take(is_last=self.finish_reason is not None)
+        if echo := self._echo:
+            echoed = map(OutputToken, (SampledToken(echo.tokens[0]), *output.prompt), echo.offsets)
+            text, tokens, self._echo = echo.text + text, [*echoed, *tokens], None
+        warnings = self._warnings if self.finish_reason else ()
+        token_bytes = self._bytes_of(tokens)
+        return ChoiceDelta(output.index, text, tokens, self.finish_reason, warnings, token_bytes)
+
+    def _bytes_of(self, tokens: Sequence[OutputToken]) -> dict[int, bytes]:
+        if self._token_bytes is None:
+            return {}
+        ids = (i for each in tokens for i in (each.token.id, *dict(each.token.alternatives)))
+        return {token: self._token_bytes[token] for token in ids}
 
 
-def _too_long(needs: str, context: int, field: str, way_out: str) -> InvalidRequestError:
+def _split_output(output: BeamSearchOutput | SamplerOutput, n: int) -> Iterator[SamplerOutput]:
+    """One output for each of a beam search's `n` best hypotheses, or for each sampled token.
+
+    A step of speculative decoding gives several tokens, which are streamed one by one.
+    """
+    if isinstance(output, SamplerOutput):
+        for token in output.tokens[:-1]:
+            yield SamplerOutput(output.index, [token], False, False, output.cached_tokens)
+        yield replace(output, tokens=output.tokens[-1:])
+        return
+    for index, hypothesis in enumerate(output.hypotheses[:n], start=output.index * n):
+        tokens = [SampledToken(token) for token in hypothesis.tokens]
+        yield SamplerOutput(index, tokens, True, hypothesis.ended, output.cached_tokens)
+
+
+def _check_token_ids(tokens: Sequence[int], vocabulary: Vocabulary, field: str) -> None:
+    for token in (min(tokens, default=0), max(tokens, default=0)):
+        if not 0 <= token < vocabulary.size:
+            raise InvalidRequestError(
+                f"{field} holds the token id {shorten(str(token))}; "
+                f"the model's ids are 0 to {vocabulary.size - 1}",
+                param=field,
+            )
+
+
+def _context_error(cause: str, context: int, field: str, remedy: str) -> InvalidRequestError:
     return InvalidRequestError(
-        f"{needs}, but the model's context is {context} tokens; {way_out}",
+        f"{cause}, but the model's context is {context} tokens; {remedy}",
         param=field,
         code="context_length_exceeded",
     )

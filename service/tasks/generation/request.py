@@ -1,67 +1,77 @@
-"""What the generation task is asked, and the pieces in which it answers."""
+"""The generation task's request, and the outputs that it streams back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from attendant.core.warnings import ResultWarning
+from attendant.runtime.chat_template import Message
+from attendant.runtime.detokenizer import OutputToken
 from attendant.runtime.engine.request import SearchOptions
-from attendant.service.tasks.generation.inputs import Given
-from attendant.service.tasks.generation.reply import Placed
 from attendant.service.tasks.model import TaskRequest
-
-FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
-class Lengths:
-    """As the request gives them."""
+class Conversation:
+    messages: Sequence[Message]
 
-    min_tokens: int
-    min_length: int
-    max_tokens: int | None
-    usual_tokens: int | None
-    """The most to write, if neither the request nor the model says. None is no limit."""
+
+RawPrompt = str | Sequence[int] | Conversation
+"""A prompt as the user sent it: a text, token ids, or the messages of a chat."""
+FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerationRequest(TaskRequest["Part"]):
-    inputs: Sequence[Given]
-    replies: int
-    """To each input."""
+class GenerationRequest(TaskRequest["GenerationOutput"]):
+    prompts: Sequence[RawPrompt]
+    n: int
+    """The number of choices for each prompt."""
     search: SearchOptions
     seed: int | None
-    lengths: Lengths
-    stops: Sequence[str]
-    schema: Mapping[str, object] | None
+    min_tokens: int
+    min_length: int
+    max_tokens: int | None
+    default_max_tokens: int | None
+    """Applies if neither the request nor the model sets a limit. None allows a full context."""
+    stop: Sequence[str]
+    json_schema: Mapping[str, object] | None
     echo: bool
     tenant: str
 
     @property
-    def is_scored(self) -> bool:
+    def wants_logprobs(self) -> bool:
         return bool(self.search.sampling and self.search.sampling.log_probs is not None)
 
 
 @dataclass(frozen=True, slots=True)
-class ReplyDelta:
+class ChoiceDelta:
+    """The text and tokens that one choice has gained since its previous delta."""
+
     index: int
-    """Of the reply: those to the first input come first."""
+    """The choice's number. The `n` choices of the first prompt come first."""
     text: str
-    tokens: Sequence[Placed]
+    tokens: Sequence[OutputToken]
     finish_reason: FinishReason | None
     warnings: Sequence[ResultWarning] = ()
-    """In a reply's last piece."""
-    spellings: Mapping[int, bytes] = field(default_factory=dict)
-    """Of its tokens and their alternatives, if they are scored."""
+    """Only the last delta of a choice has any."""
+    token_bytes: Mapping[int, bytes] = field(default_factory=dict)
+    """If logprobs are wanted: the bytes of each token and of its alternatives, by token id."""
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
-    """An input counts once, however many replies it has."""
+class TokenCounts:
+    """A request's last output. A prompt counts once, however many choices it has."""
 
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
 
 
-Part = ReplyDelta | Summary
+GenerationOutput = ChoiceDelta | TokenCounts
+
+
+def prompt_size(prompt: RawPrompt) -> int:
+    """The prompt's length in characters, or in tokens if it is token ids."""
+    if isinstance(prompt, Conversation):
+        return sum(len(text) for message in prompt.messages for text in message.values())
+    return len(prompt)

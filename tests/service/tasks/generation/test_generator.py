@@ -3,9 +3,11 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from attendant.core.warnings import Warnings
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
-from attendant.service.tasks.generation.inputs import Conversation, InputReader
+from attendant.service.tasks.generation.generator import PromptTokenizer
+from attendant.service.tasks.generation.request import Conversation
 from tests.tiny_decoders import END, SPECIAL
 
 
@@ -15,8 +17,8 @@ def vocabulary(llama_int8):
 
 
 @pytest.fixture(scope="module")
-def reader(llama_int8, vocabulary):
-    return InputReader(llama_int8.manifest, Tokenizer(llama_int8), vocabulary)
+def tokenizer(llama_int8, vocabulary):
+    return PromptTokenizer(llama_int8.manifest, Tokenizer(llama_int8), vocabulary)
 
 
 @pytest.fixture(scope="module")
@@ -25,20 +27,20 @@ def original(llama):
 
 
 @given(st.text())
-def test_tokens_spell_their_text(vocabulary, text):
+def test_the_bytes_of_the_tokens_are_the_text(vocabulary, text):
     assert b"".join(map(vocabulary.text_of, vocabulary.encode_plain(text))) == text.encode()
 
 
 @given(st.lists(st.sampled_from([*SPECIAL, "<|im_", "end|>", " the", "\ufdd0", "{{ 1 }}", "\n"])))
-def test_a_message_stays_text(reader, vocabulary, original, parts):
+def test_a_message_cannot_produce_special_tokens(tokenizer, vocabulary, original, parts):
     messages = [{"role": "user", "content": "".join(parts)}]
-    tokens = reader.read(Conversation(messages)).tokens
+    tokens = tokenizer.encode(Conversation(messages), Warnings())
     assert [token for token in tokens if token in vocabulary.special] == [1, END, 1]
     expected = original.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
     assert original.decode(tokens) == expected
 
 
-def test_a_raw_prompt_may_name_special_tokens_or_be_empty(reader, original):
+def test_a_raw_prompt_may_name_special_tokens_or_be_empty(tokenizer, original):
     text = "<|im_start|>user\nthe<|im_end|>"
-    assert list(reader.read(text).tokens) == original(text).input_ids
-    assert reader.read("").tokens == (END,)
+    assert list(tokenizer.encode(text, Warnings())) == original(text).input_ids
+    assert tokenizer.encode("", Warnings()) == (END,)
