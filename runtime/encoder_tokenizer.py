@@ -1,4 +1,4 @@
-"""What an encoder reads: a text or a pair, as tokens that know where they came from."""
+"""The tokenizer of encoder-only models, which keeps each token's position in the text."""
 
 import json
 from collections.abc import Sequence
@@ -15,44 +15,51 @@ from attendant.runtime.bundle.files import TOKENIZER
 
 Integers = NDArray[np.int32]
 Text = str | tuple[str, str]
-MARK = -1
-"""Where `sides` has a token of the model's own, such as `[CLS]`."""
+SPECIAL = -1
+"""The sequence id and word id of a special token that the tokenizer adds, such as `[CLS]`."""
 
 
-class Origins:
-    """Where a whole text's tokens came from. Few tasks ask, so it is fetched only if one does."""
+class TextOrigins:
+    """Maps tokens back to their text. Few tasks need this, so each array is built on first use."""
 
     def __init__(self, encoding: tokenizers.Encoding) -> None:
         self._encoding = encoding
 
     @cached_property
     def sides(self) -> Integers:
-        return np.array([MARK if s is None else s for s in self._encoding.sequence_ids], np.int32)
+        return np.array(
+            [SPECIAL if s is None else s for s in self._encoding.sequence_ids], np.int32
+        )
 
     @cached_property
-    def spans(self) -> Integers:
+    def offsets(self) -> Integers:
         return np.array(self._encoding.offsets, np.int32).reshape(-1, 2)
 
     @cached_property
-    def words(self) -> Integers:
-        return np.array([MARK if w is None else w for w in self._encoding.word_ids], np.int32)
+    def word_ids(self) -> Integers:
+        return np.array([SPECIAL if w is None else w for w in self._encoding.word_ids], np.int32)
 
 
-class Framed:
-    """The origins of bare ids: so many special tokens, a text's own, and special ones again."""
+class IdOrigins:
+    """Replaces `TextOrigins` for an input of token ids, in which each token counts as a word."""
 
-    def __init__(self, before: int, own: int, after: int) -> None:
-        self.sides: Integers = np.repeat(np.array([MARK, 0, MARK], np.int32), [before, own, after])
-        self.words: Integers = np.arange(len(self.sides), dtype=np.int32)
+    def __init__(self, before: int, content: int, after: int) -> None:
+        self.sides: Integers = np.repeat(
+            np.array([SPECIAL, 0, SPECIAL], np.int32), [before, content, after]
+        )
+        self.word_ids: Integers = np.arange(len(self.sides), dtype=np.int32)
 
 
 @dataclass(frozen=True)
 class TokenizedText:
+    """The tokens of a text or of a pair of texts, or a selection of those tokens."""
+
     ids: Integers
     segments: Integers
-    origins: Origins | Framed | None = None
+    """BERT's segment ids, which transformers calls `token_type_ids`."""
+    origins: TextOrigins | IdOrigins | None = None
     kept: NDArray[np.intp] | None = None
-    """Which of the whole text's tokens these are, if not all."""
+    """For a selection: the positions of its tokens in the whole text."""
     unpooled: int = 0
     """How many of its first tokens an embedding leaves out of its pooling."""
 
@@ -61,39 +68,42 @@ class TokenizedText:
 
     @property
     def sides(self) -> Integers:
-        """For each token, 0 or 1 for the text that it is of, or `MARK`."""
-        return self._own(self.origins.sides) if self.origins else np.zeros_like(self.ids)
+        """For each token: 0 if it is from the first text, 1 if from the second, or `SPECIAL`."""
+        return self._select(self.origins.sides) if self.origins else np.zeros_like(self.ids)
 
     @property
-    def spans(self) -> Integers:
-        """[tokens, 2]: where each starts and ends in its text, in code points."""
-        assert isinstance(self.origins, Origins)
-        return self._own(self.origins.spans)
+    def offsets(self) -> Integers:
+        """[tokens, 2]: where each token starts and ends in its text, in code points."""
+        assert isinstance(self.origins, TextOrigins)
+        return self._select(self.origins.offsets)
 
     @property
-    def words(self) -> Integers:
-        """For each token, its word's number. Of bare ids, each counts as a word."""
+    def word_ids(self) -> Integers:
+        """For each token, the index of the word that it is part of."""
         assert self.origins is not None
-        return self._own(self.origins.words)
+        return self._select(self.origins.word_ids)
 
-    def take(self, places: NDArray[np.intp]) -> Self:
-        kept = places if self.kept is None else self.kept[places]
-        return replace(self, ids=self.ids[places], segments=self.segments[places], kept=kept)
+    def take(self, positions: NDArray[np.intp]) -> Self:
+        kept = positions if self.kept is None else self.kept[positions]
+        return replace(self, ids=self.ids[positions], segments=self.segments[positions], kept=kept)
 
-    def truncated(self, most: int) -> Self:
-        """Of a pair, the longer text loses its end first."""
+    def truncated(self, max_tokens: int) -> Self:
+        """Cut to `max_tokens`, keeping special tokens. In a pair, the longer text is cut first."""
         sides = self.sides
-        ranks = np.where(sides == 0, (sides == 0).cumsum(), (sides == 1).cumsum()) * (sides != MARK)
-        return self.take(np.sort(np.argsort(ranks, kind="stable")[:most]))
+        ranks = np.where(sides == 0, (sides == 0).cumsum(), (sides == 1).cumsum()) * (
+            sides != SPECIAL
+        )
+        return self.take(np.sort(np.argsort(ranks, kind="stable")[:max_tokens]))
 
-    def _own(self, values: Integers) -> Integers:
+    def _select(self, values: Integers) -> Integers:
         return values if self.kept is None else values[self.kept]
 
 
 class PassageReader:
-    """A special token in a text, such as `[SEP]`, is read as transformers reads it: as that token.
+    """Wraps an encoder's `tokenizer.json`.
 
-    With `as_text` it is spelled out instead.
+    As in transformers, a name such as `[SEP]` in a text becomes that special token. With `as_text`
+    it stays plain text.
     """
 
     def __init__(self, folder: Path, *, as_text: bool = False) -> None:
@@ -108,26 +118,29 @@ class PassageReader:
         )
 
     @cached_property
-    def frame(self) -> tuple[list[int], list[int]]:
-        """The special tokens that the tokeniser puts before a text, and those after it."""
+    def special_tokens(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer puts before a text, and those after it."""
         (sample,) = self.read(["a"])
-        ids, own = sample.ids.tolist(), np.flatnonzero(sample.sides != MARK)
-        return (ids[: own[0]], ids[own[-1] + 1 :]) if len(own) else ([], [])
+        ids, content = sample.ids.tolist(), np.flatnonzero(sample.sides != SPECIAL)
+        return (ids[: content[0]], ids[content[-1] + 1 :]) if len(content) else ([], [])
 
-    def read(self, texts: Sequence[Text], *, hold_lock: bool = False) -> list[TokenizedText]:
-        """With `hold_lock`, no other thread runs meanwhile: quicker, if the texts are short."""
-        if hold_lock:
+    def read(self, texts: Sequence[Text], *, hold_gil: bool = False) -> list[TokenizedText]:
+        """Tokenize texts. `hold_gil` is faster for short ones, but blocks other threads."""
+        if hold_gil:
             pairs = ((text, None) if isinstance(text, str) else text for text in texts)
             encodings = [self.tokenizer.encode(*pair) for pair in pairs]
         else:
             encodings = self.tokenizer.encode_batch(list(texts))
         return [
             TokenizedText(
-                np.array(each.ids, np.int32), np.array(each.type_ids, np.int32), Origins(each)
+                np.array(each.ids, np.int32), np.array(each.type_ids, np.int32), TextOrigins(each)
             )
             for each in encodings
         ]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """The tokens as the vocabulary spells them."""
+        """Each token's string in the vocabulary, such as `##ing`."""
         return [self.tokenizer.id_to_token(token) or "" for token in ids]
+
+    def decode_token(self, token: int) -> str:
+        return str(self.tokenizer.decode([token], skip_special_tokens=False)).strip()

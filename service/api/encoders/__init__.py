@@ -1,1 +1,1 @@
-"""The routes of encoders and other classifiers."""
+"""The routes of encoder-only models, for text and for images."""

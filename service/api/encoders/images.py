@@ -24,7 +24,7 @@ async def classify_image(request: Request) -> schemas.ClassifyResponse:
             model = services.registry.find(options.model, "image-classification")
             assert isinstance(model.bundle.manifest.inputs, Images)
             pixels = await services.images.read(file.path, model.bundle.manifest.inputs, warnings)
-    job = EncoderRequest(
+    task_request = EncoderRequest(
         task=model.bundle.manifest.task,
         inputs=[pixels],
         top_k=options.top_k,
@@ -32,7 +32,7 @@ async def classify_image(request: Request) -> schemas.ClassifyResponse:
     )
     answer = {
         "model": model.name,
-        "results": (await model.answer(job)).results,
+        "results": (await model.answer(task_request)).results,
         "warnings": warnings,
     }
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)

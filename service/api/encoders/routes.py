@@ -1,74 +1,113 @@
-"""The routes that score texts, or find spans in them."""
+"""The routes that classify or rerank texts, fill masks, and find entities or answers."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request
 
 from attendant.service.api.encoders import schemas
-from attendant.service.api.encoders.jobs import encode
 from attendant.service.api.errors import FAULTS
+from attendant.service.api.fields import check_sizes
 from attendant.service.api.json_body import JsonRoute
-from attendant.service.tasks.encoders.scores import SCORINGS
+from attendant.service.api.state import deadline_of, services_of
+from attendant.service.tasks.encoders.postprocess import ACTIVATIONS
+from attendant.service.tasks.encoders.request import (
+    EncoderRequest,
+    EncoderResult,
+    RawInput,
+    RequestedTask,
+    input_size,
+)
 
 router = APIRouter(prefix="/v1", tags=["Encoders"], route_class=JsonRoute, responses=FAULTS)
+
+
+async def run_encoder(
+    request: Request,
+    body: schemas.EncoderTextBody,
+    task: RequestedTask,
+    inputs: Sequence[RawInput],
+    *,
+    field: str = "input",
+    top_k: int | None = None,
+    prompt: str | None = None,
+) -> tuple[str, EncoderResult[Any]]:
+    """Find the model, check the limits and run the task. Returns the model's name and result."""
+    services = services_of(request)
+    model = services.registry.find(body.model, task)
+    check_sizes(services.limits, field, len(inputs), sum(map(input_size, inputs)))
+    task_request = EncoderRequest(
+        task=task,
+        inputs=inputs,
+        field=field,
+        truncate=body.truncate,
+        top_k=top_k,
+        prompt=prompt,
+        deadline=deadline_of(request),
+    )
+    return model.name, await model.answer(task_request)
 
 
 @router.post("/classify")
 async def classify(body: schemas.ClassifyRequest, request: Request) -> schemas.ClassifyResponse:
     """Classify texts, or pairs of texts."""
     inputs = [i.text if i.text_pair is None else (i.text, i.text_pair) for i in body.input]
-    model, encoded = await encode(request, body, "classification", inputs, top_k=body.top_k)
-    answer = {"model": model, "results": encoded.results, "warnings": encoded.warnings}
+    model, result = await run_encoder(request, body, "classification", inputs, top_k=body.top_k)
+    answer = {"model": model, "results": result.results, "warnings": result.warnings}
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)
 
 
 @router.post("/rerank")
 async def rerank(body: schemas.RerankRequest, request: Request) -> schemas.RerankResponse:
-    """Order documents by how well they suit a query. The query counts once for each."""
+    """Sort documents by relevance to a query. For the size limit, it counts once for each."""
     pairs = [(body.query, document) for document in body.documents]
-    model, encoded = await encode(request, body, "rerank", pairs, field="documents")
-    logits = np.array(encoded.results, np.float32)
-    scores = SCORINGS["raw" if body.raw_scores else "sigmoid"](logits).tolist()
+    model, result = await run_encoder(request, body, "rerank", pairs, field="documents")
+    logits = np.array(result.results, np.float32)
+    scores = ACTIVATIONS["raw" if body.raw_scores else "sigmoid"](logits).tolist()
     ranked = [
-        schemas.Ranked(
+        schemas.RerankResult(
             index=index,
             relevance_score=scores[index],
-            document=schemas.Document(text=pairs[index][1]) if body.return_documents else None,
+            document=schemas.RerankDocument(text=pairs[index][1])
+            if body.return_documents
+            else None,
         )
         for index in np.argsort(-logits, kind="stable")[: body.top_n].tolist()
     ]
-    return schemas.RerankResponse(model=model, results=ranked, warnings=list(encoded.warnings))
+    return schemas.RerankResponse(model=model, results=ranked, warnings=list(result.warnings))
 
 
 @router.post("/fill-mask")
 async def fill_mask(body: schemas.FillMaskRequest, request: Request) -> schemas.FillMaskResponse:
     """The likeliest tokens for each mask of a text."""
-    model, encoded = await encode(request, body, "fill-mask", [body.input], top_k=body.top_k)
+    model, result = await run_encoder(request, body, "fill-mask", [body.input], top_k=body.top_k)
     results = [
-        [schemas.Filler(token=each.label, score=each.score) for each in mask]
-        for mask in encoded.results[0]
+        [schemas.MaskCandidate(token=each.label, score=each.score) for each in mask]
+        for mask in result.results[0]
     ]
-    return schemas.FillMaskResponse(model=model, results=results, warnings=list(encoded.warnings))
+    return schemas.FillMaskResponse(model=model, results=results, warnings=list(result.warnings))
 
 
 @router.post("/entities")
 async def entities(body: schemas.EntitiesRequest, request: Request) -> schemas.EntitiesResponse:
-    """Find the names of people, places, and whatever else the model labels."""
-    model, encoded = await encode(request, body, "entities", body.input)
-    answer = {"model": model, "results": encoded.results, "warnings": encoded.warnings}
+    """Find named entities: people, places, and whatever else the model labels."""
+    model, result = await run_encoder(request, body, "entities", body.input)
+    answer = {"model": model, "results": result.results, "warnings": result.warnings}
     return schemas.EntitiesResponse.model_validate(answer, from_attributes=True)
 
 
 @router.post("/answer")
 async def answer(body: schemas.AnswerRequest, request: Request) -> schemas.AnswerResponse:
-    """Find the words of a context that answer a question. A long one is read in windows."""
+    """Extract the answer to a question from a context, which may be of any length."""
     pair = (body.question, body.context)
-    model, encoded = await encode(request, body, "answer", [pair], field="context")
-    (found,) = encoded.results
+    model, result = await run_encoder(request, body, "answer", [pair], field="context")
+    (span,) = result.results
     return schemas.AnswerResponse(
         model=model,
-        answer=found.text,
-        start=found.start,
-        end=found.end,
-        score=found.score,
-        warnings=list(encoded.warnings),
+        answer=span.text,
+        start=span.start,
+        end=span.end,
+        score=span.score,
+        warnings=list(result.warnings),
     )

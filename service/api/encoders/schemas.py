@@ -1,4 +1,4 @@
-"""The bodies of the encoders' routes, but for OpenAI's embeddings."""
+"""The request and response bodies of the encoder routes. `embeddings.py` has its own."""
 
 from typing import Annotated
 
@@ -8,11 +8,11 @@ from attendant.core.warnings import ResultWarning
 from attendant.service.api.fields import StrictBody, Text, Whole
 
 Count = Annotated[int, Field(ge=1), Whole]
-MOST_FILLERS = 100
+MAX_MASK_CANDIDATES = 100
 
 
-def _listed(value: object) -> object:
-    """So that a fault is told as that of a list's item, and not of each kind in a union."""
+def _as_list(value: object) -> object:
+    """Wrap a single item in a list. A union type would report an error for each of its members."""
     return value if isinstance(value, list) else [value]
 
 
@@ -30,11 +30,11 @@ def _text_of(document: object) -> object:
     return document["text"] if isinstance(document, dict) else document
 
 
-class Named(StrictBody):
-    model: str | None = Field(default=None, description="By default, the first that can answer.")
+class EncoderBody(StrictBody):
+    model: str | None = Field(default=None, description="By default, the first suitable model.")
 
 
-class TextBody(Named):
+class EncoderTextBody(EncoderBody):
     truncate: bool = Field(
         default=False,
         description="Cut a text that is too long, with a warning. Otherwise it is read in windows, "
@@ -47,104 +47,104 @@ class TextPair(StrictBody):
     text_pair: Text | None = None
 
 
-Texts = Annotated[
+TextList = Annotated[
     list[Text],
     Field(min_length=1),
-    BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+    BeforeValidator(_as_list, json_schema_input_type=str | list[str]),
 ]
 _Item = str | TextPair
 
 
-class ClassifyRequest(TextBody):
+class ClassifyRequest(EncoderTextBody):
     input: Annotated[
         list[Annotated[TextPair, BeforeValidator(_as_pair)]],
         Field(min_length=1, examples=["The house is wonderful."]),
-        BeforeValidator(_listed, json_schema_input_type=_Item | list[_Item]),
+        BeforeValidator(_as_list, json_schema_input_type=_Item | list[_Item]),
     ]
     top_k: Count | None = Field(default=None, description="By default, all labels.")
 
 
-class Document(StrictBody):
+class RerankDocument(StrictBody):
     text: Text
 
 
-class RerankRequest(TextBody):
+class RerankRequest(EncoderTextBody):
     query: Text = Field(examples=["Where do otters live?"])
     documents: list[
-        Annotated[Text, BeforeValidator(_text_of, json_schema_input_type=str | Document)]
+        Annotated[Text, BeforeValidator(_text_of, json_schema_input_type=str | RerankDocument)]
     ] = Field(examples=[["Otters live by rivers.", "The train is late."]])
     raw_scores: bool = Field(default=False, description="Logits in place of scores from 0 to 1.")
     return_documents: bool = Field(default=False, description="Give each result its document.")
     top_n: Count | None = Field(default=None, description="By default, all documents.")
 
 
-class FillMaskRequest(TextBody):
+class FillMaskRequest(EncoderTextBody):
     input: Text = Field(description="With `[MASK]` or `<mask>`.", examples=["The house is [MASK]."])
-    top_k: Annotated[int, Field(ge=1, le=MOST_FILLERS), Whole] = 5
+    top_k: Annotated[int, Field(ge=1, le=MAX_MASK_CANDIDATES), Whole] = 5
 
 
-class EntitiesRequest(TextBody):
-    input: Texts = Field(examples=["Anna lives in Oslo."])
+class EntitiesRequest(EncoderTextBody):
+    input: TextList = Field(examples=["Anna lives in Oslo."])
 
 
-class AnswerRequest(TextBody):
+class AnswerRequest(EncoderTextBody):
     question: Text = Field(examples=["Where does Anna live?"])
     context: Text = Field(description="Of any length.", examples=["Anna lives in Oslo."])
 
 
-class ImageOptions(Named):
+class ImageOptions(EncoderBody):
     top_k: Count = 5
 
 
-class Answered(BaseModel):
+class EncoderResponse(BaseModel):
     model: str
     warnings: list[ResultWarning]
 
 
-class Label(BaseModel):
+class LabelScore(BaseModel):
     label: str
-    score: float = Field(description="A probability; of a head with one output, that output.")
+    score: float = Field(description="A probability, or the logit if the head has one output.")
 
 
-class ClassifyResponse(Answered):
-    results: list[list[Label]] = Field(description="For each input, best first.")
+class ClassifyResponse(EncoderResponse):
+    results: list[list[LabelScore]] = Field(description="For each input, best first.")
 
 
-class Ranked(BaseModel):
+class RerankResult(BaseModel):
     index: int
     relevance_score: float = Field(description="From 0 to 1, or with `raw_scores` the logit.")
-    document: Document | None = Field(
+    document: RerankDocument | None = Field(
         default=None, exclude_if=lambda given: given is None, description="With `return_documents`."
     )
 
 
-class RerankResponse(Answered):
-    results: list[Ranked] = Field(description="Best first.")
+class RerankResponse(EncoderResponse):
+    results: list[RerankResult] = Field(description="Best first.")
 
 
-class Filler(BaseModel):
+class MaskCandidate(BaseModel):
     token: str
     score: float
 
 
-class FillMaskResponse(Answered):
-    results: list[list[Filler]] = Field(description="For each mask, best first.")
+class FillMaskResponse(EncoderResponse):
+    results: list[list[MaskCandidate]] = Field(description="For each mask, best first.")
 
 
-class Span(BaseModel):
+class ScoredSpan(BaseModel):
     start: int = Field(description="In Unicode code points, as Python counts.")
-    end: int = Field(description="The first after it.")
+    end: int = Field(description="Exclusive.")
     score: float
 
 
-class Entity(Span):
+class Entity(ScoredSpan):
     label: str
     text: str
 
 
-class EntitiesResponse(Answered):
+class EntitiesResponse(EncoderResponse):
     results: list[list[Entity]] = Field(description="For each input, in the order of its text.")
 
 
-class AnswerResponse(Answered, Span):
+class AnswerResponse(EncoderResponse, ScoredSpan):
     answer: str = Field(description="Empty if the model finds none.")

@@ -77,7 +77,7 @@ class GenerationOptions(OpenAIBody):
 
     model: str | None = Field(
         default=None,
-        description="By default, the first decoder that can answer.",
+        description="By default, the first suitable decoder-only model.",
         examples=["smollm2-135m-instruct"],
     )
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES), Whole] = Field(

@@ -1,1 +1,1 @@
-"""Show what a model attends to."""
+"""The attention task: returns the attention weights of a model for a text."""

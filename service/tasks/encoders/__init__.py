@@ -1,1 +1,1 @@
-"""The tasks of models that read their input once: embed, classify, find entities, answer."""
+"""The tasks that need one forward pass: embed, classify, rerank, fill masks, find spans."""

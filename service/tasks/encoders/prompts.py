@@ -1,4 +1,4 @@
-"""An embedding model's named prompts: the config's overrides, and the one that a request gets."""
+"""An embedding model's named prompts: prefixes such as `query: ` that it was trained with."""
 
 from dataclasses import replace
 from typing import Literal
@@ -17,14 +17,14 @@ InputType = Literal[
     "classification",
     "clustering",
 ]
-"""As Voyage, Cohere and NVIDIA spell them."""
+"""The values of `input_type` in the embedding APIs of Voyage, Cohere and NVIDIA."""
 SYNONYMS = (("query", "search_query"), ("document", "passage", "corpus", "search_document"))
-ALWAYS_NAMED = {"query": "", "document": ""}
-"""As in sentence-transformers, every model has these two, if only as empty ones."""
+BUILT_IN_PROMPTS = {"query": "", "document": ""}
+"""As in sentence-transformers, every model has these two prompts, though they may be empty."""
 
 
 def with_prompts(name: str, model: ModelConfig, bundle: EncoderBundle) -> EncoderBundle:
-    """With the config's prompts laid over the checkpoint's."""
+    """The bundle, with the config's prompts merged into those of its manifest."""
     embedding = bundle.manifest.embedding
     if embedding is None or (model.prompts is None and model.default_prompt_name is None):
         return bundle
@@ -43,13 +43,13 @@ def with_prompts(name: str, model: ModelConfig, bundle: EncoderBundle) -> Encode
     return replace(bundle, manifest=bundle.manifest.model_copy(update={"embedding": embedding}))
 
 
-def chosen_prompt(
-    manifest: EncoderManifest, name: str | None, kind: InputType | None, warnings: Warnings
+def choose_prompt(
+    manifest: EncoderManifest, name: str | None, input_type: InputType | None, warnings: Warnings
 ) -> str | None:
-    """None if the request chooses none."""
+    """The prompt that `prompt_name` or `input_type` selects, or None for the model's default."""
     embedding = manifest.embedding
     assert embedding is not None
-    if name is None and kind is None:
+    if name is None and input_type is None:
         unused = [each for each, prompt in (embedding.prompts or {}).items() if prompt]
         if unused and not (embedding.prompt or embedding.default_prompt_name):
             warnings.add(
@@ -58,19 +58,19 @@ def chosen_prompt(
                 "set input_type or prompt_name",
             )
         return None
-    if name is not None and kind is not None:
+    if name is not None and input_type is not None:
         raise InvalidRequestError("give prompt_name or input_type, not both", param="input_type")
     if embedding.prompts is None:
         raise InvalidRequestError(
             f"the model's bundle is too old to know its prompts; export {manifest.source} again, "
             "or give the model prompts in the config",
-            param="prompt_name" if kind is None else "input_type",
+            param="prompt_name" if input_type is None else "input_type",
         )
-    prompts = ALWAYS_NAMED | embedding.prompts
+    prompts = BUILT_IN_PROMPTS | embedding.prompts
     if name is None:
-        if synonyms := next((names for names in SYNONYMS if kind in names), None):
+        if synonyms := next((names for names in SYNONYMS if input_type in names), None):
             return next(filter(None, map(prompts.get, synonyms)), "")
-        return prompts.get(str(kind))
+        return prompts.get(str(input_type))
     if name not in prompts:
         raise InvalidRequestError(
             f"the model has no prompt {shorten(name)!r}; it has {quote_all(list(prompts))}",

@@ -1,4 +1,4 @@
-"""What a route asks of an encoder, and what it gets back."""
+"""The encoder task's request and result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,26 +10,32 @@ from attendant.runtime.encoder_tokenizer import Text
 from attendant.runtime.pixels import Pixels
 from attendant.service.tasks.model import TaskRequest
 
-Given = Text | list[int] | Pixels
-JobTask = Task | Literal["rerank"]
+RawInput = Text | list[int] | Pixels
+"""A text or a pair of texts, token ids, or a preprocessed image."""
+RequestedTask = Task | Literal["rerank"]
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Encoded(Generic[Result]):
+class EncoderResult(Generic[Result]):
     results: Sequence[Result]
-    """One for each input."""
+    """One for each input: a vector, a logit, labels or spans, depending on the task."""
     tokens: int
     warnings: Sequence[ResultWarning] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderRequest(TaskRequest[Encoded[Any]]):
-    task: JobTask
-    inputs: Sequence[Given]
+class EncoderRequest(TaskRequest[EncoderResult[Any]]):
+    task: RequestedTask
+    inputs: Sequence[RawInput]
     field: str = "input"
-    """Where the request has its inputs, for messages."""
+    """The field of the HTTP body that holds the inputs, which errors and warnings name."""
     truncate: bool = False
     top_k: int | None = None
     prompt: str | None = None
-    """For an embedding. By default the model's own."""
+    """Put before each text to embed. None means the model's default prompt."""
+
+
+def input_size(raw: RawInput) -> int:
+    """The input's length in characters, or in tokens if it is token ids."""
+    return sum(map(len, raw)) if isinstance(raw, tuple) else len(raw)

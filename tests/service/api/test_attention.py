@@ -91,5 +91,5 @@ def test_an_encoder_reads_a_target_as_its_second_text(client, encoders):
         ({"model": "nobody"}, 404, "no model"),
     ],
 )
-def test_a_bad_request_is_told_why(client, body, status, words):
+def test_a_bad_request_is_refused_with_its_cause(client, body, status, words):
     assert words in ask(client, status, **body)

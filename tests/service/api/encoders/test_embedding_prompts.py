@@ -78,7 +78,7 @@ def test_a_named_prompt_gives_the_vector_of_sentence_transformers(client, folder
         np.testing.assert_allclose(embed(client, name, **options), expected, atol=1e-5)
 
 
-def test_prompts_that_go_unused_are_told_of(client):
+def test_prompts_that_go_unused_give_a_warning(client):
     (warning,) = post(client, "embeddings", model="pooled", input="a")["warnings"]
     assert (warning["code"], "input_type" in warning["message"]) == ("no_prompt", True)
     assert not post(client, "embeddings", model="pooled", input="a", input_type="query")["warnings"]

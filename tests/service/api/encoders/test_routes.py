@@ -207,7 +207,7 @@ def test_a_special_token_in_a_text_is_read_as_by_transformers(client, encoders):
     assert found == expected | {"score": pytest.approx(expected["score"], abs=1e-5)}
 
 
-def test_words_that_the_vocabulary_lacks_are_told_of(client):
+def test_words_that_the_vocabulary_lacks_give_a_warning(client):
     for route, body in (
         ("embeddings", {"input": ["a", "a กข"]}),
         ("rerank", {"query": "cat", "documents": ["a", "a กข"]}),
@@ -255,7 +255,7 @@ def test_a_pair_is_cut_as_transformers_cuts_it(client, encoders):
         ("answer", {"question": "a", "context": " "}, 400, "context holds no word"),
     ],
 )
-def test_a_bad_request_is_told_why(client, route, body, status, words):
+def test_a_bad_request_is_refused_with_its_cause(client, route, body, status, words):
     assert words in post(client, route, status, **body)["message"]
 
 
@@ -306,7 +306,7 @@ def test_an_image_is_read_as_a_viewer_shows_it(client):
     assert turned != pytest.approx(see(client, saved(image, "PNG")), abs=0.01)
 
 
-def test_a_bad_image_is_told_why(client):
+def test_a_bad_image_is_refused_with_its_cause(client):
     image = sample_images()[0]
     assert "not a JPEG, PNG or WebP" in see(client, saved(image, "TIFF"), 400)
     assert "damaged" in see(client, saved(image, "JPEG")[:2000], 400)

@@ -100,7 +100,7 @@ def test_a_character_of_several_tokens_is_never_broken(client, script):
     assert texts == ["a"] * 4 + ["a🦊"] * 4 + ["a🦊🦊"] * 2
 
 
-def test_a_reply_completes_a_character_that_its_prompt_began(client, script, monkeypatch):
+def test_a_completion_finishes_a_character_that_its_prompt_began(client, script, monkeypatch):
     fox = script("🦊")
     monkeypatch.setattr(Sampler, "_choose", lambda self, prediction: fox[2 + self._length])
     assert complete(client, fox[:2]).choices[0].text == "🦊"
@@ -145,9 +145,9 @@ def test_a_chat_is_what_transformers_writes(client, llama, llama_reference):
         top_logprobs=3,
         extra_body={"repetition_penalty": 1.5},
     )
-    (choice,), spellings = answer.choices, [tokenizer.decode(token) for token in expected]
+    (choice,), texts = answer.choices, [tokenizer.decode(token) for token in expected]
     scores = choice.logprobs.content
-    assert [bytes(each.bytes).decode(errors="replace") for each in scores] == spellings
+    assert [bytes(each.bytes).decode(errors="replace") for each in scores] == texts
     assert {len(each.top_logprobs) for each in scores} == {3}
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (length, 12)
     assert choice.finish_reason == "length"
@@ -179,7 +179,7 @@ def test_a_character_that_a_model_cannot_write_is_warned_of(client):
     assert [warning["code"] for warning in choice.warnings] == ["unknown_characters"]
 
 
-def test_seeded_replies_differ_from_each_other_and_come_again(client):
+def test_seeded_choices_differ_from_each_other_and_are_reproducible(client):
     def texts(prompt, **options):
         return [choice.text for choice in complete(client, prompt, **options).choices]
 
@@ -190,7 +190,7 @@ def test_seeded_replies_differ_from_each_other_and_come_again(client):
     assert texts("the") != texts("the")
 
 
-def test_a_stream_of_several_replies_ends_with_their_usage(client):
+def test_a_stream_of_several_choices_ends_with_their_usage(client):
     options = {"n": 2, "seed": 1, "max_tokens": 20, "logprobs": True}
     messages = [{"role": "user", "content": "Streams " * 20}]
     whole = chat(client, messages, **options)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.warnings import Warnings
-from attendant.runtime.encoder_tokenizer import Framed, PassageReader, TokenizedText
+from attendant.runtime.encoder_tokenizer import IdOrigins, PassageReader, TokenizedText
 from attendant.service.tasks.encoders import windows
 from attendant.service.tasks.graphs.embedder import Embedder
 from tests.tiny_encoders import as_format_4
@@ -14,15 +14,15 @@ EXCESSES = st.integers(1, 400)
 
 
 def numbered(length):
-    """Each token's id is its place."""
+    """Each token's id is its position."""
     ids = np.arange(length, dtype=np.int32)
-    return TokenizedText(ids, 0 * ids, Framed(1, length - 2, 1)), np.arange(1, length - 1)
+    return TokenizedText(ids, 0 * ids, IdOrigins(1, length - 2, 1)), np.arange(1, length - 1)
 
 
 @given(SIZES, EXCESSES)
-def test_adjoining_windows_fit_and_hold_each_token_once(size, excess):
+def test_adjacent_windows_fit_and_hold_each_token_once(size, excess):
     whole, own = numbered(size + excess)
-    parts = [each.passage.ids for each in windows.adjoining(whole, own, size)]
+    parts = [each.passage.ids for each in windows.adjacent_windows(whole, own, size)]
     assert np.concatenate([ids[1:-1] for ids in parts]).tolist() == own.tolist()
     assert {(ids[0], ids[-1]) for ids in parts} == {(0, len(whole) - 1)}
     assert max(map(len, parts)) <= min(size, min(map(len, parts)) + 1)
@@ -30,27 +30,27 @@ def test_adjoining_windows_fit_and_hold_each_token_once(size, excess):
 
 @pytest.mark.parametrize("count", [17, 40, 99])
 def test_no_window_begins_within_a_word(encoders, count):
-    reader = PassageReader(encoders.bundle("embedder").folder)
-    (whole,) = reader.read(["otter " * count])
-    for window in windows.adjoining(whole, np.arange(1, len(whole) - 1), 64):
+    tokenizer = PassageReader(encoders.bundle("embedder").folder)
+    (whole,) = tokenizer.read(["otter " * count])
+    for window in windows.adjacent_windows(whole, np.arange(1, len(whole) - 1), 64):
         assert len(window.passage) <= 64
-        assert reader.pieces(window.passage.ids[1:2].tolist()) == ["o"]
+        assert tokenizer.pieces(window.passage.ids[1:2].tolist()) == ["o"]
 
 
 @given(SIZES, EXCESSES)
 def test_each_token_gets_its_own_logits_from_well_within_a_window(size, excess):
     whole, own = numbered(size + excess)
-    parts = windows.overlapping(whole, own, np.array([0, len(whole) - 1]), size)
+    parts = windows.overlapping_windows(whole, own, np.array([0, len(whole) - 1]), size)
     logits = []
     for ids in (each.passage.ids for each in parts):
         logits.append(np.stack([ids, np.minimum(ids - ids[1], ids[-2] - ids)], 1).astype("f"))
-    places, margins = windows.stitched(whole, parts, logits).T
+    places, margins = windows.stitch_logits(whole, parts, logits).T
     assert places.tolist() == whole.ids.tolist()
     least = size // 6 - 1
     assert margins[1 + least : -1 - least].min() >= least
 
 
-def test_the_mean_weighs_windows_by_their_tokens_and_keeps_their_length():
+def test_the_mean_weighs_windows_by_their_tokens_and_keeps_their_norm():
     parts = [windows.Window(None, 3), windows.Window(None, 4)]
     mean = windows.mean_vector(parts, np.array([[5, 0], [0, 5]], "f"))
     np.testing.assert_allclose(mean, [3, 4], rtol=1e-6)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from attendant.core.warnings import Warnings
 from attendant.runtime.encoder_tokenizer import PassageReader
-from attendant.service.tasks.encoders import spans
+from attendant.service.tasks.encoders.postprocess import best_answer, find_entities
 from attendant.service.tasks.encoders.reading import Reader
 from attendant.service.tasks.encoders.request import EncoderRequest
 
@@ -27,19 +27,19 @@ BITS = [
     "½",
     "İ",
 ]
-TOKENISERS = ["classifier", "filler", "tagger"]
+TOKENIZERS = ["classifier", "filler", "tagger"]
 """WordPiece, byte-level BPE and SentencePiece."""
 
 
 def tagged(encoders, name, text, tags, labels):
-    """As a model would that gives each token the tag of the character where it ends."""
-    (passage,) = PassageReader(encoders.bundle(name).folder).read([text])
-    chosen = [labels.index(tags[max(end - 1, 0)]) for _, end in passage.spans]
-    found = spans.entities(text, passage, 9 * np.eye(len(labels), dtype="f")[chosen], labels)
+    """The entities that result if each token gets the tag of its last character."""
+    (tokens,) = PassageReader(encoders.bundle(name).folder).read([text])
+    chosen = [labels.index(tags[max(end - 1, 0)]) for _, end in tokens.offsets]
+    found = find_entities(text, tokens, 9 * np.eye(len(labels), dtype="f")[chosen], labels)
     return [(each.label, each.text, each.start) for each in found]
 
 
-@pytest.mark.parametrize("name", TOKENISERS)
+@pytest.mark.parametrize("name", TOKENIZERS)
 def test_offsets_count_code_points_past_accents_and_emoji(encoders, name):
     parts = [
         ("👨‍👩‍👧 ", "O"),
@@ -56,8 +56,8 @@ def test_offsets_count_code_points_past_accents_and_emoji(encoders, name):
     ]
 
 
-@pytest.mark.parametrize("name", TOKENISERS)
-def test_a_soft_hyphen_parts_no_word(encoders, name):
+@pytest.mark.parametrize("name", TOKENIZERS)
+def test_a_soft_hyphen_does_not_split_a_word(encoders, name):
     found = tagged(encoders, name, "Gel\xadsen b", ["B-X"] * 9, ["B-X"])
     assert [text for _, text, _ in found] == ["Gel\xadsen", "b"]
 
@@ -78,7 +78,7 @@ def test_each_scheme_of_tags_is_read(encoders, tags, expected):
     assert [text for _, text, _ in found] == expected
 
 
-@pytest.mark.parametrize("name", TOKENISERS)
+@pytest.mark.parametrize("name", TOKENIZERS)
 @given(st.lists(st.sampled_from(BITS), min_size=1, max_size=8).map("".join))
 def test_no_span_cuts_a_character_or_overlaps_another(encoders, name, text):
     edges = {0, *(character.end() for character in regex.finditer(r"\X", text))}
@@ -91,11 +91,11 @@ def test_no_span_cuts_a_character_or_overlaps_another(encoders, name, text):
 @given(st.integers(1, 400), st.integers(1, 32))
 def test_windows_fit_overlap_and_cover_the_context(encoders, words, asked):
     bundle = encoders.bundle("reader")
-    job = EncoderRequest(task="answer", inputs=[("is " * asked, "cat " * words)], deadline=0)
-    (reading,) = Reader(bundle.folder, bundle.manifest).read(job, Warnings())
-    windows = [window.passage for window in reading.windows]
+    request = EncoderRequest(task="answer", inputs=[("is " * asked, "cat " * words)], deadline=0)
+    (text,) = Reader(bundle.folder, bundle.manifest).read(request, Warnings())
+    windows = [window.passage for window in text.windows]
     assert all(len(window) <= 64 and (window.sides == 0).sum() == asked for window in windows)
-    starts = [set(window.spans[window.sides == 1, 0] // 4) for window in windows]
+    starts = [set(window.offsets[window.sides == 1, 0] // 4) for window in windows]
     assert set().union(*starts) == set(range(words))
     assert all(len(a & b) >= 14 and b - a for a, b in zip(starts, starts[1:], strict=False))  # noqa: RUF007
 
@@ -105,8 +105,8 @@ def test_an_answer_is_empty_where_the_model_finds_none_likelier(encoders):
     (window,) = PassageReader(encoders.bundle("reader").folder).read([("cat", context)])
     logits = np.zeros((len(window), 2), "f")
     logits[-2] = 3
-    strength, found = spans.candidate(context, window, logits)
+    found_sum, found = best_answer(context, window, logits)
     logits[0] = 4
-    weakest, none = spans.candidate(context, window, logits)
+    none_sum, none = best_answer(context, window, logits)
     assert (found.text, none.text, none.start, none.end) == ("oslo", "", 0, 0)
-    assert weakest < strength
+    assert none_sum < found_sum
