@@ -23,7 +23,7 @@ from tests.graph_samples import ThreadWorkers
 from tests.tiny_decoders import END, VOCABULARY, random_prompt
 
 TEXTS = tiny_barts.corpus(5, seed=1)
-SUMMARISER = {
+SUMMARIZER = {
     "num_beams": 4,
     "early_stopping": True,
     "length_penalty": 2.0,
@@ -85,7 +85,7 @@ def bart(tmp_path_factory):
     model = transformers.BartForConditionalGeneration.from_pretrained(folder)
     model.final_logits_bias[0, 2] += 3
     model.save_pretrained(folder)
-    state(folder, SUMMARISER | {"typical_p": 0.9})
+    state(folder, SUMMARIZER | {"typical_p": 0.9})
     return folder
 
 
@@ -137,7 +137,7 @@ def test_the_export_says_what_is_followed_and_what_is_not(exported):
         ({"logprobs": 0}, {"num_beams": 1}),
     ],
 )
-def test_a_field_wins(http, original, fields, settings):
+def test_a_field_overrides_the_checkpoints_setting(http, original, fields, settings):
     """The forced first and last tokens count as new in transformers, and not in a reply."""
     written = whole(texts(http, **fields))
     assert written == whole(original.texts(**settings or fields))
@@ -179,7 +179,7 @@ def test_a_decoder_counts_its_prompt(llama, llama_fp32, beams):
     assert len(set(results)) == 3
 
 
-def test_idle_fields_a_stream_and_a_stop_string_keep_the_beam_search(http):
+def test_neutral_fields_a_stream_and_a_stop_string_keep_the_beam_search(http):
     (plain,) = texts(http, TEXTS[0])
     idle = {"temperature": 0, "top_p": 1, "frequency_penalty": 0, "logit_bias": {}, "seed": 1}
     assert texts(http, TEXTS[0], **idle) == [plain]
@@ -213,7 +213,7 @@ def test_sampling_follows_the_defaults_and_else_openai(llama_fp32):
         assert texts(told, seed=1, **usual) == texts(silent, seed=1)
 
 
-def test_more_beams_than_the_server_allows_are_fewer(source, http):
+def test_the_servers_limit_caps_the_checkpoints_beams(source, http):
     with serving({"beam_size": 2}, source=source) as narrow:
         assert texts(narrow) == texts(http, beam_size=2)
 
@@ -246,7 +246,9 @@ def test_a_config_that_cannot_be_followed_is_refused(source, settings, message):
         ({"top_k": -1, "suppress_tokens": [VOCABULARY]}, {}, ["top_k", "suppress_tokens"]),
     ],
 )
-def test_what_a_checkpoint_leaves_unsaid(stated, followed, ignored):
+def test_settings_that_a_checkpoint_omits_take_the_defaults_of_transformers(
+    stated, followed, ignored
+):
     found, rest = generation_config(stated, VOCABULARY, frozenset([END]), is_decoder=True)
     assert (found.stated, list(rest)) == (followed, ignored)
 
@@ -262,14 +264,14 @@ def test_a_bundle_of_format_4_follows_a_checkpoint_that_is_at_hand(
     if kept == "config.json":
         (folder / "generation_config.json").unlink()
         older = {"top_k": 50, "temperature": 1.0, "force_bos_token_to_be_generated": True}
-        (folder / kept).write_text(json.dumps(SUMMARISER | older))
+        (folder / kept).write_text(json.dumps(SUMMARIZER | older))
     old = shutil.copytree(exported.bundle.folder, tmp_path / "old")
     manifest = exported.bundle.manifest.model_dump(exclude={"generation", "refined_layers"})
     manifest |= {"format_version": 4, "source": "some/bart", "revision": "abc"}
     if kept == "folder":
         manifest |= {"source": str(folder), "revision": None}
     (old / MANIFEST).write_text(json.dumps(manifest))
-    bundle = ensure_bundles(validate_config({"models": {"m": {"source": str(old)}}})).text["m"]
+    bundle = ensure_bundles(validate_config({"models": {"m": {"source": str(old)}}})).by_name["m"]
     wanted = None if kept == "nowhere" else exported.bundle.manifest.generation
     assert bundle.manifest.generation == wanted
     assert ("export some/bart again" in capsys.readouterr().err) == (kept == "nowhere")
