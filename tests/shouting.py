@@ -3,7 +3,7 @@
 import re
 
 from attendant.service.config.schema import Limits
-from attendant.service.tasks.documents.document import written
+from attendant.service.tasks.documents.document import render
 from attendant.service.tasks.documents.formats import FORMATS, File, read_file
 from attendant.service.tasks.translation.tags import TAG
 
@@ -21,7 +21,7 @@ def read(data, kind, target="de", source=None, encoding=None, **limits):
 
 def translated(data, kind, translate=shout, **options):
     document = read(data, kind, **options)
-    packed = document.pack("".join(written(document.items, map(translate, document.texts))))
+    packed = document.pack("".join(render(document.items, map(translate, document.texts))))
     return packed.decode() if isinstance(data, str) else packed
 
 

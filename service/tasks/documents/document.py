@@ -1,24 +1,44 @@
-"""A document as a row of items: what stays as it is, and what is written from translations."""
+"""A document as a list of skeleton strings and translation units, which every reader returns."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
-from attendant.core.errors import InvalidRequestError
+import regex
+
+from attendant.core.errors import InvalidRequestError, shorten
+from attendant.core.text import line_at
 from attendant.core.warnings import ResultWarning
 from attendant.service.tasks.translation.tags import untagged
 
+_REST = r"(?:[\p{L}\p{M}\d-]|['’](?=\p{L})){0,40}+"
+_WORDS = rf"\p{{L}}{_REST}(?:[,.:;!?]? {{1,2}}+[\p{{L}}\d]{_REST})"
+_PHRASE = rf"(?!\p{{Ll}}){_WORDS}{{1,200}}+[.:!?…。]?"
+_QUOTED = regex.compile(
+    r"(?<!(?:name|author)[\"']?[:=] ?)"
+    rf"(?:(?P<quote>[\"'`])(?P<words>{_PHRASE})(?P=quote)|>\s{{0,80}}+(?P<words>{_PHRASE})\s*+[<{{])"
+)
+_SENTENCE = regex.compile(
+    rf"^[ \t*-]*+(?:(?!\p{{Ll}}){_WORDS}{{3,200}}+|{_WORDS}{{8,200}}+)[.,:!?]?[ \t]*+\r?$", regex.M
+)
+"""A line of words that begins with a capital, or a long one from the middle of a paragraph."""
+
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class TranslationUnit:
+    """A part of a document that is rewritten from the translations of its texts."""
+
     texts: Sequence[str]
-    """With their markup as tags."""
+    """The source texts, with inline tags: a paragraph, say, and the alt texts of its images."""
     write: Callable[[Sequence[str]], str]
-    """Takes a translation for each. Given the texts themselves, it writes the original."""
+    """Renders the unit from one translation for each text. Given `texts`, it gives the source."""
 
 
-Item = str | Part
+Item = str | TranslationUnit
+"""A string is a piece of the skeleton."""
+Replacement = tuple[int, int, Item]
+"""The start and stop of a span of the source, and the item that takes its place."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +46,7 @@ class Document:
     items: Sequence[Item]
     warnings: Sequence[ResultWarning] = ()
     pack: Callable[[str], bytes] = field(default=str.encode)
-    """Makes the file from the items, written and joined."""
+    """Encodes the rendered items as the bytes of the translated file."""
 
     @cached_property
     def texts(self) -> list[str]:
@@ -34,22 +54,27 @@ class Document:
 
     @cached_property
     def words(self) -> str:
-        """Of each passage once."""
+        """The distinct texts without their tags, for the size limit and language detection."""
         return untagged("\n".join(dict.fromkeys(self.texts)))
 
 
 class MalformedDocumentError(InvalidRequestError):
-    """Its message begins with the place, and the reader's caller says in what."""
+    """A file breaks its format's syntax at `place`. The caller adds the file's name."""
 
     def __init__(self, place: str, fault: str) -> None:
         super().__init__(f"{place}: {fault}", code="unreadable_file")
+
+    @classmethod
+    def at(cls, text: str, offset: int, fault: str) -> "MalformedDocumentError":
+        return cls(line_at(text, offset), fault)
 
 
 def texts_of(item: Item) -> Sequence[str]:
     return () if isinstance(item, str) else item.texts
 
 
-def written(items: Iterable[Item], translations: Iterable[str]) -> list[str]:
+def render(items: Iterable[Item], translations: Iterable[str]) -> list[str]:
+    """Write out each item. The units take their translations in order."""
     rest = iter(translations)
     return [
         item if isinstance(item, str) else item.write(list(islice(rest, len(item.texts))))
@@ -57,14 +82,46 @@ def written(items: Iterable[Item], translations: Iterable[str]) -> list[str]:
     ]
 
 
-def joined(items: Sequence[Item]) -> Item:
+def concat(items: Sequence[Item]) -> Item:
+    """Join items into one: a unit if any of them has a text, or else a piece of skeleton."""
     if texts := [text for item in items for text in texts_of(item)]:
-        return Part(texts, lambda translations: "".join(written(items, translations)))
-    return "".join(written(items, ()))
+        return TranslationUnit(texts, lambda translations: "".join(render(items, translations)))
+    return "".join(render(items, ()))
 
 
-def finished(item: Item, finish: Callable[[str], str], original: str) -> Item:
-    """The item with a last step, or the original wherever its translation changes nothing."""
+def splice(
+    source: str, replacements: Iterable[Replacement], start: int = 0, stop: int | None = None
+) -> list[Item]:
+    """Turn `source[start:stop]` into items: the replacements, in order, and skeleton between."""
+    items: list[Item] = []
+    for first, last, item in replacements:
+        items += source[start:first], item
+        start = last
+    return [*items, source[start:stop]]
+
+
+def postprocess(item: Item, finish: Callable[[str], str], original: str) -> Item:
+    """Pass a unit's output through `finish`. If no text changes, the result is `original`."""
     if isinstance(item, str):
         return original
-    return Part(item.texts, lambda new: original if new == item.texts else finish(item.write(new)))
+    return TranslationUnit(
+        item.texts, lambda new: original if new == item.texts else finish(item.write(new))
+    )
+
+
+def not_translated(what: str, words: str) -> ResultWarning:
+    """The warning for text that stays in the source language. `what` is "a textarea", say."""
+    quoted = repr(shorten(" ".join(words.split())))
+    return ResultWarning("not_translated", f"the text of {what} is left as it is: {quoted}")
+
+
+def warn_of_phrase(what: str, code: str) -> list[ResultWarning]:
+    """Warn if a string or an element in untranslated code holds a phrase for people to read."""
+    found = _QUOTED.search(" ".join(code.split()))
+    return [not_translated(what, found["words"])] if found else []
+
+
+def warn_of_sentence(what: str, code: str) -> list[ResultWarning]:
+    """Warn if a whole line of untranslated code reads as a sentence."""
+    found = _SENTENCE.search(code)
+    return [not_translated(what, found[0])] if found else []

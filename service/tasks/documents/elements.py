@@ -1,13 +1,22 @@
-"""What each element of HTML, or of a user's XML, means for a sentence."""
+"""What an HTML or XML tag means for translation: block or inline, kept, and which attributes."""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from attendant.service.tasks.documents.document import Item, finished, joined
-from attendant.service.tasks.documents.entities import ESCAPES, add_text
-from attendant.service.tasks.documents.passage import Passage
+from attendant.service.tasks.documents.document import (
+    Item,
+    Replacement,
+    concat,
+    postprocess,
+    splice,
+)
+from attendant.service.tasks.documents.unit_builder import (
+    MARKUP_ESCAPES,
+    UnitBuilder,
+    add_markup_text,
+)
 from attendant.service.tasks.translation.tags import Kind
 
 
@@ -18,40 +27,42 @@ def _names(listed: str) -> frozenset[str]:
 TAG = re.compile(
     r"<(?P<end>/?)(?P<name>[^\W\d][^\s/>]*+)(?:[^>=]++|=\s*+(?:\"[^\"]*+\"|'[^']*+')?+)*+>"
 )
-RAW = _names("script style textarea xmp")
-"""Their content is no markup."""
-PRINTS = ("<?=", "<?php echo", "<%=", "<![")
-"""A template's code that begins so stands for a word."""
+RAW_TEXT = _names("script style textarea xmp")
+"""Elements whose content is not parsed as markup."""
+TEMPLATE_OUTPUT = ("<?=", "<?php echo", "<%=", "<![")
+"""Template code that begins with one of these prints a value, and so is a placeholder."""
 
 _ATTRIBUTE = re.compile(r"([^\s/>=]++)(?:\s*+=\s*+(\"[^\"]*+\"|'[^']*+'|[^\s>]*+))?")
-_SPOKEN = _names(
+_TRANSLATED = _names(
     "alt title placeholder label abbr summary aria-label aria-description aria-placeholder "
     "aria-roledescription aria-valuetext"
 )
-_SPOKEN_PROPS = _names("description caption subtitle heading header headline text tip tooltip")
-"""Of a component in JSX, beside those of HTML."""
+_TRANSLATED_PROPS = _names("description caption subtitle heading header headline text tip tooltip")
+"""The props of a JSX component that are translated, besides HTML's attributes."""
 _CODE_COMPONENTS = _names("Code CodeBlock InlineCode Kbd Math Mermaid Pre SyntaxHighlighter")
-_PRINTED = re.compile(r"(<\?.{0,500}?\?>|<%.{0,500}?%>)", re.S)
+_TEMPLATE_CODE = re.compile(r"(<\?.{0,500}?\?>|<%.{0,500}?%>)", re.S)
 _CODE = _names("code kbd samp var tt math")
 _PICTURES = _names("img svg input wbr rt rp picture source")
-_STRETCHES = _names(
+_INLINE = _names(
     "a abbr acronym b bdi bdo big cite data del dfn em font i ins label mark nobr q ruby s small "
     "span strike strong sub sup time u"
 )
-_EMPTY = _names("area base br col embed hr img input link meta source track wbr")
-_KEPT = _CODE | RAW | {"pre", "svg", "rt", "rp"}
+_VOID_ELEMENTS = _names("area base br col embed hr img input link meta source track wbr")
+_KEPT = _CODE | RAW_TEXT | {"pre", "svg", "rt", "rp"}
 _DESCRIPTIONS = re.compile("(?:og:|twitter:)?(?:description|title|image:alt)|keywords")
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """The kind of markup, and which elements the user wants kept, as blocks, or inline."""
+
     is_xml: bool = False
-    """If so, no name means anything, and every element is a stretch."""
+    """In XML, HTML's names mean nothing, and every element is inline by default."""
     kept: Collection[str] = ()
     blocks: Collection[str] = ()
-    stretches: Collection[str] = ()
+    inline: Collection[str] = ()
     is_jsx: bool = False
-    """If so, a name with a capital is a component's, and no element of HTML."""
+    """In JSX, a name with a capital letter is a component."""
 
 
 HTML = Dialect()
@@ -65,10 +76,12 @@ SVG = Dialect(
 
 @dataclass(frozen=True)
 class Tag:
+    """One start or end tag, as `TAG` matched it."""
+
     found: re.Match[str]
     dialect: Dialect
     unmasked: str | None = None
-    """The source of a tag in JSX, which is matched with its expressions masked."""
+    """The real source of a JSX tag, since `found` matched it with its expressions masked."""
 
     @property
     def source(self) -> str:
@@ -90,63 +103,61 @@ class Tag:
 
     @property
     def is_empty(self) -> bool:
-        """The slash of `<a href=/docs/>` is the address's."""
-        if self._is(_EMPTY) or not self.found[0].endswith("/>"):
-            return self._is(_EMPTY)
+        """Whether it has no end tag. The slash in `<a href=/docs/>` belongs to the address."""
+        if self._is(_VOID_ELEMENTS) or not self.found[0].endswith("/>"):
+            return self._is(_VOID_ELEMENTS)
         return all(each.end() < self.found.end() - 1 for each in self.attributes.values())
 
     @property
     def kind(self) -> Kind | None:
-        """What it is as a whole, inside a sentence. None for a block."""
+        """The kind of inline tag that the whole element is in a sentence. None for a block."""
         if self.name in self.dialect.blocks:
             return None
         if self._is(_PICTURES) or self._is({"br"}):
             return Kind.WALL if self.name == "br" else Kind.VOID
-        is_inline = self._is(_CODE | _STRETCHES) or self.name in self.dialect.stretches
+        is_inline = self._is(_CODE | _INLINE) or self.name in self.dialect.inline
         is_custom = self.dialect.is_xml or self.is_component or "-" in self.name
         return Kind.ATOM if is_inline or is_custom else None
 
-    def keeps(self, inside_kept: bool) -> bool:
-        """Whether its content stays as it is."""
+    def keeps_content(self, inside_kept: bool) -> bool:
+        """Whether the element's content is left untranslated, as that of `<code>` is."""
         is_code = self.is_component and self.name in _CODE_COMPONENTS
         is_kept = is_code or self._is(_KEPT) or self.name in self.dialect.kept
         return is_kept or self.opts_out(inside_kept)
 
     def opts_out(self, inside_kept: bool) -> bool:
-        """Whether its author said that it is not to be translated."""
+        """Whether `translate="no"` or `class="notranslate"` applies, here or from a parent."""
         said = self._value("translate") if "translate" in self.attributes else None
         if said == "no" or "notranslate" in self._value("class").split():
             return True
         return inside_kept and said not in ("yes", "")
 
     def item(self, target: str) -> Item:
-        """The tag, with the attributes that people read, and the page's language."""
-        source, (done, end), items = self.found.string, self.found.span(), list[Item]()
-        source = self.unmasked or source
+        """The tag as an item, with units for attributes such as `alt`, and `lang` set to target."""
+        source, values = self.unmasked or self.found.string, list[Replacement]()
         for name, found in sorted(self.attributes.items(), key=lambda each: each[1].start()):
             if not found[2] or self.dialect.is_xml or source[found.start(2)] != found[2][0]:
                 continue
             if self.name == "html" and name in ("lang", "xml:lang") and "{" not in found[2]:
-                items += source[done : found.start(2)], f'"{target}"'
-            elif self._is_spoken(name):
-                items += source[done : found.start(2)], attribute_value(found[2])
-            else:
-                continue
-            done = found.end(2)
-        return joined([*items, source[done:end]])
+                values.append((*found.span(2), f'"{target}"'))
+            elif self._is_translated(name):
+                values.append((*found.span(2), attribute_value(found[2])))
+        return concat(splice(source, values, *self.found.span()))
 
-    def unspoken(self) -> str:
-        """The values of the attributes that `item` leaves as they are."""
+    def untranslated_values(self) -> str:
+        """The values of the attributes that `item` does not translate, joined by spaces."""
         source = self.unmasked or self.found.string
         values = ((name, source[slice(*each.span(2))]) for name, each in self.attributes.items())
-        return " ".join(v for name, v in values if v.startswith("{") or not self._is_spoken(name))
+        return " ".join(
+            v for name, v in values if v.startswith("{") or not self._is_translated(name)
+        )
 
-    def _is_spoken(self, attribute: str) -> bool:
+    def _is_translated(self, attribute: str) -> bool:
         if attribute == "value":
             return self.name == "input" and self._value("type") in ("submit", "button", "reset")
         if attribute == "content" and self.name == "meta":
             return bool(_DESCRIPTIONS.fullmatch(self._value("name") or self._value("property")))
-        return attribute in _SPOKEN or (self.is_component and attribute in _SPOKEN_PROPS)
+        return attribute in _TRANSLATED or (self.is_component and attribute in _TRANSLATED_PROPS)
 
     def _is(self, names: Collection[str]) -> bool:
         return not self.dialect.is_xml and self.name in names
@@ -156,17 +167,17 @@ class Tag:
         return (found[2] or "").strip("\"'").strip().lower() if found else ""
 
 
-def attribute_value(source: str, escapes: Mapping[str, str] = ESCAPES) -> Item:
-    """From its opening quote to its closing one, if it has them."""
+def attribute_value(source: str, escapes: Mapping[str, str] = MARKUP_ESCAPES) -> Item:
+    """Make the unit for an attribute's value. `source` includes its quotes, if it has any."""
     is_quoted = len(source) > 1 and source[0] == source[-1] and source[0] in "\"'"
     quote = source[0] if is_quoted else '"'
-    parts = _PRINTED.split(source[1:-1] if is_quoted else source)
+    parts = _TEMPLATE_CODE.split(source[1:-1] if is_quoted else source)
     if any("<?" in part or "<%" in part for part in parts[::2]):
         return source
-    passage = Passage({**escapes, quote: "&quot;" if quote == '"' else "&#39;"})
+    builder = UnitBuilder({**escapes, quote: "&quot;" if quote == '"' else "&#39;"})
     for index, part in enumerate(parts):
         if index % 2:
-            passage.mark(Kind.ATOM if part.startswith(PRINTS) else Kind.WALL, part)
+            builder.add_tag(Kind.ATOM if part.startswith(TEMPLATE_OUTPUT) else Kind.WALL, part)
         else:
-            add_text(passage, part)
-    return finished(passage.item(), lambda value: quote + value + quote, source)
+            add_markup_text(builder, part)
+    return postprocess(builder.build(), lambda value: quote + value + quote, source)

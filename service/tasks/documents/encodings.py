@@ -1,4 +1,4 @@
-"""The encoding that a document is read in, and the one that its translation is written in."""
+"""Choose the encoding in which a document is read, and that in which its translation is saved."""
 
 import codecs
 import re
@@ -15,46 +15,58 @@ _DECLARATIONS = {
     "po": r'"Content-Type:[^"]{0,50}charset=([\w-]{1,40})',
 }
 _FLAGS = re.IGNORECASE | re.DOTALL | re.ASCII
-HEAD = 65536
+HEAD_BYTES = 65536
+"""How far into a file its declaration of an encoding is looked for."""
 
 
 @dataclass(frozen=True)
-class Source:
+class DecodedFile:
     text: str
-    kind: str
-    written_in: str
+    format_name: str
+    output_encoding: str
     warnings: Sequence[ResultWarning]
 
     def pack(self, translation: str) -> bytes:
-        """A page is made to declare the encoding that it is in. A po file's reader does that."""
-        if self.kind == "html":
-            head = re.sub(_DECLARATIONS["html"], self._declared, translation[:HEAD], flags=_FLAGS)
-            translation = head + translation[HEAD:]
-        return translation.encode(self.written_in, "xmlcharrefreplace")
+        """Encode the translation, and correct the charset that an HTML page declares."""
+        if self.format_name == "html":
+            head = re.sub(
+                _DECLARATIONS["html"], self._declared, translation[:HEAD_BYTES], flags=_FLAGS
+            )
+            translation = head + translation[HEAD_BYTES:]
+        return translation.encode(self.output_encoding, "xmlcharrefreplace")
 
     def _declared(self, found: re.Match[str]) -> str:
-        name = self.written_in.removesuffix("-sig")
+        name = self.output_encoding.removesuffix("-sig")
         if found[1] is None or _codec(found[1]) == name:
             return found[0]
         return found[0].removesuffix(found[1]) + re.sub(r"-([bl]e)$", r"\1", name)
 
 
-def read_source(data: bytes, kind: str, given: str | None, language: str | None) -> Source:
-    """Unicode stays as it is. An older encoding cannot hold every target, and becomes UTF-8.
+def decode_file(
+    data: bytes, format_name: str, given: str | None, language: str | None
+) -> DecodedFile:
+    """Decode a file, and choose the encoding of its translation.
 
-    HTML can spell any character, and keeps the encoding that it declares, if it is in that.
+    Unicode keeps its encoding. A legacy encoding may lack the target's letters, so it becomes
+    UTF-8. The exception is HTML in the encoding that it declares, as references can spell any
+    character.
     """
-    pattern = _DECLARATIONS.get(kind)
-    labels = re.findall(pattern.encode(), data[:HEAD], _FLAGS) if pattern else []
+    pattern = _DECLARATIONS.get(format_name)
+    labels = re.findall(pattern.encode(), data[:HEAD_BYTES], _FLAGS) if pattern else []
     label = next(filter(None, labels), b"")
     declared = legacy_declared(label)
     decoded = decode(data, given, declared or legacy_of(language))
     text, encoding = decoded.text, decoded.encoding
-    written_in = encoding if encoding.startswith("utf-") and kind != "po" else "utf-8"
-    if kind == "html" and declared and _is_in(data, text, label.decode()):
-        written_in = _codec(label.decode()) or written_in
+    output_encoding = encoding if encoding.startswith("utf-") and format_name != "po" else "utf-8"
+    if format_name == "html" and declared and _is_in(data, text, label.decode()):
+        output_encoding = _codec(label.decode()) or output_encoding
     is_known = given or declared or not decoded.is_legacy
-    return Source(text, kind, written_in, [] if is_known else [assumed("the file", encoding, text)])
+    return DecodedFile(
+        text,
+        format_name,
+        output_encoding,
+        [] if is_known else [assumed("the file", encoding, text)],
+    )
 
 
 def _codec(label: str) -> str | None:

@@ -1,31 +1,41 @@
-"""Java's and Android's escapes: the model reads the plain words, and its own are escaped again."""
+"""Backslash escapes and access keys in messages: removed for the model, and restored after it."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-from attendant.service.tasks.documents.passage import Passage
+from attendant.service.tasks.documents.unit_builder import UnitBuilder
 from attendant.service.tasks.translation.placeholders import PROTECTED
 from attendant.service.tasks.translation.tags import Kind
 
 APOSTROPHE = "’"
-"""The typographic one, which no syntax gives a meaning."""
+"""The typographic apostrophe, which is safe in every message syntax."""
 
 _ESCAPE = re.compile(
     r"(?P<line> {0,8}(?:\\[nrt])++ {0,8})|(?P<unicode>(?:\\u[dD][89abAB][0-9a-fA-F]{2})?"
     r"\\u[0-9a-fA-F]{4})|\\(?P<sign>['\"?!:=])|\\(?:[\\#]|@\w*+)"
 )
 _NEEDS_ESCAPES = re.compile(r"\{\d{1,2}[,}]|%\d\$|@(?:android:)?string/")
-"""Placeholders of Java's and Android's, where a plain apostrophe would be syntax."""
+"""The placeholders of Java and Android, in whose messages a plain apostrophe is syntax."""
 _ESCAPED_APOSTROPHE = re.compile(r"\w\\'\w")
 _OPENING_QUOTE = re.compile(r"(?<![^\s(\[])’(?=\S)")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]++")
 
+MAX_LABEL_CHARACTERS = 60
+"""A longer message is not a label, and has no access key."""
+
+_ACCESS_KEY = re.compile(
+    r"(?<!\S)(?P<sign>[&_])(?=[^\W\d_]++(?![\w;]))"
+    r"|(?<!\S)[A-Z][a-z]{0,20}(?P<inner>[&_])(?=[a-z]++(?![\w;]))"
+)
+_NOT_WORDS = re.compile(r"\\u\w{4}|\\\w|\{[^{}]*\{|\}[^{}]*\{")
+"""Escapes and selectors, whose letters must not get the access key."""
+
 
 @dataclass(frozen=True)
 class Escapes:
-    """How one message spells the characters that its syntax gives a meaning."""
+    """How one message, from Java or Android, escapes the characters that are special in it."""
 
     spellings: Mapping[str, str]
     is_ascii: bool
@@ -33,7 +43,7 @@ class Escapes:
 
     @classmethod
     def of(cls, text: str) -> Self:
-        """The source shows its syntax. Where it leaves a doubt, an apostrophe is typographic."""
+        """Infer the escapes from the source. If in doubt, apostrophes become typographic."""
         escapes = list(_escapes(text)) if "\\" in text else []
         if not (escapes or _NEEDS_ESCAPES.search(text)):
             return cls({}, is_ascii=False)
@@ -49,7 +59,7 @@ class Escapes:
         return cls(spellings, text.isascii() and any(found["unicode"] for found in escapes))
 
     def write(self, words: str) -> str:
-        """A protected span, such as a path or a tag, was not unescaped, and so is not escaped."""
+        """Escape translated text, except in protected spans such as paths."""
         if not (self.spellings or self.is_ascii):
             return words
         if self.spellings.get("'") == APOSTROPHE:
@@ -58,8 +68,8 @@ class Escapes:
         words = _outside_protected(words, lambda part: part.translate(table))
         return _NOT_ASCII.sub(_code_units, words) if self.is_ascii else words
 
-    def read(self, passage: Passage, text: str) -> None:
-        """Add the text's plain words, with a mark for each escape that is no part of a word."""
+    def read(self, builder: UnitBuilder, text: str) -> None:
+        """Add the unescaped text to a unit. An escape such as `\\n` becomes an inline tag."""
         words, done = "", 0
         for found in _escapes(text) if "\\" in text else ():
             words += text[done : found.start()]
@@ -67,14 +77,14 @@ class Escapes:
             if (character := _meaning(found)) in self.spellings:
                 words += character
                 continue
-            passage.words(words)
+            builder.add_text(words)
             words = ""
-            passage.mark(_kind(found), found[0])
-        passage.words(words + text[done:])
+            builder.add_tag(_kind(found), found[0])
+        builder.add_text(words + text[done:])
 
 
 def typographic(words: str) -> str:
-    """With curly apostrophes and single quotes."""
+    """Replace straight apostrophes and single quotes by curly ones."""
     if "'" not in words:
         return words
     curly = _outside_protected(words, lambda part: part.replace("'", APOSTROPHE))
@@ -90,7 +100,7 @@ def _outside_protected(words: str, change: Callable[[str], str]) -> str:
 
 
 def _escapes(text: str) -> Iterator[re.Match[str]]:
-    """The backslashes of a path or of code are none."""
+    """Find the escapes. A backslash in a protected span, such as a path or code, is not one."""
     done = 0
     for found in PROTECTED.finditer(text):
         start = found.start()
@@ -101,7 +111,7 @@ def _escapes(text: str) -> Iterator[re.Match[str]]:
 
 
 def _kind(found: re.Match[str]) -> Kind:
-    """Of the mark for an escape. A line's end in the middle of a sentence only wraps it."""
+    """Choose the kind of inline tag for an escape. A `\\n` in mid-sentence only wraps the line."""
     if found["unicode"]:
         return Kind.SPACE if _meaning(found) == " " else Kind.VOID
     if not found["line"]:
@@ -113,7 +123,7 @@ def _kind(found: re.Match[str]) -> Kind:
 
 
 def _meaning(escape: re.Match[str]) -> str:
-    """Empty for one that cannot be part of a sentence, or that is syntax unless it is escaped."""
+    """Decode an escape, or return "" if its character is no text or would be read as syntax."""
     if not escape["unicode"]:
         return escape["sign"] or ""
     units = bytes.fromhex(escape[0].replace("\\u", ""))
@@ -126,3 +136,19 @@ def _meaning(escape: re.Match[str]) -> str:
 def _code_units(found: re.Match[str]) -> str:
     digits = found[0].encode("utf-16-be").hex()
     return "".join(f"\\u{digits[at : at + 4]}" for at in range(0, len(digits), 4))
+
+
+def find_access_key(text: str, signs: str) -> int | None:
+    """Return the offset of the sign that marks an access key, as in `&Open` or `E_xit`."""
+    found = _ACCESS_KEY.search(text) if len(text) <= MAX_LABEL_CHARACTERS else None
+    if not found or found[0][-1] not in signs or text.count(found[0][-1]) > 1 or "<" in text:
+        return None
+    return found.end() - 1
+
+
+def with_access_key(text: str, sign: str, letter: str) -> str:
+    """Mark the access key in a translation: at the same letter if it has one, else the first."""
+    free = PROTECTED.sub(lambda found: " " * len(found[0]), text)
+    free = _NOT_WORDS.sub(lambda found: " " * len(found[0]), free)
+    found = re.search(re.escape(letter), free, re.I) or re.search(r"[^\W\d_]", free)
+    return text[: found.start()] + sign + text[found.start() :] if found else text

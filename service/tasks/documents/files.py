@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from attendant.core.errors import TooLargeError
 from attendant.core.warnings import ResultWarning
 from attendant.service.config.schema import Limits
-from attendant.service.tasks.documents.document import Part
+from attendant.service.tasks.documents.document import TranslationUnit
 from attendant.service.tasks.documents.formats import File, read_file
 from attendant.service.tasks.documents.translation import translate_documents
 from attendant.service.tasks.translation.collector import Collector
@@ -31,7 +31,7 @@ class TranslatedFile:
 async def translate_file(
     order: Order, file: File, limits: Limits
 ) -> AsyncGenerator[float | TranslatedFile]:
-    """The share that is done, whenever it grows by a hundredth, and then the file."""
+    """Yield the fraction that is done each time it grows by 1%, and then the translated file."""
     order.routes.find(order.source, order.target)
     document = await asyncio.to_thread(read_file, file, order.source, order.target, limits)
     if (size := len(await asyncio.to_thread(lambda: document.words))) > limits.characters:
@@ -42,7 +42,7 @@ async def translate_file(
             code="too_many_characters",
         )
     translating = await translate_documents(order, [document])
-    count = 1 + sum(isinstance(item, Part) for item in document.items)
+    count = 1 + sum(isinstance(item, TranslationUnit) for item in document.items)
     collector, done = Collector(), 0
     async with aclosing(translating.pieces) as pieces:
         async for piece in pieces:
@@ -57,7 +57,7 @@ async def translate_file(
 
 
 def translated_name(file: File, source: str, target: str) -> str:
-    """`guide.de.md` for `guide.md` or `guide.en.md`, and `de.json` for `en.json`."""
+    """Name the result: `guide.de.md` for `guide.md` or `guide.en.md`; `de.json` for `en.json`."""
     path = PurePosixPath("".join(filter(str.isprintable, file.name)).replace("\\", "/"))
     own = re.search(rf"(?:\A|(?<=[._-])){source}(?:[-_][A-Z]{{2}})?\Z", path.stem)
     stem = (path.stem[: own.start()] if own else f"{path.stem}.")[-NAME_CHARACTERS:]

@@ -1,4 +1,4 @@
-"""The YAML or TOML at the top of a Markdown file, whose title and description readers see."""
+"""The YAML or TOML front matter of a Markdown file, whose title and description are translated."""
 
 import json
 import re
@@ -10,24 +10,29 @@ from typing import NamedTuple
 
 import yaml
 
-from attendant.service.tasks.documents.document import Document, Item, finished
-from attendant.service.tasks.documents.passage import Passage
-from attendant.service.tasks.documents.untranslated import left
+from attendant.service.tasks.documents.document import (
+    Document,
+    Replacement,
+    not_translated,
+    postprocess,
+    splice,
+)
+from attendant.service.tasks.documents.unit_builder import UnitBuilder
 
-MOST_CHARACTERS = 20_000
+MAX_CHARACTERS = 20_000
 
 FRONT_MATTER = re.compile(
     r"\ufeff?(?P<fence>---|\+\+\+)[ \t]*+[\r\n]++(?P<fields>(?=[\w\"' .-]++[:=]|#).*?[\r\n])"
     r"(?:(?P=fence)|\.\.\.)[ \t]*+(?![^\r\n])",
     re.S,
 )
-_SHOWN = re.compile(
+_TRANSLATED_KEYS = re.compile(
     r"(?:sub|link|nav|page|seo|meta|sidebar)?[_-]?(?:title|description)"
     r"|(?:sidebar|pagination)_label|summary|excerpt|abstract|tagline",
     re.I,
 )
 _PHRASE = re.compile(r"\s*+[^\W\d_]{2,}+[,:]?\s++[^\W\d_]++[,:]?\s++[^\W\d_]")
-_NAMES = re.compile(r"authors?|name|.*date|.*_at|lastmod", re.I)
+_NAME_OR_DATE_KEYS = re.compile(r"authors?|name|.*date|.*_at|lastmod", re.I)
 _TOML_STRING = re.compile(
     r"""^[ \t]*+(?P<key>[\w-]++)[ \t]*+=[ \t]*+"""
     r"""(?P<value>\"{3}.*?\"{3}|'{3}.*?'{3}|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')""",
@@ -46,35 +51,32 @@ class _Field(NamedTuple):
 
 
 def read_front_matter(found: re.Match[str], target: str) -> Document:
-    """Other fields may be keys to a program, such as tags. Those with a phrase are warned of."""
+    """Read a match of `FRONT_MATTER`. Other fields stay, with a warning if they hold a phrase."""
     source, (start, stop) = found["fields"], found.span("fields")
     fields = None
-    if len(source) <= MOST_CHARACTERS:
+    if len(source) <= MAX_CHARACTERS:
         with suppress(yaml.YAMLError, ValueError):
             fields = list((_yaml_fields if found["fence"] == "---" else _toml_fields)(source))
     if fields is None:
-        return Document([found[0]], [left("front matter that cannot be read", source)])
-    items: list[Item] = [found.string[:start]]
-    warnings, done = [], 0
+        return Document([found[0]], [not_translated("front matter that cannot be read", source)])
+    values, warnings = list[Replacement](), []
     for field in fields:
         written = source[field.start : field.stop]
         if field.key == "lang":
-            item: Item = _spelt(target, field)
-        elif _SHOWN.fullmatch(field.key):
-            passage = Passage()
-            passage.words(field.value)
-            item = finished(passage.item(), partial(_spelt, field=field), written)
-        else:
-            if _PHRASE.match(field.value) and not _NAMES.fullmatch(field.key):
-                warnings.append(left("a field of the front matter", field.value))
-            continue
-        items += source[done : field.start], item
-        done = field.stop
-    return Document([*items, source[done:], found.string[stop : found.end()]], warnings)
+            values.append((field.start, field.stop, _format_value(target, field)))
+        elif _TRANSLATED_KEYS.fullmatch(field.key):
+            builder = UnitBuilder()
+            builder.add_text(field.value)
+            item = postprocess(builder.build(), partial(_format_value, field=field), written)
+            values.append((field.start, field.stop, item))
+        elif _PHRASE.match(field.value) and not _NAME_OR_DATE_KEYS.fullmatch(field.key):
+            warnings.append(not_translated("a field of the front matter", field.value))
+    items = [found.string[:start], *splice(source, values), found.string[stop : found.end()]]
+    return Document(items, warnings)
 
 
 def _yaml_fields(source: str) -> Iterator[_Field]:
-    """An item of a list has no key."""
+    """Yield each string with its key and its offsets. An item of a list has an empty key."""
     key, previous = "", None
     for token in yaml.scan(source, yaml.SafeLoader):
         if isinstance(token, yaml.ScalarToken) and isinstance(previous, yaml.KeyToken):
@@ -96,8 +98,8 @@ def _toml_fields(source: str) -> Iterator[_Field]:
         yield _Field(found["key"], value, *found.span("value"), is_plain=False)
 
 
-def _spelt(value: str, field: _Field) -> str:
-    """JSON's strings are YAML's and TOML's too. Without quotes, `No` would be a boolean."""
+def _format_value(value: str, field: _Field) -> str:
+    """Write a value: bare if it was and YAML reads it back (`No` is a boolean), else as JSON."""
     if field.is_plain and _PLAIN.fullmatch(value):
         with suppress(yaml.YAMLError):
             if yaml.safe_load(value) == value:

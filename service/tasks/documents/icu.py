@@ -1,26 +1,33 @@
-"""Parse ICU's MessageFormat, and Java's, from which it grew."""
+"""ICU's MessageFormat, and Java's: parse a message, and expand its branches to whole sentences."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, cast
 
-MOST_DEPTH = 8
+from attendant.service.tasks.translation.segments import Span, sentences, trimmed
 
-Type = Literal["plural", "selectordinal", "select", "choice"]
+MAX_DEPTH = 8
+
+ArgumentType = Literal["plural", "selectordinal", "select", "choice"]
+
+_TAG_PAIR = re.compile(r"<([\w-]{1,40})[^<>]{0,500}>.{0,1000}?</\1>", re.S)
+_ENDS = re.compile(r"[.!?…。！？\t\r\n]")
+_WRAPPING = re.compile(r"(?<![.!?:\s])[ \t]*+\r?\n[ \t]*+(?=\S)")
+_CHOICE_SYNTAX = re.compile(r"[#<≤|']")
 
 
 @dataclass(frozen=True, slots=True)
 class Verbatim:
-    """Syntax that a translation has as it is: `{total, number}`, or the quoted `'{'`."""
+    """Syntax that is copied into the translation, such as `{total, number}` or a quoted `'{'`."""
 
     written: str
 
 
 @dataclass(frozen=True, slots=True)
 class Pound:
-    """A `#`, which shows the number of the plural that it is directly in, less the offset."""
+    """A `#`, which prints the number of the enclosing plural, less its offset."""
 
     name: str
     offset: int
@@ -28,29 +35,31 @@ class Pound:
 
 @dataclass(frozen=True, slots=True)
 class Branch:
+    """One alternative of an argument, such as `one {# file}`."""
+
     selector: str
-    """As `one`, `=0`, `female`, or ChoiceFormat's `1<`."""
+    """Such as `one`, `=0`, `female`, or ChoiceFormat's `1<`."""
     nodes: Sequence["Node"]
     count: int | None = None
-    """A value of the argument that selects it, once one has been chosen."""
+    """A sample number that selects this branch, for the model to see."""
     category: str = "other"
-    """For an exact one, such as `=1`, the plural form that its number would otherwise take."""
+    """For an exact selector such as `=1`, the plural category of its number."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Argument:
-    """One that chooses among branches."""
+    """A plural, selectordinal, select or choice argument, which picks one of its branches."""
 
     name: str
-    type: Type
+    type: ArgumentType
     branches: Sequence[Branch]
     opening: str
-    """All that is written before the first selector."""
+    """The source up to the first selector, such as `{n, plural, `."""
     offset: int = 0
     gap: str = " "
-    """Between a selector and its branch."""
+    """The white space between a selector and its branch."""
     is_sentence: bool = False
-    """Whether its branches are whole sentences, and not words of the one around it."""
+    """Whether its branches are whole sentences, and not parts of the sentence around it."""
 
     @property
     def is_plural(self) -> bool:
@@ -58,14 +67,14 @@ class Argument:
 
 
 Node = str | Verbatim | Pound | Argument
-"""A string is words without their quoting, and holds the arguments that are only a `{name}`."""
+"""A string is unquoted text, which may hold simple arguments such as `{name}`."""
 
-CHOOSES = re.compile(
+COMPLEX_ARGUMENT = re.compile(
     r"\{\s*+(?P<name>[\w.]++)\s*+,\s*+(?P<type>plural|selectordinal|select|choice)\s*+,\s*+"
     r"(?:offset\s*+:\s*+(?P<offset>\d{1,9})\s*+)?"
 )
-SIMPLE = re.compile(r"\{\{[^{}]{1,200}\}\}|\{\s*+[\w.-]++\s*+\}")
-"""The first is Angular's."""
+_SIMPLE_ARGUMENT = re.compile(r"\{\{[^{}]{1,200}\}\}|\{\s*+[\w.-]++\s*+\}")
+"""`{name}`, or Angular's `{{name}}`."""
 NAME = re.compile(r"\{\{?\s*+([\w.]++)\s*+[,}]")
 _FORMATTED = re.compile(r"\{\s*+[\w.]++\s*+,\s*+\w++\s*+(?:,(?:'[^']*+'|[^{}'])*+)?\}")
 _SELECTOR = re.compile(r"\s*+(?P<selector>=-?\d{1,9}(?:\.\d{1,9})?|[\w-]++)(?P<gap>\s*+)\{")
@@ -73,7 +82,7 @@ _LIMIT = re.compile(r"\s*+(?P<selector>-?(?:\d{1,9}(?:\.\d{1,9})?|∞|\\u221[eE]
 _END = re.compile(r"\s*+\}")
 _WORDS = re.compile(r"(?:\\['\\]|[^{}#|'])++")
 _QUOTED = re.compile(r"'((?!<)(?:[^']|'')++|<(?:[^']{0,200}>)?)'")
-"""The second is FormatJS's, for a tag."""
+"""Text quoted with apostrophes, or a tag quoted as FormatJS allows."""
 _SYNTAX = re.compile(r"(#*+[{}<](?:.*[{}>])?#*+)", re.S)
 
 
@@ -82,7 +91,7 @@ class _InvalidError(Exception):
 
 
 def parse(text: str) -> list[Node] | None:
-    """None if it is not valid. Flutter's messages have no quoting, so it is tried without too."""
+    """Parse a message, or return None if it is not valid with quoting, or without as in Flutter."""
     for has_quoting in (True, False):
         parser = _Parser(text, has_quoting)
         try:
@@ -94,8 +103,8 @@ def parse(text: str) -> list[Node] | None:
     return None
 
 
-def with_branches(argument: Argument, texts: Sequence[str]) -> str:
-    """The argument as it is written, with a text for each of its branches."""
+def format_argument(argument: Argument, texts: Sequence[str]) -> str:
+    """Write an argument in its source's layout, with one text for each branch."""
     pairs = zip((branch.selector for branch in argument.branches), texts, strict=True)
     if argument.type == "choice":
         return argument.opening + "|".join(selector + text for selector, text in pairs) + "}"
@@ -106,14 +115,14 @@ def with_branches(argument: Argument, texts: Sequence[str]) -> str:
 
 
 def quoted(words: str, *, in_plural: bool) -> str:
-    """With quotes around each brace that is no argument's, and in a plural around each `#`."""
+    """Quote each brace that is not a simple argument's, and inside a plural each `#`."""
     signs = "[{}#]" if in_plural else "[{}]"
-    pattern = rf"{SIMPLE.pattern}|((?:(?!{SIMPLE.pattern}){signs})++)"
+    pattern = rf"{_SIMPLE_ARGUMENT.pattern}|((?:(?!{_SIMPLE_ARGUMENT.pattern}){signs})++)"
     return re.sub(pattern, lambda found: f"'{found[0]}'" if found[1] else found[0], words)
 
 
-def merged(nodes: Sequence[Node]) -> list[Node]:
-    """With no two strings in a row, and no empty one."""
+def merge_text(nodes: Sequence[Node]) -> list[Node]:
+    """Join adjacent strings, and drop empty ones."""
     result: list[Node] = []
     for is_text, group in groupby(nodes, lambda node: isinstance(node, str)):
         if not is_text:
@@ -129,7 +138,7 @@ class _Parser:
         self.at = 0
 
     def message(self, parent: Argument | None = None, depth: int = 0) -> list[Node]:
-        """Up to the end of the text, or of the branch."""
+        """Parse up to the end of the text, or of the current branch."""
         nodes: list[Node] = []
         ends = "}|" if parent and parent.type == "choice" else "}"
         while self.at < len(self._text) and (sign := self._text[self.at]) not in ends:
@@ -143,7 +152,7 @@ class _Parser:
                 self.at += 1
                 is_number = sign == "#" and parent and parent.is_plural
                 nodes.append(Pound(parent.name, parent.offset) if parent and is_number else sign)
-        return merged(nodes)
+        return merge_text(nodes)
 
     def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self.at):
@@ -151,7 +160,7 @@ class _Parser:
         return found
 
     def _apostrophe(self, parent: Argument | None) -> list[Node]:
-        """Two are one. One before a sign of the syntax begins a quotation, and another is plain."""
+        """Parse an apostrophe: two stand for one, and one before a syntax character quotes."""
         in_choice = parent is not None and parent.type == "choice"
         # Java reads a choice's branch a second time if it has an argument.
         for doubled in ("''''", "''") if in_choice else ("''",):
@@ -169,13 +178,13 @@ class _Parser:
         return [Verbatim(f"'{part}'") if at % 2 else part.replace("''", "'") for at, part in parts]
 
     def _argument(self, depth: int) -> Node:
-        if found := self._take(SIMPLE):
+        if found := self._take(_SIMPLE_ARGUMENT):
             return found[0]
-        if not (found := self._take(CHOOSES)):
+        if not (found := self._take(COMPLEX_ARGUMENT)):
             return Verbatim(self._expect(_FORMATTED)[0])
-        if depth == MOST_DEPTH:
+        if depth == MAX_DEPTH:
             raise _InvalidError
-        kind, offset = cast(Type, found["type"]), int(found["offset"] or 0)
+        kind, offset = cast(ArgumentType, found["type"]), int(found["offset"] or 0)
         argument = Argument(found["name"], kind, [], found[0], offset)
         if kind == "choice":
             return replace(argument, branches=self._choices(argument, depth + 1))
@@ -200,3 +209,89 @@ class _Parser:
         if not (found := self._take(pattern)):
             raise _InvalidError
         return found
+
+
+def expand_to_sentences(nodes: Sequence[Node], limit: int) -> list[Node]:
+    """Move the rest of each sentence into the branches of its plurals and selects.
+
+    `{g, select, male {He} other {They}} left.` becomes `{g, select, male {He left.} other {They
+    left.}}`, so that each verb can agree with its subject. An argument stays where it is if its
+    sentence would have more than `limit` variants.
+    """
+    if limit < 2 or not any(isinstance(node, Argument) for node in nodes):
+        return list(nodes)
+    units = [unit for node in nodes for unit in (node if isinstance(node, str) else [node])]
+    result: list[Node] = []
+    done = 0
+    for start, stop in _sentence_spans(units):
+        result += *units[done:start], *_expanded(merge_text(units[start:stop]), limit)
+        done = stop
+    return merge_text([*result, *units[done:]])
+
+
+def _sentence_spans(units: Sequence[Node]) -> Iterator[Span]:
+    """Split a list of characters and arguments into sentences, never inside a pair of tags."""
+    view = "".join(unit if isinstance(unit, str) else "#" for unit in units)
+    view = _TAG_PAIR.sub(lambda found: _ENDS.sub(",", found[0]), view).replace("\\n", "\n\n")
+    view = _WRAPPING.sub(lambda found: " " * len(found[0]), view)
+    return (trimmed(view, span) for span in sentences(view, "en") if view[slice(*span)].strip())
+
+
+def _expanded(sentence: Sequence[Node], limit: int) -> Sequence[Node]:
+    """Expand one sentence. Selects go outermost and offsets innermost, since `#` cannot nest."""
+    arguments = [node for node in sentence if isinstance(node, Argument)]
+    if not arguments:
+        return sentence
+    outer = min(arguments, key=lambda each: (each.type != "select", each.offset != 0))
+    alike = [each for each in arguments if _selection_key(each) == _selection_key(outer)]
+    choices = {branch.selector: branch for each in alike[::-1] for branch in each.branches}
+    selectors = list(dict.fromkeys(branch.selector for each in alike for branch in each.branches))
+    if len(selectors) > limit or not _can_hold(outer, [n for n in sentence if n not in alike]):
+        return sentence
+    if outer.type != "choice" and alike[1:]:
+        selectors.sort(key=lambda each: (not each.startswith("="), each == "other"))
+    branches = []
+    for selector in selectors:
+        nodes = merge_text(
+            [
+                inner
+                for node in sentence
+                for inner in (_chosen(node, choices[selector]) if node in alike else [node])
+            ]
+        )
+        nodes = expand_to_sentences(nodes, limit // max(len(selectors), 2))
+        branches.append(replace(choices[selector], nodes=nodes))
+    return [replace(outer, branches=branches, is_sentence=True)]
+
+
+def _selection_key(argument: Argument) -> object:
+    """Arguments with equal keys always pick the same branch, as in `# file(s) was/were`."""
+    limits = [branch.selector for branch in argument.branches if argument.type == "choice"]
+    return argument.name, argument.type, argument.offset, limits
+
+
+def _chosen(argument: Node, choice: Branch) -> Sequence[Node]:
+    assert isinstance(argument, Argument)
+    given = {branch.selector: branch.nodes for branch in argument.branches}
+    keys = (choice.selector, choice.category, "other")
+    return next((given[key] for key in keys if key in given), [])
+
+
+def _can_hold(argument: Argument, rest: Sequence[Node]) -> bool:
+    """Whether the rest of the sentence would keep its meaning inside the argument's branches."""
+    for node in rest:
+        if isinstance(node, Pound) and node.offset:
+            return False
+        if isinstance(node, Verbatim) and node.written.startswith("'#") and not argument.is_plural:
+            return False
+        if argument.type == "choice" and _has_choice_syntax(node):
+            return False
+    return True
+
+
+def _has_choice_syntax(node: Node) -> bool:
+    """Whether Java would misread a node in a choice: it sees `#`, `<` and `|` even in braces."""
+    if isinstance(node, Argument | Pound):
+        return True
+    text = node.written if isinstance(node, Verbatim) else node.replace("'", "")
+    return _CHOICE_SYNTAX.search(text) is not None

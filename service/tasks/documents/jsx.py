@@ -1,11 +1,10 @@
-"""Where the JavaScript in MDX ends: expressions in braces, JSX tags, imports and exports."""
+"""Find where the JavaScript in MDX ends: expressions in braces, JSX tags, imports and exports."""
 
 import re
 
-from attendant.core.text import line_at
 from attendant.service.tasks.documents.document import MalformedDocumentError
 
-MOST_DEPTH = 64
+MAX_DEPTH = 64
 
 _TOKEN = re.compile(
     r"""(?<!\w)(?:"(?:[^"\\\n]|\\.){0,2000}+"|'(?:[^'\\\n]|\\.){0,2000}+')|`(?:[^`\\]|\\.)*+`?"""
@@ -13,7 +12,7 @@ _TOKEN = re.compile(
     r"|(?P<open>[{(\[])|(?P<close>[})\]])|(?P<blank>\n[ \t]*+(?=\n))",
     re.S,
 )
-"""A quote after a letter is an apostrophe, in the text of an element."""
+"""Strings, comments, brackets and blank lines. A quote after a letter is an apostrophe."""
 _NAME = re.compile(r"</?(?:[A-Za-z_$][\w$.:-]*+(?=[\s/>])|(?=>))")
 _ATTRIBUTES = re.compile(r"""(?:\s++|[\w$:.-]++|=\s*+(?:"[^"]*+"|'[^']*+'|(?=\{)))*+""")
 _END = re.compile(r"/?\s*+>")
@@ -26,23 +25,23 @@ STATEMENT = re.compile(
     r"|default\s++(?:[({\[<]|(?:async|function|class)\b|[\w$.]++\s*?(?:[(;]|=>|$)))",
     re.M,
 )
-"""An import or an export, and no sentence that begins with such a word."""
+"""The start of an import or an export, but not of a sentence that begins with such a word."""
 
 
 def expression_end(text: str, start: int) -> int:
-    """Past the brace that closes the one at `start`."""
+    """Return the offset after the brace that closes the one at `start`."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         depth += (token[0] == "{") - (token[0] == "}")
         if depth == 0:
             return token.end()
-        if depth > MOST_DEPTH:
-            raise MalformedDocumentError(line_at(text, start), "its braces are nested too deeply")
-    raise MalformedDocumentError(line_at(text, start), "{ has no }")
+        if depth > MAX_DEPTH:
+            raise MalformedDocumentError.at(text, start, "its braces are nested too deeply")
+    raise MalformedDocumentError.at(text, start, "{ has no }")
 
 
 def statements_end(text: str, start: int) -> int:
-    """At the first empty line outside any bracket."""
+    """Return where imports and exports end: at the first blank line outside any bracket."""
     depth = 0
     for token in _TOKEN.finditer(text, start):
         depth += bool(token["open"]) - bool(token["close"])
@@ -52,14 +51,14 @@ def statements_end(text: str, start: int) -> int:
 
 
 def _is_markdown(text: str, start: int) -> bool:
-    """A bracket may stand alone in an element's text. Code inside brackets is indented."""
+    """Whether prose or a heading starts here, so that an open bracket before it was only text."""
     return text[start : start + 1].isupper() or text.startswith("#", start)
 
 
 def masked_tag(text: str, start: int) -> str | None:
-    """The tag at `start`, if there is one, as HTML of the same length.
+    """Return the JSX tag at `start`, if any, as an HTML tag of the same length.
 
-    Each expression in it becomes a quoted value without words.
+    Each expression in it is masked by a quoted value without words.
     """
     if not (name := _NAME.match(text, start)):
         return None

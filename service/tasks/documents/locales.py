@@ -1,80 +1,76 @@
-"""A locale file in JSON. Its strings are replaced in place, so its layout and comments stay."""
+"""Locale files in JSON, with or without comments: i18next, ARB, Chrome's and FormatJS's."""
 
 import json
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from attendant.core.text import line_at
 from attendant.service.tasks.documents.document import (
     Document,
-    Item,
     MalformedDocumentError,
-    finished,
+    Replacement,
+    postprocess,
+    splice,
 )
-from attendant.service.tasks.documents.messages import message
+from attendant.service.tasks.documents.messages.reader import read_message
 
+# The json module validates the file, and decodes and encodes its strings. It reports no offsets
+# and refuses comments, so the strings are found with these patterns and replaced in place.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*+|/\*.*?(?:\*/|\Z))", re.S)
-_LAST_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
 _TOKEN = re.compile(rf"(?P<string>{_STRING})(?P<key>\s*+:)?|[\[\]{{}}]")
 _SINGULAR = re.compile(r"(?:\A|[_.])one\Z")
 _LANGUAGE_KEY = re.compile(r"(?:lang|language|locale)(?:_?code)?", re.I)
-_MESSAGES = ("message", "defaultMessage")
-"""In Chrome's and FormatJS's files, what stands beside these is for translators."""
+_MESSAGE_KEYS = ("message", "defaultMessage")
+"""In Chrome's and FormatJS's files, the other keys of an entry are notes for translators."""
 
 
-def read_locale(text: str, target: str) -> Document:
-    plain = _LAST_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
-    is_described = _is_described(_parsed(plain))
+def read_json(text: str, target: str) -> Document:
+    plain = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+    has_descriptions = _has_descriptions(_parse(plain))
     write = partial(json.dumps, ensure_ascii=text.isascii() and "\\u" in text)
-    items: list[Item] = []
-    done = 0
+    replacements: list[Replacement] = []
     for path, found in _strings(plain):
         value = json.loads(found[0])
         if re.search("[\ud800-\udfff]", value):
-            raise MalformedDocumentError(
-                line_at(text, found.start()), "a string holds half of a character"
-            )
+            fault = "a string holds half of a character"
+            raise MalformedDocumentError.at(text, found.start(), fault)
         if path == ["@@locale"]:
-            items += text[done : found.start()], write(target.replace("-", "_"))
-        elif _is_message(path, is_described) and not _is_setting(path, value):
+            replacements.append((*found.span(), write(target.replace("-", "_"))))
+        elif _is_message(path, has_descriptions) and not _is_setting(path, value):
             count = 1 if path and _SINGULAR.search(path[-1]) else None
-            item = message(value, target, count, keys="&")
-            items += text[done : found.start()], finished(item, write, found[0])
-        else:
-            continue
-        done = found.end()
-    return Document([*items, text[done:]])
+            item = read_message(value, target, count, keys="&")
+            replacements.append((*found.span(), postprocess(item, write, found[0])))
+    return Document(splice(text, replacements))
 
 
 def _blanked(found: re.Match[str]) -> str:
     return re.sub(r"[^\r\n]", " ", found[0]) if found[1] else found[0]
 
 
-def _parsed(plain: str) -> object:
+def _parse(plain: str) -> object:
     try:
         return json.loads(plain, parse_int=str)
     except json.JSONDecodeError as error:
-        raise MalformedDocumentError(
-            f"line {error.lineno}, column {error.colno}", error.msg
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise MalformedDocumentError(place, error.msg) from None
     except RecursionError:
         raise MalformedDocumentError("the whole", "it is nested too deeply") from None
 
 
-def _is_described(parsed: object) -> bool:
+def _has_descriptions(parsed: object) -> bool:
     if not isinstance(parsed, dict):
         return False
-    notes = {"description", "placeholders", *_MESSAGES}
+    notes = {"description", "placeholders", *_MESSAGE_KEYS}
     return all(
-        isinstance(entry, dict) and entry.keys() <= notes and entry.keys() & set(_MESSAGES)
+        isinstance(entry, dict) and entry.keys() <= notes and entry.keys() & set(_MESSAGE_KEYS)
         for entry in parsed.values()
     )
 
 
 def _strings(plain: str) -> Iterator[tuple[list[str], re.Match[str]]]:
-    """Each that is a value, with the keys that lead to it."""
+    """Yield each string value, with the keys that lead to it."""
     path: list[str] = []
     for found in _TOKEN.finditer(plain):
         if found["key"]:
@@ -87,14 +83,14 @@ def _strings(plain: str) -> Iterator[tuple[list[str], re.Match[str]]]:
             path.pop()
 
 
-def _is_message(path: list[str], is_described: bool) -> bool:
-    """Flutter's notes begin with `@`."""
-    if is_described:
-        return len(path) == 2 and path[1] in _MESSAGES
+def _is_message(path: list[str], has_descriptions: bool) -> bool:
+    """Whether the string at `path` is for users. In Flutter's files, notes begin with `@`."""
+    if has_descriptions:
+        return len(path) == 2 and path[1] in _MESSAGE_KEYS
     return not path or not (path[0].startswith("@") or path[0] == "$schema")
 
 
 def _is_setting(path: list[str], value: str) -> bool:
-    """A direction of writing, or a bare language code, such as `it`, under a key that says so."""
+    """Whether a value is a writing direction, or a language code under a key such as `locale`."""
     is_code = path and _LANGUAGE_KEY.fullmatch(path[-1]) and re.fullmatch("[a-z]{2,3}", value)
     return bool(is_code) or value in ("ltr", "rtl")

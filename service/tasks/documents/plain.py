@@ -1,9 +1,9 @@
-"""Plain text."""
+"""Plain text, in which each paragraph is a translation unit."""
 
 import re
 
 from attendant.service.tasks.documents.document import Document, Item
-from attendant.service.tasks.documents.passage import Passage
+from attendant.service.tasks.documents.unit_builder import UnitBuilder
 from attendant.service.tasks.translation.tags import Kind
 
 _BLANK_LINE = re.compile(r"((?:\r\n|\n|\r(?!\n))[ \t]*+(?:\r\n|\n|\r))")
@@ -14,17 +14,17 @@ def read_plain(text: str, target: str) -> Document:
 
 
 def _paragraph(text: str) -> Item:
-    passage = Passage()
-    passage.words(text)
-    return passage.item()
+    builder = UnitBuilder()
+    builder.add_text(text)
+    return builder.build()
 
 
 def read_flowing(text: str, target: str) -> Document:
-    """No line's end ends a sentence."""
-    passage = Passage()
+    """Read text in which a line break never ends a sentence, as DeepL's `nonewlines` asks."""
+    builder = UnitBuilder()
     for index, part in enumerate(re.split(r"([\r\n]\s*)", text)):
         if index % 2:
-            passage.mark(Kind.SOFT, part)
+            builder.add_tag(Kind.SOFT, part)
         else:
-            passage.words(part)
-    return Document([passage.item()])
+            builder.add_text(part)
+    return Document([builder.build()])

@@ -1,27 +1,41 @@
-"""The paragraphs of WordprocessingML, and those of DrawingML in charts and SmartArt.
+"""Read the paragraphs of one XML part of a docx: WordprocessingML, or a chart's DrawingML.
 
-A paragraph's words are written inside a run of its plainest style, which the spaces between other
-styles take too. Each mark leaves the run that it is in, and enters one again, so the translation is
-well-formed wherever the marks land.
+A paragraph is written as one run in its plainest style. Each inline tag closes the current run and
+opens another, so the XML is well-formed wherever the translation puts the tags.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from xml.etree.ElementTree import fromstring
+from xml.parsers import expat
 
+from attendant.core.text import line_at
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.documents.document import Document, Item, finished, joined
+from attendant.service.tasks.documents.document import (
+    Document,
+    Item,
+    MalformedDocumentError,
+    concat,
+    not_translated,
+    postprocess,
+    splice,
+)
 from attendant.service.tasks.documents.elements import attribute_value
-from attendant.service.tasks.documents.entities import ESCAPES
-from attendant.service.tasks.documents.passage import Passage
-from attendant.service.tasks.documents.untranslated import left
-from attendant.service.tasks.documents.xml_tree import Node, parse
+from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
 from attendant.service.tasks.translation.tags import Kind
+
+MAX_DEPTH = 150
+_MARKUP = re.compile(
+    r"<!--.*?-->|<!\[CDATA\[.*?\]\]>|<\?.*?\?>"
+    r"|<(?P<end>/?)(?P<name>[^\s/>]++)(?:[^>\"']++|\"[^\"]*+\"|'[^']*+')*+>",
+    re.S,
+)
 
 _NAMESPACE = re.compile(r"""xmlns(?::(\w+))?\s*=\s*["'][^"']*wordprocessingml/(?:2006/)?main["']""")
 _DRAWING = re.compile(r"""xmlns(?::(\w+))?\s*=\s*["'][^"']*drawingml/(?:2006/)?main["']""")
-XML_ESCAPES = ESCAPES | dict.fromkeys(
+XML_ESCAPES = MARKUP_ESCAPES | dict.fromkeys(
     map(chr, [*range(9), 11, 12, *range(14, 32), 0xFFFE, 0xFFFF]), ""
 )
 _CONTAINERS = (
@@ -44,7 +58,7 @@ _EMPHASIS = re.compile(
     r"<(?:\w+:)?(?:b|i|u|d?strike|highlight|shd|bdr|rStyle|vertAlign)\b"
     r"""(?! (?:\w+:)?val=["'](?:0|false|none|baseline)["'])"""
 )
-_SHOWN_ATTRIBUTES = {
+_TRANSLATED_ATTRIBUTES = {
     "docPr": ("descr", "title"),
     "cNvPr": ("descr", "title"),
     "shape": ("alt",),
@@ -55,103 +69,151 @@ _SHOWN_ATTRIBUTES = {
     "hlinkClick": ("tooltip",),
     "listItem": ("displayText",),
 }
-"""Descriptions of pictures and tables, watermarks, the tips of links, and a list's choices."""
+"""By element: descriptions of pictures and tables, watermarks, tooltips, and a list's choices."""
 _VALUE = r"""(?:"[^"<]*+"|'[^'<]*+')"""
 _DESCRIBED = re.compile(
-    rf"""<(?:\w+:)?({"|".join(_SHOWN_ATTRIBUTES)})\s(?:[^<>"']++|{_VALUE})*+>"""
+    rf"""<(?:\w+:)?({"|".join(_TRANSLATED_ATTRIBUTES)})\s(?:[^<>"']++|{_VALUE})*+>"""
 )
 _ATTRIBUTE = re.compile(rf"\s(?:\w++:)?(\w++)\s*+=\s*+({_VALUE})")
 _CODE = re.compile(r"""[rp]Style [^>]*["'](?:\w*Code\w*|Verbatim\w*|HTMLPreformatted)["']""")
 
 
+@dataclass(slots=True)
+class _Element:
+    """An XML element, with the offsets of its tags and of its content, which ElementTree lacks."""
+
+    name: str
+    start: int
+    inner_start: int
+    inner_stop: int
+    stop: int
+    children: list["_Element"] = field(default_factory=list)
+
+    def child(self, name: str) -> "_Element | None":
+        return next((child for child in self.children if child.name == name), None)
+
+
+def _parse_xml(xml: str, name: str) -> _Element:
+    """Parse a part into a tree. A DOCTYPE is refused, as its entities can expand without limit."""
+
+    def refuse(*_: object) -> None:
+        raise MalformedDocumentError(name, "it has a DOCTYPE, which no word processor writes")
+
+    checker = expat.ParserCreate("utf-8")
+    checker.StartDoctypeDeclHandler = refuse
+    try:
+        checker.Parse(xml.encode(), True)
+    except expat.ExpatError as error:
+        place = f"{name}, line {error.lineno}, column {error.offset + 1}"
+        raise MalformedDocumentError(place, expat.ErrorString(error.code)) from None
+    stack = [_Element("", 0, 0, len(xml), len(xml))]
+    for found in _MARKUP.finditer(xml):
+        if found["end"]:
+            node = stack.pop()
+            node.inner_stop, node.stop = found.span()
+        elif found["name"]:
+            start, stop = found.span()
+            stack[-1].children.append(_Element(found["name"], start, stop, stop, stop))
+            if not found[0].endswith("/>"):
+                stack.append(stack[-1].children[-1])
+        if len(stack) > MAX_DEPTH:
+            place = f"{name}, {line_at(xml, found.start())}"
+            raise MalformedDocumentError(place, "it is nested too deeply")
+    return stack[0]
+
+
 def read_part(xml: str, name: str, *, is_drawing: bool = False) -> Document:
     found = (_DRAWING if is_drawing else _NAMESPACE).search(xml)
-    source = _Source(xml, f"{found[1]}:" if found and found[1] else "", is_drawing=is_drawing)
-    return Document(source.items(parse(xml, name)), source.warnings)
+    part = _PartReader(xml, f"{found[1]}:" if found and found[1] else "", is_drawing=is_drawing)
+    return Document(part.items(_parse_xml(xml, name)), part.warnings)
 
 
-class _Source:
+class _PartReader:
+    """Holds a part's XML and its namespace prefix `w`, and finds its paragraphs and runs."""
+
     def __init__(self, xml: str, prefix: str, *, is_drawing: bool) -> None:
         self.xml, self.w = xml, prefix
         self.warnings: list[ResultWarning] = []
         # DrawingML always keeps white space, and allows no attribute that says so.
         self.text_tag = f"<{prefix}t>" if is_drawing else f'<{prefix}t xml:space="preserve">'
-        self.leave = f"</{prefix}t></{prefix}r>"
+        self.run_end = f"</{prefix}t></{prefix}r>"
 
-    def items(self, node: Node) -> list[Item]:
-        """The node as it is, but for the paragraphs in it."""
+    def items(self, node: _Element) -> list[Item]:
+        """Turn an element into items: a unit for each paragraph, and skeleton around them."""
         items: list[Item] = []
         done = node.start
         for paragraph in self._paragraphs(node):
-            items += *self.between(done, paragraph.start), _Paragraph(self, paragraph).item()
+            items += (
+                *self.with_attributes(done, paragraph.start),
+                _ParagraphReader(self, paragraph).item(),
+            )
             done = paragraph.stop
-        return [*items, *self.between(done, node.stop)]
+        return [*items, *self.with_attributes(done, node.stop)]
 
-    def between(self, start: int, stop: int) -> list[Item]:
-        """The XML as it is, but for the attributes that people read."""
-        items: list[Item] = []
-        for tag in _DESCRIBED.finditer(self.xml, start, stop):
-            for found in _ATTRIBUTE.finditer(self.xml, *tag.span()):
-                if found[1] in _SHOWN_ATTRIBUTES[tag[1]]:
-                    items += (
-                        self.xml[start : found.start(2)],
-                        attribute_value(found[2], XML_ESCAPES),
-                    )
-                    start = found.end()
-        return [*items, self.xml[start:stop]]
+    def with_attributes(self, start: int, stop: int) -> list[Item]:
+        """Turn a span of XML into skeleton, with a unit for each attribute that people read."""
+        values = (
+            (*found.span(2), attribute_value(found[2], XML_ESCAPES))
+            for tag in _DESCRIBED.finditer(self.xml, start, stop)
+            for found in _ATTRIBUTE.finditer(self.xml, *tag.span())
+            if found[1] in _TRANSLATED_ATTRIBUTES[tag[1]]
+        )
+        return splice(self.xml, values, start, stop)
 
-    def warn_of(self, node: Node) -> None:
-        """Of the words in what is kept whole, such as ruby."""
+    def warn_of(self, node: _Element) -> None:
+        """Warn of any words in an element that is kept whole, such as ruby."""
         if self.name(node) in ("moveFrom", "fld"):  # Deleted text, and a chart's computed text.
             return
         words = "".join(self._loose_texts(node))
         if any(map(str.isalpha, words)):
-            self.warnings.append(left(f"a {node.name} element", words))
+            self.warnings.append(not_translated(f"a {node.name} element", words))
 
-    def _loose_texts(self, node: Node) -> Iterator[str]:
+    def _loose_texts(self, node: _Element) -> Iterator[str]:
         for child in node.children:
             if child.name == f"{self.w}t":
                 yield self.text(child)
             elif child.name != f"{self.w}p":
                 yield from self._loose_texts(child)
 
-    def of(self, node: Node | None) -> str:
+    def xml_of(self, node: _Element | None) -> str:
         return self.xml[node.start : node.stop] if node else ""
 
-    def text(self, node: Node) -> str:
+    def text(self, node: _Element) -> str:
         inner = self.xml[node.inner_start : node.inner_stop]
         return (fromstring(f"<t>{inner}</t>").text or "") if re.search("[&<]", inner) else inner
 
-    def name(self, node: Node) -> str:
+    def name(self, node: _Element) -> str:
         return node.name.removeprefix(self.w)
 
-    def style(self, run: Node) -> str:
-        """Word cuts runs apart over their proofing, which says nothing about a translation."""
-        style = _PROOFING.sub("", self.of(run.child(f"{self.w}rPr")))
+    def style(self, run: _Element) -> str:
+        """Return a run's properties, less the proofing data over which Word splits runs."""
+        style = _PROOFING.sub("", self.xml_of(run.child(f"{self.w}rPr")))
         return style.replace(f"<{self.w}rPr></{self.w}rPr>", "")
 
-    def enter(self, style: str) -> str:
+    def run_start(self, style: str) -> str:
         return f"<{self.w}r>{style}{self.text_tag}"
 
-    def runs(self, node: Node) -> Iterator[Node]:
+    def runs(self, node: _Element) -> Iterator[_Element]:
         for child in node.children:
             if self.name(child) == "r":
                 yield child
             elif self.name(child) in (*_CONTAINERS, "sdtContent"):
                 yield from self.runs(child)
 
-    def _paragraphs(self, node: Node) -> Iterator[Node]:
+    def _paragraphs(self, node: _Element) -> Iterator[_Element]:
         for child in node.children:
             yield from [child] if child.name == f"{self.w}p" else self._paragraphs(child)
 
 
-class _Paragraph:
-    def __init__(self, source: _Source, node: Node) -> None:
-        self._source, self._node, self._passage = source, node, Passage(XML_ESCAPES)
+class _ParagraphReader:
+    """Builds a paragraph's unit. Links, fields and other styles become paired inline tags."""
+
+    def __init__(self, part: _PartReader, node: _Element) -> None:
+        self._part, self._node, self._builder = part, node, UnitBuilder(XML_ESCAPES)
         sizes, spaced = Counter[str](), set[str]()
-        for run in source.runs(node):
-            text = "".join(source.text(each) for each in run.children if source.name(each) == "t")
-            sizes[style := source.style(run)] += len(text)
+        for run in part.runs(node):
+            text = "".join(part.text(each) for each in run.children if part.name(each) == "t")
+            sizes[style := part.style(run)] += len(text)
             if " " in text or "\xa0" in text:
                 spaced.add(style)
         self._styles = list(sizes)
@@ -161,114 +223,119 @@ class _Paragraph:
             default="",
         )
         self._instruction: list[Item] | None = None
-        """The runs of a field so far, until its result begins."""
+        """The runs of the field instruction that is being read, such as `PAGE`."""
 
     def item(self) -> Item:
-        source, node = self._source, self._node
-        properties = node.child(f"{source.w}pPr")
-        if not self._styles or _CODE.search(source.of(properties)):
-            return joined(source.items(node))
+        part, node = self._part, self._node
+        properties = node.child(f"{part.w}pPr")
+        if not self._styles or _CODE.search(part.xml_of(properties)):
+            return concat(part.items(node))
         self._add(node)
         if self._instruction is not None:
-            self._passage.mark(Kind.WALL, self._outside(*self._instruction))
+            self._builder.add_tag(Kind.WALL, self._between_runs(*self._instruction))
         self._restyle(self._base)
-        head = source.xml[node.start : node.inner_start] + source.of(properties)
+        head = part.xml[node.start : node.inner_start] + part.xml_of(properties)
         tail = (
-            source.of(node.child(f"{source.w}endParaRPr")) + source.xml[node.inner_stop : node.stop]
+            part.xml_of(node.child(f"{part.w}endParaRPr")) + part.xml[node.inner_stop : node.stop]
         )
-        items = [head + source.enter(self._base), self._passage.item(), source.leave + tail]
-        return finished(joined(items), self._without_empty_runs, source.of(node))
+        items = [head + part.run_start(self._base), self._builder.build(), part.run_end + tail]
+        return postprocess(concat(items), self._without_empty_runs, part.xml_of(node))
 
-    def _add(self, parent: Node) -> None:
-        source = self._source
+    def _add(self, parent: _Element) -> None:
+        part = self._part
         for node in parent.children:
-            name = source.name(node)
-            inner = node.child(f"{source.w}sdtContent") or node
+            name = part.name(node)
+            inner = node.child(f"{part.w}sdtContent") or node
             if name == "r":
                 self._run(node)
             elif name in ("pPr", "endParaRPr", "proofErr") or (
                 name.endswith("Pr") and node is parent.children[0]
             ):
                 continue
-            elif name in _CONTAINERS and self._instruction is None and any(source.runs(inner)):
+            elif name in _CONTAINERS and self._instruction is None and any(part.runs(inner)):
                 first = inner.children[0]
                 start = first.stop if first.name.endswith("Pr") else inner.inner_start
                 self._restyle(self._base)
-                self._passage.open(name, self._outside(*source.between(node.start, start)))
+                self._builder.open_tag(
+                    name, self._between_runs(*part.with_attributes(node.start, start))
+                )
                 self._add(inner)
                 self._restyle(self._base)
-                self._passage.close(name, self._outside(source.xml[inner.inner_stop : node.stop]))
+                self._builder.close_tag(
+                    name, self._between_runs(part.xml[inner.inner_stop : node.stop])
+                )
             elif name == "br":
-                self._mark(Kind.WALL, source.of(node))
+                self._add_tag(Kind.WALL, part.xml_of(node))
             else:
-                source.warn_of(node)
-                self._mark(Kind.ATOM if name.endswith("oMath") else Kind.VOID, *source.items(node))
+                part.warn_of(node)
+                self._add_tag(Kind.ATOM if name.endswith("oMath") else Kind.VOID, *part.items(node))
 
-    def _run(self, run: Node) -> None:
-        source, style = self._source, self._source.style(run)
+    def _run(self, run: _Element) -> None:
+        part, style = self._part, self._part.style(run)
         for node in run.children:
-            name = source.name(node)
-            alone = [f"<{source.w}r>{style}", *source.items(node), f"</{source.w}r>"]
+            name = part.name(node)
+            alone = [f"<{part.w}r>{style}", *part.items(node), f"</{part.w}r>"]
             if name == "rPr":
                 continue
             if name == "fldChar":
-                self._field(source.of(node), alone)
+                self._field(part.xml_of(node), alone)
             elif name == "t" and _CODE.search(style):
-                self._mark(Kind.ATOM, *alone)
+                self._add_tag(Kind.ATOM, *alone)
             elif (
                 name == "t"
                 and "superscript" in style
-                and not any(map(str.isalpha, source.text(node)))
+                and not any(map(str.isalpha, part.text(node)))
             ):
-                self._mark(Kind.VOID, *alone)
+                self._add_tag(Kind.VOID, *alone)
             elif (name == "t" or name in _CHARACTERS) and self._instruction is None:
                 self._restyle(style)
-                self._passage.words(source.text(node) if name == "t" else _CHARACTERS[name])
+                self._builder.add_text(part.text(node) if name == "t" else _CHARACTERS[name])
             else:
-                source.warn_of(node)
-                self._mark(Kind.WALL if name in _BREAKS else Kind.VOID, *alone)
+                part.warn_of(node)
+                self._add_tag(Kind.WALL if name in _BREAKS else Kind.VOID, *alone)
 
     def _field(self, character: str, run: list[Item]) -> None:
-        """A field's result is a stretch. Its instruction is part of what opens that."""
+        """Handle a field's begin, separator or end. Its result is text inside a pair of tags."""
         self._restyle(self._base)
         runs, self._instruction = [*(self._instruction or ()), *run], None
         if "begin" in character:
             self._instruction = runs
         elif "separate" in character:
-            self._passage.open("field", self._outside(*runs))
+            self._builder.open_tag("field", self._between_runs(*runs))
         elif len(runs) > len(run):
-            self._passage.mark(Kind.VOID, self._outside(*runs))
+            self._builder.add_tag(Kind.VOID, self._between_runs(*runs))
         else:
-            self._passage.close("field", self._outside(*runs))
+            self._builder.close_tag("field", self._between_runs(*runs))
 
-    def _mark(self, kind: Kind, *items: Item) -> None:
+    def _add_tag(self, kind: Kind, *items: Item) -> None:
         if self._instruction is not None:
             self._instruction += items
             return
-        if kind != Kind.VOID:  # Only a void is sure to stay in its stretch.
+        if kind != Kind.VOID:  # Other tags may move out of the style's pair of tags.
             self._restyle(self._base)
-        self._passage.mark(kind, self._outside(*items))
+        self._builder.add_tag(kind, self._between_runs(*items))
 
     def _restyle(self, style: str) -> None:
         if style == self._style:
             return
         was_styled, self._style = self._style != self._base, self._base
         if was_styled:
-            self._passage.close("style", self._outside())
+            self._builder.close_tag("style", self._between_runs())
         self._style = style
         if style != self._base:
-            self._passage.open("style", self._outside())
+            self._builder.open_tag("style", self._between_runs())
 
-    def _outside(self, *items: Item) -> Item:
-        return joined([self._source.leave, *items, self._source.enter(self._style)])
+    def _between_runs(self, *items: Item) -> Item:
+        """Make the XML of an inline tag: end the current run, add `items`, and start a new run."""
+        return concat([self._part.run_end, *items, self._part.run_start(self._style)])
 
     def _without_empty_runs(self, xml: str) -> str:
-        source = self._source
-        first, *runs = xml.split(f"<{source.w}r>")
-        empty = source.text_tag + source.leave
+        part = self._part
+        first, *runs = xml.split(f"<{part.w}r>")
+        empty = part.text_tag + part.run_end
         known = set(self._styles)
         parts = (run.partition(empty) for run in runs)
         return first + "".join(
-            after if end and style in known else f"<{source.w}r>{style}{end}{after}"
+            after if end and style in known else f"<{part.w}r>{style}{end}{after}"
             for style, end, after in parts
         )

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.errors import InvalidRequestError
-from attendant.service.tasks.documents.document import written
+from attendant.service.tasks.documents.document import render
 from attendant.service.tasks.documents.elements import Dialect
 from attendant.service.tasks.documents.html import read_html
 from tests.shouting import passages, read, shout, translated
@@ -79,7 +79,7 @@ def test_markup_that_never_ends_is_refused_with_its_line(damage):
 
 def in_xml(source, translate=shout):
     document = read_html(source, "de", Dialect(is_xml=True))
-    return "".join(written(document.items, map(translate, document.texts)))
+    return "".join(render(document.items, map(translate, document.texts)))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from attendant.service.tasks.documents.document import texts_of, written
-from attendant.service.tasks.documents.messages import MOST_SENTENCES, message
+from attendant.service.tasks.documents.document import render, texts_of
+from attendant.service.tasks.documents.messages.reader import MAX_SENTENCES, read_message
 from attendant.service.tasks.documents.po import read_po
 from attendant.service.tasks.translation.tags import TAG, Kind
 from tests.message_format import formatted
@@ -22,8 +22,8 @@ def french(text):
 
 
 def translation(text, target="en"):
-    item = message(text, target)
-    return "".join(written([item], map(french, texts_of(item))))
+    item = read_message(text, target)
+    return "".join(render([item], map(french, texts_of(item))))
 
 
 def read(text, target="en"):
@@ -32,7 +32,7 @@ def read(text, target="en"):
     def shown(tag):
         return {Kind.WALL: f"[{tag[3]}]", Kind.SOFT: "~"}.get(tag[1], tag[3] or "@")
 
-    return [TAG.sub(shown, each) for each in texts_of(message(text, target))]
+    return [TAG.sub(shown, each) for each in texts_of(read_message(text, target))]
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_choice_is_whole_sentences_unless_java_would_misread_them():
 
 
 def test_an_ordinal_that_the_model_spells_out_keeps_its_number():
-    item = message(PLACES, "de")
+    item = read_message(PLACES, "de")
     bare = texts_of(item)[1]
     assert item.write(["die 37. Datei", bare]) == "{n, selectordinal, other {die #. Datei}}"
     assert item.write(["die letzte", bare]) == "{n, selectordinal, other {# file}}"
@@ -203,7 +203,7 @@ def test_a_rewritten_message_says_the_same_for_every_value(seed):
 def test_combinations_are_bounded_and_the_rest_is_still_translated():
     source = " and ".join(FILES.replace("{n", f"{{n{at}") for at in range(12))
     result = translation(source, "ar")
-    assert sum("and" in text for text in read(source, "ar")) <= MOST_SENTENCES
+    assert sum("and" in text for text in read(source, "ar")) <= MAX_SENTENCES
     said = formatted(result, "ar", **{f"n{at}": at + 3 for at in range(12)})
     assert said == " and ".join(f"{at + 3} FILEs" for at in range(12))
 
@@ -218,7 +218,7 @@ def test_what_is_not_valid_is_one_passage(text):
 )
 def test_a_long_message_is_read_quickly(unit):
     start = time.process_time()
-    message(FILES + unit * (30_000 // len(unit)), "ar")
+    read_message(FILES + unit * (30_000 // len(unit)), "ar")
     assert time.process_time() - start < 5
 
 

@@ -1,4 +1,4 @@
-"""A program's message, as in a po or JSON file: words, with the syntax of its i18n library."""
+"""Read one user-interface message, with the syntax of its i18n library, into translation units."""
 
 import html
 import re
@@ -8,32 +8,43 @@ from functools import partial
 from itertools import groupby, pairwise
 
 from attendant.service.tasks.documents import icu
-from attendant.service.tasks.documents.access_keys import access_key, with_access_key
-from attendant.service.tasks.documents.branches import with_whole_sentences
 from attendant.service.tasks.documents.document import (
     Document,
     Item,
-    Part,
-    finished,
-    joined,
+    TranslationUnit,
+    concat,
+    postprocess,
+    render,
     texts_of,
-    written,
 )
-from attendant.service.tasks.documents.escapes import Escapes, typographic
-from attendant.service.tasks.documents.icu import Argument, Node, Pound, Verbatim
-from attendant.service.tasks.documents.passage import Passage
-from attendant.service.tasks.documents.pipes import forms_between_pipes
-from attendant.service.tasks.documents.plurals import counting_placeholder, plural_forms, with_forms
+from attendant.service.tasks.documents.escapes import (
+    Escapes,
+    find_access_key,
+    typographic,
+    with_access_key,
+)
+from attendant.service.tasks.documents.icu import (
+    Argument,
+    Node,
+    Pound,
+    Verbatim,
+    expand_to_sentences,
+)
+from attendant.service.tasks.documents.plurals import (
+    counting_placeholder,
+    pipe_forms,
+    plural_forms,
+    with_target_forms,
+)
+from attendant.service.tasks.documents.unit_builder import UnitBuilder
 from attendant.service.tasks.translation.placeholders import NUMBER, PROTECTED, likeness_of
 from attendant.service.tasks.translation.tags import END, TAG, Kind
 
-MOST_SENTENCES = 64
-"""That the combinations of its branches may make of one sentence."""
+MAX_SENTENCES = 64
+"""How many variants of one sentence the combinations of its branches may make."""
 LONG_MESSAGE = 500
-"""Characters. A longer message may make fewer in proportion, down to `FEWEST_SENTENCES`."""
-FEWEST_SENTENCES = 8
-
-_SYNTAX = re.compile(r"[\\|{]|''|%\d\$|string/")
+"""Past this many characters, that limit falls in proportion, down to `MIN_SENTENCES`."""
+MIN_SENTENCES = 8
 _ENTITY = r"(?P<entity>&(?:amp|nbsp|quot|apos|#39);)"
 _MARKUP = re.compile(
     rf"{_ENTITY}|(?P<code><(?P<element>code|kbd|tt|pre)>[^<]{{0,500}}</(?P=element)>"
@@ -48,76 +59,72 @@ _STARTS_QUOTING = re.compile(rf"'(?:[{{}}#|<'{Kind.ATOM}]|\Z)|[#{END}]'")
 _ORDINAL_ENDING = re.compile(r"(?:st|nd|rd|th)\b")
 
 
-def message(
+def read_message(
     text: str, target: str, count: int | None = None, counter: str = "", keys: str = "&_"
 ) -> Item:
-    """One from a file. `count` is a number that its placeholders for counts may stand for.
+    """Read a message from a po or JSON file.
 
-    `counter` is one more such placeholder, and `keys` are the signs that may mark an access key.
+    For a plural form, `count` is its sample number, and `counter` a placeholder that stands for it
+    though its name does not say so. `keys` are the signs that may mark an access key.
     """
-    key = access_key(text, keys)
+    key = find_access_key(text, keys)
     words = text if key is None else text[:key] + text[key + 1 :]
-    item = _Reader(target, Escapes.of(text), count, counter, in_file=True).message(words)
+    item = _MessageReader(target, Escapes.of(text), count, counter, in_file=True).message(words)
     if key is None:
-        return finished(item, str, text)
-    return finished(item, partial(with_access_key, sign=text[key], letter=text[key + 1]), text)
+        return postprocess(item, str, text)
+    return postprocess(item, partial(with_access_key, sign=text[key], letter=text[key + 1]), text)
 
 
-def may_have_syntax(text: str) -> bool:
-    """A cheap test, which spares most plain texts from `read_text`."""
-    return _SYNTAX.search(text) is not None
-
-
-def read_text(text: str, target: str) -> Document | Part:
-    """A plain text. Without branches it is one passage, which can be written a piece at a time."""
-    item = finished(_Reader(target, Escapes.of(text)).message(text), str, text)
-    has_branches = icu.CHOOSES.search(text) or forms_between_pipes(text)
+def read_plain_message(text: str, target: str) -> Document | TranslationUnit:
+    """Read a request's plain text. Without branches it is a bare unit, streamed by sentence."""
+    item = postprocess(_MessageReader(target, Escapes.of(text)).message(text), str, text)
+    has_branches = icu.COMPLEX_ARGUMENT.search(text) or pipe_forms(text)
     if isinstance(item, str) or has_branches:
         return Document([item])
     return item
 
 
 @dataclass(frozen=True)
-class _Reader:
-    """Makes the items of one message. A copy with other fields reads each of its branches."""
+class _MessageReader:
+    """Makes the items of one message. Each branch is read by a copy with that branch's state."""
 
     target: str
     escapes: Escapes
     count: int | None = None
     counter: str = ""
-    """A placeholder that stands for `count`, beside those whose names say so."""
+    """A placeholder that stands for `count`, besides those with names such as `{count}`."""
     in_file: bool = False
-    is_parsed: bool = False
-    """Whether it is in MessageFormat, so that braces and apostrophes are syntax."""
+    is_icu: bool = False
+    """Whether the message is in MessageFormat, where braces and apostrophes are syntax."""
     doubles_apostrophes: bool = False
     quotes_placeholders: bool = False
-    """Whether its source has `'{name}'`, and so no apostrophe there is syntax."""
+    """Whether the source has `'{name}'`, which shows that apostrophes are plain text in it."""
     parent: Argument | None = None
     in_choice: bool = False
     counts: Mapping[str, int] = field(default_factory=dict)
-    """What each argument stands for in this branch."""
+    """The sample number of each enclosing argument, by name."""
 
     def message(self, text: str) -> Item:
-        chooses = icu.CHOOSES.search(text) is not None
+        chooses = icu.COMPLEX_ARGUMENT.search(text) is not None
         is_doubled = "''" in text and (
             chooses or bool(_DOUBLED.search(text) and not _LONE_APOSTROPHE.search(text))
         )
-        if not chooses and (forms := forms_between_pipes(text)):
+        if not chooses and (forms := pipe_forms(text)):
             items: list[Item] = []
             counter = counting_placeholder(forms[-2].text, forms[-1].text)
             for form in forms:
                 reader = replace(self, count=form.count, counter=counter)
                 items += form.before, reader._form(form.text, is_doubled)
-            return joined(items)
+            return concat(items)
         return self._form(text, is_doubled)
 
     def _form(self, text: str, is_doubled: bool) -> Item:
-        nodes = icu.parse(text) if is_doubled or icu.CHOOSES.search(text) else None
+        nodes = icu.parse(text) if is_doubled or icu.COMPLEX_ARGUMENT.search(text) else None
         if nodes is None:
-            return replace(self, quotes_placeholders="'{" in text)._passage([text])
-        most = max(MOST_SENTENCES * LONG_MESSAGE // max(len(text), LONG_MESSAGE), FEWEST_SENTENCES)
-        nodes = with_whole_sentences(with_forms(nodes, self.target), most)
-        return replace(self, is_parsed=True, doubles_apostrophes=is_doubled)._sentences(nodes)
+            return replace(self, quotes_placeholders="'{" in text)._unit([text])
+        limit = max(MAX_SENTENCES * LONG_MESSAGE // max(len(text), LONG_MESSAGE), MIN_SENTENCES)
+        nodes = expand_to_sentences(with_target_forms(nodes, self.target), limit)
+        return replace(self, is_icu=True, doubles_apostrophes=is_doubled)._sentences(nodes)
 
     def _sentences(self, nodes: Sequence[Node]) -> Item:
         items: list[Item] = []
@@ -126,8 +133,8 @@ class _Reader:
             if is_whole:
                 items += (self._argument(node) for node in run if isinstance(node, Argument))
             else:
-                items.append(self._ordinal(run) or self._passage(run))
-        return items[0] if len(items) == 1 else joined(items)
+                items.append(self._ordinal(run) or self._unit(run))
+        return items[0] if len(items) == 1 else concat(items)
 
     def _argument(self, argument: Argument) -> Item:
         inside = replace(
@@ -140,14 +147,15 @@ class _Reader:
         texts = [text for item in items for text in texts_of(item)]
 
         def write(translations: Sequence[str]) -> str:
-            return icu.with_branches(argument, written(items, translations))
+            return icu.format_argument(argument, render(items, translations))
 
-        return Part(texts, write) if texts else write(())
+        return TranslationUnit(texts, write) if texts else write(())
 
     def _ordinal(self, nodes: Sequence[Node]) -> Item | None:
-        """`#th` is read as "37th", for the model to write the target's ending.
+        """Make the unit for a sentence with `#th`, or return None if it has none.
 
-        In case it spells that number out, the sentence is translated with a bare `#` too.
+        The model reads "37th", so that it writes the target's ending. In case it spells the number
+        out, the sentence is also translated with a bare `#`.
         """
         ordinals = (
             (at, node, after)
@@ -159,36 +167,38 @@ class _Reader:
             return None
         at, node, after = ordinal
         number, pound = self.counts[node.name] - node.offset, self._pound(node)
-        numbered = self._passage(icu.merged([*nodes[:at], str(number), *nodes[at + 1 :]]))
-        bare = self._passage([*nodes[: at + 1], after[2:], *nodes[at + 2 :]])
+        numbered = self._unit(icu.merge_text([*nodes[:at], str(number), *nodes[at + 1 :]]))
+        bare = self._unit([*nodes[: at + 1], after[2:], *nodes[at + 2 :]])
         # "premier" is right where no other number takes its form.
         may_be_spelt = plural_forms(self.target, ordinal=True).get("one") == [number]
 
         def write(translations: Sequence[str]) -> str:
-            best, other = written([numbered, bare], translations)
+            best, other = render([numbered, bare], translations)
             best, found = re.subn(rf"(?<![\w{{]){number}(?![\d}}])", pound, best)
             return best if found == 1 or (may_be_spelt and not found) else other
 
-        return Part([*texts_of(numbered), *texts_of(bare)], write)
+        return TranslationUnit([*texts_of(numbered), *texts_of(bare)], write)
 
-    def _passage(self, nodes: Sequence[Node]) -> Item:
-        passage, sources = Passage(loose=Kind.ATOM), [self._source(node) for node in nodes]
+    def _unit(self, nodes: Sequence[Node]) -> Item:
+        builder, sources = UnitBuilder(loose=Kind.ATOM), [self._source(node) for node in nodes]
         if self.count is not None:
-            passage.mark(Kind.WALL, "", str(self.count))
+            builder.add_tag(Kind.WALL, "", str(self.count))
         for node, source in zip(nodes, sources, strict=True):
             if isinstance(node, str):
-                self._add_text(passage, node)
+                self._add_text(builder, node)
             else:
-                passage.mark(Kind.ATOM, source, self._likeness(node))
-        item, wordless = passage.item(), joined(sources)
+                builder.add_tag(Kind.ATOM, source, self._sample(node))
+        item, wordless = builder.build(), concat(sources)
         if isinstance(item, str) or len(item.texts) == len(texts_of(wordless)):
             return wordless
-        return Part(item.texts, lambda new: item.write([self._escaped(new[0]), *new[1:]]))
+        return TranslationUnit(
+            item.texts, lambda new: item.write([self._escaped(new[0]), *new[1:]])
+        )
 
     def _source(self, node: Node) -> Item:
-        """The node as it is written here, where it is not translated."""
+        """Write a node as it appears in this branch when it is not translated."""
         if isinstance(node, str):
-            return self._quoted(self._apostrophes(node)) if self.is_parsed else node
+            return self._quoted(self._apostrophes(node)) if self.is_icu else node
         if isinstance(node, Argument):
             return self._argument(node)
         return self._pound(node) if isinstance(node, Pound) else node.written
@@ -198,7 +208,8 @@ class _Reader:
         is_own = parent and parent.is_plural and Pound(parent.name, parent.offset) == pound
         return "#" if is_own else f"{{{pound.name}, number}}"
 
-    def _likeness(self, node: Node) -> str:
+    def _sample(self, node: Node) -> str:
+        """Return the number that the model sees in place of a placeholder, or "" for none."""
         if isinstance(node, Pound):
             count = self.counts.get(node.name)
             return NUMBER if count is None else str(max(count - node.offset, 0))
@@ -210,37 +221,37 @@ class _Reader:
         name = icu.NAME.match(source)
         return str(self.counts[name[1]]) if name and name[1] in self.counts else likeness_of(source)
 
-    def _add_text(self, passage: Passage, text: str) -> None:
-        """A count is a mark of its own, to look like the number that selects its branch."""
+    def _add_text(self, builder: UnitBuilder, text: str) -> None:
+        """Add text to a unit. A count becomes a tag that shows its branch's sample number."""
         done = 0
         for found in PROTECTED.finditer(text) if self.counts or self.counter else ():
             name = icu.NAME.match(found[0])
             if found[0] == self.counter or (name and name[1] in self.counts):
-                self._add_markup(passage, text[done : found.start()])
-                passage.mark(Kind.ATOM, found[0], self._likeness(found[0]))
+                self._add_markup(builder, text[done : found.start()])
+                builder.add_tag(Kind.ATOM, found[0], self._sample(found[0]))
                 done = found.end()
-        self._add_markup(passage, text[done:])
+        self._add_markup(builder, text[done:])
 
-    def _add_markup(self, passage: Passage, text: str) -> None:
-        """MessageFormat's tags stay in the text, as its quoting holds inside them too."""
+    def _add_markup(self, builder: UnitBuilder, text: str) -> None:
+        """Add text with its entities and HTML tags. In MessageFormat, tags stay in the text."""
         done = 0
         for found in _MARKUP.finditer(text) if self.in_file else ():
-            if self.is_parsed and not found["entity"]:
+            if self.is_icu and not found["entity"]:
                 continue
-            self.escapes.read(passage, text[done : found.start()])
+            self.escapes.read(builder, text[done : found.start()])
             done = found.end()
             if found["entity"]:
-                passage.words(html.unescape(found[0]), found[0])
+                builder.add_text(html.unescape(found[0]), found[0])
             elif not found["name"]:
-                passage.mark(Kind.ATOM if found["code"] else Kind.WALL, found[0])
+                builder.add_tag(Kind.ATOM if found["code"] else Kind.WALL, found[0])
             elif found["end"]:
-                passage.close(found["name"], found[0])
+                builder.close_tag(found["name"], found[0])
             else:
-                passage.open(found["name"], found[0])
-        self.escapes.read(passage, text[done:])
+                builder.open_tag(found["name"], found[0])
+        self.escapes.read(builder, text[done:])
 
     def _escaped(self, tagged: str) -> str:
-        """A translated passage, with its words spelt as the message's syntax asks."""
+        """Escape and quote a translation as the message's syntax requires, except in its tags."""
         parts, done, tagged = list[str](), 0, self._apostrophes(tagged)
         for found in TAG.finditer(tagged):
             parts += self._quoted(self.escapes.write(tagged[done : found.start()])), found[0]
@@ -248,16 +259,16 @@ class _Reader:
         return "".join(parts) + self._quoted(self.escapes.write(tagged[done:]))
 
     def _apostrophes(self, tagged: str) -> str:
-        """In MessageFormat, the one in `d'{name}` would begin a quotation."""
+        """Double or curl the apostrophes that would be syntax, as in `d'{name}`."""
         if self.escapes.spellings.get("'", "").startswith("\\"):
             return tagged
         if self.doubles_apostrophes and not self.in_choice:
             return tagged.replace("'", "''")
-        is_syntax = _STARTS_QUOTING.search(tagged) if self.is_parsed else "'{" in tagged
+        is_syntax = _STARTS_QUOTING.search(tagged) if self.is_icu else "'{" in tagged
         is_syntax = is_syntax and not self.quotes_placeholders
         return typographic(tagged) if self.in_choice or is_syntax else tagged
 
     def _quoted(self, words: str) -> str:
-        if not self.is_parsed:
+        if not self.is_icu:
             return words
         return icu.quoted(words, in_plural=self.parent is not None and self.parent.is_plural)

@@ -1,0 +1,1 @@
+"""Office files, which are zips of XML parts."""
