@@ -1,4 +1,4 @@
-"""From the bytes of a user's file to its text."""
+"""Decode the bytes of a user's file into text. chardet chooses the encoding."""
 
 import codecs
 import logging
@@ -18,10 +18,10 @@ _WORD = re.compile(r"[A-Za-z]{0,20}[^\0-\x7f][^\s,;]{0,20}")
 
 
 def encoding_of(data: bytes, given: str | None = None, legacy: Collection[str] = WESTERN) -> str:
-    """The codec to read `data` with. If it is not in Unicode, it is in one of `legacy`.
+    """Return the given codec, or else detect one among Unicode's encodings and `legacy`.
 
-    Left to choose among all encodings, chardet misreads nearly half of the short files in
-    Windows-1252. It names none for bytes with many control codes, such as a log in colours.
+    Among all encodings, chardet misreads nearly half of the short files in Windows-1252. It names
+    none for bytes with many control codes, such as a coloured log, and these are read as UTF-8.
     """
     if given:
         return codecs.lookup(given).name
@@ -35,7 +35,7 @@ def encoding_of(data: bytes, given: str | None = None, legacy: Collection[str] =
 
 
 def codec_named(name: str) -> str:
-    """Checks the option `encoding`."""
+    """Validate the `encoding` option, and return the codec's canonical name."""
     try:
         "a".encode(name)
         return codecs.lookup(name).name
@@ -44,14 +44,14 @@ def codec_named(name: str) -> str:
 
 
 def legacy_of(*languages: str | None) -> tuple[str, ...]:
-    """The older encodings in which these languages are still saved."""
+    """Return the legacy encodings in which files in these languages are still saved."""
     codes = {language.partition("-")[0] for language in languages if language}
     usual = (info for info in REGISTRY.values() if info.era & chardet.EncodingEra.MODERN_WEB)
     return tuple(info.name for info in usual if codes & set(info.languages)) or WESTERN
 
 
 def legacy_declared(label: bytes) -> tuple[str, ...]:
-    """The older encoding that a file names in its markup, if it names one."""
+    """Return the legacy encoding for a charset that a file declares; none for Unicode."""
     name = lookup_encoding(label.decode("ascii"))
     if name in ("ascii", "iso8859-1"):
         return WESTERN  # As in browsers: such files are full of Windows's quotes.
@@ -63,7 +63,7 @@ def is_unicode(encoding: str) -> bool:
 
 
 def assumed(name: str, encoding: str, text: str) -> ResultWarning:
-    """Quotes a word as it was read, which shows at a glance whether the encoding is right."""
+    """The warning for a guessed encoding. It quotes a word, which shows if the guess is right."""
     first = re.search(r"[^\0-\x7f]", text)
     found = first and _WORD.search(text, max(first.start() - 20, 0))
     example = f", as in {quote(found[0])}" if found else ""
@@ -75,7 +75,7 @@ def assumed(name: str, encoding: str, text: str) -> ResultWarning:
 
 
 class NotTextError(AttendantError):
-    """The reader's caller says which file it is."""
+    """Bytes that cannot be decoded, or that hold no text. The caller adds the file's name."""
 
     def __init__(self, before: str, fault: str) -> None:
         self.place, self.fault = line_at(before, len(before)), fault
@@ -83,7 +83,7 @@ class NotTextError(AttendantError):
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedText:
     text: str
     """Without a byte order mark."""
     encoding: str
@@ -93,7 +93,7 @@ class Decoded:
         return not is_unicode(self.encoding) and not self.text.isascii()
 
 
-def decode(data: bytes, given: str | None = None, legacy: Collection[str] = WESTERN) -> Decoded:
+def decode(data: bytes, given: str | None = None, legacy: Collection[str] = WESTERN) -> DecodedText:
     encoding = encoding_of(data, given, legacy)
     try:
         text = data.decode(encoding)
@@ -103,7 +103,7 @@ def decode(data: bytes, given: str | None = None, legacy: Collection[str] = WEST
         raise NotTextError(before, f"it is not {encoding}; set encoding") from None
     if found := re.search("[\0\ud800-\udfff]", text):
         raise NotTextError(text[: found.start()], f"{found[0]!a} is no text")
-    return Decoded(text.removeprefix("\ufeff"), encoding)
+    return DecodedText(text.removeprefix("\ufeff"), encoding)
 
 
 def decode_local(
@@ -113,7 +113,7 @@ def decode_local(
     given: str | None = None,
     legacy: Collection[str] = WESTERN,
 ) -> str:
-    """For a file that a command reads. A warning goes to the terminal."""
+    """Decode a file for a command, which raises `fault` and logs a guessed encoding."""
     try:
         decoded = decode(data, given, legacy)
     except NotTextError as error:
@@ -125,5 +125,6 @@ def decode_local(
 
 
 def line_at(text: str, offset: int) -> str:
+    """Name the line of an offset for an error message, as "line 3"."""
     ends = sum(text.count(end, 0, offset) for end in "\r\n") - text.count("\r\n", 0, offset)
     return f"line {ends + 1}"

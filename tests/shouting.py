@@ -25,7 +25,7 @@ def translated(data, kind, translate=shout, **options):
     return packed.decode() if isinstance(data, str) else packed
 
 
-def passages(data, kind):
-    """With a sign for each tag: < and > for a stretch, and void, atom, wall, soft and space."""
+def unit_texts(data, kind):
+    """The texts of a file's units, with one sign for each kind of inline tag, in `Kind`'s order."""
     signs = dict(zip(map(chr, range(0xFDD0, 0xFDD7)), "<>°#|~_", strict=True))
     return [TAG.sub(lambda found: signs[found[1]], text) for text in read(data, kind).texts]

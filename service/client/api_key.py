@@ -1,4 +1,4 @@
-"""The key with which the commands call a server. A flag would show it to every user here."""
+"""The API key of the client and the commands. It has no flag, which other users could see."""
 
 import os
 
@@ -8,7 +8,7 @@ API_KEY = "ATTENDANT_API_KEY"
 
 
 def authorization(given: str | None = None) -> dict[str, str]:
-    """The header, if there is a key: the given one, or else the environment's."""
+    """Return the header for the given key, or else the environment's. Empty if there is none."""
     key = (os.environ.get(API_KEY, "") if given is None else given).strip()
     if not (key.isascii() and key.isprintable()):
         raise InvalidRequestError(

@@ -1,14 +1,14 @@
-"""The keyword arguments of the client's methods. They are the API's own fields."""
+"""The keyword arguments of the client's methods, which are the API's own fields."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 
-class Named(TypedDict, total=False):
+class ModelOptions(TypedDict, total=False):
     model: str | None
 
 
-class Translating(Named, total=False):
+class TranslateOptions(ModelOptions, total=False):
     source: str | None
     beam_size: int | None
     length_penalty: float
@@ -17,7 +17,7 @@ class Translating(Named, total=False):
     format: str | None
 
 
-class Generating(Named, total=False):
+class GenerateOptions(ModelOptions, total=False):
     max_tokens: int
     min_tokens: int
     n: int
@@ -39,11 +39,11 @@ class Generating(Named, total=False):
     response_format: Mapping[str, Any]
 
 
-class Encoding(Named, total=False):
+class EncoderOptions(ModelOptions, total=False):
     truncate: bool
 
 
-class Reading(TypedDict, total=False):
+class ReadOptions(TypedDict, total=False):
     id_column: str
     source_column: str
     target_column: str
@@ -59,7 +59,7 @@ class Reading(TypedDict, total=False):
     column_types: Mapping[str, str]
 
 
-class Fitting(TypedDict, total=False):
+class FitOptions(TypedDict, total=False):
     label: str
     features: Sequence[str]
     seed: int
@@ -71,11 +71,11 @@ class Fitting(TypedDict, total=False):
     column_types: Mapping[str, str]
 
 
-class Labelling(Reading, Fitting, total=False):
+class LabelOptions(ReadOptions, FitOptions, total=False):
     pass
 
 
-class ClassifyingNodes(Reading, total=False):
+class NodeOptions(ReadOptions, total=False):
     node_ids: Sequence[str | int]
     add: Mapping[str, Any]
     label: str
@@ -84,7 +84,7 @@ class ClassifyingNodes(Reading, total=False):
     logits: bool
 
 
-class PredictingLinks(Reading, total=False):
+class LinkOptions(ReadOptions, total=False):
     pairs: Sequence[tuple[str | int, str | int]]
     node_ids: Sequence[str | int]
     top_k: int

@@ -1,4 +1,4 @@
-"""What the client returns. A field that a later server adds is kept, and is no fault."""
+"""What the client's methods return. Fields that a later server adds are kept as attributes."""
 
 from typing import Literal
 
@@ -58,7 +58,7 @@ class Translations(Result):
 
     @property
     def text(self) -> str:
-        """The first text's translation."""
+        """The translation of the first text."""
         return self.translations[0].text
 
 
@@ -69,7 +69,7 @@ class TranslatedFile(Warned):
 
 
 class Delta(Warned):
-    """The next part of the text with this index. A stream's last has no text, but the usage."""
+    """The next part of the text at `index`. The last of a stream has no text, only the usage."""
 
     index: int = 0
     text: str = ""
@@ -90,7 +90,7 @@ class Replies(Result):
 
     @property
     def text(self) -> str:
-        """The first reply."""
+        """The text of the first choice."""
         return self.choices[0].text
 
 
@@ -263,7 +263,7 @@ class Links(Answered):
 
 
 class Fitted(Warned):
-    """A fit has a `model`, and a labelling has `predictions`."""
+    """A finished job's result: `model` is set by `fit`, and `predictions` by `label`."""
 
     validation: Validation | None
     features: list[str]

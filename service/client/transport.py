@@ -1,4 +1,4 @@
-"""Send a request, try it again if the server says to, and raise its error as the server did."""
+"""HTTP for the client: the API key, retries, server-sent events, and the server's errors."""
 
 import json
 import random
@@ -21,12 +21,12 @@ STATUS_BY_TYPE = {
     "unavailable_error": 503,
     "timeout_error": 504,
 }
-"""For an error within a stream or a job, which has no status."""
-REFUSED_FOR_NOW = (429, 503)
+"""The status for each type of error, since one inside a stream or a job comes without it."""
+RETRY_STATUSES = (429, 503)
 FIRST_PAUSE_S = 0.5
-LONGEST_PAUSE_S = 120
-CONNECT_S = 10
-CUT_OFF = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+MAX_PAUSE_S = 120
+CONNECT_TIMEOUT_S = 10
+CONNECTION_LOST = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 
 
 class Transport:
@@ -36,44 +36,44 @@ class Transport:
         self.url, self._retries = url if "://" in url else f"http://{url}", retries
         self._has_answered = False
         with self.reaching():
-            waits = httpx.Timeout(timeout, connect=CONNECT_S)
+            waits = httpx.Timeout(timeout, connect=CONNECT_TIMEOUT_S)
             self.http = httpx.Client(base_url=self.url, headers=dict(headers), timeout=waits)
 
     def json(self, method: str, path: str, **request: Any) -> Any:
-        with self.answer(method, path, **request) as response:
+        with self.stream(method, path, **request) as response:
             return self._parsed(response.read())
 
     def events(self, path: str, **request: Any) -> Generator[Any, None, None]:
-        """Closing the iterator cancels the request. One that has begun is not tried again."""
-        with self.answer("POST", path, **request) as response:
+        """Post, and yield the server-sent events. Closing the iterator cancels the request."""
+        with self.stream("POST", path, **request) as response:
             for line in filter(None, response.iter_lines()):
                 if (data := line.removeprefix("data: ")) == "[DONE]":
                     return
                 if "error" in (event := self._parsed(data)):
-                    raise error_of(event["error"])
+                    raise error_from_json(event["error"])
                 yield event
         raise errors.UnavailableError(f"the answer of {self.url} broke off")
 
     @contextmanager
-    def answer(
-        self, method: str, path: str, *, stores: bool = False, **request: Any
+    def stream(
+        self, method: str, path: str, *, idempotent: bool = True, **request: Any
     ) -> Iterator[httpx.Response]:
-        """A success, whose body is yet to be read. `stores` if sending it twice would do harm."""
+        """Yield a successful response, unread. Only an `idempotent` request is resent if lost."""
         with self.reaching():
-            response = self._send(self.http.build_request(method, path, **request), stores)
+            response = self._send(self.http.build_request(method, path, **request), idempotent)
             try:
-                yield checked(response)
+                yield _checked(response)
             finally:
                 response.close()
 
-    def _send(self, request: httpx.Request, stores: bool) -> httpx.Response:
-        """A replica that dies cuts the connection, or has HAProxy answer a plain 5xx."""
+    def _send(self, request: httpx.Request, idempotent: bool) -> httpx.Response:
+        """Send with retries. A dying replica cuts the connection, or HAProxy gives a bare 5xx."""
         for attempt in range(self._retries):
             pause = FIRST_PAUSE_S * 2**attempt
             try:
                 response = self.http.send(request, stream=True)
-            except CUT_OFF:
-                if stores:
+            except CONNECTION_LOST:
+                if not idempotent:
                     raise
             except httpx.ConnectError:
                 if not self._has_answered:  # More likely a wrong address than a restart.
@@ -81,15 +81,15 @@ class Transport:
             else:
                 self._has_answered = True
                 is_ours = "json" in response.headers.get("content-type", "")
-                was_lost = response.is_server_error and not (is_ours or stores)
+                was_lost = response.is_server_error and idempotent and not is_ours
                 pause = _retry_after(response, pause)
-                if not (was_lost or response.status_code in REFUSED_FOR_NOW):
+                if not (was_lost or response.status_code in RETRY_STATUSES):
                     return response
-                if pause > LONGEST_PAUSE_S:
+                if pause > MAX_PAUSE_S:
                     return response
                 response.close()
             # So that clients which were refused together do not come back together.
-            time.sleep(min(pause, LONGEST_PAUSE_S) * random.uniform(1, 1.25))
+            time.sleep(min(pause, MAX_PAUSE_S) * random.uniform(1, 1.25))
         return self.http.send(request, stream=True)
 
     def _parsed(self, data: str | bytes) -> Any:
@@ -100,6 +100,7 @@ class Transport:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
+        """Turn httpx's errors into an `UnavailableError` that names the server."""
         try:
             yield
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -109,15 +110,16 @@ class Transport:
             ) from None
 
 
-def checked(response: httpx.Response) -> httpx.Response:
+def _checked(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     with suppress(ValueError, LookupError, TypeError):
-        raise error_of(json.loads(response.read())["error"], response.status_code)
+        raise error_from_json(json.loads(response.read())["error"], response.status_code)
     raise foreign(f"{response.url}, with its {response.status_code},")
 
 
-def error_of(fault: Mapping[str, Any], status: int | None = None) -> AttendantError:
+def error_from_json(fault: Mapping[str, Any], status: int | None = None) -> AttendantError:
+    """Rebuild the server's exception from the `error` object of a response."""
     kind = BY_STATUS.get(status or STATUS_BY_TYPE.get(fault["type"], 500), AttendantError)
     error = kind.__new__(kind)  # A subclass's own arguments need not be its message.
     AttendantError.__init__(error, fault["message"], param=fault["param"], code=fault["code"])
@@ -125,13 +127,14 @@ def error_of(fault: Mapping[str, Any], status: int | None = None) -> AttendantEr
 
 
 def foreign(url: str) -> errors.UnavailableError:
+    """The error for an answer that does not come from an Attendant server."""
     return errors.UnavailableError(
         f"{url} does not answer as Attendant does; check the address", code="not_attendant"
     )
 
 
 def _retry_after(response: httpx.Response, otherwise: float) -> float:
-    """In seconds, or as a date, which a proxy may write."""
+    """Read `Retry-After` as seconds to wait. It may be a date, as a proxy can write."""
     text = response.headers.get("retry-after", "")
     with suppress(ValueError):
         is_seconds = text.replace(".", "", 1).isdecimal()

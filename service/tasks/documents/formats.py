@@ -10,13 +10,13 @@ from attendant.core.text import NotTextError
 from attendant.core.warnings import ResultWarning
 from attendant.service.config.schema import Limits
 from attendant.service.tasks.documents.document import Document, MalformedDocumentError
-from attendant.service.tasks.documents.docx import read_docx
 from attendant.service.tasks.documents.encodings import decode_file
 from attendant.service.tasks.documents.html import read_html
-from attendant.service.tasks.documents.locales import read_json
 from attendant.service.tasks.documents.markdown import read_markdown, read_mdx
+from attendant.service.tasks.documents.messages.locales import read_json
+from attendant.service.tasks.documents.messages.po import read_po
+from attendant.service.tasks.documents.office.docx import read_docx
 from attendant.service.tasks.documents.plain import read_plain
-from attendant.service.tasks.documents.po import read_po
 from attendant.service.tasks.documents.subtitles import read_srt, read_vtt
 
 MARKUP_BYTES = 8

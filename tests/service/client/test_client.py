@@ -20,6 +20,7 @@ from attendant.graphs.options import ReadOptions
 from attendant.models.training.gcn.options import FitOptions
 from attendant.service.api.errors import KINDS
 from attendant.service.client import Client, options, transport
+from attendant.service.errors import BY_STATUS
 
 FULL = {
     "error": {"message": "full", "type": "overloaded_error", "param": None, "code": "queue_full"}
@@ -111,9 +112,9 @@ def test_a_stream_that_does_not_end_well_raises(mocked, ending, kind):
 
 def test_it_knows_the_servers_errors_and_options():
     for status, kind in KINDS.values():
-        assert KINDS[transport.KINDS[status]] == (status, kind)
-    assert get_type_hints(options.Reading).keys() == ReadOptions.model_fields.keys()
-    assert get_type_hints(options.Fitting).keys() == FitOptions.model_fields.keys()
+        assert KINDS[BY_STATUS[status]] == (status, kind)
+    assert get_type_hints(options.ReadOptions).keys() == ReadOptions.model_fields.keys()
+    assert get_type_hints(options.FitOptions).keys() == FitOptions.model_fields.keys()
     assert all(
         "return" in get_type_hints(f) for _, f in inspect.getmembers(Client, inspect.isfunction)
     )
@@ -169,10 +170,9 @@ def test_each_encoder_answers(server, showroom):
     assert rank.relevance_score != client.rerank("cat", ["a"]).results[0].relevance_score
     assert client.embed("cat", input_type="query").vectors == [floats]
     assert len(client.fill_mask("a [MASK]", top_k=2).results[0]) == 2
-    assert all(
-        e.text == "Anna in Oslo"[e.start : e.end]
-        for e in client.entities("Anna in Oslo").results[0]
-    )
+    (entities,) = client.entities("Anna in Oslo").results
+    assert entities
+    assert all(each.text == "Anna in Oslo"[each.start : each.end] for each in entities)
     assert client.answer("who", "anna").answer == "anna"
     assert client.classify_image(picture.getvalue(), top_k=1).model == "viewer"
     assert client.attention("cat", layers=[0]).encoder.key_tokens == ["[CLS]", "cat", "[SEP]"]

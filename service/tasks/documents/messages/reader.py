@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, pairwise
 
-from attendant.service.tasks.documents import icu
 from attendant.service.tasks.documents.document import (
     Document,
     Item,
@@ -17,20 +16,21 @@ from attendant.service.tasks.documents.document import (
     render,
     texts_of,
 )
-from attendant.service.tasks.documents.escapes import (
+from attendant.service.tasks.documents.messages import icu
+from attendant.service.tasks.documents.messages.escapes import (
     Escapes,
     find_access_key,
     typographic,
     with_access_key,
 )
-from attendant.service.tasks.documents.icu import (
+from attendant.service.tasks.documents.messages.icu import (
     Argument,
     Node,
     Pound,
     Verbatim,
     expand_to_sentences,
 )
-from attendant.service.tasks.documents.plurals import (
+from attendant.service.tasks.documents.messages.plurals import (
     counting_placeholder,
     pipe_forms,
     plural_forms,

@@ -48,7 +48,7 @@ def test_a_strange_encoding_is_refused_like_any_other():
         read(b"Hi \xe9", "text", encoding="idna")
 
 
-def test_so_is_a_file_of_little_but_markup():
+def test_a_file_of_little_but_markup_is_refused():
     with pytest.raises(TooLargeError, match="lines and markup"):
         read("|a" * 20, "markdown", characters=100)
 
@@ -76,7 +76,7 @@ def test_a_translated_page_is_in_the_encoding_that_it_declares(declared, saved, 
 
 def test_a_declaration_in_a_comment_is_none():
     page = '<!-- <meta charset="koi8-r"> --><p>café'
-    assert translated(page.encode("cp1252"), "html", str) == page.encode()
+    assert translated(page.encode("cp1252"), "html") == page.replace("café", "CAFÉ").encode()
 
 
 @pytest.mark.parametrize("word", ["Łódź".encode("iso-8859-2"), "Łódź".encode()])

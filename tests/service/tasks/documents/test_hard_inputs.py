@@ -156,6 +156,7 @@ def test_the_sign_of_an_amount_stays_inside_its_tag(t5, source):
         return {tag: sorted(re.sub(r"[\s.,]", "", amount)) for tag, amount in found}
 
     result = translate(t5, source, "fr", "html")
+    assert result.split()[0] != source.split()[0]
     assert amounts(result) == amounts(source)
     assert not re.search("[$€%]", re.sub("<(del|ins)>.*?</", "", result))
 
@@ -170,6 +171,7 @@ def test_the_sign_of_an_amount_stays_inside_its_tag(t5, source):
 )
 def test_the_space_between_sentences_survives_inside_a_tag(t5, source):
     text = re.sub("<.*?>", "", translate(t5, source, "de", "html"))
+    assert "Tür" in text
     assert re.fullmatch(r"\w[^.]+\w\. \w[^.]+\w\.", text)
 
 

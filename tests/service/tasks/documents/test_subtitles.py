@@ -3,7 +3,7 @@ import srt
 import webvtt
 
 from attendant.core.errors import InvalidRequestError
-from tests.shouting import passages, read, translated
+from tests.shouting import read, translated, unit_texts
 
 SRT = """1
 00:00:01,000 --> 00:00:02,000
@@ -34,8 +34,8 @@ intro
 """
 
 
-def test_a_sentence_over_several_cues_is_one_passage():
-    assert passages(SRT, "srt") == ["When we came,~it was~dark.", "°|<Who?>||Me & you."]
+def test_a_sentence_over_several_cues_is_one_unit():
+    assert unit_texts(SRT, "srt") == ["When we came,~it was~dark.", "°|<Who?>||Me & you."]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_damage_is_refused_with_its_line(text, kind, line):
 
 def test_a_pause_ends_a_sentence_and_an_arrow_is_text():
     text = "WEBVTT\n\n00:01.000 --> 00:02.000\n \nwe saw\n\n10:01.000 --> 10:02.000\nfrom 1 --> 2\n"
-    assert passages(text, "vtt") == ["we saw", "from 1 --> 2"]
+    assert unit_texts(text, "vtt") == ["we saw", "from 1 --> 2"]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_pause_ends_a_sentence_and_an_arrow_is_text():
 )
 def test_no_sentence_runs_from_one_speaker_to_the_next(cue, expected):
     text = f"1\n00:00:01,000 --> 00:00:02,000\n{cue}\n"
-    assert passages(text, "srt") == [expected]
+    assert unit_texts(text, "srt") == [expected]
     assert translated(text, "srt").lower() == text.lower()
 
 
@@ -128,3 +128,37 @@ def test_a_title_before_the_first_cue_is_reported():
     (warning,) = read(f"The long night\n\n{SRT}", "srt").warnings
     assert (warning.code, "The long night" in warning.message) == ("not_translated", True)
     assert not read(SRT, "srt").warnings
+
+
+def through_library(text, kind):
+    if kind == "vtt":
+        return webvtt.from_string(text).content
+    return srt.compose(srt.parse(text), reindex=False, strict=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "kept"),
+    [
+        (SRT.replace("\n", "\r\n"), "srt", "\r\n"),
+        (SRT.replace(",000", ".000"), "srt", "00:00:01.000 -->"),
+        (SRT.replace("00:00:0", "00:0"), "srt", "\n00:01,000 -->"),
+        (VTT, "vtt", "\n00:01.000 -->"),
+    ],
+    ids=["line endings", "decimal points", "no hours", "no hours in vtt"],
+)
+def test_a_file_keeps_the_bytes_that_a_library_changes(text, kind, kept):
+    result = translated(text, kind)
+    assert result != text
+    assert result.lower() == text.lower()
+    assert kept in result
+    assert kept not in through_library(result, kind)
+
+
+def test_a_damaged_cue_is_refused_where_a_library_loses_it():
+    no_times = SRT.replace("00:00:02,000 --> 00:00:03,500\n", "")
+    bad_arrow = f"{VTT}\n00:03.000 -> 00:04.000\nthree\n"
+    assert [cue.index for cue in srt.parse(no_times)] == [1, 3]
+    assert "three" not in through_library(bad_arrow, "vtt")
+    for text, kind, line in ((no_times, "srt", 5), (bad_arrow, "vtt", 14)):
+        with pytest.raises(InvalidRequestError, match=f"line {line}: "):
+            read(text, kind)

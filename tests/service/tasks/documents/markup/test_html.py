@@ -1,15 +1,15 @@
-from contextlib import suppress
+import re
 from xml.etree.ElementTree import fromstring
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from attendant.core.errors import InvalidRequestError
 from attendant.service.tasks.documents.document import render
 from attendant.service.tasks.documents.elements import Dialect
 from attendant.service.tasks.documents.html import read_html
-from tests.shouting import passages, read, shout, translated
+from tests.shouting import read, shout, translated, unit_texts
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ from tests.shouting import passages, read, shout, translated
     ],
 )
 def test_the_model_gets_whole_sentences_and_no_code(source, expected):
-    assert passages(source, "html") == expected
+    assert unit_texts(source, "html") == expected
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,19 @@ BITS = ["<p>", "</p>", "<b>", "</b>", "<code>", "</code>", "<li>", "<br/>", "<i 
 BITS += ["</i>", "<img alt='a b'>", "word", " ", "\n", "&amp;", "&", "<", ">", "\ufdd0", "<!--c-->"]
 
 
-@given(st.lists(st.sampled_from(BITS), max_size=25).map("".join))
+MARKUP = st.lists(st.sampled_from(BITS), max_size=25).map("".join)
+UNFINISHED_TAG = re.compile(r"<word[^>]*\Z")
+"""The only damage that these bits can make."""
+
+
+@given(MARKUP.filter(lambda source: not UNFINISHED_TAG.search(source)))
 def test_a_translation_that_changes_nothing_gives_the_same_bytes(source):
-    with suppress(InvalidRequestError):
-        assert translated(source, "html", str) == source
+    assert translated(source, "html", str) == source
+    assert translated(f"<h1>go</h1>{source}", "html").startswith("<h1>GO</h1>")
+
+
+@given(MARKUP)
+@example("")
+def test_any_page_that_ends_inside_a_tag_is_refused(source):
+    with pytest.raises(InvalidRequestError, match="has no >"):
+        read(f"{source}<word", "html")

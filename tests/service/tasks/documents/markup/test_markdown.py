@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from attendant.core.errors import InvalidRequestError
-from tests.shouting import passages, read, translated
+from tests.shouting import read, translated, unit_texts
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ from tests.shouting import passages, read, translated
     ],
 )
 def test_the_model_gets_whole_sentences_and_no_code(source, expected):
-    assert passages(source, "markdown") == expected
+    assert unit_texts(source, "markdown") == expected
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_in_mdx_only_the_words_change(kind, newline):
 
 def test_markdown_with_components_and_no_import_is_mdx():
     source = "<Steps>\n    <Step>one</Step>\n    <Step>two</Step>\n\n    three\n</Steps>"
-    assert passages(source, "markdown") == ["<one>|<two>", "three"]
+    assert unit_texts(source, "markdown") == ["<one>|<two>", "three"]
 
 
 def test_a_brace_that_the_model_writes_is_no_expression():
@@ -192,6 +192,7 @@ def test_code_is_not_reported():
     source = (
         "---\nauthor: Ann Marie Lee\n---\ngo\n\n    pip install a b c\n\n```\nWe are in here.\n```"
     )
+    assert unit_texts(source, "markdown") == ["go"]
     assert not read(source, "markdown").warnings
 
 
@@ -222,6 +223,7 @@ def test_the_structure_survives(source):
 
     assert translated(source, "markdown", str) == source
     assert shape(translated(source, "markdown")) == shape(source)
+    assert translated(f"go\n\n{source}", "markdown").startswith("GO\n\n")
 
 
 EXTENDED = [
@@ -243,6 +245,7 @@ EXTENDED += ["<A b={c} />", "\nimport a from 'b'\n", "<svg>", "</svg>", "\\|", "
 @given(st.lists(st.sampled_from(EXTENDED), max_size=20).map("".join))
 def test_with_extensions_nothing_but_the_words_changes(source):
     assert translated(source, "markdown", str) == source
+    assert translated(f"# go\n\n{source}", "markdown").startswith("# GO\n\n")
     before, after = (html.unescape(text) for text in (source, translated(source, "markdown")))
     assert after.lower().replace("\\", "") == before.lower().replace("\\", "")
 

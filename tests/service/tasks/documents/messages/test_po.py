@@ -1,8 +1,11 @@
+from io import BytesIO, StringIO
+
 import polib
 import pytest
+from babel.messages import pofile
 
 from attendant.core.errors import InvalidRequestError
-from tests.shouting import passages, read, translated
+from tests.shouting import read, translated, unit_texts
 
 HEADER = """# A title
 msgid ""
@@ -84,8 +87,8 @@ def test_the_declared_encoding_is_read_and_becomes_utf8():
     assert (catalog[0].msgstr, catalog.encoding) == ("ŁĄKA", "UTF-8")
 
 
-def test_tags_in_a_message_are_stretches_and_an_argument_is_an_atom():
-    assert passages('msgid "<b>Use</b> <file> for R&D"\nmsgstr ""', "po") == ["<Use> # for R&D"]
+def test_a_pair_of_tags_encloses_words_and_a_lone_tag_is_a_placeholder():
+    assert unit_texts('msgid "<b>Use</b> <file> for R&D"\nmsgstr ""', "po") == ["<Use> # for R&D"]
 
 
 @pytest.mark.parametrize(
@@ -98,4 +101,51 @@ def test_damage_is_refused_with_its_line(damage, line):
 
 
 def test_escaped_bytes_are_utf8():
-    assert passages(r'msgid "caf\303\251\x21"' '\nmsgstr ""', "po") == ["café!"]
+    assert unit_texts(r'msgid "caf\303\251\x21"' '\nmsgstr ""', "po") == ["café!"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_control_characters_are_escaped_again(newline):
+    escaped = r"\a\b\f\v\t\r\\"
+    result = translated(f'msgid "a{escaped}b\\nc"{newline}msgstr ""', "po")
+    *lines, last = result.rpartition("msgstr ")[2].split(newline)
+    assert "".join(line[1:-1] for line in [*lines, last]) == rf"A{escaped}B\nC"
+    assert last == '"C"'
+
+
+def through_polib(text):
+    return str(polib.pofile(text, wrapwidth=0))
+
+
+def through_babel(text):
+    catalog = pofile.read_po(StringIO(text, newline=""), abort_invalid=True)
+    pofile.write_po(saved := BytesIO(), catalog, width=None)
+    return saved.getvalue().decode()
+
+
+@pytest.mark.parametrize("library", [through_polib, through_babel])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        pytest.param('msgid "all"\nmsgstr ""\n"Alles "\n"sichern"\n', id="wrapping"),
+        pytest.param('#: b.c:2\n#: a.c:1\nmsgid "a"\nmsgstr "b"\n', id="references"),
+        pytest.param('msgid "a"\nmsgstr "b"\n\n# The end\n', id="last comment"),
+        pytest.param('msgid "caf\\303\\251"\nmsgstr "b"\n', id="octal escapes"),
+        pytest.param('msgid "a"\r\nmsgstr "b"\r\n', id="line endings"),
+    ],
+)
+def test_filled_entries_keep_the_bytes_that_a_library_changes(library, entry):
+    source = f'msgid "new"\nmsgstr ""\n\n{DONE}\n{entry}'
+    result = translated(source, "po")
+    assert 'msgstr "NEW"' in result
+    assert result.endswith(f"{DONE}\n{entry}")
+    assert DONE in library(source)
+    assert entry not in library(source)
+
+
+@pytest.mark.parametrize("library", [through_polib, through_babel])
+def test_an_unclosed_quote_is_refused_where_a_library_loses_text(library):
+    source = f'{DONE}\nmsgid "Save\nmsgstr ""\n'
+    with pytest.raises(InvalidRequestError, match="line 4: "):
+        read(source, "po")
+    assert '"Sav"' in library(source)

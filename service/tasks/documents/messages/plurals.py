@@ -13,7 +13,14 @@ from itertools import pairwise
 
 from babel import Locale, UnknownLocaleError
 
-from attendant.service.tasks.documents.icu import NAME, Argument, Branch, Node, Pound, Verbatim
+from attendant.service.tasks.documents.messages.icu import (
+    NAME,
+    Argument,
+    Branch,
+    Node,
+    Pound,
+    Verbatim,
+)
 from attendant.service.tasks.translation.placeholders import PROTECTED, likeness_of
 
 SAMPLE_COUNTS = (37, 12, 23, 22, 25, 137, 102, 100, 101, *range(20))

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from attendant.core.errors import InvalidRequestError
-from tests.shouting import passages, read, translated
+from tests.shouting import read, translated, unit_texts
 
 
 @pytest.mark.parametrize(
@@ -39,4 +41,20 @@ def test_damage_is_refused_with_its_place(source, place):
 
 
 def test_a_message_has_arguments_and_entities_but_no_key_with_an_underscore():
-    assert passages('["Pay $1 &amp; $2.50", "The _id"]', "json") == ["Pay # & $2.50", "The _id"]
+    assert unit_texts('["Pay $1 &amp; $2.50", "The _id"]', "json") == ["Pay # & $2.50", "The _id"]
+
+
+@pytest.mark.parametrize(
+    "kept", ['\n\n\t"b" : 1', '"b": 1.50', '"b": 1, "b": 2', r'"b\/c": 1']
+)
+def test_a_file_keeps_the_bytes_that_the_json_module_changes(kept):
+    source = f'{{"a": "go", {kept}}}'
+    assert translated(source, "json") == source.replace("go", "GO")
+    assert kept not in json.dumps(json.loads(source))
+
+
+@pytest.mark.parametrize("source", ['["go"] // Note', '["go",]'])
+def test_comments_and_trailing_commas_are_read_though_the_json_module_refuses_them(source):
+    assert translated(source, "json") == source.replace("go", "GO")
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(source)

@@ -18,8 +18,8 @@ from attendant.service.tasks.documents.document import (
     not_translated,
     splice,
 )
+from attendant.service.tasks.documents.office.paragraphs import XML_ESCAPES, read_part
 from attendant.service.tasks.documents.unit_builder import UnitBuilder, add_markup_text
-from attendant.service.tasks.documents.word import XML_ESCAPES, read_part
 
 TAG_BYTES = 20
 """Each XML tag counts as at least this many bytes, since many short tags take more memory."""

@@ -9,7 +9,7 @@ from docx.oxml.ns import nsdecls
 
 from attendant.core.errors import InvalidRequestError, TooLargeError
 from attendant.service.tasks.translation.tags import TAG
-from tests.shouting import passages, read, translated
+from tests.shouting import read, translated, unit_texts
 
 MAIN = "word/document.xml"
 
@@ -79,15 +79,15 @@ BOX = f"<w:r><w:pict><w:txbxContent><w:p>{run('boxed')}</w:p></w:txbxContent></w
         (run("a") + BOX, ["a°", "boxed"]),
     ],
 )
-def test_a_paragraph_is_one_passage_and_keeps_what_it_holds(xml, expected):
+def test_a_paragraph_is_one_unit_and_keeps_what_it_holds(xml, expected):
     def elements(data):
         names = re.findall(r"<(w:\w+)", ZipFile(BytesIO(data)).read(MAIN).decode())
         return set(names) - {"w:proofErr", "w:lang", "w:rPr"}
 
     source = with_paragraph(xml)
     result = translated(source, "docx")
-    assert passages(source, "docx") == expected
-    assert passages(result, "docx") == [text.upper() for text in expected]
+    assert unit_texts(source, "docx") == expected
+    assert unit_texts(result, "docx") == [text.upper() for text in expected]
     assert elements(result) == elements(source)
 
 

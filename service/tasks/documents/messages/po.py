@@ -25,8 +25,8 @@ from attendant.service.tasks.documents.document import (
     concat,
     postprocess,
 )
+from attendant.service.tasks.documents.messages.plurals import SAMPLE_COUNTS, counting_placeholder
 from attendant.service.tasks.documents.messages.reader import read_message
-from attendant.service.tasks.documents.plurals import SAMPLE_COUNTS, counting_placeholder
 
 _LINE = re.compile(r"[^\r\n]++")
 _FIELD = re.compile(

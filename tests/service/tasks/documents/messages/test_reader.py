@@ -8,8 +8,8 @@ import time
 import pytest
 
 from attendant.service.tasks.documents.document import render, texts_of
+from attendant.service.tasks.documents.messages.po import read_po
 from attendant.service.tasks.documents.messages.reader import MAX_SENTENCES, read_message
-from attendant.service.tasks.documents.po import read_po
 from attendant.service.tasks.translation.tags import TAG, Kind
 from tests.message_format import formatted
 from tests.shouting import translated
@@ -27,7 +27,7 @@ def translation(text, target="en"):
 
 
 def read(text, target="en"):
-    """What the model is given: a count as its number, and a wall's in brackets."""
+    """What the model is given: a count as its sample number, and a sentence break in brackets."""
 
     def shown(tag):
         return {Kind.WALL: f"[{tag[3]}]", Kind.SOFT: "~"}.get(tag[1], tag[3] or "@")
@@ -74,7 +74,7 @@ def test_the_model_reads_plain_words_and_its_own_are_escaped(source, words, expe
         ("a file {'|'} b|files `a|b`", ["[1]a file {'|'} b", "[37]files `a|b`"]),
     ],
 )
-def test_each_form_between_pipes_is_a_passage(source, forms):
+def test_each_form_between_pipes_is_translated_on_its_own(source, forms):
     assert read(source) == forms
     assert translation(source) == source.replace("file", "FILE")
 
@@ -209,7 +209,7 @@ def test_combinations_are_bounded_and_the_rest_is_still_translated():
 
 
 @pytest.mark.parametrize("text", ["{n, plural, one {file", "{n, plural, }", "{0,choice,0#file"])
-def test_what_is_not_valid_is_one_passage(text):
+def test_what_is_not_valid_is_translated_as_plain_text(text):
     assert read(text) == [text]
 
 
@@ -218,7 +218,7 @@ def test_what_is_not_valid_is_one_passage(text):
 )
 def test_a_long_message_is_read_quickly(unit):
     start = time.process_time()
-    read_message(FILES + unit * (30_000 // len(unit)), "ar")
+    assert texts_of(read_message(FILES + unit * (30_000 // len(unit)), "ar"))
     assert time.process_time() - start < 5
 
 
