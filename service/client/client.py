@@ -320,7 +320,9 @@ class Client:
 
     def cancel(self, job: str | results.Job) -> results.Job:
         """Cancel a job, or delete the record of one that has ended."""
-        return self._parse(results.Job, self._transport.json("DELETE", _job_path(job), idempotent=False))
+        return self._parse(
+            results.Job, self._transport.json("DELETE", _job_path(job), idempotent=False)
+        )
 
     def classify_nodes(
         self, model: str, graph: object, **fields: Unpack[options.NodeOptions]

@@ -1,7 +1,7 @@
 """gettext's po files: fill the empty entries, mark them fuzzy, and set the target's plural forms.
 
 The file is parsed here and edited in place. polib and Babel rewrap entries, drop comments, misread
-octal escapes and lose a damaged entry without an error, as test_po.py shows.
+octal escapes and accept an unclosed quote, as test_po.py shows.
 """
 
 import gettext

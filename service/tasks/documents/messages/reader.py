@@ -180,7 +180,7 @@ class _MessageReader:
         return TranslationUnit([*texts_of(numbered), *texts_of(bare)], write)
 
     def _unit(self, nodes: Sequence[Node]) -> Item:
-        builder, sources = UnitBuilder(loose=Kind.ATOM), [self._source(node) for node in nodes]
+        builder, sources = UnitBuilder(unpaired=Kind.ATOM), [self._source(node) for node in nodes]
         if self.count is not None:
             builder.add_tag(Kind.WALL, "", str(self.count))
         for node, source in zip(nodes, sources, strict=True):

@@ -44,9 +44,7 @@ def test_a_message_has_arguments_and_entities_but_no_key_with_an_underscore():
     assert unit_texts('["Pay $1 &amp; $2.50", "The _id"]', "json") == ["Pay # & $2.50", "The _id"]
 
 
-@pytest.mark.parametrize(
-    "kept", ['\n\n\t"b" : 1', '"b": 1.50', '"b": 1, "b": 2', r'"b\/c": 1']
-)
+@pytest.mark.parametrize("kept", ['\n\n\t"b" : 1', '"b": 1.50', '"b": 1, "b": 2', r'"b\/c": 1'])
 def test_a_file_keeps_the_bytes_that_the_json_module_changes(kept):
     source = f'{{"a": "go", {kept}}}'
     assert translated(source, "json") == source.replace("go", "GO")
