@@ -1,23 +1,23 @@
-"""How a command calls a running server."""
+"""The flags and the progress bar that several commands share."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-import httpx
-
-from attendant.service.client.api_key import authorization
-from attendant.service.client.client import DEFAULT_URL, TIMEOUT_S
-from attendant.service.client.transport import Transport
+from attendant.core.text import codec_named
+from attendant.service.client.client import DEFAULT_URL
 
 
 def add_url_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--url", default=DEFAULT_URL, help="default: %(default)s")
 
 
-@contextmanager
-def connected(url: str) -> Iterator[httpx.Client]:
-    """Plain HTTP with the commands' key, for what `Client` has no method for."""
-    transport = Transport(url, authorization(), TIMEOUT_S, retries=0)
-    with transport.reaching(), transport.http as client:
-        yield client
+def add_encoding_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", type=_encoding, help="of the files; default: Unicode, or else Windows-1252"
+    )
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codec_named(name)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

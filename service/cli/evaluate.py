@@ -7,8 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from attendant.core.errors import InvalidRequestError
-from attendant.service.cli.calls import add_url_argument
-from attendant.service.cli.encoding import add_encoding_argument
+from attendant.service.cli.calls import add_encoding_argument, add_url_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -145,7 +144,7 @@ def _translation(args: argparse.Namespace) -> None:
 
 
 def _check_output(option: str, output: Path | None, others: Sequence[Path | None]) -> None:
-    """Fail before the minutes of translating, not after."""
+    """Check that a file can be written, before the minutes of translating."""
     if output is None:
         return
     if output.exists() and any(other and output.samefile(other) for other in others):

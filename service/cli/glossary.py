@@ -1,4 +1,4 @@
-"""A glossary in a file: a JSON object, or a table of terms and their translations."""
+"""Reads a glossary file: a JSON object, or a table of terms and their translations."""
 
 import csv
 import io
@@ -12,7 +12,7 @@ from attendant.core.text import decode_local, legacy_of
 from attendant.service.tasks.documents.document import MalformedDocumentError
 
 _COLUMNS = (("source", "term", "original"), ("target", "translation"))
-"""A table's header names its columns so. Any other first row is a term."""
+"""The names that a header may give the two columns. A table need not have a header."""
 HEADER_WITHIN = 10
 
 Row = tuple[str, list[str]]
@@ -36,7 +36,8 @@ def _from_json(text: str) -> list[Row]:
 
 
 def _from_table(text: str) -> list[Row]:
-    """Without a header, by the separator that gives the most rows two cells."""
+    """Use the separator that reveals a header, or else the one that gives most rows two cells."""
+    # `csv.Sniffer` finds no separator in a table with a title, or in a short one with commas.
     tables = [_rows(text, separator) for separator in "\t;,|"]
     for rows in tables:
         for index, (_, cells) in enumerate(rows[:HEADER_WITHIN]):

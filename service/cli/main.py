@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point of the `attendant` command."""
 
 import argparse
 import signal
@@ -19,7 +19,7 @@ COMMANDS = {
     "eval": "evaluate",
     "cluster": "cluster",
 }
-"""Each with its module."""
+"""The module of each subcommand, which defines `add_arguments` and `run`."""
 NOT_ON_WINDOWS = ("serve", "cluster")
 INTERRUPTED = 130
 

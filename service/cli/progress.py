@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], object]]:
-    """Yields a function that takes the share that is done."""
+    """Show a bar on the terminal. Yields a function to call with the progress, from 0 to 1."""
     with tqdm(
         desc=title, total=1, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}"
     ) as bar:

@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> None:
     provide = share_bundles if args.address else ensure_bundles
     config, bundles = with_pairs(config, pairs, provide, args.precision)
     if not args.address:  # A cluster's nodes may differ from this machine.
-        _name_slow_models(bundles)
+        _warn_of_slow_models(bundles)
     example = _example(config, bundles)
     if keys.tenants:
         example += f' -H "Authorization: Bearer ${API_KEY}"'
@@ -119,14 +119,14 @@ def run(args: argparse.Namespace) -> None:
         launch(config, bundles, host, announce)
 
 
-def _name_slow_models(bundles: Bundles) -> None:
+def _warn_of_slow_models(bundles: Bundles) -> None:
     for name, bundle in bundles.transformers.items():
         if reason := why_portable(bundle):
             print(f"{name} {RUNS_SLOWLY}: {reason}", file=sys.stderr)
 
 
 def _example(config: Config, bundles: Bundles) -> str:
-    """The end of a `curl` line."""
+    """The path and the arguments of a `curl` command that one of the served models answers."""
     for name, bundle in bundles.of_kind(Bundle).items():
         body: dict[str, object]
         if pair := next(iter(prompts_for(name, config.models[name], bundle.manifest)), None):

@@ -20,10 +20,10 @@ from attendant.core.languages import canonical, usual_script
 from attendant.core.validation import plain_message
 from attendant.export.process import say
 from attendant.models.training.translation.settings import PRESETS, Settings
-from attendant.service.cli.encoding import add_encoding_argument
+from attendant.service.cli.calls import add_encoding_argument
 from attendant.service.cli.graph_options import flag_of
 from attendant.service.evaluation.parallel_text import read_parallel_text
-from attendant.service.serve.signals import stop_event
+from attendant.service.serve.children import stop_event
 
 if TYPE_CHECKING:
     from attendant.models.training.translation.run import Run
@@ -124,7 +124,7 @@ def _train(run: "Run", settings: Settings) -> None:
 
 @contextmanager
 def _held_signals() -> Iterator[threading.Event]:
-    """A first Ctrl-C only sets the event, so that the step ends whole. A second stops at once."""
+    """An event that a first Ctrl-C sets, so that the step can finish. A second stops at once."""
     before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield stop_event(before)

@@ -1,1 +1,1 @@
-"""Many replicas: their deployments, the calls between them, and what they share."""
+"""Runs the API and the models on Ray Serve: startup, deployments, replicas and bundles."""

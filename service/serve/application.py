@@ -10,12 +10,12 @@ from ray.serve.context import _get_global_client
 from attendant.service.api.app import make_api
 from attendant.service.config.keys import Keys, NodeKeys
 from attendant.service.config.schema import Config
-from attendant.service.serve.capacity import check_room
+from attendant.service.serve.capacity import check_cluster_capacity
 from attendant.service.serve.deployments import (
     MAX_ONGOING_REQUESTS,
     QUIET_LOGS,
-    deployment_of,
-    hosted,
+    local_models,
+    make_deployment,
 )
 from attendant.service.serve.metrics_aggregator import MetricsAggregator
 from attendant.service.serve.network import check_exposure
@@ -27,8 +27,8 @@ NAME = "attendant"
 START_TRIES = 3
 
 
-class Replica(BaseReplica):
-    """Takes HTTP requests. Hosting a model here saves each request a hop between actors."""
+class IngressReplica(BaseReplica):
+    """Takes HTTP requests, and runs the models that have no deployment, which saves a hop."""
 
     def __init__(
         self,
@@ -36,16 +36,16 @@ class Replica(BaseReplica):
         bundles: Bundles,
         keys: Keys | NodeKeys,
         handles: Mapping[str, Handle] | None = None,
-        ledger: Handle | None = None,
+        aggregator: Handle | None = None,
     ) -> None:
         self._keys = keys
         found = keys.read() if isinstance(keys, NodeKeys) else keys
         check_exposure(serving_address()[0], config, found)
         check_deadline(config.limits.deadline_s)
-        super().__init__(config, bundles, found, handles, ledger)
+        super().__init__(config, bundles, found, handles, aggregator)
 
     def check_health(self) -> None:
-        """Serve calls this every second."""
+        """Serve calls this every second, so it also picks up changed API keys."""
         if isinstance(self._keys, NodeKeys):
             access = self._services.access
             access.keys = self._keys.reread(access.keys)
@@ -62,38 +62,45 @@ class Replica(BaseReplica):
 def bind(
     config: Config, bundles: Bundles, keys: Keys | None = None, *, on_cluster: bool = False
 ) -> serve.Application:
-    """Without `keys`, each replica has those of its node.
+    """Build the application: the ingress, the models' own deployments, and a metrics aggregator.
 
-    `on_cluster`, a Serve config may add replicas that `config` knows nothing of.
+    Without `keys`, each replica reads those of its node. A lone replica needs no aggregator, but
+    `on_cluster` a Serve config may add replicas that `config` knows nothing of.
     """
     if ray.is_initialized():
-        check_room(config, bundles)
-    own = [name for name in config.models if name not in hosted(config)]
+        check_cluster_capacity(config, bundles)
+    own = [name for name in config.models if name not in local_models(config)]
     is_alone = not (on_cluster or own or config.deployment.most_replicas > 1)
-    ledger = None if is_alone else _ledger()
-    handles = {name: _model(name, config.alone(name), bundles.only(name), ledger) for name in own}
-    deployment = deployment_of(
-        serve.ingress()(Replica),
+    aggregator = None if is_alone else _bind_aggregator()
+    handles = {
+        name: _bind_model(name, config.alone(name), bundles.only(name), aggregator) for name in own
+    }
+    deployment = make_deployment(
+        serve.ingress()(IngressReplica),
         NAME,
         config,
         bundles,
         max_constructor_retry_count=START_TRIES if on_cluster else 1,
     )
     application: serve.Application = deployment.bind(
-        config, bundles, keys or NodeKeys(bool(Keys.from_environment().tenants)), handles, ledger
+        config,
+        bundles,
+        keys or NodeKeys(bool(Keys.from_environment().tenants)),
+        handles,
+        aggregator,
     )
     return application
 
 
 def serving_address() -> tuple[str, int]:
-    """Where Serve listens, which a cluster may have settled before we came."""
+    """The host and port that Serve listens on. A cluster's may differ from the config's."""
     client = _get_global_client()
     assert client is not None
     return client.http_config.host or "0.0.0.0", client.http_config.port
 
 
-def _model(name: str, config: Config, bundles: Bundles, ledger: object) -> object:
-    deployment = deployment_of(
+def _bind_model(name: str, config: Config, bundles: Bundles, aggregator: object) -> object:
+    deployment = make_deployment(
         ModelReplica,
         f"model-{name}",
         config,
@@ -101,10 +108,10 @@ def _model(name: str, config: Config, bundles: Bundles, ledger: object) -> objec
         max_constructor_retry_count=START_TRIES,
         max_queued_requests=config.limits.queue_requests,
     )
-    return deployment.bind(config, bundles, Keys(), ledger=ledger)
+    return deployment.bind(config, bundles, Keys(), aggregator=aggregator)
 
 
-def _ledger() -> object:
+def _bind_aggregator() -> object:
     deployment = serve.deployment(
         MetricsAggregator,
         name="metrics",

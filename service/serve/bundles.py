@@ -25,7 +25,7 @@ from attendant.runtime.bundle.files import (
 from attendant.runtime.bundles import AnyBundle, open_any_bundle
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.config.schema import Config, ModelConfig, default_name
-from attendant.service.store.bundles import BundleStore, Wanted
+from attendant.service.store.bundles import BundleSource, BundleStore
 from attendant.service.store.store import open_store
 from attendant.service.tasks.encoders.prompts import with_prompts
 from attendant.service.tasks.generation.defaults import with_defaults
@@ -59,17 +59,23 @@ def home_folder(
 
 
 def ensure_bundles(config: Config) -> Bundles:
-    found = {name: up_to_date(wanted(config, name), lambda w: w.obtain()) for name in config.models}
+    """Open each model's bundle on this machine, after exporting those that are missing."""
+    found = {
+        name: _latest(config, name, lambda each: each.obtain())
+        for name in config.models
+    }
     return configure_bundles(config, found)
 
 
-def up_to_date(model: Wanted, obtain: Callable[[Wanted], AnyBundle]) -> AnyBundle:
-    """A kept export of an older format lacks what this release reads from a checkpoint.
+def _latest(config: Config, name: str, obtain: Callable[[BundleSource], AnyBundle]) -> AnyBundle:
+    """Obtain the bundle, and export its checkpoint again if the bundle has an older format.
 
-    The same commit is exported again, so the weights do not change. The old bundle stays, for the
-    release that made it.
+    An older format lacks the checkpoint's prompts and generation settings. The same commit is
+    exported, so the weights do not change, and the old bundle stays for the release that made it.
+    A bundle that stays old, because it was given as the source or this export fails, gets only the
+    generation settings, from `with_defaults`, and only if its checkpoint is on this machine.
     """
-    bundle = obtain(model)
+    bundle = obtain(model := bundle_source(config, name))
     newest = type(bundle.manifest).model_fields["format_version"].default
     if isinstance(bundle, GraphBundle) or not model.export:
         return bundle
@@ -78,7 +84,7 @@ def up_to_date(model: Wanted, obtain: Callable[[Wanted], AnyBundle]) -> AnyBundl
     folder = attendant_home() / "bundles" / f"{model.name}-format{newest}"
     export = partial(model.export, folder, bundle.manifest.revision)
     try:
-        return obtain(Wanted(folder.name, partial(_exported, folder, export)))
+        return obtain(BundleSource(folder.name, partial(_open_or_export, folder, export)))
     except (ResourceError, OSError) as error:
         say(
             f"Serving {bundle.manifest.source} from its bundle of format {kept}, which may lack "
@@ -87,29 +93,29 @@ def up_to_date(model: Wanted, obtain: Callable[[Wanted], AnyBundle]) -> AnyBundl
         return bundle
 
 
-def wanted(config: Config, name: str) -> Wanted:
+def bundle_source(config: Config, name: str) -> BundleSource:
     model, device = config.models[name], config.device_of(name) or "cpu"
     source = expand(model.source)
     if is_bundle(folder := Path(source)):
         mark = checksum(folder / MANIFEST)[:12] if (folder / MANIFEST).is_file() else "damaged"
-        return Wanted(f"given-{mark}", partial(_given_bundle, folder.resolve(), model))
+        return BundleSource(f"given-{mark}", partial(_given_bundle, folder.resolve(), model))
     if is_graph_source(source):
         folder = home_folder(source, None, "fp32")
         import_graph = partial(export_gcn_in_subprocess, source, folder)
-        return Wanted(folder.name, partial(_exported, folder, import_graph))
+        return BundleSource(folder.name, partial(_open_or_export, folder, import_graph))
     precision = precision_on(device, model.precision)
     folder = home_folder(source, model.revision, precision, device)
 
     def export(out: Path, revision: str | None) -> None:
         export_in_subprocess(source, out, precision, revision, device)
 
-    obtain = partial(_exported, folder, partial(export, folder, model.revision))
-    return Wanted(folder.name, obtain, export)
+    obtain = partial(_open_or_export, folder, partial(export, folder, model.revision))
+    return BundleSource(folder.name, obtain, export)
 
 
 def is_exported(config: Config, name: str) -> bool:
     """Whether this machine has exported the model already."""
-    return (attendant_home() / "bundles" / wanted(config, name).name).is_dir()
+    return (attendant_home() / "bundles" / bundle_source(config, name).name).is_dir()
 
 
 def configure_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
@@ -143,7 +149,7 @@ def configure_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
     return Bundles(bundles)
 
 
-def _exported(folder: Path, export: Callable[[], None]) -> AnyBundle:
+def _open_or_export(folder: Path, export: Callable[[], None]) -> AnyBundle:
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.parent / ".lock"):
@@ -166,20 +172,20 @@ def _given_bundle(folder: Path, model: ModelConfig) -> AnyBundle:
 
 
 def share_bundles(config: Config) -> Bundles:
-    """Export what the store lacks. Without a store, all nodes have to see this one's folders."""
+    """Export into the store what it lacks. Without a store, nodes must share this one's folders."""
     if config.store is None:
         return ensure_bundles(config)
-    depot = BundleStore(open_store(config))
-    outlines = {
-        name: up_to_date(wanted(config, name), lambda each: depot.outline(depot.provide(each)))
+    store = BundleStore(open_store(config))
+    described = {
+        name: _latest(config, name, lambda each: store.describe(store.ensure(each)))
         for name in config.models
     }
-    blobs = {name: outline.folder.name for name, outline in outlines.items()}
-    return replace(configure_bundles(config, outlines), blobs=blobs)
+    blobs = {name: bundle.folder.name for name, bundle in described.items()}
+    return replace(configure_bundles(config, described), blobs=blobs)
 
 
 def fetch_bundles(config: Config, bundles: Bundles, names: Collection[str]) -> Bundles:
-    """The same, with the files of these models on this node."""
+    """Download the named models' files to this node, and return bundles that point to them."""
 
     def here(name: str, bundle: AnyBundle) -> AnyBundle:
         if name not in names:

@@ -1,4 +1,4 @@
-"""Refuse a config that a cluster has no room for. Serve would wait for it for ever."""
+"""Refuses a config that needs more CPUs or GPUs than a cluster has. Serve would wait for ever."""
 
 import os
 
@@ -7,14 +7,14 @@ from ray._private.state import state
 
 from attendant.core.errors import StartupError
 from attendant.service.config.schema import Config
-from attendant.service.serve.deployments import hosted, reservation
+from attendant.service.serve.deployments import local_models, reservation
 from attendant.service.tasks.registry import Bundles
 
 
-def check_room(config: Config, bundles: Bundles) -> None:
+def check_cluster_capacity(config: Config, bundles: Bundles) -> None:
     if _may_grow():
         return
-    own = {name: config.alone(name) for name in config.models if name not in hosted(config)}
+    own = {name: config.alone(name) for name in config.models if name not in local_models(config)}
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     totals, spare = ({"CPU": 0.0, "GPU": 0.0} for _ in range(2))
     for name, part in {"the server": config, **own}.items():
@@ -44,6 +44,6 @@ def check_room(config: Config, bundles: Bundles) -> None:
 
 
 def _may_grow() -> bool:
-    """Nodes may be on their way: Ray's autoscaler runs, or KubeRay, which sets this variable."""
+    """Whether Ray's autoscaler, or KubeRay, which sets this variable, may add nodes."""
     limits = state.get_cluster_config()
     return "RAY_CLUSTER_NAME" in os.environ or bool(limits and limits.node_group_configs)

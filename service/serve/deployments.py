@@ -1,46 +1,64 @@
-"""From a `deployment` of the config to Ray Serve's options."""
+"""Turns a `deployment` section of the config into Ray Serve's options and autoscaling policy."""
 
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from ray import serve
+from ray.serve.config import AutoscalingContext
 
 from attendant.service.config.schema import Config
-from attendant.service.serve.autoscaling import by_load
 from attendant.service.tasks.registry import Bundles
 
+LOAD = "load"
+
 MAX_ONGOING_REQUESTS = 100_000
-"""Far above our own queue's bound: behind Ray's, bodies would pile up and health would wait."""
+"""So high that our queue refuses first. In Ray's, bodies would pile up and delay health checks."""
 SURGE_PERCENT = 25
 PAST_DEADLINE_S = 5
-"""So that a request which a stopping replica holds ends by its own deadline, with a 504."""
+"""A stopping replica waits this long past the deadline, so that its requests get their 504."""
 LOAD_REPORT_S = 1
 LOAD_WINDOW_S = 5
 QUIET_LOGS = {"enable_access_log": False, "log_level": "WARNING", "encoding": "JSON"}
 
 
+def scale_by_load(context: AutoscalingContext) -> tuple[float, dict[str, object]]:
+    """The autoscaling policy: how many replicas the sequences that they report as `LOAD` need.
+
+    Serve's own counts requests, though one may be a word and another a book at beam 16. A request
+    that has reached no replica counts as one sequence. Serve adds the delays and the bounds.
+    """
+    assert context.config is not None
+    reported = (context.aggregated_metrics or {}).get(LOAD, {})
+    load = max(sum(reported.values()) + context.total_queued_requests, context.total_num_requests)
+    return load / context.config.target_ongoing_requests, {}
+
+
 @dataclass(frozen=True)
 class Reservation:
-    """Of each replica."""
+    """The resources that each replica of a deployment reserves."""
 
     cpus: float
     gpus: float
 
 
-def hosted(config: Config) -> list[str]:
+def local_models(config: Config) -> list[str]:
     """The models that run in the replicas of `config.deployment`."""
     return [name for name, model in config.models.items() if model.deployment is None]
 
 
 def reservation(config: Config, bundles: Bundles) -> Reservation:
-    """Unless told to, HTTP replicas reserve no CPU: a container may have less than one."""
-    devices = {each.device for name, each in bundles.transformers.items() if name in hosted(config)}
+    """By default, ingress replicas reserve no CPU, since a container may have less than one."""
+    devices = {
+        each.device for name, each in bundles.transformers.items() if name in local_models(config)
+    }
     deployment = config.deployment
     return Reservation(deployment.num_cpus or 0, deployment.num_gpus or int("cuda" in devices))
 
 
-def deployment_of(replica: Any, name: str, config: Config, bundles: Bundles, **options: Any) -> Any:
+def make_deployment(
+    replica: Any, name: str, config: Config, bundles: Bundles, **options: Any
+) -> Any:
     deployment, reserved = config.deployment, reservation(config, bundles)
     if deployment.min_replicas == deployment.most_replicas:
         options["num_replicas"] = deployment.min_replicas
@@ -53,7 +71,7 @@ def deployment_of(replica: Any, name: str, config: Config, bundles: Bundles, **o
             "downscale_delay_s": deployment.downscale_delay_s,
             "metrics_interval_s": LOAD_REPORT_S,
             "look_back_period_s": LOAD_WINDOW_S,
-            "policy": {"policy_function": by_load},
+            "policy": {"policy_function": scale_by_load},
         }
     with warnings.catch_warnings():
         # Serve deprecates this for a variable that it does not read yet.

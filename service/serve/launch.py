@@ -16,9 +16,9 @@ from attendant.core.errors import StartupError, UnavailableError
 from attendant.runtime.backends.cuda import count_gpus
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config
+from attendant.service.serve.children import stop_event
 from attendant.service.serve.network import is_loopback, url_of
 from attendant.service.serve.quiet_ray import START_S, joined_ray, quiet_ray, why_slow
-from attendant.service.serve.signals import stop_event
 from attendant.service.tasks.registry import Bundles
 
 if TYPE_CHECKING:
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 
 WATCH_S = 2
 FLUSH_S = 0.5
-"""For the proxy to pass the last answers on."""
+"""How long the proxy gets to pass the last responses on, before it is stopped."""
 
 
 def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str], object]) -> None:
-    """`on_ready` is given the server's URL once that answers."""
+    """Serve on a private Ray. `on_ready` is called with the server's URL once that answers."""
     with quiet_ray(count_gpus(), config.limits.deadline_s) as ray_runs:
         replica = _deploy(config, bundles, host)
         url = url_of(host, config.port)
@@ -105,7 +105,7 @@ def _await_proxy() -> None:
 
 @contextmanager
 def _failing_as(problem: str) -> Iterator[None]:
-    """Ray's errors carry a remote traceback, whose last line is the cause."""
+    """Turn Ray's error into a `StartupError` with its cause: the last line of its traceback."""
     from ray.exceptions import RayError
 
     try:

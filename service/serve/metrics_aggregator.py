@@ -1,7 +1,7 @@
-"""Sum the metrics of all replicas, so that whichever one is scraped gives the same totals.
+"""Sums the metrics of all replicas, so that whichever one is scraped gives the same totals.
 
 Replicas report what their counters have gained. So a total does not fall when a replica goes, and
-starts again from zero if the ledger does, as Prometheus expects of a counter.
+starts again from zero if the aggregator does, as Prometheus expects of a counter.
 """
 
 import asyncio
@@ -24,62 +24,68 @@ from ray.serve.handle import DeploymentHandle
 from attendant.core.errors import UnavailableError
 from attendant.core.metrics import Metrics
 
-REPORT_S = 1.0
-SILENT_S = 5.0
-"""After this long, a replica's gauges no longer count."""
-FORGOTTEN_S = 3600.0
-PATIENCE_S = 3.0
+REPORT_INTERVAL_S = 1.0
+GAUGE_TTL_S = 5.0
+"""A replica's gauges are left out once it has not reported for this long."""
+REPORT_TTL_S = 3600.0
+TIMEOUT_S = 3.0
 
 Series = tuple[str, str, tuple[tuple[str, str], ...]]
-"""A family's name, a sample's name, and its labels."""
+"""Identifies a time series: its metric family's name, its sample's name, and its labels."""
 Values = dict[Series, float]
 
 
 @dataclass(frozen=True)
-class Report:
+class MetricsReport:
+    """A replica's gauges, and how much its counters have risen since its last report."""
+
     replica: str
     number: int
-    """A report whose fate is unknown is sent again, and counts once."""
-    gains: Values
+    """Counts up, so that a report which is sent again is added only once."""
+    increases: Values
     gauges: Values
 
 
 class MetricsAggregator:
+    """The deployment that adds up the reports."""
+
     def __init__(self) -> None:
         self._counts: Counter[Series] = Counter()
-        self._latest: dict[str, tuple[Report, float]] = {}
+        self._latest: dict[str, tuple[MetricsReport, float]] = {}
 
-    async def add(self, report: Report) -> None:
+    async def add(self, report: MetricsReport) -> None:
         now, last = time.monotonic(), self._latest.get(report.replica)
         if last is None or report.number > last[0].number:
-            self._counts.update(report.gains)
+            self._counts.update(report.increases)
             self._latest[report.replica] = (report, now)
-        for replica, (_, heard) in list(self._latest.items()):
-            if heard < now - FORGOTTEN_S:
+        for replica, (_, received) in list(self._latest.items()):
+            if received < now - REPORT_TTL_S:
                 del self._latest[replica]
 
     async def totals(self) -> Values:
         totals = self._counts.copy()
-        for report, heard in self._latest.values():
-            if heard > time.monotonic() - SILENT_S:
+        for report, received in self._latest.values():
+            if received > time.monotonic() - GAUGE_TTL_S:
                 totals.update(report.gauges)
         return dict(totals)
 
 
-class SummedMetrics(Metrics):
-    def __init__(self, ledger: DeploymentHandle[Any]) -> None:
+class AggregatedMetrics(Metrics):
+    """A replica's metrics, which it reports each second, and which expose the totals of all."""
+
+    def __init__(self, aggregator: DeploymentHandle[Any]) -> None:
         super().__init__()
-        self._ledger = ledger
+        self._aggregator = aggregator
         self._reported: Values = {}
-        self._report = Report(secrets.token_hex(8), 0, {}, {})
+        self._report = MetricsReport(secrets.token_hex(8), 0, {}, {})
         self._is_delivered = True
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._reporting: asyncio.Task[NoReturn] | None = None
 
     def start(self) -> None:
         self._reporting = asyncio.create_task(self._keep_reporting(), context=contextvars.Context())
 
-    async def sign_off(self) -> None:
+    async def close(self) -> None:
         if self._reporting:
             self._reporting.cancel()
             with suppress(UnavailableError):
@@ -93,24 +99,24 @@ class SummedMetrics(Metrics):
         while True:
             with suppress(UnavailableError):
                 await self._send()
-            await asyncio.sleep(REPORT_S)
+            await asyncio.sleep(REPORT_INTERVAL_S)
 
     async def _send(self, *, with_gauges: bool = True) -> None:
-        async with self._turn:
+        async with self._lock:
             if not self._is_delivered:
                 await self._ask("add", self._report)
             counts, gauges = self._read()
-            gains = {key: value - self._reported.get(key, 0) for key, value in counts.items()}
+            increases = {key: value - self._reported.get(key, 0) for key, value in counts.items()}
             number, gauges = self._report.number + 1, gauges if with_gauges else {}
-            self._report = Report(self._report.replica, number, gains, gauges)
+            self._report = MetricsReport(self._report.replica, number, increases, gauges)
             self._reported, self._is_delivered = counts, False
             await self._ask("add", self._report)
             self._is_delivered = True
 
     async def _ask(self, method: str, *arguments: object) -> Any:
-        response: Any = self._ledger.options(method_name=method).remote(*arguments)
+        response: Any = self._aggregator.options(method_name=method).remote(*arguments)
         try:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(TIMEOUT_S):
                 return await response
         except (RayError, RayServeException, TimeoutError):
             response.cancel()
@@ -132,6 +138,8 @@ class SummedMetrics(Metrics):
 
 @dataclass(frozen=True)
 class _Totals:
+    """A Prometheus collector with the families of `metrics`, and the samples in `values`."""
+
     metrics: Metrics
     values: Values
 

@@ -1,4 +1,4 @@
-"""Ports and addresses on this machine."""
+"""Finds free ports, and checks the address that the server is to listen on."""
 
 import errno
 import ipaddress
@@ -11,8 +11,7 @@ from attendant.service.config.keys import API_KEYS, Keys
 from attendant.service.config.schema import Config
 
 UNCLAIMED_PORTS = range(20_000, 30_000)
-"""Above those of Ray's workers, and below those of its replicas and those that the system gives to
-any socket that names none. So one that is free now is still free when a server has started."""
+"""Neither Ray nor the system hands these out, so one stays free until our server binds it."""
 
 
 def free_ports(count: int) -> list[int]:
@@ -57,6 +56,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_exposure(host: str, config: Config, keys: Keys) -> None:
+    """Refuse to listen beyond loopback without API keys, unless the config allows it."""
     if not (is_loopback(host) or keys.tenants or config.allow_unauthenticated):
         raise StartupError(
             f"on {host}, anyone who can reach this machine could use the server; set {API_KEYS}, "

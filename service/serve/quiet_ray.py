@@ -18,9 +18,8 @@ from pathlib import Path
 
 from attendant.core.errors import StartupError, first_line
 from attendant.core.system import attendant_home
-from attendant.service.serve.children import Children
+from attendant.service.serve.children import Children, watchdog
 from attendant.service.serve.network import free_ports
-from attendant.service.serve.watchdog import watchdog
 
 VITAL_PROCESSES = {"gcs_server", "raylet"}
 CHATTER = (
@@ -36,12 +35,12 @@ LOOPBACK = {
     ),
 }
 START_S = 300
-"""For each of Ray's processes. Its own limits, of 15 s and up, are short for a busy machine."""
+"""How long each of Ray's processes may take to start. Ray's 15 s is short on a busy machine."""
 HARD_STOP = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S"
 """HAProxy reloads whenever replicas come or go, and this long after it cuts older connections."""
 HARD_STOP_S = 3660
 SENDING_S = 60
-"""Past the deadline, for an answer to reach its client."""
+"""How long past the deadline a response may take to reach its client."""
 TOKEN_SOURCES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 
 
@@ -51,7 +50,7 @@ def quiet_environment(folder: Path) -> dict[str, str]:
 
 
 def serve_environment(folder: Path) -> dict[str, str]:
-    """Ray Serve's cheap request path, on ports and files that no other server here uses."""
+    """The variables for Serve's fast request path, with ports and files of this server's own."""
     variables = _serve_settings() | {
         "RAY_DEDUP_LOGS_SKIP_REGEX": CHATTER,
         # Our JSON lines reach the terminal as they are.
@@ -74,7 +73,7 @@ def serve_environment(folder: Path) -> dict[str, str]:
 
 
 def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
-    """For a node or a client of a cluster. What the user has set of Serve's settings stands."""
+    """The variables for a cluster's node or client. Serve settings that the user set are kept."""
     variables = {name: os.environ.get(name, value) for name, value in _serve_settings().items()}
     if not any(map(os.environ.get, TOKEN_SOURCES)):
         if not (token := Path.home() / ".ray" / "auth_token").is_file():
@@ -87,7 +86,7 @@ def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
 
 
 def check_deadline(deadline_s: float) -> None:
-    """On the node of a replica that takes HTTP requests."""
+    """Refuse a deadline that is longer than this node's HAProxy keeps connections at a reload."""
     if deadline_s >= (hard_stop_s := float(os.environ.get(HARD_STOP, math.inf))):
         raise StartupError(
             f"at an update, this node's proxy would cut requests after {hard_stop_s:g} s, within "
@@ -96,7 +95,7 @@ def check_deadline(deadline_s: float) -> None:
 
 
 def why_slow() -> str:
-    """To follow the message of a start that has failed. Empty unless the machine is overloaded."""
+    """An ending for a failed start's message if the machine is overloaded, or else nothing."""
     load, cores = os.getloadavg()[0], os.cpu_count() or 1
     if load < 2 * cores:
         return ""

@@ -25,7 +25,7 @@ HEAD = "node:__internal_head__"
 
 
 class RayWorkers:
-    """Each piece of work is a Ray task, in a process that ends with it and frees its memory."""
+    """Runs each piece of work as a Ray task, in a process that then ends and frees its memory."""
 
     def __init__(self, memory_mb: int | None) -> None:
         self._memory_mb = memory_mb
@@ -44,7 +44,7 @@ class RayWorkers:
             node = nodes[self._turn % len(nodes)]
         place = NodeAffinitySchedulingStrategy(node, soft=not here)
         # No CPU is reserved: the work yields the cores to serving, and Ray may count none at all.
-        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_confined)
+        task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_run_limited)
         reference = task.options(scheduling_strategy=place).remote(work, self._memory_mb)
         try:
             outcome: Result | AttendantError = await reference
@@ -67,14 +67,14 @@ class RayWorkers:
 
 
 def nodes_for_fits(nodes: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Not the head if there is another: the cluster ends when the head runs out of memory."""
+    """The live nodes, without the head if possible: if it runs out of memory, the cluster ends."""
     alive = [node for node in nodes if node["Alive"]]
     workers = [node for node in alive if HEAD not in node["Resources"]]
     return sorted(node["NodeID"] for node in workers or alive)
 
 
-def _confined(work: Callable[[], Result], memory_mb: int | None) -> Result | AttendantError:
-    """Runs in the worker. A user's error is returned, or Ray would wrap and log it."""
+def _run_limited(work: Callable[[], Result], memory_mb: int | None) -> Result | AttendantError:
+    """Run at low priority, with limited memory. Our errors are returned, or Ray would log them."""
     os.nice(NICENESS)
     memory_mb = memory_mb or usable_memory() // 2 // 2**20
     if sys.platform == "linux":

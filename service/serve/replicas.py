@@ -1,4 +1,4 @@
-"""What all replicas that hold models share, and the replica of a model's own deployment."""
+"""The base class of the replicas that run models, and the replica of a model's own deployment."""
 
 import gc
 import time
@@ -17,13 +17,18 @@ from attendant.service.api.graphs.forwarding import Question, reply
 from attendant.service.api.state import make_services
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config
-from attendant.service.serve.autoscaling import LOAD
 from attendant.service.serve.bundles import fetch_bundles
-from attendant.service.serve.calls import Call, Message, RemoteHost
-from attendant.service.serve.deployments import hosted
-from attendant.service.serve.metrics_aggregator import SummedMetrics
-from attendant.service.serve.packing import all_at_once, in_bursts, one_by_one
+from attendant.service.serve.deployments import LOAD, local_models
+from attendant.service.serve.metrics_aggregator import AggregatedMetrics
 from attendant.service.serve.ray_workers import RayWorkers
+from attendant.service.serve.remote import (
+    Message,
+    RemoteCall,
+    RemoteHost,
+    all_at_once,
+    in_bursts,
+    one_by_one,
+)
 from attendant.service.tasks.registry import Bundles
 
 Handle = DeploymentHandle[Any]
@@ -36,27 +41,27 @@ class BaseReplica:
         self,
         config: Config,
         bundles: Bundles,
-        keys: Keys | None = None,
+        keys: Keys,
         handles: Mapping[str, Handle] | None = None,
-        ledger: Handle | None = None,
+        aggregator: Handle | None = None,
     ) -> None:
         log_as_json(config.log_level)
-        self._metrics = metrics = Metrics() if ledger is None else SummedMetrics(ledger)
+        self._metrics = metrics = Metrics() if aggregator is None else AggregatedMetrics(aggregator)
         remotes = {
-            name: RemoteHost(name, handle, metrics, _most_held(config.alone(name)))
+            name: RemoteHost(name, handle, metrics, _max_requests(config.alone(name)))
             for name, handle in (handles or {}).items()
         }
         self._services = make_services(
             config,
-            fetch_bundles(config, bundles, hosted(config)),
+            fetch_bundles(config, bundles, local_models(config)),
             RayWorkers(config.limits.worker_memory_mb),
             keys=keys,
             remotes=remotes,
             metrics=metrics,
         )
-        if isinstance(metrics, SummedMetrics):
+        if isinstance(metrics, AggregatedMetrics):
             metrics.start()
-        gc.freeze()  # Or each full collection walks all that was imported, while the lanes wait.
+        gc.freeze()  # Or each full collection walks all that was imported, while the engines wait.
 
     def check_health(self) -> None:
         self._services.registry.check_health()
@@ -66,14 +71,16 @@ class BaseReplica:
         return {LOAD: max(rows, self._services.in_flight.load())}
 
     async def __del__(self) -> None:
-        """Serve awaits this when it has drained the replica."""
-        if isinstance(metrics := getattr(self, "_metrics", None), SummedMetrics):
-            await metrics.sign_off()
+        """Send the last metrics. Serve awaits this when it has drained the replica."""
+        if isinstance(metrics := getattr(self, "_metrics", None), AggregatedMetrics):
+            await metrics.close()
 
 
 class ModelReplica(BaseReplica):
-    async def run(self, call: Call) -> AsyncGenerator[Message]:
-        """An error is sent, not raised: Serve would log its message, which may quote a user."""
+    """Runs one model, and answers the calls of `RemoteHost`."""
+
+    async def run(self, call: RemoteCall) -> AsyncGenerator[Message]:
+        """Stream the answer. An error is sent, since Serve would log a raised one's user text."""
         request_id.set(call.request_id)
         current_tenant.set(call.tenant)
         try:
@@ -85,12 +92,12 @@ class ModelReplica(BaseReplica):
         except Exception as failure:
             yield user_error(failure)
 
-    async def answer(self, call: Call) -> Message:
-        """For a call that is not streamed."""
+    async def answer(self, call: RemoteCall) -> Message:
+        """The one message that answers a call that is not streamed."""
         (message,) = [message async for message in self.run(call)]
         return message
 
-    def _messages(self, call: Call) -> AsyncGenerator[Message]:
+    def _messages(self, call: RemoteCall) -> AsyncGenerator[Message]:
         request = replace(call.request, deadline=time.monotonic() + call.seconds)
         if isinstance(request, Question):
             return one_by_one(reply(self._services, request))
@@ -98,5 +105,5 @@ class ModelReplica(BaseReplica):
         return (in_bursts if request.streamed else all_at_once)(model.run(request))
 
 
-def _most_held(config: Config) -> int:
+def _max_requests(config: Config) -> int:
     return config.limits.queue_requests * config.deployment.most_replicas

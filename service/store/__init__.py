@@ -1,1 +1,1 @@
-"""Graphs, jobs and fitted models, kept where every replica can reach them."""
+"""Keeps graphs, jobs, models and downloads in a folder or a bucket that all replicas share."""

@@ -1,4 +1,4 @@
-"""Objects in S3, Google Cloud Storage or Azure, whose credentials come from the environment."""
+"""Object storage in S3, Google Cloud Storage or Azure, with credentials from the environment."""
 
 import logging
 import os
@@ -13,14 +13,14 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import ObjectStore, from_url
 
 from attendant.core.errors import StartupError, StoreError, first_line
-from attendant.service.store.objects import Entry
+from attendant.service.store.objects import ObjectInfo
 
 STALL = "30s"
-"""The longest wait for an answer's next bytes."""
+"""The read timeout: the longest wait for a response's next bytes."""
 DOWNLOAD = "1day"
-"""obstore's `timeout` runs until a body's last byte."""
+"""In effect no limit on a whole download, which obstore's `timeout` would otherwise set."""
 UPLOAD_PART = "10min"
-"""For each part of 5 MiB. Nothing comes back while one is sent, so `STALL` cannot apply."""
+"""The timeout for each part of 5 MiB. No bytes come back meanwhile, so `STALL` cannot apply."""
 PARTS_AT_ONCE = 4
 RECORD_BYTES = 2**16
 PREFIXES = {"s3": "AWS", "gs": "GOOGLE", "az": "AZURE"}
@@ -68,18 +68,18 @@ class Bucket:
 
     def read(self, key: str) -> bytes | None:
         try:
-            with _faults():
+            with _as_store_error():
                 return bytes(self._store.get(key).bytes())
         except FileNotFoundError:
             return None
 
     def write(self, key: str, data: bytes) -> None:
         store = self._store if len(data) <= RECORD_BYTES else self._uploads
-        with _faults():
+        with _as_store_error():
             store.put(key, data, max_concurrency=PARTS_AT_ONCE)
 
     def create(self, key: str, data: bytes) -> bool:
-        with _faults():
+        with _as_store_error():
             try:
                 self._store.put(key, data, mode="create")
             except AlreadyExistsError:
@@ -88,18 +88,19 @@ class Bucket:
 
     def delete(self, key: str) -> None:
         for name in [entry.key for entry in self.entries(key)] or [key]:
-            with _faults(), suppress(FileNotFoundError):
+            with _as_store_error(), suppress(FileNotFoundError):
                 self._store.delete(name)
 
-    def entries(self, prefix: str) -> list[Entry]:
-        with _faults():
+    def entries(self, prefix: str) -> list[ObjectInfo]:
+        with _as_store_error():
             found = self._store.list(prefix).collect()
         return [
-            Entry(item["path"], item["size"], item["last_modified"].timestamp()) for item in found
+            ObjectInfo(item["path"], item["size"], item["last_modified"].timestamp())
+            for item in found
         ]
 
     def upload(self, prefix: str, folder: Path) -> None:
-        with _faults():
+        with _as_store_error():
             for file in folder.iterdir():
                 self._uploads.put(f"{prefix}/{file.name}", file, max_concurrency=PARTS_AT_ONCE)
 
@@ -107,17 +108,17 @@ class Bucket:
     def download(self, prefix: str, scratch: Path) -> Iterator[Path]:
         with TemporaryDirectory(dir=scratch) as folder:
             for entry in self.entries(prefix):
-                with _faults(), Path(folder, Path(entry.key).name).open("wb") as stream:
+                with _as_store_error(), Path(folder, Path(entry.key).name).open("wb") as stream:
                     stream.writelines(self._store.get(entry.key).stream())
             yield Path(folder)
 
 
 def _client(url: str, **timeouts: str) -> ObjectStore:
-    """Given any client option, obstore drops those of the environment, so they are passed on."""
+    """A client with the environment's options, which obstore drops once it is given any."""
     prefix = PREFIXES[url.partition("://")[0]]
     found = {name: os.environ.get(f"{prefix}_{name.upper()}") for name in CLIENT_OPTIONS}
     options: Any = {name: value for name, value in found.items() if value} | timeouts
-    with _faults():
+    with _as_store_error():
         return from_url(
             url,
             client_options=options,
@@ -136,7 +137,7 @@ def _require_credentials(url: str) -> None:
 
 
 @contextmanager
-def _faults() -> Iterator[None]:
+def _as_store_error() -> Iterator[None]:
     try:
         yield
     except BaseError as error:

@@ -32,11 +32,11 @@ POLL_S = 1.0
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """A configured model's bundle, which may not exist yet."""
+class BundleSource:
+    """How to get a configured model's bundle, which may not exist yet."""
 
     name: str
-    """The same on every machine, and another for each version."""
+    """The bundle's key: the same on every machine, and different for each version of the model."""
     obtain: Callable[[], AnyBundle]
     export: Callable[[Path, str | None], None] | None = None
     """Exports a revision of its source into a folder. None for a bundle that was given."""
@@ -44,13 +44,15 @@ class Wanted:
 
 @dataclass(frozen=True)
 class BundleStore:
+    """The configured models' bundles in the store. They belong to no tenant."""
+
     store: Store
 
-    def provide(self, bundle: Wanted) -> str:
-        """The bundle's blob. Of all who ask for it at once, one exports it and the others wait."""
-        key, turn = f"bundles/{bundle.name}.json", 0
+    def ensure(self, bundle: BundleSource) -> str:
+        """The id of the bundle's blob. If it is missing, one caller exports it and others wait."""
+        key, attempt = f"bundles/{bundle.name}.json", 0
         while (record := self.store.read(BundleRecord, key)) is None:
-            lease = f"bundles/leases/{bundle.name}/{turn}.json"
+            lease = f"bundles/leases/{bundle.name}/{attempt}.json"
             if (held := self.store.read(ExportLease, lease)) is None:
                 if self.store.objects.create(lease, _lease(LEASE_S)):
                     with self._renewing(lease):
@@ -58,11 +60,11 @@ class BundleStore:
             elif held.lease_end > time.time():
                 time.sleep(POLL_S)
             elif self.store.read(BundleRecord, key) is None:
-                turn += 1
+                attempt += 1
         return record.blob
 
-    def outline(self, blob: str) -> AnyBundle:
-        """With its manifest, and the folder that `fetch` would fill."""
+    def describe(self, blob: str) -> AnyBundle:
+        """The bundle without its files: its manifest, and the folder that `fetch` would fill."""
         with TemporaryDirectory(dir=scratch_root()) as scratch:
             if (text := self.store.objects.read(f"{_prefix(blob)}/{MANIFEST}")) is None:
                 raise StartupError(
@@ -76,7 +78,7 @@ class BundleStore:
             return Bundle(_folder(blob), read_manifest(folder, Manifest))
 
     def fetch(self, blob: str) -> Path:
-        """Once for each node. The copy is checked before it is put in place."""
+        """Download and verify the bundle, unless this node has it, and return its folder."""
         (folder := _folder(blob)).parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():

@@ -13,7 +13,7 @@ _SECTION = "downloads"
 
 
 def keep_download(store: Store, filename: str, media_type: str, data: bytes) -> str:
-    """Gives its name, which cannot be guessed."""
+    """Store a file for `LIFE_S`, and return a name for it that cannot be guessed."""
     if len(data) + sum(entry.size for entry in store.objects.entries(_SECTION)) > store.quota_bytes:
         raise TooLargeError(
             "the files that wait to be fetched fill limits.store_bytes; try again later",

@@ -1,4 +1,4 @@
-"""Objects as files in a folder."""
+"""Object storage in a local or shared folder, with a file for each key."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from attendant.core.errors import DiskFullError, StoreError
 from attendant.core.system import is_disk_full
-from attendant.service.store.objects import Entry
+from attendant.service.store.objects import ObjectInfo
 
 logger = logging.getLogger(__name__)
 
@@ -21,16 +21,16 @@ class Folder:
     root: Path
 
     def read(self, key: str) -> bytes | None:
-        with _faults(), suppress(FileNotFoundError):
+        with _as_store_error(), suppress(FileNotFoundError):
             return (self.root / key).read_bytes()
         return None
 
     def write(self, key: str, data: bytes) -> None:
-        with _faults(), self._draft(key, data) as draft:
+        with _as_store_error(), self._draft(key, data) as draft:
             draft.replace(self.root / key)
 
     def create(self, key: str, data: bytes) -> bool:
-        with _faults(), self._draft(key, data) as draft:
+        with _as_store_error(), self._draft(key, data) as draft:
             try:
                 (self.root / key).hardlink_to(draft)
             except FileExistsError:
@@ -42,25 +42,21 @@ class Folder:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:
-            with _faults():
+            with _as_store_error():
                 path.unlink(missing_ok=True)
 
-    def entries(self, prefix: str) -> list[Entry]:
+    def entries(self, prefix: str) -> list[ObjectInfo]:
         found = []
         for folder, _, names in os.walk(self.root / prefix):
             for file in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
-                    status = file.stat()
-                    found.append(
-                        Entry(
-                            file.relative_to(self.root).as_posix(), status.st_size, status.st_mtime
-                        )
-                    )
+                    key, status = file.relative_to(self.root).as_posix(), file.stat()
+                    found.append(ObjectInfo(key, status.st_size, status.st_mtime))
         return found
 
     def upload(self, prefix: str, folder: Path) -> None:
         target = self.root / prefix
-        with _faults():
+        with _as_store_error():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(folder, target)
             for path in (*target.iterdir(), target, target.parent):
@@ -72,6 +68,7 @@ class Folder:
 
     @contextmanager
     def _draft(self, key: str, data: bytes) -> Iterator[Path]:
+        """A temporary file with the data, synced to disk, for the block to move or link."""
         folder = (self.root / key).parent
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f"{secrets.token_hex(8)}.draft"
@@ -85,7 +82,7 @@ class Folder:
 
 
 @contextmanager
-def _faults() -> Iterator[None]:
+def _as_store_error() -> Iterator[None]:
     try:
         yield
     except OSError as error:

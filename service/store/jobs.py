@@ -1,4 +1,4 @@
-"""Jobs in the store. The replica writes the lease, the worker the progress, and anyone the end."""
+"""Background jobs in the store, where any replica can read or cancel them."""
 
 import re
 import secrets
@@ -24,12 +24,12 @@ from attendant.service.store.records import (
     JobResult,
     ModelRecord,
 )
-from attendant.service.store.store import Kind, Store
+from attendant.service.store.store import RecordT, Store
 
 SECTIONS = ("jobs", "job-progress", "job-ends", "job-room")
 LEASE_S = 15
-ROOM_BYTES = 2**14
-KEPT_S = 7 * 86400
+RESERVED_BYTES = 2**14
+RETENTION_S = 7 * 86400
 INTERRUPTED = JobFault(
     message=str(JobInterruptedError()),
     type="unavailable_error",
@@ -48,12 +48,14 @@ class JobState:
 
 @dataclass(frozen=True)
 class StoredJob:
+    """A job's records. Its replica writes the lease, its worker the progress, anyone the end."""
+
     store: Store
     id: str
 
     def begin(self) -> JobRecord:
-        """Also sets room aside, so that the end can be written on a disk that has filled."""
-        self.store.objects.write(self._key("job-room"), secrets.token_bytes(ROOM_BYTES))
+        """Record the job, and reserve space so that its end can be written on a full disk."""
+        self.store.objects.write(self._key("job-room"), secrets.token_bytes(RESERVED_BYTES))
         return self.renew(int(time.time()))
 
     def renew(self, created: int) -> JobRecord:
@@ -68,7 +70,7 @@ class StoredJob:
         self.store.objects.write(self._key("job-progress"), record.model_dump_json().encode())
 
     def publish(self, model: ModelRecord, folder: Path, replace: bool, result: JobResult) -> JobEnd:
-        """Writing the model's record is what makes the job a success, whatever happens next."""
+        """Store the fitted model. Once its record is written, the job has succeeded."""
         result = result.model_copy(update={"model": model.name, "model_version": model.version})
         self.report(1, result)
         settle_job_of(self.store, model.name)
@@ -77,7 +79,7 @@ class StoredJob:
         return end
 
     def finish(self, end: JobEnd) -> None:
-        """A success stands even against a cancellation that came first: its model is served."""
+        """Record the end. The first one stands, but a success overrides: its model is served."""
         self.store.objects.delete(self._key("job-room"))
         keep = self.store.objects.write if end.status == "succeeded" else self.store.objects.create
         keep(self._key("job-ends"), end.model_dump_json().encode())
@@ -106,11 +108,12 @@ class StoredJob:
         return JobState(record, progress.progress if progress else None, end)
 
     def settle(self) -> None:
-        """Write down a success that so far only the model's record shows."""
+        """Record the success of a job that stored its model, and died before it could finish."""
         if (end := self._success(self._progress())) is not None:
             self.finish(end)
 
     def is_wanted(self) -> bool:
+        """Whether to go on working: the job has not ended, and has not been deleted."""
         return self.end() is None and self._read(JobRecord, "jobs") is not None
 
     def delete(self) -> None:
@@ -131,7 +134,7 @@ class StoredJob:
             return None
         return JobEnd(tenant=self.store.tenant, status="succeeded", result=result)
 
-    def _read(self, kind: type[Kind], section: str) -> Kind | None:
+    def _read(self, kind: type[RecordT], section: str) -> RecordT | None:
         return self.store.read(kind, self._key(section), f"the job {quote(self.id)}")
 
     def _key(self, section: str) -> str:
@@ -139,9 +142,9 @@ class StoredJob:
 
 
 def settle_job_of(store: Store, name: str) -> None:
-    """Before a model is replaced or deleted. A full disk must not prevent the deletion."""
+    """Record that a model's job succeeded, before the model is replaced or deleted."""
     if (model := store.intact_model(name)) is not None and model.job is not None:
-        with suppress(DiskFullError):
+        with suppress(DiskFullError):  # A full disk must not prevent the deletion.
             StoredJob(store, model.job).settle()
 
 
@@ -149,5 +152,5 @@ def sweep_jobs(store: Store) -> None:
     """Forget the jobs that have been over for a week."""
     for section in SECTIONS:
         for entry in store.objects.entries(store.key(section)):
-            if entry.modified < time.time() - KEPT_S:
+            if entry.modified < time.time() - RETENTION_S:
                 store.objects.delete(entry.key)

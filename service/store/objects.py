@@ -1,4 +1,4 @@
-"""What the store asks of a place to keep things: no more than an object store can do."""
+"""The storage interface under the store, which `Folder` and `Bucket` implement."""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from typing import Protocol
 
 
 @dataclass(frozen=True)
-class Entry:
+class ObjectInfo:
     key: str
     size: int
     modified: float
 
 
-class Objects(Protocol):
-    """A single write is atomic, and durable once it returns. There is no rename, and no lock."""
+class ObjectStorage(Protocol):
+    """Bytes by key, as in S3: a write is atomic and durable, and there is no rename or lock."""
 
     def read(self, key: str) -> bytes | None: ...
 
@@ -24,12 +24,12 @@ class Objects(Protocol):
         """Write only if there is nothing under the key, and say whether that was so."""
 
     def delete(self, key: str) -> None:
-        """The key, or all keys below it. It need not exist."""
+        """Delete the key, or all keys below it. It need not exist."""
 
-    def entries(self, prefix: str) -> list[Entry]: ...
+    def entries(self, prefix: str) -> list[ObjectInfo]: ...
 
     def upload(self, prefix: str, folder: Path) -> None:
-        """Keep the folder's files below the prefix. The folder may be gone afterwards."""
+        """Store the folder's files below the prefix. This may move the folder."""
 
     def download(self, prefix: str, scratch: Path) -> AbstractContextManager[Path]:
-        """A folder with those files. What is opened or mapped inside the block outlasts it."""
+        """A folder with the prefix's files. Those that the block opens or maps stay readable."""

@@ -1,4 +1,4 @@
-"""What the store writes down. A record is small, and names the blob that holds the bulk."""
+"""The store's records: small JSON documents. Large data is in a blob, a folder of files."""
 
 import secrets
 import time
@@ -17,7 +17,7 @@ ID_PATTERN = r"[a-z]+-[0-9a-f]{24}"
 
 
 def new_id(kind: str) -> str:
-    """Ids sort by age."""
+    """A unique id that starts with `kind`. Ids of one kind sort by age."""
     return f"{kind}-{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
 
 
@@ -34,6 +34,8 @@ class BundleRecord(Versioned):
 
 
 class ExportLease(Versioned):
+    """Says that a process is exporting a bundle. Once it has expired, another may take over."""
+
     lease_end: float
 
 
@@ -44,7 +46,7 @@ class DownloadRecord(Versioned):
 
 
 class Checksums(Versioned):
-    """A file in each blob. The first release wrote none."""
+    """The checksums of a blob's files, stored beside them. Older blobs have none."""
 
     crc32: dict[str, int]
 
@@ -55,7 +57,7 @@ class Record(Versioned):
 
 
 class GraphRecord(Record):
-    """Its blob has the same id."""
+    """A stored graph, whose blob has the same id."""
 
     format_version: int = FORMAT_VERSION
     id: str
@@ -68,6 +70,8 @@ class GraphRecord(Record):
 
 
 class ModelRecord(Record):
+    """A model that a tenant has fitted."""
+
     format_version: int = FORMAT_VERSION
     name: str
     version: str
@@ -83,7 +87,7 @@ class ModelRecord(Record):
 class JobRecord(Record):
     id: str
     lease_end: float
-    """Its replica keeps moving this on. Once it has passed, nobody works on the job."""
+    """The job's replica keeps renewing this. Once it has passed, the job counts as interrupted."""
 
 
 class JobResult(BaseModel):
@@ -110,6 +114,8 @@ class JobFault(BaseModel):
 
 
 class JobEnd(Record):
+    """How a job ended. A job without this record is queued or running."""
+
     format_version: int = FORMAT_VERSION
     status: Literal["succeeded", "failed", "cancelled"]
     result: JobResult | None = None

@@ -14,7 +14,7 @@ from attendant.core.system import attendant_home
 
 
 class Scratch:
-    """A folder that is made if it is needed."""
+    """A temporary folder, which is created when its `path` is first used."""
 
     @cached_property
     def path(self) -> Path:
@@ -26,7 +26,7 @@ class Scratch:
 
 
 def scratch_root() -> Path:
-    """This process's own."""
+    """The folder that holds this process's temporary folders."""
     folder = _machine_root() / str(os.getpid())
     folder.mkdir(parents=True, exist_ok=True)
     return folder

@@ -1,4 +1,4 @@
-"""One tenant's part of the store.
+"""One tenant's graphs and fitted models, as records and blobs.
 
 Blobs never change. Each is written before the record that names it, and removed after it, so a
 crash leaves at worst a blob that nothing names.
@@ -35,7 +35,7 @@ from attendant.service.config.keys import DEFAULT_TENANT
 from attendant.service.config.schema import Config
 from attendant.service.store.bucket import Bucket
 from attendant.service.store.folder import Folder
-from attendant.service.store.objects import Objects
+from attendant.service.store.objects import ObjectStorage
 from attendant.service.store.records import (
     FORMAT_VERSION,
     ID_PATTERN,
@@ -48,42 +48,42 @@ from attendant.service.store.records import (
 from attendant.service.store.scratch import scratch_root
 
 ORPHAN_S = 86400
-"""A younger blob that nothing names may be about to get its record, or be lent to a job."""
+"""A blob without a record is kept this long: its record may be coming, or a job may use it."""
 CHECKSUMS = "checksums.json"
 READ_BYTES = 2**20
 
-Kind = TypeVar("Kind", bound=Versioned)
+RecordT = TypeVar("RecordT", bound=Versioned)
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Store:
-    objects: Objects
+    objects: ObjectStorage
     quota_bytes: int
     tenant: str = DEFAULT_TENANT
 
     def key(self, *parts: str) -> str:
         return "/".join(["tenants", self.tenant, *parts])
 
-    def read(self, kind: type[Kind], key: str, subject: str | None = None) -> Kind | None:
-        """`subject` is what an error calls the record."""
+    def read(self, kind: type[RecordT], key: str, subject: str | None = None) -> RecordT | None:
+        """The record under a key, or None. `subject` is what an error message calls it."""
         if (data := self.objects.read(key)) is None:
             return None
         try:
-            return _parsed(kind, data)
+            return _parse(kind, data)
         except ValidationError:
             logger.warning("a record is damaged", extra={"fields": {"record": key}})
             raise DamagedError(subject or f"the record {key}") from None
 
     def names(self, section: str) -> list[str]:
-        """Of the records in a section, in order."""
+        """The sorted names of the records in a section, such as "graphs"."""
         keys = (Path(entry.key) for entry in self.objects.entries(self.key(section)))
         return sorted(key.stem for key in keys if key.suffix == ".json")
 
     @contextmanager
     def new_blob(self, blob: str, folder: Path) -> Iterator[None]:
-        """Keep a folder's files, unless the block fails."""
+        """Store a folder as a blob, which is deleted if the block cannot write its record."""
         size = sum(file.stat().st_size for file in folder.iterdir())
         self._check_quota(size, coming=size)
         checksums = Checksums(crc32={file.name: _crc32(file) for file in folder.iterdir()})
@@ -98,13 +98,13 @@ class Store:
 
     @contextmanager
     def blob(self, blob: str, subject: str | None = None) -> Iterator[Path]:
-        """Its files, checked, for the block to open. `FileNotFoundError` if it has none."""
+        """A folder with the blob's verified files. Raises `FileNotFoundError` if it has none."""
         damaged = DamagedError(subject or f"the {blob.partition('-')[0]} {quote(blob)}")
         with self.objects.download(self.key("blobs", blob), scratch_root()) as folder:
             if not (names := {file.name for file in folder.iterdir()}):
                 raise FileNotFoundError(blob)
             if CHECKSUMS in names:
-                if not _is_whole(folder):
+                if not _checksums_match(folder):
                     raise damaged
                 yield folder
                 return
@@ -133,7 +133,7 @@ class Store:
         return record
 
     def graphs(self, after: str) -> Iterator[GraphRecord | str]:
-        """Oldest first. A damaged record comes as its id."""
+        """The graphs after this id, oldest first. A damaged record is given as its id."""
         for name in self.names("graphs"):
             try:
                 if name > after:
@@ -173,7 +173,7 @@ class Store:
         return self.objects.read(self._model_key(name)) is not None
 
     def models(self) -> list[ModelRecord]:
-        """Without those whose records are damaged."""
+        """The fitted models, without those whose records are damaged."""
         records = []
         for name in self.names("models"):
             with suppress(DamagedError):
@@ -181,7 +181,7 @@ class Store:
         return sorted(filter(None, records), key=lambda record: record.name)
 
     def delete_model(self, name: str) -> None:
-        """The blob of a damaged record is left to the sweep."""
+        """Delete a model. If its record is damaged, its blob is left to `sweep`."""
         record = self.intact_model(name)
         self.objects.delete(self._model_key(name))
         if record is not None:
@@ -202,10 +202,8 @@ class Store:
                 self.delete_blob(blob)
 
     def _check_quota(self, size: int, coming: int) -> None:
-        if (
-            coming + sum(entry.size for entry in self.objects.entries(self.key("blobs")))
-            > self.quota_bytes
-        ):
+        used = sum(entry.size for entry in self.objects.entries(self.key("blobs")))
+        if used + coming > self.quota_bytes:
             raise TooLargeError(
                 f"{size:,} more bytes would take the store past its quota of {self.quota_bytes:,}; "
                 "delete graphs, models or jobs, or raise limits.store_bytes",
@@ -216,11 +214,11 @@ class Store:
         return self.key("graphs", f"{graph}.json")
 
     def _model_key(self, name: str) -> str:
-        """By a hash, since a file system may not tell letter cases apart."""
+        """The key holds a hash of the name, since a file system may ignore letter case."""
         return self.key("models", f"{hashlib.sha256(ascii(name).encode()).hexdigest()[:32]}.json")
 
 
-def _parsed(kind: type[Kind], data: bytes) -> Kind:
+def _parse(kind: type[RecordT], data: bytes) -> RecordT:
     if (version := Versioned.model_validate_json(data).format_version) > FORMAT_VERSION:
         raise UnavailableError(
             f"the store holds a record of format {version}, and this release reads up to "
@@ -238,9 +236,9 @@ def _crc32(file: Path) -> int:
     return checksum
 
 
-def _is_whole(folder: Path) -> bool:
+def _checksums_match(folder: Path) -> bool:
     try:
-        checksums = _parsed(Checksums, (folder / CHECKSUMS).read_bytes()).crc32
+        checksums = _parse(Checksums, (folder / CHECKSUMS).read_bytes()).crc32
         return all(_crc32(folder / name) == checksum for name, checksum in checksums.items())
     except (FileNotFoundError, ValidationError):
         return False
@@ -256,7 +254,7 @@ def name_taken(name: str) -> ConflictError:
 
 def open_store(config: Config) -> Store:
     place = (config.store or str(attendant_home())).removeprefix("file://")
-    objects: Objects = (
+    objects: ObjectStorage = (
         Bucket(place, instance_role=config.store_credentials == "instance")
         if "://" in place
         else Folder(Path(place).expanduser().resolve())
@@ -265,7 +263,7 @@ def open_store(config: Config) -> Store:
 
 
 def check_store(config: Config) -> None:
-    """Before a start: the store answers, and a bucket lets only one of two writers have a key."""
+    """Check at startup that the store answers, and that a bucket honours conditional writes."""
     try:
         (store := open_store(config)).names("models")
     except StoreError as error:

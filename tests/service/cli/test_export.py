@@ -5,6 +5,7 @@ from pathlib import Path
 
 from attendant.runtime.bundle.files import WEIGHTS
 from attendant.runtime.bundle.transformer import open_bundle
+from attendant.service.cli.main import main
 from attendant.service.config.sources import load_config
 from attendant.service.serve.bundles import ensure_bundles
 from attendant.service.serve.network import free_ports
@@ -30,7 +31,7 @@ def test_export_shows_progress_and_serve_finds_the_bundle(checkpoint):
     result = attendant("export", checkpoint, "--precision", "fp32")
     assert "[4/4] Verifying" in result.stderr
     config = load_config(models=[str(checkpoint)], precision="fp32")
-    assert ensure_bundles(config).text == {"tiny": open_bundle(Path(result.stdout.strip()))}
+    assert ensure_bundles(config).by_name == {"tiny": open_bundle(Path(result.stdout.strip()))}
 
 
 def test_an_unsupported_architecture(tmp_path):
@@ -47,8 +48,9 @@ def test_an_unreachable_hub(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_damaged_bundle(int8, tmp_path):
+def test_a_damaged_bundle(int8, tmp_path, capsys):
     damaged = shutil.copytree(int8.folder, tmp_path / "damaged")
     (damaged / WEIGHTS).write_bytes(b"")
-    result = attendant("serve", "--model", damaged, "--port", str(free_ports(1)[0]))
-    assert "is damaged: weights.bin" in refusal(result)
+    assert main(["serve", "--model", str(damaged), "--port", str(free_ports(1)[0])]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "is damaged: weights.bin" in line

@@ -62,28 +62,73 @@ def await_announcement(server):
         time.sleep(0.1)
 
 
-@pytest.mark.parametrize("stop", [pytest.param(ctrl_c, marks=pytest.mark.thorough), terminate])
-def test_a_signal_drains_and_leaves_no_process(int8, stop, tmp_path):
-    config = tmp_path / "config.yaml"
-    config.write_text(f"models: {{tiny: {{source: {int8.folder}, quality_checks: false}}}}")
-    command = [ATTENDANT, "serve", "--config", str(config)]
-    body = {"text": "Take one of them. " * 400, "target": "de", "stream": True}
-    with running(command, free_ports(1)[0]) as server:
-        await_announcement(server)
-        processes = server.processes()
-        with httpx.stream("POST", f"{server.url}/v1/translate", json=body, timeout=60) as stream:
-            stop(server)
-            while (refused := httpx.get(f"{server.url}/health/ready")).status_code == 200:
+class TestOneServer:
+    """These share a server, which the last of them stops."""
+
+    @pytest.fixture(
+        scope="class", params=[pytest.param(ctrl_c, marks=pytest.mark.thorough), terminate]
+    )
+    @staticmethod
+    def stop(request):
+        return request.param
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def keys(tmp_path_factory):
+        return tmp_path_factory.mktemp("serve") / "keys"
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def served(int8, keys, stop):
+        keys.write_text("old\nkept\n")
+        config = keys.with_name("config.yaml")
+        config.write_text(f"models: {{tiny: {{source: {int8.folder}, quality_checks: false}}}}")
+        command = [ATTENDANT, "serve", "--config", str(config)]
+        environment = {"ATTENDANT_API_KEYS_FILE": str(keys), "ATTENDANT_LIMITS_DEADLINE_S": "7200"}
+        with running(command, free_ports(1)[0], environment) as server:
+            await_announcement(server)
+            yield server
+
+    def test_a_key_removed_from_its_file_is_refused(self, served, keys):
+        def opened_by():
+            url, tried = f"{served.url}/v1/models", ("old", "kept", "new", "")
+            headers = {key: {"Authorization": f"Bearer {key}".strip()} for key in tried}
+            return [key for key in tried if httpx.get(url, headers=headers[key]).is_success]
+
+        assert opened_by() == ["old", "kept"]
+        keys.unlink()
+        until(lambda: opened_by() == [])
+        keys.write_text("kept\nacme:new\n")
+        until(lambda: opened_by() == ["kept", "new"])
+
+    def test_every_port_is_on_loopback(self, served):
+        pids = {process.pid for process in served.processes()}
+        sockets = [each for each in psutil.net_connections("tcp") if each.pid in pids]
+        hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
+        assert len(hosts) > 8
+        assert {host.removeprefix("::ffff:") for host in hosts} <= {"127.0.0.1", "::1"}
+
+    def test_the_proxy_outwaits_the_deadline(self, served):
+        proxy = next(process for process in served.processes() if process.name() == "haproxy")
+        (settings,) = (Path(part) for part in proxy.cmdline() if part.endswith("haproxy.cfg"))
+        assert int(re.search(r"hard-stop-after (\d+)s", settings.read_text())[1]) > 7200
+
+    def test_a_signal_drains_and_leaves_no_process(self, served, stop):
+        body = {"text": "Take one of them. " * 400, "target": "de", "stream": True}
+        request = {"json": body, "headers": {"Authorization": "Bearer kept"}, "timeout": 60}
+        processes = served.processes()
+        with httpx.stream("POST", f"{served.url}/v1/translate", **request) as stream:
+            stop(served)
+            while (refused := httpx.get(f"{served.url}/health/ready")).status_code == 200:
                 time.sleep(0.02)
             events = stream.read()
-        assert server.process.wait(60) == 0
-        assert "Traceback" not in server.log.read_text()
-
-    assert (refused.status_code, refused.json()["error"]["code"]) == (503, "draining")
-    assert events.count(b'"delta"') == 400
-    assert events.endswith(b"data: [DONE]\n\n")
-    assert len(processes) > 5
-    assert not list(filter(is_alive, processes))
+        assert served.process.wait(60) == 0
+        assert "Traceback" not in served.log.read_text()
+        assert (refused.status_code, refused.json()["error"]["code"]) == (503, "draining")
+        assert events.count(b'"delta"') == 400
+        assert events.endswith(b"data: [DONE]\n\n")
+        assert len(processes) > 5
+        assert not list(filter(is_alive, processes))
 
 
 @pytest.mark.thorough
@@ -100,34 +145,6 @@ def test_it_outlives_a_hangup_under_nohup_but_not_the_death_of_ray(int8):
         assert server.process.wait(45) == 1
         assert "Ray's processes has died" in server.log.read_text()
     assert not list(filter(is_alive, processes))
-
-
-def test_a_key_removed_from_its_file_is_refused_and_every_port_is_on_loopback(int8, tmp_path):
-    (file := tmp_path / "keys").write_text("old\nkept\n")
-    environment = {"ATTENDANT_API_KEYS_FILE": str(file), "ATTENDANT_LIMITS_DEADLINE_S": "7200"}
-    command = [ATTENDANT, "serve", "--model", str(int8.folder)]
-    with running(command, free_ports(1)[0], environment) as server:
-
-        def opened_by():
-            url, keys = f"{server.url}/v1/models", ("old", "kept", "new", "")
-            headers = {key: {"Authorization": f"Bearer {key}".strip()} for key in keys}
-            return [key for key in keys if httpx.get(url, headers=headers[key]).is_success]
-
-        assert opened_by() == ["old", "kept"]
-        file.unlink()
-        until(lambda: opened_by() == [])
-        file.write_text("kept\nacme:new\n")
-        until(lambda: opened_by() == ["kept", "new"])
-
-        pids = {process.pid for process in server.processes()}
-        sockets = [each for each in psutil.net_connections("tcp") if each.pid in pids]
-        hosts = [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN]
-        assert len(hosts) > 8
-        assert {host.removeprefix("::ffff:") for host in hosts} <= {"127.0.0.1", "::1"}
-
-        proxy = next(process for process in server.processes() if process.name() == "haproxy")
-        (settings,) = (Path(part) for part in proxy.cmdline() if part.endswith("haproxy.cfg"))
-        assert int(re.search(r"hard-stop-after (\d+)s", settings.read_text())[1]) > 7200
 
 
 @pytest.mark.thorough

@@ -11,7 +11,7 @@ def check(monkeypatch, *deployments):
     monkeypatch.setattr(capacity.ray, "nodes", lambda: nodes)
     monkeypatch.setattr(capacity, "_may_grow", lambda: False)
     models = {f"m{at}": {"source": "s", "deployment": each} for at, each in enumerate(deployments)}
-    capacity.check_room(Config(models=models), Bundles({}, {}))
+    capacity.check_cluster_capacity(Config(models=models), Bundles({}, {}))
 
 
 @pytest.mark.parametrize(

@@ -171,7 +171,7 @@ def test_fits_take_turns_on_the_nodes_and_keep_off_the_head(cluster, client):
         titles = {
             each.pid: each.info["cmdline"] or [""] for each in psutil.process_iter(["cmdline"])
         }
-        return [pid for pid in ours if "_confined" in titles.get(pid, [""])[0]]
+        return [pid for pid in ours if "_run_limited" in titles.get(pid, [""])[0]]
 
     def fit(key):
         """For each tenant, since one may not have both running jobs."""

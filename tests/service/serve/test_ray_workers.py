@@ -57,7 +57,7 @@ def test_a_container_limits_the_cores_and_a_fit(enter, name, monkeypatch):
     enter(*LIMITED[name])
     monkeypatch.setattr("os.nice", lambda _: 0)
     monkeypatch.setattr("resource.setrlimit", lambda *_: None)
-    refusal = ray_workers._confined(greedy, None)
+    refusal = ray_workers._run_limited(greedy, None)
     assert (type(refusal), "300 MB" in str(refusal)) == (TooLargeError, True)
     assert system.usable_cores() == 3
 

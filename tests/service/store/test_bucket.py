@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -74,8 +75,10 @@ def url(no_credentials, monkeypatch):
 
 def test_a_transfer_may_take_longer_than_a_pause_may(url, tmp_path):
     (tmp_path / "slow").write_bytes(b"x")
-    Bucket(url).upload("blob", tmp_path)
-    assert Bucket(url).read("large") == b"x" * PIECES
+    with ThreadPoolExecutor(1) as pool:
+        uploading = pool.submit(Bucket(url).upload, "blob", tmp_path)
+        assert Bucket(url).read("large") == b"x" * PIECES
+        uploading.result()
 
 
 @pytest.mark.thorough

@@ -90,7 +90,7 @@ def test_a_name_goes_to_one_of_those_who_race_for_it(replicas, blob):
     assert (replicas[0].model("m"), blobs(replicas[0])) == (newer, {newer.version})
 
 
-def test_the_quota_holds_and_deleting_makes_room(replicas, blob):
+def test_the_quota_holds_and_deleting_frees_space(replicas, blob):
     one, other = replicas
     one.add_graph(first := graph_record(), blob(bytes(600)))
     with pytest.raises(TooLargeError, match="quota of 1,000"):
@@ -122,7 +122,7 @@ def test_a_job_whose_lease_runs_out_says_so(replicas, monkeypatch):
     assert seen.state().end.error.code == "job_interrupted"
     seen.cancel()
     assert (job.end().status, job.is_wanted()) == ("failed", False)
-    monkeypatch.setattr(jobs, "KEPT_S", -5)
+    monkeypatch.setattr(jobs, "RETENTION_S", -5)
     sweep_jobs(job.store)
     with pytest.raises(NotFoundError):
         seen.state()

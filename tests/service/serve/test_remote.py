@@ -1,4 +1,4 @@
-"""Calls to replicas that follow a script, and the ledger, without a cluster."""
+"""Calls to replicas that follow a script, without a cluster."""
 
 import asyncio
 import math
@@ -10,10 +10,8 @@ from ray.exceptions import ActorDiedError
 
 from attendant.core import errors
 from attendant.core.metrics import Metrics
-from attendant.service.serve import calls, metrics_aggregator
-from attendant.service.serve.calls import RemoteHost
-from attendant.service.serve.metrics_aggregator import MetricsAggregator, SummedMetrics
-from attendant.service.serve.packing import in_bursts
+from attendant.service.serve import remote
+from attendant.service.serve.remote import RemoteHost, in_bursts
 from attendant.service.tasks.model import TaskRequest
 
 SILENCE = object()
@@ -81,22 +79,22 @@ DIED = ActorDiedError()
 def test_only_a_lost_request_that_has_no_answer_yet_is_sent_again(
     monkeypatch, scripts, streamed, expected
 ):
-    monkeypatch.setattr(calls, "PAUSES_S", (0, 0))
+    monkeypatch.setattr(remote, "RETRY_DELAYS_S", (0, 0))
     handle = Scripted(*scripts)
-    assert asyncio.run(outcome(RemoteHost("m", handle, Metrics()), streamed)) == expected
+    assert asyncio.run(outcome(RemoteHost("m", handle, Metrics(), 100), streamed)) == expected
     assert not handle.scripts
 
 
 def test_a_silent_replica_is_cancelled_at_the_deadline():
     handle = Scripted([["a"], SILENCE])
-    parts = asyncio.run(outcome(RemoteHost("m", handle, Metrics()), seconds=0.05))
+    parts = asyncio.run(outcome(RemoteHost("m", handle, Metrics(), 100), seconds=0.05))
     assert (parts, handle.cancelled) == (["a", "deadline_exceeded"], 1)
 
 
 def test_once_the_replicas_are_full_the_excess_is_refused_without_a_call(monkeypatch):
-    monkeypatch.setattr(calls, "CEILING_S", 60)
+    monkeypatch.setattr(remote, "BACKOFF_S", 60)
     handle = Scripted([SILENCE], [errors.QueueFullError("full", code="queue_full")], [["a"]])
-    deployed = RemoteHost("m", handle, Metrics())
+    deployed = RemoteHost("m", handle, Metrics(), 100)
 
     async def scenario():
         held = asyncio.create_task(outcome(deployed))
@@ -110,7 +108,7 @@ def test_once_the_replicas_are_full_the_excess_is_refused_without_a_call(monkeyp
 
 
 def test_answers_that_slow_clients_have_not_read_are_bounded():
-    deployed = RemoteHost("m", Scripted([["a"], ["b"]]), Metrics(), most_held=1)
+    deployed = RemoteHost("m", Scripted([["a"], ["b"]]), Metrics(), max_requests=1)
 
     async def scenario():
         unread = deployed.run(TaskRequest(deadline=math.inf, streamed=True))
@@ -152,45 +150,3 @@ def test_closing_the_bursts_closes_their_source():
         return await asyncio.wait_for(closed.wait(), 5)
 
     assert asyncio.run(scenario())
-
-
-class LedgerHandle:
-    def __init__(self):
-        self.ledger, self.loses_answers = MetricsAggregator(), False
-
-    def options(self, method_name):
-        self._method = getattr(self.ledger, method_name)
-        return self
-
-    def remote(self, *arguments):
-        async def call(method=self._method):
-            answer = await method(*arguments)
-            if self.loses_answers:
-                raise DIED
-            return answer
-
-        return asyncio.ensure_future(call())
-
-
-def test_each_count_is_summed_once_and_outlasts_its_replica(monkeypatch):
-    async def scenario():
-        handle = LedgerHandle()
-        one, other = SummedMetrics(handle), SummedMetrics(handle)
-        for metrics in (one, other):
-            metrics.requests.labels("/r", 200).inc()
-            metrics.replicas.labels("m").set(1)
-        handle.loses_answers = True
-        with pytest.raises(errors.UnavailableError):
-            await one.exposition()
-        handle.loses_answers = False
-        one.requests.labels("/r", 200).inc()
-        await one.exposition()
-        both = await other.exposition()
-        monkeypatch.setattr(metrics_aggregator, "SILENT_S", 0.2)
-        await asyncio.sleep(0.25)
-        return both, await other.exposition()
-
-    both, alone = asyncio.run(scenario())
-    for text, replicas in ((both, b"2.0"), (alone, b"1.0")):
-        assert b'attendant_requests_total{route="/r",status="200"} 3.0' in text
-        assert b'attendant_replicas{model="m"} ' + replicas in text

@@ -1,8 +1,10 @@
-"""Call a model's own deployment, and try another replica if one is lost before it has answered."""
+"""Calls from the ingress to a model's own deployment, and the messages that answer them.
+
+A message between replicas costs more than a token does, so an answer's parts share messages.
+"""
 
 import asyncio
 import math
-import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
@@ -27,45 +29,46 @@ from attendant.core.logs import request_id
 from attendant.core.metrics import Metrics
 from attendant.service.tasks.model import Part, Status, TaskRequest
 
-PAUSES_S = (0.2, 4.0)
-"""Before each further try. The last outlasts three failed health checks, which remove a replica.
+BURST_INTERVAL_S = 0.02
+RETRY_DELAYS_S = (0.2, 4.0)
+"""The last outlasts the three failed health checks after which Serve removes a replica.
 
-There are no more, since the request may be what kills them.
+There are only two retries, since the request itself may be what kills the replicas.
 """
-CEILING_S = 1.0
-STATUS_S = 1.0
+BACKOFF_S = 1.0
+STATUS_TTL_S = 1.0
 
 
 @dataclass(frozen=True)
-class Call:
+class RemoteCall:
+    """A request on its way to another replica, with the context that it needs there."""
+
     request: TaskRequest[Any]
     seconds: float
-    """Until the deadline. No two machines share a monotonic clock."""
+    """The time left until the deadline, since no two machines share a monotonic clock."""
     request_id: str | None
     tenant: str | None
 
 
 Message = Sequence[object] | AttendantError
-"""From the replica: the next parts of the answer, or its end."""
+"""What a replica sends back: the next parts of the answer, or the error that ends it."""
 
 
 class RemoteHost:
+    """Runs a model's requests in its own deployment, and retries those that a lost replica held."""
+
     def __init__(
-        self,
-        name: str,
-        handle: DeploymentHandle[Any],
-        metrics: Metrics,
-        most_held: int = sys.maxsize,
+        self, name: str, handle: DeploymentHandle[Any], metrics: Metrics, max_requests: int
     ) -> None:
-        """A replica does not wait for a slow client, so its queue does not bound what is held."""
         self._name = name
-        self._queue = ConcurrencyLimit(most_held, "the model's queue")
+        # A replica does not wait for a slow client, so its queue does not bound what waits here.
+        self._queue = ConcurrencyLimit(max_requests, "the model's queue")
         # Serve's gRPC path caps a message at 4 MB, and never learns that a node has gone silent.
         self._handle = handle.options(method_name="run", stream=True, _by_reference=True)
-        self._whole = handle.options(method_name="answer", stream=False, _by_reference=True)
+        self._unary = handle.options(method_name="answer", stream=False, _by_reference=True)
         self._retries = metrics.retries.labels(name)
-        self._ceilings: dict[str | None, tuple[int, float]] = {}
-        """By tenant: how many requests the replicas refused more than, and until when."""
+        self._backoffs: dict[str | None, tuple[int, float]] = {}
+        """For each tenant that found the replicas full: how many requests it had, and an expiry."""
         self._status: tuple[Status, float] = ("unavailable", -math.inf)
         metrics.forwarded.labels(name).set_function(lambda: self._queue.taken)
         metrics.replicas.labels(name).set(0)
@@ -73,9 +76,9 @@ class RemoteHost:
     async def run(self, request: TaskRequest[Part]) -> AsyncGenerator[Part]:
         has_answered, deadline = False, request.deadline
         with self._slot():
-            for pause in (*PAUSES_S, None):
+            for pause in (*RETRY_DELAYS_S, None):
                 seconds = deadline - time.monotonic()
-                call = Call(request, seconds, request_id.get(), current_tenant.get())
+                call = RemoteCall(request, seconds, request_id.get(), current_tenant.get())
                 try:
                     async with aclosing(self._parts(call, deadline)) as parts:
                         async for part in parts:
@@ -89,18 +92,18 @@ class RemoteHost:
                 await asyncio.sleep(pause)
 
     def check_capacity(self) -> None:
-        """Only a call tells whether the replicas have room."""
+        """Does nothing: only a call tells whether the replicas are full."""
 
     def status(self) -> Status:
         if time.monotonic() > self._status[1]:
-            self._status = (self._ask_status(), time.monotonic() + STATUS_S)
+            self._status = (self._ask_status(), time.monotonic() + STATUS_TTL_S)
         return self._status[0]
 
     @contextmanager
     def _slot(self) -> Iterator[None]:
-        """Once the replicas are full, refuse here for a moment: a call costs five times as much."""
+        """Take a slot. After a 429 from the replicas, refuse here, at a fifth of a call's cost."""
         tenant = current_tenant.get()
-        most, until = self._ceilings.get(tenant, (0, -math.inf))
+        most, until = self._backoffs.get(tenant, (0, -math.inf))
         if time.monotonic() < until and self._queue.by_tenant[tenant] >= most:
             raise self._full()
         with self._queue.slot():
@@ -108,12 +111,12 @@ class RemoteHost:
                 yield
             except QueueFullError:
                 most = max(self._queue.by_tenant[tenant] - 1, 1)
-                self._ceilings[tenant] = (most, time.monotonic() + CEILING_S)
+                self._backoffs[tenant] = (most, time.monotonic() + BACKOFF_S)
                 raise
 
-    async def _parts(self, call: Call, deadline: float) -> AsyncGenerator[Any]:
-        """A stream costs both replicas more than a plain call, even if it has one message."""
-        response: Any = (self._handle if call.request.streamed else self._whole).remote(call)
+    async def _parts(self, call: RemoteCall, deadline: float) -> AsyncGenerator[Any]:
+        """Make one call. It streams only if it must, since a stream costs both replicas more."""
+        response: Any = (self._handle if call.request.streamed else self._unary).remote(call)
         has_ended = False
         try:
             while not has_ended:
@@ -163,3 +166,42 @@ class RemoteHost:
         if deployment.status in ("DEPLOY_FAILED", "UNHEALTHY") and "STARTING" not in replicas:
             return "unavailable"
         return "starting" if self._queue.taken or "STARTING" in replicas else "idle"
+
+
+async def all_at_once(parts: AsyncGenerator[Part]) -> AsyncGenerator[list[Part]]:
+    yield [part async for part in parts]
+
+
+async def one_by_one(parts: AsyncGenerator[Part]) -> AsyncGenerator[list[Part]]:
+    """Send each part as a message of its own, which suits large parts."""
+    async with aclosing(parts):
+        async for part in parts:
+            yield [part]
+
+
+async def in_bursts(parts: AsyncGenerator[Part]) -> AsyncGenerator[list[Part]]:
+    """Send the parts that are ready, at most once an interval. An error comes after them."""
+    ready: list[Part] = []
+    has_changed = asyncio.Event()
+
+    async def collect() -> None:
+        try:
+            async with aclosing(parts):
+                async for part in parts:
+                    ready.append(part)
+                    has_changed.set()
+        finally:
+            has_changed.set()
+
+    collecting = asyncio.create_task(collect())
+    try:
+        while ready or not collecting.done():
+            await has_changed.wait()
+            has_changed.clear()
+            if burst := ready.copy():
+                ready.clear()
+                yield burst
+                await asyncio.wait([collecting], timeout=BURST_INTERVAL_S)
+        await collecting
+    finally:
+        collecting.cancel()
