@@ -60,10 +60,7 @@ def home_folder(
 
 def ensure_bundles(config: Config) -> Bundles:
     """Open each model's bundle on this machine, after exporting those that are missing."""
-    found = {
-        name: _latest(config, name, lambda each: each.obtain())
-        for name in config.models
-    }
+    found = {name: _latest(config, name, lambda each: each.obtain()) for name in config.models}
     return configure_bundles(config, found)
 
 

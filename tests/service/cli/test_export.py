@@ -9,6 +9,7 @@ from attendant.service.cli.main import main
 from attendant.service.config.sources import load_config
 from attendant.service.serve.bundles import ensure_bundles
 from attendant.service.serve.network import free_ports
+from attendant.service.tasks.generation.defaults import with_defaults
 from loadtests.server import ATTENDANT
 
 
@@ -31,7 +32,8 @@ def test_export_shows_progress_and_serve_finds_the_bundle(checkpoint):
     result = attendant("export", checkpoint, "--precision", "fp32")
     assert "[4/4] Verifying" in result.stderr
     config = load_config(models=[str(checkpoint)], precision="fp32")
-    assert ensure_bundles(config).by_name == {"tiny": open_bundle(Path(result.stdout.strip()))}
+    exported = with_defaults(config, "tiny", open_bundle(Path(result.stdout.strip())))
+    assert ensure_bundles(config).by_name == {"tiny": exported}
 
 
 def test_an_unsupported_architecture(tmp_path):
