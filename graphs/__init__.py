@@ -1,1 +1,1 @@
-"""Graphs, their readers and their features. Replicas use this package: it imports no torch."""
+"""Graphs as tables: reading them from files, and turning their columns into model features."""

@@ -1,4 +1,4 @@
-"""Names for the arrays that graphs are made of."""
+"""Type aliases for the NumPy, SciPy and Arrow arrays of a graph, and conversions between them."""
 
 from typing import TypeAlias
 
@@ -16,28 +16,29 @@ Cells: TypeAlias = pa.Array
 """One column of a table. An empty cell is null."""
 
 Adjacency: TypeAlias = csr_array
-"""Row v holds the weights of the edges that end at v, in the columns of their sources."""
+"""A sparse matrix whose entry [target, source] is the weight of that edge."""
 
 TEXT = pa.large_string()
 EXACT_IN_FP32 = 2**24
 
 
-def whole(cells: Cells | pa.ChunkedArray) -> Cells:
+def unchunked(cells: Cells | pa.ChunkedArray) -> Cells:
     if not isinstance(cells, pa.ChunkedArray):
         return cells
     return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
 
 
 def mask_of(flags: Cells) -> Mask:
-    return np.asarray(whole(flags).fill_null(False).to_numpy(zero_copy_only=False))
+    """Convert Arrow booleans to NumPy. Null becomes false."""
+    return np.asarray(unchunked(flags).fill_null(False).to_numpy(zero_copy_only=False))
 
 
 def positions_of(found: Cells) -> Indices:
-    """The result of a look-up, with -1 for what was not found."""
-    return np.asarray(whole(found).fill_null(-1).to_numpy())
+    """Convert the result of Arrow's `index_in` to NumPy. A value that was not found becomes -1."""
+    return np.asarray(unchunked(found).fill_null(-1).to_numpy())
 
 
-def vectors(matrix: NDArray[np.generic]) -> Cells:
-    """A column that holds a row of the matrix in each cell."""
+def vector_column(matrix: NDArray[np.generic]) -> Cells:
+    """Make an Arrow column in which each cell holds one row of the matrix."""
     flat = np.ascontiguousarray(matrix, np.float32).reshape(-1)
     return pa.FixedSizeListArray.from_arrays(pa.array(flat), matrix.shape[1])

@@ -1,7 +1,6 @@
-"""Dates and times as people write them in a table.
+"""Parse dates and times as people write them in a table.
 
-Arrow cuts the time of day from each cell. What is left is one of a few thousand days, so each
-distinct one can be read in Python.
+Arrow splits off the time of day. Only a few thousand distinct days remain, which Python parses.
 """
 
 import re
@@ -14,20 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from babel import Locale
 
-from attendant.graphs.arrays import TEXT, Cells, Doubles, Mask, whole
-from attendant.graphs.numbers import gaps_of
-from attendant.graphs.terms import as_text
+from attendant.graphs.arrays import TEXT, Cells, Doubles, Mask, unchunked
+from attendant.graphs.cells import as_text, missing_mask
 
 DAY_S = 86_400
 LONGEST = 48
 LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "pl", "ru", "sv", "tr")
 YEARS = range(1000, 10_000)
 COMPACT_YEARS = range(1900, 2100)
-"""Of `20210310`, which could be any number."""
+"""The years accepted in a date such as `20210310`, which could also be a plain number."""
 CENTURY_TURN = 69
 """As in POSIX, `68` is 2068 and `69` is 1969."""
 OUTVOTED = 20
-"""So many cells in one order of day and month make one in the other order a mistake."""
+"""If one order of day and month is this many times commoner, cells in the other are mistakes."""
 
 _TIME = (
     r"(?:^|[\st,:])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
@@ -40,11 +38,11 @@ _EPOCH = date(1970, 1, 1).toordinal()
 
 
 def parse_dates(cells: Cells, day_first: bool | None) -> tuple[Doubles, Mask]:
-    """Seconds since 1970 in UTC, with NaN for a gap, and which cells hold no date.
+    """Return Unix times, with NaN where missing, and a mask of the cells that are not dates.
 
-    Where `day_first` is None, a cell such as `03/04/2021` holds none.
+    If `day_first` is None, an ambiguous cell such as `03/04/2021` counts as not a date.
     """
-    (by_day, by_month), gaps = _readings(cells)
+    (by_day, by_month), gaps = _parse_both_orders(cells)
     if day_first is None:
         seconds = np.where(abs(by_day - by_month) > 0, nan, np.fmin(by_day, by_month))
     else:
@@ -53,14 +51,14 @@ def parse_dates(cells: Cells, day_first: bool | None) -> tuple[Doubles, Mask]:
 
 
 def date_share(cells: Cells) -> float:
-    """Of the cells that are no gaps, how many are dates in either order of day and month."""
-    (by_day, by_month), gaps = _readings(cells)
+    """Return the share of non-missing cells that are dates, in either order of day and month."""
+    (by_day, by_month), gaps = _parse_both_orders(cells)
     return float((~np.isnan(np.fmin(by_day, by_month))).sum() / max((~gaps).sum(), 1))
 
 
 def day_order(cells: Cells) -> tuple[bool | None, int | None]:
-    """Whether the day comes before the month, if the cells tell; or else a row that needs it."""
-    (by_day, by_month), _ = _readings(cells)
+    """Return whether the day comes first (None if unknown), and a row left ambiguous, if any."""
+    (by_day, by_month), _ = _parse_both_orders(cells)
     only_day = int((np.isnan(by_month) & ~np.isnan(by_day)).sum())
     only_month = int((np.isnan(by_day) & ~np.isnan(by_month)).sum())
     if max(only_day, only_month) > OUTVOTED * min(only_day, only_month):
@@ -76,10 +74,10 @@ def day_order(cells: Cells) -> tuple[bool | None, int | None]:
     return None, int(doubtful.argmax())
 
 
-def _readings(cells: Cells) -> tuple[Doubles, Mask]:
-    """[2, cells]: the seconds if the day comes first, and if the month does. And the gaps."""
-    cells = whole(cells)
-    gaps = gaps_of(cells)
+def _parse_both_orders(cells: Cells) -> tuple[Doubles, Mask]:
+    """Return Unix times [2, cells], read day first and month first, and the missing cells' mask."""
+    cells = unchunked(cells)
+    gaps = missing_mask(cells)
     if pa.types.is_nested(cells.type):
         return np.full((2, len(cells)), nan), gaps
     text = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(cells)))
@@ -110,7 +108,7 @@ def _time_of_day(times: Cells) -> Doubles:
 
 @lru_cache(2**14)
 def _days(text: str) -> tuple[float, float]:
-    """Days since 1970 if the day comes first, and if the month does."""
+    """Parse a date into days since 1970, both day first and month first. NaN if it is invalid."""
     if text == " ":  # A time of day alone.
         return 0, 0
     numbers, words = re.findall(r"[0-9]+", text), re.findall(r"[^\W\d_]+", text)
@@ -161,7 +159,7 @@ def _day(year: str, month: str | int, day: str) -> float:
 
 @cache
 def _names() -> tuple[dict[str, int], set[str]]:
-    """The number of each name of a month, and the names of the days of the week."""
+    """Return the month names with their numbers, and the weekday names, in all `LANGUAGES`."""
     months, weekdays = {"sept": 9}, set()
     for locale in map(Locale.parse, LANGUAGES):
         for context in ("format", "stand-alone"):

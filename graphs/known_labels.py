@@ -1,4 +1,4 @@
-"""The labels that a graph already has, as a model's classes."""
+"""Match the labels in a graph's column to a model's classes."""
 
 import re
 from collections.abc import Sequence
@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 
 from attendant.core.errors import quote
 from attendant.core.warnings import Warnings
-from attendant.graphs.arrays import TEXT, Indices, mask_of, positions_of, whole
+from attendant.graphs.arrays import TEXT, Indices, mask_of, positions_of, unchunked
+from attendant.graphs.cells import as_text
 from attendant.graphs.columns import find_column, match_columns
 from attendant.graphs.overlay import Overlay
-from attendant.graphs.terms import as_text
 
-MOST_SPELLINGS = 2000
+MAX_SPELLINGS = 2000
 
 
 def spelling_key(label: str) -> str:
-    """The same for `Yes` and `yes`, and for `1` and `1.0`. Single letters keep their case."""
+    """Normalise a label: `Yes` becomes `yes`, and `1.0` becomes `1`. One letter keeps its case."""
     label = re.sub(r"^(-?\d+)\.0$", r"\1", label.strip())
     return label.casefold() if len(label) > 1 else label
 
@@ -30,16 +30,16 @@ def known_classes(
     classes: Sequence[str],
     warnings: Warnings,
 ) -> Indices:
-    """For these nodes, or for all: the number of each one's class, or -1."""
+    """Return the class index of each node in `ids` (by default all), or -1 if it has no label."""
     column = find_column(graph.base.nodes.names, label, "label")
     parts = []
     for nodes in filter(None, (graph.base.nodes, graph.added)):
         (own,) = match_columns(nodes.names, [column])
-        parts.append(as_text(whole(nodes.table[own])) if own else pa.nulls(len(nodes), TEXT))
+        parts.append(as_text(unchunked(nodes.table[own])) if own else pa.nulls(len(nodes), TEXT))
     cells = pa.concat_arrays(parts)
     cells = cells if ids is None else cells.take(graph.find(ids, "node_ids"))
     known = positions_of(pc.index_in(cells, pa.array(classes, TEXT)))
-    if len(others := cells.filter(known < 0).drop_null().unique()[:MOST_SPELLINGS]):
+    if len(others := cells.filter(known < 0).drop_null().unique()[:MAX_SPELLINGS]):
         numbers = {spelling_key(name): number for number, name in enumerate(classes)}
         alike = [numbers.get(spelling_key(name), -1) for name in others.to_pylist()]
         known = np.maximum(known, np.array([*alike, -1])[positions_of(pc.index_in(cells, others))])

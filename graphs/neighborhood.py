@@ -6,10 +6,10 @@ from attendant.graphs.arrays import Indices
 from attendant.graphs.graph import Graph
 
 
-def nearest(graph: Graph, centre: int | None, most: int) -> Indices:
-    """Nodes by their distance from `centre`, along edges in either direction.
+def nearest_nodes(graph: Graph, centre: int | None, most: int) -> Indices:
+    """Return up to `most` nodes, breadth first from `centre`, along edges in either direction.
 
-    Without a centre it starts at the node with most neighbours, and a graph that fits comes whole.
+    The default centre is the node of highest degree, and then a graph that fits is returned whole.
     """
     edges, count = graph.edges, len(graph.nodes)
     rings = [np.array([np.diff(edges.indptr).argmax() if centre is None else centre])]
@@ -26,7 +26,7 @@ def nearest(graph: Graph, centre: int | None, most: int) -> Indices:
 
 
 def edges_among(graph: Graph, nodes: Indices) -> Indices:
-    """[edges, 2]: sources and targets, as places in `nodes`. Those of the nearest come first."""
+    """Return the edges between `nodes` as [edges, 2] indices into it, nearest first."""
     targets, sources = graph.edges[nodes][:, nodes].nonzero()
     ends: Indices = np.stack([sources, targets], axis=1)
     ends = ends if graph.directed else ends[sources <= targets]

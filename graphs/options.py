@@ -1,4 +1,4 @@
-"""What a user may say about how a graph is read, and how large it may be."""
+"""The user's options for reading a graph, and the limits on its size."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
@@ -41,20 +41,20 @@ class StrictOptions(BaseModel):
 
 
 class EdgeReading(Frozen):
-    """How a model took the edges that it was trained on, and so takes those that it is sent."""
+    """How a model's training edges were interpreted. Graphs sent to it are read the same way."""
 
     directed: bool
-    """For a graph that does not say."""
+    """The default for a graph whose file does not declare it."""
     weighted: bool
-    """If not, an edge weighs as often as it is listed."""
+    """If false, weights are ignored, and an edge counts as often as it is listed."""
     single_loops: bool
-    """Of a node's edges to itself, only the last counts."""
+    """Whether only the last of a node's self-loops counts."""
     weight_column: str | None = None
-    """For a graph that names none, and has this one."""
+    """The default weight column, for a graph that has it."""
 
 
 class GraphOptions(StrictOptions):
-    """What holds for a graph in any form."""
+    """The options that apply to a graph in any format."""
 
     _reading: EdgeReading | None = PrivateAttr(None)
 
@@ -80,10 +80,11 @@ class GraphOptions(StrictOptions):
 
     @property
     def reading(self) -> EdgeReading | None:
-        """Comes from the model that the graph is for, and never from a request."""
+        """The edge reading of the model that the graph is for. A request cannot set it."""
         return self._reading
 
     def read_as(self, reading: EdgeReading | None) -> Self:
+        """Return these options with a model's edge reading applied."""
         ignores_weights = reading is not None and not reading.weighted
         options = self.model_copy(update={"weight_column": "none"} if ignores_weights else {})
         options._reading = reading
@@ -91,7 +92,7 @@ class GraphOptions(StrictOptions):
 
 
 class ReadOptions(GraphOptions):
-    """Adds what only a text file can leave open."""
+    """`GraphOptions`, and those that only text files need."""
 
     header: bool | None = Field(None, description="Whether a table's first row names its columns.")
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(

@@ -1,4 +1,4 @@
-"""A graph with some nodes and edges laid over it, without a copy of the graph."""
+"""Add nodes and edges to a graph for one request, without copying the graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,19 +10,16 @@ from scipy.sparse import csr_array
 from attendant.core.errors import GraphError, quote
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import TEXT, Adjacency, Cells, Indices
-from attendant.graphs.assemble import distinct_nodes, filled
+from attendant.graphs.assemble import build_adjacency, distinct_nodes, required_column
 from attendant.graphs.columns import match_columns
-from attendant.graphs.edges import connect
-from attendant.graphs.graph import Flow, Graph, turned
-from attendant.graphs.nodes import Nodes
+from attendant.graphs.graph import Flow, Graph, Nodes, orient_edges
 from attendant.graphs.options import EdgeReading, GraphOptions
-from attendant.graphs.roles import end_columns
-from attendant.graphs.tables import Tables
+from attendant.graphs.tables import Tables, endpoint_columns
 
 
 @dataclass(frozen=True, eq=False)
 class Overlay:
-    """The added nodes are numbered after the base's."""
+    """A base graph with optional added nodes and edges. Added nodes are numbered after its own."""
 
     base: Graph
     added: Nodes | None = None
@@ -32,7 +29,7 @@ class Overlay:
         return len(self.base.nodes) + len(self.added or ())
 
     def edges_to(self, nodes: Indices) -> Adjacency:
-        """The rows of `nodes`, which ascend."""
+        """Return the adjacency rows (incoming edges) of `nodes`, which must be sorted."""
         old = nodes[: np.searchsorted(nodes, len(self.base.nodes))]
         rows = self.base.edges if len(old) == len(self.base.nodes) else self.base.edges[old]
         if self.added_edges is None:
@@ -41,12 +38,12 @@ class Overlay:
         widened = csr_array((rows.data, rows.indices, starts), (len(nodes), len(self)))
         return widened + self.added_edges[nodes]
 
-    def flowing(self, flow: Flow) -> "Overlay":
-        """With its edges as messages pass along them."""
+    def oriented(self, flow: Flow) -> "Overlay":
+        """Return this graph with its edges pointing the way that messages pass under `flow`."""
         base, added = self.base, self.added_edges
         if flow == "source_to_target":
             return self
-        added = None if added is None else turned(added, base.directed, flow)
+        added = None if added is None else orient_edges(added, base.directed, flow)
         return Overlay(replace(base, edges=base.edges_for(flow)), self.added, added)
 
     def ids(self, nodes: Indices) -> list[str]:
@@ -58,6 +55,7 @@ class Overlay:
         return list(ids)
 
     def find(self, ids: Sequence[str], param: str) -> Indices:
+        """Return the index of each id. An unknown id is an error in the request field `param`."""
         found = self.base.nodes.locate(ids)
         if self.added:
             among_added = self.added.locate(ids)
@@ -71,10 +69,10 @@ class Overlay:
         return found
 
 
-def lay_over(
+def make_overlay(
     base: Graph, tables: Tables, warnings: Warnings, reading: EdgeReading | None = None
 ) -> Overlay:
-    """An added edge that the graph already has adds to its weight."""
+    """Add the tables' nodes and edges to `base`. An edge that it already has gains weight."""
     options = GraphOptions(directed=base.directed, weight_column=_weight_column(base, tables))
     added = Nodes(pa.array([], TEXT), pa.table({}))
     if tables.nodes is not None:
@@ -88,17 +86,17 @@ def lay_over(
             param="add.nodes",
             code="duplicate_node",
         )
-    overlay, ends = Overlay(base, added), end_columns(tables.edges, options)
-    named: list[Cells] = [filled(tables.edges, end, end) for end in ends]
+    overlay, ends = Overlay(base, added), endpoint_columns(tables.edges, options)
+    named: list[Cells] = [required_column(tables.edges, end, end) for end in ends]
     sources, targets = (overlay.find(ids.to_pylist(), "add.edges") for ids in named)
-    edges, *_ = connect(
+    edges, *_ = build_adjacency(
         tables.edges, ends, (sources, targets), len(overlay), options.read_as(reading), warnings
     )
     return Overlay(base, added if len(added) else None, edges)
 
 
 def _weight_column(base: Graph, tables: Tables) -> str | None:
-    """The graph's own, where the added edges have it. Otherwise they may say `weight`."""
+    """Return the base graph's weight column if the added edges have it too."""
     if (stored := base.weight_column) is None:
         return None
     (found,) = match_columns(tables.edges.names, [stored])

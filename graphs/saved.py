@@ -1,4 +1,4 @@
-"""A graph on disk, in a form that is mapped into memory rather than read."""
+"""Save a graph to a folder, and open it again by memory-mapping its files."""
 
 from pathlib import Path
 from typing import Final, Literal
@@ -8,9 +8,8 @@ import pyarrow as pa
 from pydantic import BaseModel
 from scipy.sparse import csr_array
 
-from attendant.graphs.arrays import whole
-from attendant.graphs.graph import Graph
-from attendant.graphs.nodes import Nodes
+from attendant.graphs.arrays import unchunked
+from attendant.graphs.graph import Graph, Nodes
 from attendant.graphs.options import GivenType
 
 FORMAT_VERSION: Final = 2
@@ -56,7 +55,7 @@ def open_graph(folder: Path) -> Graph:
     arrays = tuple(np.load(folder / f"edges_{name}.npy", mmap_mode="r") for name in EDGE_ARRAYS)
     edges = csr_array(arrays, shape=(len(ids), len(ids)))
     edges.has_canonical_format = True
-    nodes = Nodes(whole(ids["id"]), table, header.decimal_comma, header.column_types)
+    nodes = Nodes(unchunked(ids["id"]), table, header.decimal_comma, header.column_types)
     return Graph(
         nodes,
         edges,

@@ -1,19 +1,51 @@
-"""What a reader gives: tables of nodes and of edges, not yet checked against each other."""
+"""The node and edge tables that a reader returns, and which of their columns hold ids."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from attendant.core.errors import GraphError, quote_all
 from attendant.graphs.arrays import Indices, Mask
+from attendant.graphs.columns import find_column, name_key
+from attendant.graphs.options import GraphOptions
+
+EXACT_ID_KEYS = ("id", "nodeid")
+ID_KEYS = (*EXACT_ID_KEYS, "node", "vertex", "key", "name")
+WEIGHT_KEYS = ("weight", "weights", "edgeweight", "value")
+_ENDS = (
+    ("source", "target"),
+    ("from", "to"),
+    ("src", "dst"),
+    ("src", "dest"),
+    ("src", "tgt"),
+    ("source", "destination"),
+    ("origin", "destination"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
+    ("citing", "cited"),
+    ("node1", "node2"),
+    ("subject", "object"),
+    ("head", "tail"),
+    ("start", "end"),
+)
+_ENDINGS = ("", "id", "node", "nodeid", "nid")
+ENDPOINT_KEYS = tuple((start + end, stop + end) for start, stop in _ENDS for end in _ENDINGS)
+MAX_UNNAMED_COLUMNS = 4
+"""Source, target, weight and time. A wider headerless table is likelier a matrix than edges."""
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table read from a file, with what an error message needs to point to one of its rows."""
+
     cells: pa.Table
     name: str
-    """What an error calls it."""
+    """The file's name in error messages."""
     unit: str = "row"
     numbers: Indices | None = None
     """Each row's number in the file, if they do not simply count from 1."""
@@ -21,7 +53,7 @@ class Table:
     """False while the columns are known only by their positions."""
     decimal_comma: bool = False
     directed: bool | None = None
-    """What the file declares."""
+    """Whether the file declares its edges directed. None if it does not say."""
 
     def __len__(self) -> int:
         return int(self.cells.num_rows)
@@ -43,9 +75,89 @@ class Table:
 
 @dataclass(frozen=True)
 class Tables:
+    """A reader's result, before `assemble` checks the edges against the nodes."""
+
     nodes: Table | None
     edges: Table
     whole_graph: bool = False
-    """From a format that fixes the columns `id`, `source` and `target`."""
+    """Whether the format fixes the columns `id`, `source` and `target`, as GraphML does."""
     positional: bool = False
-    """The edges give their ends as positions in the node table."""
+    """Whether edges give their endpoints as row indices of the node table, not as ids."""
+
+
+def known_column(names: Sequence[str], keys: Sequence[str]) -> str | None:
+    """Return the first column whose normalised name is among `keys`, tried in their order."""
+    by_key = {name_key(name): name for name in reversed(names)}
+    return next((by_key[key] for key in keys if key in by_key), None)
+
+
+def known_endpoints(names: Sequence[str]) -> tuple[str, str] | None:
+    """Find source and target columns by their usual names, such as `from` and `to`."""
+    by_key = {name_key(name): name for name in reversed(names)}
+    pairs = (pair for pair in ENDPOINT_KEYS if pair[0] in by_key and pair[1] in by_key)
+    return next(((by_key[source], by_key[target]) for source, target in pairs), None)
+
+
+def numbered_endpoints(names: Sequence[str]) -> tuple[str, str] | None:
+    """Find endpoint columns named like `gene1` and `gene2`, or `user_a` and `user_b`."""
+    for first, second in combinations(names[:3], 2):
+        if re.fullmatch(r"(.{3,40})[1aA]\n\1[2bB]", f"{first}\n{second}"):
+            return first, second
+    return None
+
+
+def is_row_number(name: str) -> bool:
+    """Whether this is a name that pandas, R or a spreadsheet gives to a column of row numbers."""
+    return name in ("#", "X", "...1") or name_key(name) in ("unnamed0", "index", "row", "rownumber")
+
+
+def id_columns(nodes: Table, options: GraphOptions) -> list[str]:
+    """The columns that may hold the ids, the likeliest first."""
+    names = nodes.names
+    if options.id_column is not None:
+        return [find_column(names, options.id_column, "id_column")]
+    known = ":ID" if ":ID" in names else known_column(names, ID_KEYS)
+    if known is not None and name_key(known) in EXACT_ID_KEYS:
+        return [known]
+    ending = [name for name in names if name_key(name).endswith("id")]
+    leading = names[: 2 if names[0] == "0" or is_row_number(names[0]) else 1]
+    return list(dict.fromkeys([*ending, *([known] if known else []), *leading]))
+
+
+def endpoint_columns(edges: Table, options: GraphOptions) -> tuple[str, str]:
+    """Return the source and target columns: from the options, by name, or by position."""
+    names = edges.names
+    known = known_endpoints(names)
+    if known and name_key(known[0]) == "start" and names.index(known[0]) >= 2:
+        known = None  # After two other columns, these are more likely times.
+    source, target = known or _only_pair(edges) or (None, None)
+    if options.source_column is not None:
+        source = find_column(names, options.source_column, "source_column")
+    if options.target_column is not None:
+        target = find_column(names, options.target_column, "target_column")
+    if source is None or target is None or source == target:
+        raise GraphError(
+            f"cannot tell where the edges of {edges.name} start and end: its columns are "
+            f"{quote_all(names)}; set source_column and target_column, or send a table of nodes "
+            "as nodes, beside its edges",
+            param="source_column",
+            code="ambiguous_columns",
+        )
+    return source, target
+
+
+def _only_pair(edges: Table) -> tuple[str, str] | None:
+    """Guess the endpoints where only two columns could hold them."""
+    names = edges.names
+    if not edges.named:
+        return (names[0], names[1]) if 2 <= len(names) <= MAX_UNNAMED_COLUMNS else None
+    others = [name for name in names if name_key(name) not in (*WEIGHT_KEYS, "type")]
+    if len(others) > 2 and (others[0] == "0" or is_row_number(others[0])):
+        others = others[1:]
+    if known_column(others, EXACT_ID_KEYS):
+        return None
+    if len(others) != 2:
+        return numbered_endpoints(others)
+    first, second = (set(re.findall(r"[a-z]+", name.lower())) for name in others)
+    backwards = any(start in second and stop in first for start, stop in _ENDS)
+    return (others[1], others[0]) if backwards else (others[0], others[1])

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from attendant.export.gcn.pipeline import export_gcn
-from attendant.graphs.features.recipe import Numbers, Recipe
+from attendant.graphs.features.schema import FeatureSchema, NumericFeature
 from attendant.graphs.options import ReadOptions, SizeLimits
 from attendant.graphs.readers.files import File, unpack
 from attendant.models.gcn.checkpoint import GraphCheckpoint
@@ -75,7 +75,9 @@ def random_checkpoint(**config):
     model = GCN(config).eval()
     for layer in model.layers:
         torch.nn.init.normal_(layer.bias)
-    recipe = Recipe(parts=[Numbers(columns=["x"], vector_width=config.widths[0], treatment="raw")])
+    recipe = FeatureSchema(
+        parts=[NumericFeature(columns=["x"], vector_width=config.widths[0], treatment="raw")]
+    )
     classes = [f"c{index}" for index in range(max(config.outputs, 2))]
     return GraphCheckpoint(model, Card(config=config, recipe=recipe, classes=classes))
 

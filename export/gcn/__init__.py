@@ -1,1 +1,1 @@
-"""Export a graph convolutional network. `bundle` and `process` import no torch."""
+"""Export a graph convolutional network to a bundle. `process.py` imports no torch."""

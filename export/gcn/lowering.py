@@ -13,7 +13,7 @@ import numpy as np
 
 from attendant.export.lowering.graph import Graph, WeightFile, ints
 from attendant.export.lowering.tracing import floats
-from attendant.models.gcn.model import GCN, Convolution
+from attendant.models.gcn.model import GCN, GCNLayer
 from attendant.runtime.bundle.files import WEIGHTS
 from attendant.runtime.gcn.bundle import HEAD, MAX, RECEIVE, SEND, SUM
 from attendant.runtime.gcn.config import GcnConfig
@@ -42,7 +42,7 @@ def write_gcn(model: GCN, folder: Path) -> None:
             with saved(name) as graph:
                 _write_aggregation(graph, maximum=name == MAX)
         for index, layer in enumerate(model.layers):
-            assert isinstance(layer, Convolution)
+            assert isinstance(layer, GCNLayer)
             with saved(SEND.format(index)) as send, saved(RECEIVE.format(index)) as receive:
                 _write_layer(send, receive, layer, model.config, index)
         with saved(HEAD) as graph:
@@ -63,9 +63,9 @@ def _write_aggregation(graph: Graph, maximum: bool) -> None:
 
 
 def _write_layer(
-    send: Graph, receive: Graph, layer: Convolution, config: GcnConfig, index: int
+    send: Graph, receive: Graph, layer: GCNLayer, config: GcnConfig, index: int
 ) -> None:
-    """Messages travel at the narrower of the layer's two widths."""
+    """Write a layer's `send` and `receive` graphs. W goes first if that narrows the messages."""
     weight, bias = floats(layer.weight), floats(layer.bias)
     inputs, outputs = weight.shape
     early = config.aggregation != "max" and outputs <= inputs
@@ -81,7 +81,7 @@ def _write_layer(
         send.output("own", np.float32, send.op("MatMul", states, floats(layer.self_weight)))
         result = receive.op("Add", result, receive.input("own", np.float32, ["rows", outputs]))
     if config.unit_length:
-        result = _unit_length(receive, result)
+        result = _l2_normalize(receive, result)
     if config.activates(index):
         result = receive.op(OPERATORS[config.activation], result)
     receive.output("states", np.float32, result)
@@ -99,7 +99,7 @@ def _write_head(graph: Graph, model: GCN) -> None:
             targets = op("Slice", targets, ints(width // 2), ints(width), ints(1))
         cosines = op(
             "ReduceSum",
-            op("Mul", _unit_length(graph, sources), _unit_length(graph, targets)),
+            op("Mul", _l2_normalize(graph, sources), _l2_normalize(graph, targets)),
             ints(1),
         )
         logits = op("Add", op("Mul", cosines, floats(model.link_scale)), floats(model.link_bias))
@@ -116,6 +116,6 @@ def _write_head(graph: Graph, model: GCN) -> None:
     graph.output("logits", np.float32, logits)
 
 
-def _unit_length(graph: Graph, rows: str) -> str:
+def _l2_normalize(graph: Graph, rows: str) -> str:
     lengths = graph.op("Max", graph.op("ReduceL2", rows, ints(1)), np.array(1e-12, np.float32))
     return graph.op("Div", rows, lengths)

@@ -1,4 +1,4 @@
-"""From a trained graph model to a verified bundle."""
+"""Export a trained GCN to a bundle, and verify it."""
 
 import shutil
 import time
@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from attendant.export.gcn.lowering import write_gcn
-from attendant.export.gcn.sample import as_sampled, check_sample
+from attendant.export.gcn.sample import check_sample, with_edge_reading
 from attendant.export.gcn.verify import verify
 from attendant.export.staging import check_destination, disk_faults, staged
 from attendant.models.gcn.checkpoint import GraphCheckpoint
-from attendant.models.gcn.pyg import import_pyg
-from attendant.models.gcn.pyg_config import read_pyg_config
+from attendant.models.gcn.pyg import import_pyg, read_pyg_config
 from attendant.runtime.bundle.files import MANIFEST, checksum
 from attendant.runtime.gcn.bundle import GraphBundle, GraphManifest, files_of, open_graph_bundle
 from attendant.runtime.gcn.card import PLACEMENT, TEXT_MODEL
@@ -23,20 +22,20 @@ from attendant.runtime.gcn.card import PLACEMENT, TEXT_MODEL
 class ExportedGcn:
     bundle: GraphBundle
     error: float
-    """Against the sample if there is one, and else against PyTorch."""
+    """The largest logit error: against the reference sample if there is one, or else PyTorch."""
 
 
 def export_pyg(source: str, described_in: Path, sample: Path, out: Path) -> ExportedGcn:
-    """From the weights of a model that was trained in PyTorch Geometric."""
+    """Export a model trained in PyTorch Geometric, from its weights, YAML config and sample."""
     described = read_pyg_config(described_in)
-    checkpoint = as_sampled(import_pyg(Path(source), described), sample, described.directed)
+    checkpoint = with_edge_reading(import_pyg(Path(source), described), sample, described.directed)
     return export_gcn(checkpoint, source, out, sample)
 
 
 def export_gcn(
     checkpoint: GraphCheckpoint, source: str, out: Path, sample: Path | None = None
 ) -> ExportedGcn:
-    """`out` ends up whole and verified, or untouched."""
+    """Export a checkpoint. `out` ends up with a complete, verified bundle, or stays untouched."""
     with disk_faults(source, out):
         check_destination(out)
         with staged(out) as folder:

@@ -1,4 +1,4 @@
-"""Check a graph model against logits that its owner saved, and learn from them how edges count."""
+"""Check an imported GCN against a reference sample: a graph with the logits that its owner got."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,37 +14,35 @@ from scipy.special import log_softmax
 from attendant.core.errors import ExportError
 from attendant.export.gcn.verify import TOLERANCE
 from attendant.graphs.arrays import Adjacency, Floats
-from attendant.graphs.features.values import vector_matrix
+from attendant.graphs.features.pipeline import vector_matrix
 from attendant.graphs.options import EdgeReading, ReadOptions
 from attendant.graphs.readers.local import read_paths
 from attendant.models.gcn.checkpoint import GraphCheckpoint
-from attendant.models.gcn.model import GCN
-from attendant.models.gcn.sparse import SparseMatrix
+from attendant.models.gcn.model import GCN, normalized_adjacency
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.runtime.gcn.config import Activation, Aggregation, GcnConfig
-from attendant.runtime.gcn.runner import GcnRunner, Work
-from attendant.runtime.gcn.subgraph import whole_field
+from attendant.runtime.gcn.runner import GcnInput, GcnRunner
+from attendant.runtime.gcn.subgraph import full_graph
 
 
 @dataclass(frozen=True)
-class Sample:
+class ReferenceSample:
     file: Path
     edges: Adjacency
-    """As they are listed, each one way."""
+    """The edges exactly as listed, each read as directed."""
     inputs: Floats
     logits: Floats
-    """Or log-probabilities."""
+    """The owner's outputs, which may be logits or log-probabilities."""
 
     def error(self, ours: Floats) -> float:
-        """In proportion for each node, so that a hub's large logits excuse no other node."""
+        """Return the largest error, relative per node so that a hub's logits hide no other's."""
         scales = np.abs(self.logits).max(1, keepdims=True).clip(1)
         forms = (ours, log_softmax(ours, 1))
         return min(float((np.abs(form - self.logits) / scales).max()) for form in forms)
 
     @torch.no_grad()
     def fits(self, model: GCN) -> bool:
-        weights = whole_field(self.edges, model.config).weights(model.config)
-        states = model(torch.tensor(self.inputs), SparseMatrix.of(weights))
+        states = model(torch.tensor(self.inputs), normalized_adjacency(self.edges, model.config))
         return self.error(model.node_logits(states).numpy()) <= TOLERANCE
 
     def too_weak(self, reason: str) -> ExportError:
@@ -52,11 +50,13 @@ class Sample:
 
 
 def check_sample(bundle: GraphBundle, file: Path) -> float:
-    """Gives the bundle's largest error."""
+    """Raise unless the bundle reproduces the sample's logits. Return its largest error."""
     card = bundle.manifest.card
     sample = _read(file, card.config, card.edge_reading)
-    runner, field = GcnRunner(bundle), whole_field(sample.edges, card.config)
-    error = sample.error(runner.node_logits(runner.run(Work.of(field, sample.inputs)).states))
+    runner, subgraph = GcnRunner(bundle), full_graph(sample.edges, card.config)
+    error = sample.error(
+        runner.node_logits(runner.run(GcnInput.of(subgraph, sample.inputs)).states)
+    )
     if not error <= TOLERANCE:
         raise ExportError(
             f"the logits are {error:.2g} off those in {file}, so no bundle was written; check "
@@ -67,15 +67,17 @@ def check_sample(bundle: GraphBundle, file: Path) -> float:
     return error
 
 
-def as_sampled(checkpoint: GraphCheckpoint, file: Path, directed: bool | None) -> GraphCheckpoint:
-    """An imported model, with the direction and the use of weights that its sample shows.
+def with_edge_reading(
+    checkpoint: GraphCheckpoint, file: Path, directed: bool | None
+) -> GraphCheckpoint:
+    """Infer from the sample whether the model's edges are directed and weighted.
 
-    `directed` is what its owner says, if anything. A sample that another model fits too is
-    refused. One that does not fit is left to `check_sample`.
+    `directed` is what the owner's config says, if anything. A sample that a different model would
+    also reproduce is refused as too weak. One that is not reproduced is left to `check_sample`.
     """
     config = checkpoint.card.config
     # The layers take a repeated edge as often as it is listed, which changes no maximum.
-    model = _changed(checkpoint.model, edge_weights=config.aggregation != "max")
+    model = _with_config(checkpoint.model, edge_weights=config.aggregation != "max")
     reading = EdgeReading(directed=True, weighted=False, single_loops=config.self_loops)
     sample = _read(file, config, reading)
     if config.edge_weights and _has_weights(file):
@@ -94,13 +96,13 @@ def as_sampled(checkpoint: GraphCheckpoint, file: Path, directed: bool | None) -
                 f"the config says that the model is not directed, but edges of {file} run one "
                 "way; leave directed out, or list each edge both ways and save the logits again"
             )
-    model = _changed(model, directed=one_way)
+    model = _with_config(model, directed=one_way)
     reading = reading.model_copy(update={"directed": one_way})
     card = checkpoint.card.model_copy(update={"config": model.config, "edge_reading": reading})
     return replace(checkpoint, model=model, card=card)
 
 
-def _read(file: Path, config: GcnConfig, reading: EdgeReading | None) -> Sample:
+def _read(file: Path, config: GcnConfig, reading: EdgeReading | None) -> ReferenceSample:
     if not is_zipfile(file):
         raise ExportError(f"{file} is missing, or is no NPZ file; save it with numpy.savez")
     graph = read_paths([file], ReadOptions(directed=True).read_as(reading)).graph
@@ -114,7 +116,7 @@ def _read(file: Path, config: GcnConfig, reading: EdgeReading | None) -> Sample:
         )
     if not (np.isfinite(inputs).all() and np.isfinite(logits).all()):
         raise ExportError(f"{file} has values in x or logits that are not finite")
-    return Sample(file, graph.edges, inputs, logits)
+    return ReferenceSample(file, graph.edges, inputs, logits)
 
 
 def _has_weights(file: Path) -> bool:
@@ -127,7 +129,8 @@ def _is_one_way(edges: Adjacency, config: GcnConfig) -> bool:
     return bool((edges != edges.T).nnz)
 
 
-def _check_strength(sample: Sample, model: GCN, one_way: bool) -> None:
+def _check_strength(sample: ReferenceSample, model: GCN, one_way: bool) -> None:
+    """Refuse a sample whose logits would be the same with other edges or another architecture."""
     advice = "use a graph like those that you will send, with varied features and degrees"
     if np.ptp(sample.logits, axis=0).max() <= 2 * TOLERANCE:
         raise sample.too_weak(f"all its nodes have the same logits; {advice}")
@@ -137,13 +140,13 @@ def _check_strength(sample: Sample, model: GCN, one_way: bool) -> None:
     for name, edges in others.items():
         if replace(sample, edges=edges).fits(model):
             raise sample.too_weak(f"with {name} its logits are the same; {advice}")
-    for name, change in _rivals(model.config):
-        if sample.fits(_changed(model, **change)):
+    for name, change in _alternative_configs(model.config):
+        if sample.fits(_with_config(model, **change)):
             raise sample.too_weak(f"a model with {name} gives its logits too; {advice}")
 
 
-def _rivals(config: GcnConfig) -> Iterator[tuple[str, dict[str, object]]]:
-    """Other models that the same weights may belong to."""
+def _alternative_configs(config: GcnConfig) -> Iterator[tuple[str, dict[str, object]]]:
+    """Yield the other architectures that the same weights could belong to."""
     for aggregation in set(get_args(Aggregation)) - {config.aggregation}:
         change: dict[str, object] = {"aggregation": aggregation}
         yield "another aggregation", change | {"edge_weights": aggregation != "max"}
@@ -154,7 +157,7 @@ def _rivals(config: GcnConfig) -> Iterator[tuple[str, dict[str, object]]]:
             yield f"the activation {activation}", {"activation": activation}
 
 
-def _changed(model: GCN, **change: object) -> GCN:
+def _with_config(model: GCN, **change: object) -> GCN:
     changed = GCN(model.config.model_copy(update=change))
     changed.load_state_dict(model.state_dict())
     return changed.eval()

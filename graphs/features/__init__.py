@@ -1,1 +1,1 @@
-"""From the columns that people have to the numbers that a model takes."""
+"""Turn node columns into features: `infer.py` makes a schema, and `pipeline.py` applies it."""

@@ -1,1 +1,1 @@
-"""One module for each format. `formats.py` tells them apart, and `files.py` is the way in."""
+"""Readers of graph files. To add a format, write its module and list it in `files.py`."""

@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element
 
-from attendant.graphs.readers.records import Records
-from attendant.graphs.readers.source import Source
+from attendant.graphs.readers.records import TableBuilder
+from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.readers.xml import attribute_name, elements
 from attendant.graphs.tables import Tables
 
@@ -11,8 +11,8 @@ OWN = {"node": ("id", "label"), "edge": ("source", "target", "type", "weight")}
 RESERVED = {"node": ("id", "label"), "edge": ("source", "target", "type")}
 
 
-def read_gexf(source: Source) -> Tables:
-    records = {tag: Records(source.name, tag, source.limits) for tag in OWN}
+def read_gexf(source: GraphFile) -> Tables:
+    records = {tag: TableBuilder(source.name, tag, source.limits) for tag in OWN}
     titles: dict[str, dict[str, str]] = {tag: {} for tag in OWN}
     defaults: dict[str, dict[str, object]] = {tag: {} for tag in OWN}
     directed = None
@@ -30,7 +30,7 @@ def read_gexf(source: Source) -> Tables:
     return Tables(records["node"].table(), records["edge"].table(directed), whole_graph=True)
 
 
-def _record(source: Source, element: Element, titles: dict[str, str]) -> dict[str, object]:
+def _record(source: GraphFile, element: Element, titles: dict[str, str]) -> dict[str, object]:
     record: dict[str, object] = {}
     for value in element.iterfind("attvalues/attvalue"):
         key = value.get("for") or value.get("id", "")

@@ -3,8 +3,8 @@
 import re
 
 from attendant.core.errors import first_line
-from attendant.graphs.readers.records import Records
-from attendant.graphs.readers.source import Source
+from attendant.graphs.readers.records import TableBuilder
+from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.tables import Tables
 
 OPENING = r'\A(?:\s++|#.*+|(?!graph\s*+\[)\w++\s++(?:"[^"]*+"|[^\s\[\]"]++))*+graph\s*+\['
@@ -17,7 +17,7 @@ _NAMES = ("id", "label", "source", "target")
 DRAWING = ("graphics", "LabelGraphics")
 
 
-def read_gml(source: Source) -> Tables:
+def read_gml(source: GraphFile) -> Tables:
     import networkx  # Takes a fifth of a second, which no other format should pay.
 
     text = _TOKENS.sub(_as_networkx_reads, source.text())
@@ -35,7 +35,7 @@ def read_gml(source: Source) -> Tables:
         IndexError,
     ) as error:
         raise source.fault(f"is not valid GML: {first_line(error)}") from None
-    nodes, edges = (Records(source.name, unit, source.limits) for unit in ("node", "edge"))
+    nodes, edges = (TableBuilder(source.name, unit, source.limits) for unit in ("node", "edge"))
     for node, attributes in graph.nodes(data=True):
         nodes.add({"id": node} | _without_drawing(attributes))
     for start, end, attributes in graph.edges(data=True):
@@ -44,7 +44,7 @@ def read_gml(source: Source) -> Tables:
 
 
 def _as_networkx_reads(token: re.Match[str]) -> str:
-    """NetworkX reads `5e-04` as 5 and a key `e`, and a quote in a comment as a string's start."""
+    """Rewrite a token that NetworkX would misread, such as `5e-04` or a quote in a comment."""
     key, gap, value = token.group("key", "gap", "value")
     if key is None:
         lines = token[0].split("\n")

@@ -2,16 +2,16 @@
 
 from xml.etree.ElementTree import Element
 
-from attendant.graphs.readers.records import Records
-from attendant.graphs.readers.source import Source
+from attendant.graphs.readers.records import TableBuilder
+from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.readers.xml import attribute_name, elements
 from attendant.graphs.tables import Tables
 
 OWN = {"node": ("id",), "edge": ("source", "target", "type")}
 
 
-def read_graphml(source: Source) -> Tables:
-    records = {tag: Records(source.name, tag, source.limits) for tag in OWN}
+def read_graphml(source: GraphFile) -> Tables:
+    records = {tag: TableBuilder(source.name, tag, source.limits) for tag in OWN}
     titles: dict[str, str] = {}
     defaults: dict[str, dict[str, object]] = {tag: {} for tag in OWN}
     declared: list[bool] = []

@@ -1,28 +1,33 @@
-"""Decide whether a table's first row names its columns."""
+"""Decide whether a delimited table's first row is a header, and name its columns accordingly."""
 
 import re
 from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from attendant.core.errors import GraphError, quote, quote_all
 from attendant.core.warnings import Warnings
-from attendant.graphs.arrays import mask_of
-from attendant.graphs.numbers import parse_numbers
+from attendant.graphs.arrays import Cells, mask_of, unchunked
+from attendant.graphs.cells import as_text, parse_numbers
 from attendant.graphs.options import ReadOptions
-from attendant.graphs.readers.ends import with_ends_first
-from attendant.graphs.roles import (
+from attendant.graphs.tables import (
+    EXACT_ID_KEYS,
     ID_KEYS,
+    MAX_UNNAMED_COLUMNS,
     WEIGHT_KEYS,
+    Table,
     is_row_number,
     known_column,
-    known_ends,
-    numbered_ends,
+    known_endpoints,
+    numbered_endpoints,
 )
-from attendant.graphs.tables import Table
-from attendant.graphs.terms import as_text
+
+ID_ROWS = 100_000
+NUMBER_ROWS = 200
+_TIME = r"^\d+([-/.]\d+[-/.]\d|:\d\d)"
 
 SAMPLE_ROWS = 200
 SAMPLE_COLUMNS = 50
@@ -37,19 +42,20 @@ _NEO4J = re.compile(
 def name_edge_columns(
     edges: Table, nodes: Table | None, options: ReadOptions, warnings: Warnings
 ) -> Table:
+    """Name the columns from the header, or without one, put the source and target first."""
     if edges.named:
         return edges
     first, header = _first_row(edges), options.header
     wanted = {options.source_column, options.target_column, options.weight_column}
-    if known_ends(_plain_names(first)) or _names_any(first, wanted):
+    if known_endpoints(_plain_names(first)) or _names_any(first, wanted):
         header = header is not False
     elif nodes is not None and all(_occurs(cell, nodes, 1) for cell in first[:2]):
         header = False  # `header` is one option for both tables, and may be meant for the other.
     elif header is None:
-        header = _guess_for_edges(edges, nodes, first, warnings)
+        header = _edges_have_header(edges, nodes, first, warnings)
     if header:
         return _with_header(edges, _edge_names(first), warnings)
-    return with_ends_first(_without_empty_columns(edges), nodes, options, warnings)
+    return _with_endpoints_first(_without_empty_columns(edges), nodes, options, warnings)
 
 
 def name_node_columns(
@@ -59,13 +65,13 @@ def name_node_columns(
         return nodes
     header = options.header
     if header is None:
-        header = _guess_for_nodes(nodes, edges, options, warnings)
+        header = _nodes_have_header(nodes, edges, options, warnings)
     if header:
         return _with_header(nodes, _plain_names(_first_row(nodes), options.id_column), warnings)
     return _without_empty_columns(nodes)
 
 
-def _guess_for_edges(
+def _edges_have_header(
     edges: Table, nodes: Table | None, first: list[str], warnings: Warnings
 ) -> bool:
     if known_column(first[2:], WEIGHT_KEYS) or (first[2:] and _heads_row_numbers(edges, first)):
@@ -76,16 +82,18 @@ def _guess_for_edges(
         return False
     if False in (words := _words_above_numbers(edges)):
         return False
-    is_alike = numbered_ends(first) or (len(edges) > 1 and ends.count(ends[0]) == 2)
+    is_alike = numbered_endpoints(first) or (len(edges) > 1 and ends.count(ends[0]) == 2)
     header = bool(any(words) or is_alike or (nodes is not None and len(edges) > 1))
-    _say_assumed(edges, first, header, warnings)
+    _warn_of_guess(edges, first, header, warnings)
     return header
 
 
-def _guess_for_nodes(nodes: Table, edges: Table, options: ReadOptions, warnings: Warnings) -> bool:
+def _nodes_have_header(
+    nodes: Table, edges: Table, options: ReadOptions, warnings: Warnings
+) -> bool:
     first = _first_row(nodes)
     names = _plain_names(first)
-    if known_column(names[:1], ID_KEYS[:2]) or _names_any(
+    if known_column(names[:1], EXACT_ID_KEYS) or _names_any(
         first, {options.id_column, options.graph_column}
     ):
         return True
@@ -98,12 +106,12 @@ def _guess_for_nodes(nodes: Table, edges: Table, options: ReadOptions, warnings:
         return True
     if not words[0] and (False in words or _recurs(nodes, first)):
         return False
-    _say_assumed(nodes, first, True, warnings)
+    _warn_of_guess(nodes, first, True, warnings)
     return True
 
 
 def _heads_row_numbers(table: Table, first: list[str]) -> bool:
-    """pandas and R write the rows' numbers first, under an empty cell."""
+    """Whether the first column holds row numbers, as pandas and R write under an empty cell."""
     if first[0] and not (is_row_number(first[0]) and _words_above_numbers(table)[0]):
         return False
     if first[1:] != [str(place) for place in range(len(first) - 1)] and any(
@@ -114,15 +122,15 @@ def _heads_row_numbers(table: Table, first: list[str]) -> bool:
 
 
 def _edge_names(header: list[str]) -> list[str]:
-    """Both ends may have one name, as in `node_id,node_id`."""
+    """Name the edge columns. Endpoints that share a name (`node_id,node_id`) are renamed."""
     names = _plain_names(header)
     start = int(len(names) > 2 and (not header[0] or is_row_number(header[0])))
-    if names[start:][:2].count(names[start]) == 2 and not known_ends(names):
+    if names[start:][:2].count(names[start]) == 2 and not known_endpoints(names):
         names[start : start + 2] = "source", "target"
     return names
 
 
-def _say_assumed(table: Table, first: list[str], header: bool, warnings: Warnings) -> None:
+def _warn_of_guess(table: Table, first: list[str], header: bool, warnings: Warnings) -> None:
     warnings.add(
         "assumed_header",
         f"the first row of {table.name} ({quote_all(first)}) was read as "
@@ -163,7 +171,7 @@ def _recurs(table: Table, first: list[str]) -> bool:
 
 
 def _plain_names(header: list[str], id_column: str | None = None) -> list[str]:
-    """Without neo4j-admin's marks: `paper:ID(Papers)` is `:ID`, and `year:int` is `year`."""
+    """Strip neo4j-admin's annotations: `paper:ID(Papers)` is `:ID`, and `year:int` is `year`."""
     names = []
     for position, cell in enumerate(header):
         marked = _NEO4J.fullmatch(cell) if len(cell) <= LONGEST_MARKED else None
@@ -207,8 +215,66 @@ def _with_header(table: Table, names: list[str], warnings: Warnings) -> Table:
 
 
 def _without_empty_columns(table: Table) -> Table:
-    """A delimiter at the end of each line makes no column."""
+    """Drop empty trailing columns, which come from a delimiter at the end of each line."""
     width = len(table.names)
     while width > 1 and table.cells.column(width - 1).null_count == len(table):
         width -= 1
     return replace(table, cells=table.cells.select(range(width)))
+
+
+def _with_endpoints_first(
+    edges: Table, nodes: Table | None, options: ReadOptions, warnings: Warnings
+) -> Table:
+    """Move a headerless table's endpoints to the front. In `a binds b` they are not there."""
+    names = edges.names
+    is_told = options.source_column or options.target_column or options.weight_column == "2"
+    if is_told or not 3 <= len(names) <= MAX_UNNAMED_COLUMNS:
+        return edges
+    ends = _find_endpoints(edges, nodes)
+    if ends is None:
+        row = [column[0] for column in edges.cells.columns]
+        raise GraphError(
+            f"cannot tell where the edges of {edges.name} end ({quote_all(row)}); set "
+            "target_column=1 for the second column, or target_column=2 for the third",
+            param="target_column",
+            code="ambiguous_columns",
+        )
+    if ends == (0, 1):
+        return edges
+    warnings.add(
+        "assumed_columns",
+        f"the edges of {edges.name} were read from column {ends[0]} to column {ends[1]}, "
+        "counting from 0; set source_column and target_column if that is wrong",
+    )
+    order = [*ends, *(place for place in range(1, len(names)) if place not in ends)]
+    return replace(edges, cells=edges.cells.select(order))
+
+
+def _find_endpoints(edges: Table, nodes: Table | None) -> tuple[int, int] | None:
+    """Find the two columns that share ids with each other or with the node table."""
+    first, second, third = columns = [unchunked(c[:ID_ROWS]) for c in edges.cells.columns[:3]]
+    numeric = [not parse_numbers(c[:NUMBER_ROWS], edges.decimal_comma)[1].any() for c in columns]
+    if numeric[2] and (numeric[1] or not numeric[0]):
+        return 0, 1
+    leading = [first] if nodes is None else nodes.cells.columns[:2]
+    known = [column for column in leading if not column.type.num_fields]
+    in_second, in_third = (
+        max((_shared(column, ids) for ids in known), default=0) for column in (second, third)
+    )
+    if numeric == [True, False, False] and _counts_rows(first) and _shared(second, third):
+        return 1, 2
+    if in_second and in_second >= in_third:
+        return 0, 1
+    if in_third and not numeric[2]:
+        return 0, 2
+    is_time = mask_of(pc.match_substring_regex(third.drop_null(), _TIME)).all()
+    return (0, 1) if is_time or len(third.unique()) < len(second.unique()) else None
+
+
+def _shared(column: Cells, ids: Cells) -> int:
+    return int(mask_of(pc.is_in(column, unchunked(as_text(ids)), skip_nulls=True)).sum())
+
+
+def _counts_rows(column: Cells) -> bool:
+    counts = (pa.array(range(start, start + len(column))).cast(column.type) for start in (0, 1))
+    return any(map(column.equals, counts))

@@ -5,11 +5,11 @@ import pyarrow as pa
 from scipy.sparse import coo_array
 
 from attendant.core.errors import first_line
-from attendant.graphs.readers.source import Source
+from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.tables import Table, Tables
 
 
-def read_matrix_market(source: Source) -> Tables:
+def read_matrix_market(source: GraphFile) -> Tables:
     from scipy.io import mminfo, mmread
 
     path = source.utf8

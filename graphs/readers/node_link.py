@@ -7,17 +7,16 @@ import pyarrow as pa
 
 from attendant.core.errors import GraphError, first_line, quote
 from attendant.graphs.arrays import TEXT
+from attendant.graphs.cells import as_text
 from attendant.graphs.options import GraphOptions, SizeLimits
-from attendant.graphs.readers.records import Records
-from attendant.graphs.readers.source import Source
-from attendant.graphs.roles import ID_KEYS, known_column, known_ends
-from attendant.graphs.tables import Table, Tables
-from attendant.graphs.terms import as_text
+from attendant.graphs.readers.records import TableBuilder
+from attendant.graphs.readers.source import GraphFile
+from attendant.graphs.tables import EXACT_ID_KEYS, Table, Tables, known_column, known_endpoints
 
 LISTS = {"nodes", "edges", "links"}
 
 
-def read_node_link(source: Source) -> Tables:
+def read_node_link(source: GraphFile) -> Tables:
     def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
         if len(fields := dict(pairs)) < len(pairs):
             keys = [key for key, _ in pairs]
@@ -63,6 +62,7 @@ def node_link_tables(
     options: GraphOptions,
     limits: SizeLimits,
 ) -> Tables:
+    """Make tables from parsed JSON lists of nodes and edges. `name` is for error messages."""
     edge_table = _edge_table([] if edges is None else edges, directed, name, limits)
     if nodes is None:
         return Tables(None, edge_table)
@@ -75,7 +75,7 @@ def node_link_tables(
 def _node_table(nodes: object, name: str, limits: SizeLimits) -> Table:
     if not isinstance(nodes, list):
         raise GraphError(f"the nodes of {name} should be a list")
-    records = Records(name, "node", limits)
+    records = TableBuilder(name, "node", limits)
     for number, node in enumerate(nodes, 1):
         record = node if isinstance(node, dict) else {"id": node}
         if isinstance(record.get("id"), dict):
@@ -87,7 +87,7 @@ def _node_table(nodes: object, name: str, limits: SizeLimits) -> Table:
 def _edge_table(edges: object, directed: bool | None, name: str, limits: SizeLimits) -> Table:
     if not isinstance(edges, list):
         raise GraphError(f"the edges of {name} should be a list")
-    records = Records(name, "edge", limits)
+    records = TableBuilder(name, "edge", limits)
     for number, edge in enumerate(edges, 1):
         if isinstance(edge, list) and len(edge) in (2, 3):
             edge = dict(zip(("source", "target", "weight"), edge, strict=False))
@@ -98,7 +98,7 @@ def _edge_table(edges: object, directed: bool | None, name: str, limits: SizeLim
         records.add(edge)
     table = records.table(directed)
     named_otherwise = table.cells.drop_columns(["source", "target"])
-    if table.cells["source"].null_count == len(table) > 0 and known_ends(
+    if table.cells["source"].null_count == len(table) > 0 and known_endpoints(
         named_otherwise.column_names
     ):
         return replace(table, cells=named_otherwise)
@@ -106,12 +106,12 @@ def _edge_table(edges: object, directed: bool | None, name: str, limits: SizeLim
 
 
 def _without_ids(nodes: Table, edges: Table, listed: object, options: GraphOptions) -> Tables:
-    """d3 lets links count positions. Otherwise, another column holds the ids."""
+    """Handle nodes without `id`: edges then give positions, as in d3, or another column has ids."""
     cells = nodes.cells.drop_columns(["id"])
     first = listed[0] if isinstance(listed, list) and listed else [0]
     end = first.get("source") if isinstance(first, dict) else first[0]
     chosen = options.id_column or options.source_column or options.target_column
-    if type(end) is not int or chosen or known_column(cells.column_names, ID_KEYS[:2]):
+    if type(end) is not int or chosen or known_column(cells.column_names, EXACT_ID_KEYS):
         if not cells.num_columns:
             raise GraphError(f"the nodes of {nodes.name} have no id", code="missing_id")
         return Tables(replace(nodes, cells=cells), edges)

@@ -10,16 +10,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from attendant.core.errors import first_line, quote, quote_all
-from attendant.graphs.arrays import TEXT, Cells, vectors
-from attendant.graphs.readers.source import Source
+from attendant.graphs.arrays import TEXT, Cells, vector_column
+from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.tables import Table, Tables
 
 SPLITS = ("train", "val", "test")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 
 
-def unpacked_size(source: Source) -> int:
-    """From the headers, which also tell a graph that has too many nodes or edges."""
+def unpacked_size(source: GraphFile) -> int:
+    """Read the uncompressed size from the headers, and check the node and edge limits there."""
     try:
         with zipfile.ZipFile(source.path) as archive:
             nodes = max(_shape(archive, "x")[:1] + _shape(archive, "y")[:1], default=0)
@@ -30,7 +30,7 @@ def unpacked_size(source: Source) -> int:
 
 
 def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
-    """Empty if the array is missing or damaged, which reading it will tell."""
+    """Read an array's shape from its header. It is empty if the array is absent or damaged."""
     try:
         with archive.open(f"{name}.npy") as stream:
             if np.lib.format.read_magic(stream) == (1, 0):
@@ -40,7 +40,7 @@ def _shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
         return ()
 
 
-def read_arrays(source: Source) -> dict[str, NDArray[Any]]:
+def _read_arrays(source: GraphFile) -> dict[str, NDArray[Any]]:
     arrays = {}
     try:
         with zipfile.ZipFile(source.path) as archive:
@@ -64,8 +64,8 @@ def read_arrays(source: Source) -> dict[str, NDArray[Any]]:
     return arrays
 
 
-def read_npz(source: Source) -> Tables:
-    arrays = read_arrays(source)
+def read_npz(source: GraphFile) -> Tables:
+    arrays = _read_arrays(source)
     ends = _edge_index(source, arrays.pop("edge_index", None), list(arrays))
     edges = {"source": ends[0], "target": ends[1]}
     if (weights := arrays.pop("edge_weight", None)) is not None:
@@ -96,7 +96,9 @@ def read_npz(source: Source) -> Tables:
     )
 
 
-def _edge_index(source: Source, ends: NDArray[Any] | None, others: list[str]) -> NDArray[np.int64]:
+def _edge_index(
+    source: GraphFile, ends: NDArray[Any] | None, others: list[str]
+) -> NDArray[np.int64]:
     if ends is None:
         raise source.fault(f"has no edge_index; its arrays are {quote_all(others)}")
     if not ends.size:
@@ -114,7 +116,9 @@ def _symmetric(ends: NDArray[np.int64]) -> bool:
     return bool((there == back).all())
 
 
-def _node_columns(source: Source, arrays: dict[str, NDArray[Any]], count: int) -> dict[str, Cells]:
+def _node_columns(
+    source: GraphFile, arrays: dict[str, NDArray[Any]], count: int
+) -> dict[str, Cells]:
     columns = {"id": pa.array(np.arange(count))}
     split = np.full(count, None)
     for name, array in arrays.items():
@@ -136,7 +140,7 @@ def _node_columns(source: Source, arrays: dict[str, NDArray[Any]], count: int) -
             columns["split"] = pa.array(split, TEXT)
         elif name in ("x", "logits") or array.size > count:
             with np.errstate(over="ignore"):
-                columns[name] = vectors(array.reshape(count, -1))
+                columns[name] = vector_column(array.reshape(count, -1))
         else:
             columns[name] = _scalars(array.ravel(), gap=-1 if name == "y" else None)
     return columns

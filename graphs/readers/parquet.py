@@ -5,16 +5,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from attendant.core.errors import first_line, quote
-from attendant.graphs.arrays import EXACT_IN_FP32, TEXT, Cells, whole
-from attendant.graphs.readers.source import Source
+from attendant.graphs.arrays import EXACT_IN_FP32, TEXT, Cells, unchunked
+from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.tables import Table
 
 BATCH_ROWS = 4096
 VALUE_BYTES = 4
 
 
-def unpacked_size(source: Source) -> int:
-    """From the footer. Repeated values take almost no room in the file, but do once read."""
+def unpacked_size(source: GraphFile) -> int:
+    """Estimate the size in memory from the footer. Repeated values are tiny only in the file."""
     try:
         footer = pq.read_metadata(source.path)
     except (pa.ArrowException, OSError) as error:
@@ -27,7 +27,7 @@ def unpacked_size(source: Source) -> int:
     )
 
 
-def read_parquet(source: Source) -> Table:
+def read_parquet(source: GraphFile) -> Table:
     batches, size = [], 0
     try:
         file = pq.ParquetFile(source.path)
@@ -46,7 +46,7 @@ def read_parquet(source: Source) -> Table:
     columns = {}
     for name in table.column_names:
         try:
-            columns[name] = _plain(whole(table[name]))
+            columns[name] = _plain(unchunked(table[name]))
         except pa.ArrowException:
             source.warnings.add(
                 "unread_column",
@@ -58,7 +58,7 @@ def read_parquet(source: Source) -> Table:
 
 
 def _plain(cells: Cells) -> Cells:
-    """One of the few types that the other readers give."""
+    """Convert a column to one of the few Arrow types that the other readers produce."""
     kind = cells.type
     if pa.types.is_floating(kind):
         cells = cells.cast(pa.float32()) if pa.types.is_float16(kind) else cells

@@ -1,4 +1,4 @@
-"""Turn nodes and edges that come one by one, with any attributes, into tables."""
+"""Build an Arrow table from nodes or edges that arrive one at a time, as in JSON and XML."""
 
 import json
 from collections.abc import Mapping
@@ -15,10 +15,12 @@ from attendant.graphs.tables import Table
 ID_COLUMNS = {"node": ("id",), "edge": ("source", "target")}
 CELLS_PER_VALUE = 100
 FREE_CELLS = 1_000_000
-"""If each row had attributes of its own, the table would grow with the square of the file."""
+"""Bounds a sparse table: if each row had its own attributes, it would grow quadratically."""
 
 
-class Records:
+class TableBuilder:
+    """Collects records into columns. A nested object's fields become columns named `a.b`."""
+
     def __init__(self, name: str, unit: str, limits: SizeLimits) -> None:
         self._name, self._unit, self._limits = name, unit, limits
         self._required = ID_COLUMNS[unit]
@@ -88,7 +90,7 @@ def _cells(values: list[object]) -> Cells:
 
 
 def _vectors(lists: list[list[object] | None]) -> Cells | None:
-    """If the lists are numbers of one length, and not ids that fp32 would round."""
+    """Return a vector column if the lists are numbers of one length that fp32 holds exactly."""
     present = [items for items in lists if items is not None]
     kinds = {type(item) for items in present for item in items}
     if len(set(map(len, present))) != 1 or not kinds or not kinds <= {int, float, type(None)}:

@@ -1,4 +1,4 @@
-"""A user's file, unpacked and turned into UTF-8 where a reader needs that."""
+"""The file that a reader is given: decompressed, and converted to UTF-8 on demand."""
 
 import gzip
 import re
@@ -22,16 +22,18 @@ _XML_DECLARATION = re.compile(rb"<\?xml\s[^>]*encoding\s*=\s*['\"]([\w.-]+)")
 
 
 @dataclass(frozen=True)
-class Source:
+class GraphFile:
+    """One of the user's files, with the options and limits for reading it."""
+
     path: Path
     name: str
-    """What an error calls it."""
+    """The file's name in error messages."""
     scratch: Path
     options: ReadOptions
     limits: SizeLimits
     warnings: Warnings
     rows_are: str = "edges"
-    """Or `nodes`, if the file is a table."""
+    """Which limit the rows of a table count against: `edges` or `nodes`."""
 
     @cached_property
     def head(self) -> bytes:
@@ -40,7 +42,7 @@ class Source:
 
     @cached_property
     def start(self) -> str:
-        """The first text, good enough to tell the format by."""
+        """The beginning of the text, without leading white space, to detect the format by."""
         with self.utf8.open(encoding="utf-8") as stream:
             while (block := stream.read(HEAD_BYTES)).isspace():
                 pass
@@ -56,7 +58,7 @@ class Source:
         self.limits.check(**{self.rows_are: count})
 
     def unpacked(self, already: int) -> Self:
-        """Without gzip. `already` bytes of the upload's limit are taken by other files."""
+        """Decompress a gzip file. Other files have used `already` bytes of the upload limit."""
         if not self.head.startswith(b"\x1f\x8b"):
             return self
         try:

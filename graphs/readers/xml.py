@@ -6,15 +6,15 @@ from xml.etree.ElementTree import Element, ParseError, XMLParser, iterparse
 from xml.parsers import expat
 
 from attendant.core.errors import first_line
-from attendant.graphs.readers.source import BLOCK_BYTES, HEAD_BYTES, Source
+from attendant.graphs.readers.source import BLOCK_BYTES, HEAD_BYTES, GraphFile
 
 
 class _ReachedRootError(Exception):
-    """Its argument is the root's tag."""
+    """Stops the parser at the root element, and carries its tag."""
 
 
-def root_tag(source: Source) -> str:
-    """Without its namespace. Declarations come before the root, so entities are refused here."""
+def root_tag(source: GraphFile) -> str:
+    """Return the root's tag without its namespace, and refuse any entity declared before it."""
 
     def on_entity(*_: object) -> NoReturn:
         raise source.fault("declares XML entities, which are not expanded here; remove them")
@@ -37,8 +37,8 @@ def root_tag(source: Source) -> str:
     raise source.no_graph()
 
 
-def elements(source: Source, wanted: Collection[str]) -> Iterator[tuple[Element, list[Element]]]:
-    """Each wanted element once it is whole, with its ancestors. Tags lose their namespaces."""
+def elements(source: GraphFile, wanted: Collection[str]) -> Iterator[tuple[Element, list[Element]]]:
+    """Yield each wanted element once it is complete, with its ancestors. Namespaces are dropped."""
     root_tag(source)
     ancestors: list[Element] = []
     try:
@@ -56,8 +56,8 @@ def elements(source: Source, wanted: Collection[str]) -> Iterator[tuple[Element,
         raise source.fault(f"is not valid XML: {first_line(error)}") from None
 
 
-def _opened(source: Source) -> BinaryIO:
-    """Past any empty lines, which XML does not allow before its declaration."""
+def _opened(source: GraphFile) -> BinaryIO:
+    """Open the file past any blank lines, which XML does not allow before its declaration."""
     stream = source.utf8.open("rb")
     head = stream.read(HEAD_BYTES)
     stream.seek(len(head) - len(head.lstrip()) if head.lstrip().startswith(b"<?xml") else 0)
@@ -65,5 +65,5 @@ def _opened(source: Source) -> BinaryIO:
 
 
 def attribute_name(title: str, reserved: Collection[str]) -> str:
-    """An attribute may be called `id` too, and must not replace the element's own."""
+    """Name an attribute's column. One called `id` must not replace the element's own id."""
     return f"data.{title}" if title in reserved else title

@@ -7,8 +7,7 @@ import torch
 from torch_geometric.nn import GCNConv
 
 from attendant.export.gcn.pipeline import export_gcn
-from attendant.models.gcn.pyg import import_pyg
-from attendant.models.gcn.pyg_config import PygConfig
+from attendant.models.gcn.pyg import PygConfig, import_pyg
 
 WIDTHS = (128, 128, 40)
 

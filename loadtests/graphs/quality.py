@@ -67,7 +67,7 @@ def links(api: Api, data: Path, seed: int) -> Figures:
 
 def ten_fold(name: str, api: Api, data: Path, seed: int) -> Figures:
     graph = _read(data / "tu" / name)
-    owners, y = graph.members()[1], graph.nodes.table["y"].to_numpy()
+    owners, y = graph.graph_membership()[1], graph.nodes.table["y"].to_numpy()
     labels = y[np.unique(owners, return_index=True)[1]]
     right = []
     for _, test in StratifiedKFold(10, shuffle=True, random_state=seed).split(labels, labels):

@@ -1,1 +1,1 @@
-"""The graph convolutional network. `config`, `card` and `field` import no torch."""
+"""The GCN in PyTorch, its checkpoints, and the import of PyTorch Geometric's models."""

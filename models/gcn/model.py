@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from attendant.graphs.arrays import Adjacency
 from attendant.models.gcn.sparse import SparseMatrix
 from attendant.runtime.gcn.config import Activation, GcnConfig
+from attendant.runtime.gcn.subgraph import full_graph
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -21,13 +23,19 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 }
 
 States = Tensor | SparseMatrix
-"""[nodes, width]. Only the inputs may be sparse."""
+"""Node states [nodes, width]. Only the first layer's input may be sparse."""
 
 
-class Convolution(nn.Module):
-    """h'_v = AGGREGATE_u(a_vu h_u) W + h_v W_self + b, where u runs over the nodes that send to v.
+def normalized_adjacency(edges: Adjacency, config: GcnConfig) -> SparseMatrix:
+    """Return the a_vu of `GCNLayer` for a whole graph, with self-loops and `gcn_norm` applied."""
+    return SparseMatrix.of(full_graph(edges, config).gcn_norm(config))
 
-    `Field.weights` gives the a_vu. Matrices are [inputs, outputs].
+
+class GCNLayer(nn.Module):
+    """One round of message passing: h'_v = AGGREGATE_u(a_vu h_u) W + h_v W_self + b.
+
+    u runs over the nodes with an edge to v. The a_vu come from `Subgraph.gcn_norm`, which training
+    and serving share: by default w_vu / sqrt(d_u d_v). Matrices are [inputs, outputs].
     """
 
     def __init__(self, inputs: int, outputs: int, config: GcnConfig) -> None:
@@ -54,7 +62,7 @@ class GCN(nn.Module):
         self.config = config
         self._dropout, self._input_dropout = dropout, input_dropout
         self._activation = ACTIVATIONS[config.activation]
-        self.layers = nn.ModuleList(Convolution(*pair, config) for pair in pairwise(config.widths))
+        self.layers = nn.ModuleList(GCNLayer(*pair, config) for pair in pairwise(config.widths))
         pooled = config.widths[-1] + (config.task == "graph")
         self.head = nn.ModuleList(
             nn.Linear(*pair) for pair in pairwise((pooled, *config.head_widths))
@@ -64,7 +72,7 @@ class GCN(nn.Module):
             self.link_bias = nn.Parameter(torch.tensor(-1.0))
 
     def forward(self, inputs: States, edges: SparseMatrix) -> Tensor:
-        """The nodes' states after the last convolution. One of the three heads follows."""
+        """Return the nodes' states after the last layer, for one of the `*_logits` methods."""
         states = inputs
         for index, layer in enumerate(self.layers):
             states = layer(
@@ -83,17 +91,15 @@ class GCN(nn.Module):
         return states
 
     def graph_logits(self, means: Tensor, sizes: Tensor) -> Tensor:
-        """From each graph's mean state [graphs, width] and its number of nodes [graphs, 1]."""
+        """Classify graphs from their mean states [graphs, width] and node counts [graphs, 1]."""
         return self.node_logits(torch.cat([means, sizes.log()], dim=1))
 
     def link_logits(self, sources: Tensor, targets: Tensor) -> Tensor:
-        """A scaled cosine. If edges are directed, half of a state sends and half receives."""
+        """Score pairs by cosine. If directed, a source uses its first half, a target its second."""
         if self.config.directed:
             sources, targets = sources.chunk(2, dim=1)[0], targets.chunk(2, dim=1)[1]
-        cosines = (functional.normalize(sources) * functional.normalize(targets)).sum(
-            1, keepdim=True
-        )
-        return self.link_scale * cosines + self.link_bias
+        products = functional.normalize(sources) * functional.normalize(targets)
+        return self.link_scale * products.sum(1, keepdim=True) + self.link_bias
 
     def _dropped(self, states: States, rate: float) -> States:
         if not (self.training and rate):
@@ -104,7 +110,7 @@ class GCN(nn.Module):
 
 
 def _dropout(values: Tensor, rate: float) -> Tensor:
-    """PyTorch's own draws each bit separately on a CPU, which takes longer than the layer."""
+    """Dropout from one random byte a value. On a CPU, PyTorch's takes longer than the layer."""
     draws = torch.empty((values.numel() + 7) // 8, dtype=torch.int64).random_(-(2**63), None)
     dropped = round(rate * 256)
     kept = draws.view(torch.uint8)[: values.numel()].view_as(values) >= dropped

@@ -32,7 +32,7 @@ class _Pattern:
 
 @dataclass(frozen=True)
 class SparseMatrix:
-    """Keeps its transpose, which PyTorch would work out anew in every backward pass."""
+    """A CSR matrix that caches its transpose, which PyTorch would rebuild in each backward pass."""
 
     values: Tensor
     pattern: _Pattern

@@ -1,4 +1,4 @@
-"""Gather the messages that nodes receive, with our own kernel or with a bundle's portable graph."""
+"""The aggregation step of message passing, with the native kernel or a portable ONNX graph."""
 
 import ctypes
 from itertools import pairwise
@@ -14,21 +14,21 @@ from attendant.runtime.backends.session import Session
 from attendant.runtime.gcn.bundle import MAX, SUM
 
 GATHER_BYTES = 2**19
-"""Gathered messages are summed at once, so they should still be in the core's own cache."""
+"""The most messages gathered at a time, so that they are still in the CPU cache when summed."""
 
 
-class Aggregation(Protocol):
+class Aggregator(Protocol):
     def order(self, degrees: Indices) -> Indices:
-        """The order of rows in which it is fastest."""
+        """Return the order in which rows of these degrees are aggregated fastest."""
 
     def __call__(self, edges: Adjacency, rows: Indices, messages: Floats) -> Floats:
-        """For each of the rows, the sum or the maximum of its weighted messages; 0 with none."""
+        """Return the sum or maximum of each row's weighted messages, or 0 if it has none."""
 
 
-def load_aggregation(folder: Path, *, maximum: bool) -> Aggregation:
+def load_aggregator(folder: Path, *, maximum: bool) -> Aggregator:
     if kernels := library_path():
-        return NativeAggregation(kernels, maximum)
-    return PortableAggregation(folder / (MAX if maximum else SUM))
+        return NativeAggregator(kernels, maximum)
+    return PortableAggregator(folder / (MAX if maximum else SUM))
 
 
 class _Edges(ctypes.Structure):
@@ -38,7 +38,7 @@ class _Edges(ctypes.Structure):
     )
 
 
-class NativeAggregation:
+class NativeAggregator:
     def __init__(self, kernels: str, maximum: bool) -> None:
         self._maximum = maximum
         self._aggregate = ctypes.CDLL(kernels).aggregate
@@ -67,8 +67,8 @@ class NativeAggregation:
         return received
 
 
-class PortableAggregation:
-    """Neighbouring rows of one degree form a rectangle, which needs no padding."""
+class PortableAggregator:
+    """Runs in ONNX Runtime. Consecutive rows of equal degree form a batch without padding."""
 
     def __init__(self, graph: Path) -> None:
         self._session = Session(graph, 1)

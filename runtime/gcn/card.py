@@ -1,4 +1,4 @@
-"""All that describes a graph model but its weights. Checkpoints and bundles both hold one."""
+"""A GCN's metadata: everything but its weights. Checkpoints and bundles both store it."""
 
 from typing import Final, Literal
 
@@ -6,15 +6,15 @@ from pydantic import Field
 
 from attendant.core.validation import Frozen
 from attendant.graphs.columns import ColumnType
-from attendant.graphs.features.recipe import Recipe
+from attendant.graphs.features.schema import FeatureSchema
 from attendant.graphs.options import EdgeReading
 from attendant.runtime.gcn.config import GcnConfig
 
 CHECKPOINT_TYPE: Final = "attendant-gcn"
 PLACEMENT = "placement.npy"
-"""Beside a model whose recipe has a `Placement`."""
+"""The file of a model's `PositionalEncoding`, if it has one."""
 TEXT_MODEL = "text_model.tar"
-"""Beside a model whose recipe has `embedded` columns: the bundle that embeds them."""
+"""The file of the embedding model, if the feature schema has `embedded` columns."""
 
 
 class ClassScores(Frozen):
@@ -50,6 +50,8 @@ Use = Literal["feature", "label", "split", "graph", "unused"]
 
 
 class ColumnUse(Frozen):
+    """What a fit did with one node column, and why."""
+
     name: str
     type: ColumnType
     use: Use
@@ -57,10 +59,12 @@ class ColumnUse(Frozen):
 
 
 class Card(Frozen):
+    """A GCN's architecture, feature schema (`recipe`), class names and validation scores."""
+
     config: GcnConfig
-    recipe: Recipe
+    recipe: FeatureSchema
     classes: tuple[str, ...]
     """A model with one logit has two classes, and the logit is the second one's."""
     validation: Validation | None = None
     edge_reading: EdgeReading | None = None
-    """From the graph of its fit, or from the sample of its import."""
+    """How edges were read in training, or in the sample that an imported model came with."""

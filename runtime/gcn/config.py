@@ -1,4 +1,4 @@
-"""The shape of a graph convolutional network."""
+"""The architecture of a graph convolutional network."""
 
 from typing import Annotated, Literal
 
@@ -15,17 +15,17 @@ Activation = Literal["relu", "leaky_relu", "elu", "gelu", "tanh", "sigmoid", "no
 class GcnConfig(Frozen):
     task: Task = "node"
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)]
-    """Of the inputs, and then of each convolution's output."""
+    """The number of input features, followed by each layer's output width."""
     head_widths: tuple[PositiveInt, ...] = ()
-    """Of the linear layers that follow the convolutions, or the pooling of a graph."""
+    """The output widths of the linear layers after the last convolution, or after pooling."""
     aggregation: Aggregation = "symmetric"
     self_loops: bool = True
-    """A node that has no edge to itself is given one, of weight 1."""
+    """Whether a node without a self-loop is given one, of weight 1."""
     self_weight: bool = False
-    """A node's own state enters through a matrix of its own."""
+    """Whether a node's own state has a separate weight matrix, like GraphSAGE's root weight."""
     edge_weights: bool = True
     unit_length: bool = False
-    """Each convolution's output is scaled to length 1."""
+    """Whether each layer's output is L2-normalised."""
     activation: Activation = "relu"
     directed: bool = False
     """Whether it was trained on a directed graph. A link from a to b then differs from b to a."""
@@ -40,6 +40,7 @@ class GcnConfig(Frozen):
         return (self.widths + self.head_widths)[-1]
 
     def activates(self, layer: int) -> bool:
+        """Whether the activation follows this layer, which it does for all but the output layer."""
         return layer < self.depth - 1 or bool(self.head_widths)
 
     @property

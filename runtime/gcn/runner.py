@@ -1,4 +1,4 @@
-"""Run a graph bundle, a block of nodes at a time."""
+"""Run a GCN bundle: message passing, layer by layer, over blocks of nodes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,50 +10,54 @@ import numpy as np
 
 from attendant.graphs.arrays import Adjacency, Floats, Indices
 from attendant.runtime.backends.session import Session
-from attendant.runtime.gcn.aggregation import load_aggregation
+from attendant.runtime.gcn.aggregation import load_aggregator
 from attendant.runtime.gcn.bundle import HEAD, RECEIVE, SEND, GraphBundle
-from attendant.runtime.gcn.subgraph import Subgraph, side_by_side
+from attendant.runtime.gcn.subgraph import Subgraph, disjoint_union
 
 BLOCK_ROWS = 2048
 BLOCK_EDGES = 65536
 BLOCK_CELLS = 2**19
 
-Task = Callable[[], None]
-Spread = Callable[[Sequence[Task]], object]
-"""Runs all tasks, on any threads."""
+Block = Callable[[], None]
+RunBlocks = Callable[[Sequence[Block]], object]
+"""Runs independent blocks of work to completion, on any threads."""
 
 
-def in_turn(tasks: Iterable[Task]) -> None:
-    for task in tasks:
-        task()
+def run_serially(blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        block()
 
 
 @dataclass(frozen=True)
-class Work:
-    field: Subgraph
-    inputs: Callable[[slice], Floats]
-    """For a run of the field's nodes."""
+class GcnInput:
+    subgraph: Subgraph
+    features: Callable[[slice], Floats]
+    """Computes the input features for a slice of the subgraph's nodes."""
 
     @classmethod
-    def of(cls, field: Subgraph, inputs: Floats) -> Self:
-        return cls(field, inputs.__getitem__)
+    def of(cls, subgraph: Subgraph, features: Floats) -> Self:
+        return cls(subgraph, features.__getitem__)
 
 
 @dataclass(frozen=True)
-class Output:
-    """A row for each node that was asked for, in the field's order."""
+class GcnOutput:
+    """The last layer's states, and optionally the embeddings, with a row for each target node."""
 
     states: Floats
     embeddings: Floats | None
 
+    def take(self, rows: Indices | slice) -> "GcnOutput":
+        embeddings = None if self.embeddings is None else self.embeddings[rows]
+        return GcnOutput(self.states[rows], embeddings)
+
 
 class GcnRunner:
-    """Each session has one thread: threads that take whole blocks never wait for each other."""
+    """Runs a GCN in ONNX Runtime. Sessions are single-threaded; whole blocks run in parallel."""
 
     def __init__(self, bundle: GraphBundle) -> None:
         self.config = config = bundle.manifest.card.config
-        self._aggregate = load_aggregation(bundle.folder, maximum=config.aggregation == "max")
-        self._pool = load_aggregation(bundle.folder, maximum=False)
+        self._aggregate = load_aggregator(bundle.folder, maximum=config.aggregation == "max")
+        self._pool = load_aggregator(bundle.folder, maximum=False)
         self._head = Session(bundle.folder / HEAD, 1)
         self._send, self._receive = (
             [Session(bundle.folder / name.format(layer), 1) for layer in range(config.depth)]
@@ -65,54 +69,53 @@ class GcnRunner:
             for send, blank in zip(self._send, blanks, strict=False)
         ]
 
-    def run(self, work: Work, spread: Spread = in_turn, embeddings: bool = False) -> Output:
-        config, field = self.config, work.field
-        count, weights = len(field.nodes), field.weights(config)
-        degrees = np.diff(weights.indptr)
+    def run(
+        self, gcn_input: GcnInput, run_blocks: RunBlocks = run_serially, embeddings: bool = False
+    ) -> GcnOutput:
+        """Run all layers. Each computes only the nodes that can still reach a target."""
+        config, subgraph = self.config, gcn_input.subgraph
+        count, adjacency = len(subgraph.nodes), subgraph.gcn_norm(config)
+        degrees = np.diff(adjacency.indptr)
         order = self._aggregate.order(degrees)
 
         def tables(widths: Iterable[int]) -> list[Floats]:
             return [np.empty((count, width), np.float32) for width in widths]
 
         def begin(rows: slice) -> None:
-            self._send_into(sent, 0, rows, work.inputs(rows))
+            self._send_into(sent, 0, rows, gcn_input.features(rows))
 
         sent = tables(self._sent_widths[0])
         step = min(max(BLOCK_CELLS // config.widths[0], 256), BLOCK_ROWS)
-        spread([partial(begin, slice(start, start + step)) for start in range(0, count, step)])
+        run_blocks([partial(begin, slice(start, start + step)) for start in range(0, count, step)])
         kept: dict[int, Floats] = {}
         for layer in range(config.depth):
             last = layer == config.depth - 1
             if last or (embeddings and layer == config.embedding_layer):
                 (kept[layer],) = tables([config.widths[layer + 1]])
-            following = [] if last else tables(self._sent_widths[layer + 1])
-            rows = order[field.hops[order] < config.depth - layer]
-            convolve = partial(self._convolve, layer, weights, sent, following, kept.get(layer))
-            spread([partial(convolve, block) for block in _blocks(rows, degrees[rows])])
-            sent = following
+            next_sent = [] if last else tables(self._sent_widths[layer + 1])
+            rows = order[subgraph.hops[order] < config.depth - layer]
+            convolve = partial(self._convolve, layer, adjacency, sent, next_sent, kept.get(layer))
+            run_blocks([partial(convolve, block) for block in _blocks(rows, degrees[rows])])
+            sent = next_sent
             del convolve
-        asked = np.flatnonzero(field.hops == 0) if field.hops.any() else slice(None)
-        return Output(
-            kept[config.depth - 1][asked],
-            kept[config.embedding_layer][asked] if embeddings else None,
+        targets = np.flatnonzero(subgraph.hops == 0) if subgraph.hops.any() else slice(None)
+        return GcnOutput(
+            kept[config.depth - 1][targets],
+            kept[config.embedding_layer][targets] if embeddings else None,
         )
 
-    def run_together(
-        self, works: Sequence[Work], embeddings: bool = False, spread: Spread = in_turn
-    ) -> list[Output]:
-        """Small graphs, as one disjoint graph."""
-        inputs = np.concatenate([work.inputs(slice(None)) for work in works])
-        joint = self.run(
-            Work.of(side_by_side([work.field for work in works]), inputs), spread, embeddings
-        )
-        ends = np.cumsum([0, *(np.count_nonzero(work.field.hops == 0) for work in works)])
-        return [
-            Output(
-                joint.states[start:end],
-                None if joint.embeddings is None else joint.embeddings[start:end],
-            )
-            for start, end in pairwise(ends)
-        ]
+    def run_batch(
+        self,
+        batch: Sequence[GcnInput],
+        embeddings: bool = False,
+        run_blocks: RunBlocks = run_serially,
+    ) -> list[GcnOutput]:
+        """Run several small graphs as one disjoint graph."""
+        features = np.concatenate([each.features(slice(None)) for each in batch])
+        union = GcnInput.of(disjoint_union([each.subgraph for each in batch]), features)
+        joint = self.run(union, run_blocks, embeddings)
+        ends = np.cumsum([0, *(np.count_nonzero(each.subgraph.hops == 0) for each in batch)])
+        return [joint.take(slice(start, end)) for start, end in pairwise(ends)]
 
     def node_logits(self, states: Floats) -> Floats:
         return self._head.run(states=states)[0] if self.config.head_widths else states
@@ -125,28 +128,28 @@ class GcnRunner:
         return self._head.run(states=means, sizes=sizes.astype(np.float32)[:, None])[0]
 
     def link_logits(self, sources: Floats, targets: Floats) -> Floats:
-        """Row by row. A single source goes with every target."""
+        """Score pairs of node states, row by row. A single source is paired with every target."""
         return self._head.run(sources=sources, targets=targets)[0]
 
     def _convolve(
         self,
         layer: int,
-        weights: Adjacency,
+        adjacency: Adjacency,
         sent: list[Floats],
-        following: list[Floats],
+        next_sent: list[Floats],
         kept: Floats | None,
         rows: Indices,
     ) -> None:
-        """Writes the rows of `following` and `kept`."""
+        """Run a layer for `rows`. Write their states to `kept`, and messages to `next_sent`."""
         messages, *own = sent
-        inputs = {"received": self._aggregate(weights, rows, messages)}
+        inputs = {"received": self._aggregate(adjacency, rows, messages)}
         if own:
             inputs["own"] = own[0][rows]
         (states,) = self._receive[layer].run(**inputs)
         if kept is not None:
             kept[rows] = states
-        if following:
-            self._send_into(following, layer + 1, rows, states)
+        if next_sent:
+            self._send_into(next_sent, layer + 1, rows, states)
 
     def _send_into(
         self, tables: list[Floats], layer: int, rows: Indices | slice, states: Floats
@@ -156,6 +159,6 @@ class GcnRunner:
 
 
 def _blocks(rows: Indices, degrees: Indices) -> Iterator[Indices]:
-    """Of about equal work, and backwards: if rows go by degree, no thread ends on a hub."""
+    """Split rows into blocks of about equal work. Reversed, so that the hubs start first."""
     cost = np.maximum(degrees, BLOCK_EDGES // BLOCK_ROWS).cumsum() // BLOCK_EDGES
     return reversed(np.split(rows, np.flatnonzero(np.diff(cost)) + 1))

@@ -1,4 +1,4 @@
-"""The part of a graph that a network's output for some nodes depends on, and how messages flow."""
+"""The k-hop subgraph that a GCN's output for some nodes depends on, and its edge normalisation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,19 +14,23 @@ from attendant.runtime.gcn.config import GcnConfig
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
-    """A receptive field. Within it, nodes are known by their place in `nodes`."""
+    """The nodes within k hops of some target nodes, renumbered by their position in `nodes`."""
 
     nodes: Indices
-    """Their numbers in the graph, ascending."""
+    """The nodes' indices in the whole graph, sorted."""
     hops: Indices
-    """From each to the nearest node that was asked for."""
+    """Each node's distance from the nearest target. The targets have 0."""
     edges: Adjacency
-    """With the network's self-loops. The outermost nodes only send, so their rows are empty."""
+    """The edges, self-loops included. Nodes at the last hop only send, so their rows are empty."""
     degrees: Floats
-    """The weight of all edges that end at each node, in the whole graph."""
+    """Each node's weighted in-degree in the whole graph, so that a subgraph normalises alike."""
 
-    def weights(self, config: GcnConfig) -> Adjacency:
-        """What each message is multiplied by: w / sqrt(d_source d_target), w / d_target, or w."""
+    def gcn_norm(self, config: GcnConfig) -> Adjacency:
+        """Return the a_vu of a layer's formula, h'_v = AGGREGATE_u(a_vu h_u) W + h_v W_self + b.
+
+        With edge weights w and degrees d, a_vu is w / sqrt(d_u d_v) for `symmetric`, w / d_v for
+        `mean`, and otherwise w. The layer is `GCNLayer` in `models/gcn/model.py`.
+        """
         edges, values = self.edges, self.edges.data
         if config.aggregation in ("symmetric", "mean"):
             power = np.float32(-0.5 if config.aggregation == "symmetric" else -1)
@@ -47,18 +51,21 @@ class Subgraph:
         return replace(self, edges=edges, degrees=degrees)
 
 
-def field_of(graph: Overlay, config: GcnConfig, targets: Indices | None = None) -> Subgraph:
-    """Without targets, the whole graph."""
-    graph = graph.flowing(config.flow)
+def k_hop_subgraph(graph: Overlay, config: GcnConfig, targets: Indices | None = None) -> Subgraph:
+    """Extract the nodes within `config.depth` hops of the targets, or all if there are none."""
+    graph = graph.oriented(config.flow)
     if targets is None:
-        return whole_field(graph.edges_to(np.arange(len(graph))), config)
-    rings = [np.unique(targets)]
+        return full_graph(graph.edges_to(np.arange(len(graph))), config)
+    frontiers = [np.unique(targets)]
     for _ in range(config.depth):
-        senders = np.unique(graph.edges_to(rings[-1]).indices)
-        rings.append(senders[~np.isin(senders, np.concatenate(rings), assume_unique=True)])
-    order = np.argsort(found := np.concatenate(rings))
-    nodes, hops = found[order], np.repeat(np.arange(len(rings)), list(map(len, rings)))[order]
-    rows = _as_seen(graph.edges_to(nodes), nodes, config)
+        senders = np.unique(graph.edges_to(frontiers[-1]).indices)
+        frontiers.append(senders[~np.isin(senders, np.concatenate(frontiers), assume_unique=True)])
+    order = np.argsort(found := np.concatenate(frontiers))
+    nodes, hops = (
+        found[order],
+        np.repeat(np.arange(len(frontiers)), list(map(len, frontiers)))[order],
+    )
+    rows = _add_self_loops(graph.edges_to(nodes), nodes, config)
     inner = hops < config.depth
     kept = rows[inner]
     starts = np.r_[0, (np.diff(rows.indptr) * inner).cumsum()].astype(np.int32)
@@ -68,34 +75,36 @@ def field_of(graph: Overlay, config: GcnConfig, targets: Indices | None = None) 
     )
 
 
-def whole_field(edges: Adjacency, config: GcnConfig) -> Subgraph:
+def full_graph(edges: Adjacency, config: GcnConfig) -> Subgraph:
+    """Make a `Subgraph` in which every node is a target."""
     nodes = np.arange(edges.shape[0])
-    edges = _as_seen(edges, nodes, config)
+    edges = _add_self_loops(edges, nodes, config)
     return Subgraph(nodes, np.zeros(len(nodes), np.int8), edges, edges.sum(1))
 
 
-def side_by_side(fields: Sequence[Subgraph]) -> Subgraph:
-    """One disjoint graph. Its `nodes` simply count."""
-    if len(fields) == 1:
-        return fields[0]
-    sizes = np.cumsum([0, *(len(field.nodes) for field in fields)])
+def disjoint_union(subgraphs: Sequence[Subgraph]) -> Subgraph:
+    """Batch subgraphs into one, with a block-diagonal adjacency matrix."""
+    if len(subgraphs) == 1:
+        return subgraphs[0]
+    sizes = np.cumsum([0, *(len(subgraph.nodes) for subgraph in subgraphs)])
     senders = [
-        field.edges.indices + np.int32(size) for field, size in zip(fields, sizes, strict=False)
+        subgraph.edges.indices + np.int32(size)
+        for subgraph, size in zip(subgraphs, sizes, strict=False)
     ]
-    starts = np.concatenate([[0], *(np.diff(field.edges.indptr) for field in fields)]).cumsum(
-        dtype=np.int32
-    )
-    values = np.concatenate([field.edges.data for field in fields])
+    starts = np.concatenate(
+        [[0], *(np.diff(subgraph.edges.indptr) for subgraph in subgraphs)]
+    ).cumsum(dtype=np.int32)
+    values = np.concatenate([subgraph.edges.data for subgraph in subgraphs])
     return Subgraph(
         np.arange(sizes[-1]),
-        np.concatenate([field.hops for field in fields]),
+        np.concatenate([subgraph.hops for subgraph in subgraphs]),
         csr_array((values, np.concatenate(senders), starts), (sizes[-1],) * 2),
-        np.concatenate([field.degrees for field in fields]),
+        np.concatenate([subgraph.degrees for subgraph in subgraphs]),
     )
 
 
-def _as_seen(rows: Adjacency, nodes: Indices, config: GcnConfig) -> Adjacency:
-    """The rows of `nodes`, with the weights and the loops that the network works with."""
+def _add_self_loops(rows: Adjacency, nodes: Indices, config: GcnConfig) -> Adjacency:
+    """Add the missing self-loops to the rows of `nodes`, and drop weights, as the config says."""
     if not config.edge_weights:
         rows = csr_array((np.ones_like(rows.data), rows.indices, rows.indptr), rows.shape)
     if not config.self_loops:
@@ -106,8 +115,8 @@ def _as_seen(rows: Adjacency, nodes: Indices, config: GcnConfig) -> Adjacency:
     return rows + csr_array((lacking, nodes.astype(np.int32), starts), rows.shape)
 
 
-def pooling(owners: Indices, graphs: int) -> Adjacency:
-    """[graphs, nodes]: the weights that give each graph the mean of its nodes."""
-    shares = (1 / np.bincount(owners, minlength=graphs)[owners]).astype(np.float32)
-    places = (owners.astype(np.int32), np.arange(len(owners), dtype=np.int32))
-    return csr_array((shares, places), (graphs, len(owners)))
+def mean_pool_matrix(graph_of_node: Indices, graphs: int) -> Adjacency:
+    """Return the [graphs, nodes] matrix that averages the states of each graph's nodes."""
+    shares = (1 / np.bincount(graph_of_node, minlength=graphs)[graph_of_node]).astype(np.float32)
+    places = (graph_of_node.astype(np.int32), np.arange(len(graph_of_node), dtype=np.int32))
+    return csr_array((shares, places), (graphs, len(graph_of_node)))

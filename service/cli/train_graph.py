@@ -13,7 +13,7 @@ from attendant.service.cli.graph_options import add_graph_arguments, options_of,
 from attendant.service.cli.progress import progress_bar
 
 if TYPE_CHECKING:
-    from attendant.graphs.features.embedded import TextModel
+    from attendant.graphs.features.pipeline import TextModel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

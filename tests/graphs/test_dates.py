@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attendant.graphs.columns import describe
+from attendant.graphs.columns import describe_column
 from attendant.graphs.dates import day_order, parse_dates
 
 SPELLINGS = [
@@ -36,7 +36,7 @@ def test_a_column_of_dates_is_read_as_strptime_reads_it(spelling):
     texts = [datetime.fromtimestamp(s, zone).strftime(spelling) for s in rng.uniform(0, 2e9, 200)]
     moments = (datetime.strptime(text, spelling) for text in texts)
     cells = cells_of(*texts, None, "N/A")
-    assert describe("joined", cells, False).type == "date"
+    assert describe_column("joined", cells, False).type == "date"
     seconds, wrong = parse_dates(cells, day_order(cells)[0])
     assert seconds[:-2].tolist() == [m.replace(tzinfo=m.tzinfo or UTC).timestamp() for m in moments]
     assert np.isnan(seconds[-2:]).all()
@@ -69,7 +69,7 @@ def test_the_order_of_day_and_month_is_taken_from_the_cells_or_left_open(texts, 
 )
 def test_what_only_looks_like_a_date_is_none(pattern):
     cells = cells_of(*map(pattern.format, range(1, 13)))
-    assert describe("code", cells, False).type != "date"
+    assert describe_column("code", cells, False).type != "date"
 
 
 @given(st.lists(st.text("0123456789-/.: +TZampMar٣", max_size=24), min_size=1), MOMENTS)

@@ -5,9 +5,9 @@ import pytest
 
 from attendant.core.errors import GraphError
 from attendant.core.warnings import Warnings
-from attendant.graphs.features.encoder import Encoder
-from attendant.graphs.features.learn import learn_recipe
-from attendant.graphs.features.recipe import Recipe
+from attendant.graphs.features.infer import infer_schema
+from attendant.graphs.features.pipeline import FeaturePipeline
+from attendant.graphs.features.schema import FeatureSchema
 from attendant.graphs.overlay import Overlay
 from tests.graph_samples import read
 
@@ -41,13 +41,13 @@ def graph_of(columns):
 def encoder_for(*names, columns=COLUMNS):
     nodes = graph_of(columns).nodes
     chosen = [column for column in nodes.columns if column.name in names]
-    recipe = learn_recipe(nodes, chosen, None, Warnings())
-    return Encoder(Recipe.model_validate_json(recipe.model_dump_json()))
+    schema = infer_schema(nodes, chosen, None, Warnings())
+    return FeaturePipeline(FeatureSchema.model_validate_json(schema.model_dump_json()))
 
 
-def encoded(encoder, graph, warnings=None):
-    inputs = encoder.bind(Overlay(graph), Warnings() if warnings is None else warnings)
-    return dict(zip(encoder.names, inputs.of(np.arange(len(graph.nodes))).T.tolist(), strict=True))
+def encoded(pipeline, graph, warnings=None):
+    inputs = pipeline.bind(Overlay(graph), Warnings() if warnings is None else warnings)
+    return dict(zip(pipeline.names, inputs.of(np.arange(len(graph.nodes))).T.tolist(), strict=True))
 
 
 def test_each_column_is_told_by_what_it_holds():
@@ -92,9 +92,9 @@ def test_categories_items_and_words_become_inputs():
 
 
 def test_a_text_has_the_same_words_beside_one_in_another_script():
-    encoder, title = encoder_for("title"), "On_the deep-sea NETS2, again"
+    pipeline, title = encoder_for("title"), "On_the deep-sea NETS2, again"
     alone, beside = (
-        encoded(encoder, graph_of({"title": titles})) for titles in ([title], [title, "Łódź"])
+        encoded(pipeline, graph_of({"title": titles})) for titles in ([title], [title, "Łódź"])
     )
     assert alone == {name: values[:1] for name, values in beside.items()}
     assert alone["title:sea"][0] > 0
@@ -106,10 +106,10 @@ def test_text_without_spaces_has_features():
 
 
 def test_columns_are_matched_by_name_in_any_order_case_or_format():
-    encoder = encoder_for("age", "team", "pos")
+    pipeline = encoder_for("age", "team", "pos")
     table = read(nodes='id,POS,extra,Team,age\nx,"[0, 1]",?,RED,20.0\n', edges="source,target\n")
-    assert encoded(encoder, table) == {
-        name: values[:1] for name, values in encoded(encoder, graph_of(COLUMNS)).items()
+    assert encoded(pipeline, table) == {
+        name: values[:1] for name, values in encoded(pipeline, graph_of(COLUMNS)).items()
     }
 
 

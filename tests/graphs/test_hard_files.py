@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from attendant.core.errors import GraphError
-from attendant.graphs.features.values import number_matrix
+from attendant.graphs.features.pipeline import number_matrix
 from tests.graph_samples import contents, edges_of, read, read_with_warnings
 
 GRAPHML = (

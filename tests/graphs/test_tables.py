@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.errors import GraphError, GraphTooLargeError
-from attendant.graphs.features.values import number_matrix
+from attendant.graphs.features.pipeline import number_matrix
 from attendant.graphs.options import SizeLimits
 from tests.graph_samples import contents, edges_of, read, read_with_warnings
 
@@ -227,15 +227,28 @@ def test_limits_count_what_is_unpacked(limit):
         ("root,1\n1,2\n", "root>1/1>2", []),
         ("1,X\n1,2\n2,3\n", "1>X/1>2/2>3", []),
         ("a b\n1 2\n", "1>2", ["assumed_header"]),
-        ('"a", "b, c"\n"b, c" , "a"\n', "a>b, c/b, c>a", []),
-        ("1 2 0,5\n2 3 1,5\n", "1>2/2>3", ["assumed_weights"]),
-        ("a|1,b|2\nb|2,c|3\n", "a|1>b|2/b|2>c|3", ["assumed_delimiter"]),
         ("from,to,start,end\na,b,1990,1999\n", "a>b", ["unused_edge_columns"]),
         ("to_user,from_user\n1,2\n", "2>1", ["assumed_header"]),
         ("source,target\na,b\n# added later, by Bo\n", "a>b", ["skipped_comment"]),
     ],
 )
 def test_tables_that_look_like_something_else(text, edges, codes):
+    graph, said = read_with_warnings(text, directed=True)
+    assert ({f"{a}>{b}" for a, b in edges_of(graph)}, said) == (set(edges.split("/")), codes)
+
+
+@pytest.mark.parametrize(
+    ("text", "edges", "codes"),
+    [
+        ('"a", "b, c"\n"b, c" , "a"\n', "a>b, c/b, c>a", []),
+        ("1 2 0,5\n2 3 1,5\n", "1>2/2>3", ["assumed_weights"]),
+        ("a|1,b|2\nb|2,c|3\n", "a|1>b|2/b|2>c|3", ["assumed_delimiter"]),
+        ("Export of 1 May\n\nsource,target\na,b\nb,c\n", "a>b/b>c", ["skipped_title"]),
+        ("from\tto\tx\n1\t2\t0,1,0,0,1\n2\t3\t1,0,0,1,0\n", "1>2/2>3", ["unused_edge_columns"]),
+    ],
+    ids=["padded quotes", "decimal commas", "two that fit", "a title", "vectors, as in WebKB"],
+)
+def test_delimiters_that_library_sniffers_get_wrong(text, edges, codes):
     graph, said = read_with_warnings(text, directed=True)
     assert ({f"{a}>{b}" for a, b in edges_of(graph)}, said) == (set(edges.split("/")), codes)
 

@@ -1,1 +1,1 @@
-"""Fit a GCN to a graph. `fit.py` is the way in; `options.py` imports no torch."""
+"""Train GCNs. Start at `fit.py`; `nodes.py`, `links.py` and `graphs.py` hold the three tasks."""

@@ -1,4 +1,4 @@
-"""What can be seen to be wrong with a fit before it starts. This imports no torch."""
+"""Validate a fit's options against its graph before training starts. This imports no torch."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from attendant.runtime.gcn.config import Task
 
 
 def check_fit(graph: Graph, task: Task, options: FitOptions) -> Graph:
-    """Gives the graph with the fit's own `column_types`."""
+    """Raise if the fit cannot work. Return the graph with the fit's `column_types` applied."""
     graph = replace(graph, nodes=graph.nodes.with_types(options.column_types))
     nodes = graph.nodes
     features = find_columns(nodes.names, options.features or (), "features")
@@ -50,7 +50,7 @@ def check_fit(graph: Graph, task: Task, options: FitOptions) -> Graph:
 
 
 def text_columns(graph: Graph, options: FitOptions) -> list[str]:
-    """Those of the features that would be cut into words."""
+    """Return the feature columns that hold text, which a text model would embed."""
     nodes, reserved = graph.nodes, _reserved(graph, options)
     if options.features is None:
         return [c.name for c in nodes.columns if c.type == "text" and c.name not in reserved]

@@ -1,4 +1,4 @@
-"""Fit a GCN to a graph. The command line and the server both come here."""
+"""Fit a GCN to a graph, for both the command line and the server."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from attendant.core.warnings import Warnings
-from attendant.graphs.features.embedded import TextModel, with_vectors
+from attendant.graphs.features.pipeline import TextModel, with_text_embeddings
 from attendant.graphs.graph import Graph
 from attendant.graphs.options import EdgeReading
 from attendant.models.gcn.checkpoint import GraphCheckpoint
@@ -27,7 +27,7 @@ PROBLEMS: dict[Task, Callable[[Graph, FitOptions, Warnings], Problem]] = {
 }
 ENOUGH_TO_SCORE = 30
 ONE_THREAD_NODES = 50_000
-"""On a smaller graph, threads wait for one another longer than they work."""
+"""Graphs up to this size train on one thread, since more would mostly wait for each other."""
 
 
 def fit(
@@ -38,16 +38,16 @@ def fit(
     on_progress: Callable[[float], object] = lambda part: None,
     text_model: TextModel | None = None,
 ) -> GraphCheckpoint:
-    """The result depends on the seed, but not on the order of the nodes, edges or columns."""
+    """Train a model. It depends on the seed, but not on the order of nodes, edges or columns."""
     graph = check_fit(graph, task, options)
     embedded = text_columns(graph, options) if text_model else []
     if text_model:
-        nodes = with_vectors(graph.nodes, embedded, text_model.embed, warnings)
+        nodes = with_text_embeddings(graph.nodes, embedded, text_model.embed, warnings)
         graph = replace(graph, nodes=nodes)
     problem = PROBLEMS[task](graph.take(graph.nodes.order), options, warnings)
     with _torch_set_for(graph, task):
-        outcome = search(problem, options.seed, on_progress)
-    run, validation = outcome.run, outcome.validation
+        result = search(problem, options.seed, on_progress)
+    run, validation = result.run, result.validation
     if validation is None:
         warnings.add(
             "no_validation", "there are too few labels to hold any out, so there is no score"
@@ -59,8 +59,8 @@ def fit(
         )
     if (config := run.model.config).flow == "none":
         warnings.add("unused_edges", "the edges did not help, so the model uses the columns alone")
-    used = tuple(name for name in run.recipe.columns if name in embedded)
-    recipe = run.recipe.model_copy(update={"embedded": used})
+    used = tuple(name for name in run.schema.columns if name in embedded)
+    schema = run.schema.model_copy(update={"embedded": used})
     reading = EdgeReading(
         directed=graph.directed and config.flow != "none",
         weighted=True,
@@ -69,14 +69,14 @@ def fit(
     )
     card = Card(
         config=config,
-        recipe=recipe,
+        recipe=schema,
         classes=problem.classes,
         validation=validation,
         edge_reading=reading,
     )
     archive = text_model.archive if text_model and used else None
-    uses = tuple(problem.selection.uses(recipe))
-    return GraphCheckpoint(run.model, card, run.placement, archive, uses)
+    uses = tuple(problem.selection.uses(schema))
+    return GraphCheckpoint(run.model, card, run.positional_encoding, archive, uses)
 
 
 @contextmanager

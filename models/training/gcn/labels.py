@@ -1,4 +1,4 @@
-"""The known labels of a graph."""
+"""Read a graph's label column into classes, and refuse one that cannot hold classes."""
 
 import re
 from collections.abc import Sequence
@@ -10,29 +10,20 @@ import pyarrow.compute as pc
 
 from attendant.core.errors import GraphError, quote, quote_all
 from attendant.core.warnings import Warnings
-from attendant.graphs.arrays import (
-    TEXT,
-    Cells,
-    Doubles,
-    Floats,
-    Indices,
-    positions_of,
-    whole,
-)
-from attendant.graphs.columns import are_whole, find_column, key_of, look_like_codes
+from attendant.graphs.arrays import TEXT, Cells, Doubles, Floats, Indices, positions_of, unchunked
+from attendant.graphs.cells import MISSING_WORDS, as_text, parse_numbers, split_list
+from attendant.graphs.columns import are_whole, find_column, look_like_codes, name_key
+from attendant.graphs.graph import Nodes
 from attendant.graphs.known_labels import spelling_key
-from attendant.graphs.nodes import Nodes
-from attendant.graphs.numbers import GAP_WORDS, parse_numbers
-from attendant.graphs.terms import as_text, items_of
 from attendant.models.training.gcn.options import FitOptions
 
 USUAL_NAMES = ("label", "y", "class")
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 RARE = 0.05
 FEW_FRACTIONS = 10
 FEW_WHOLE_NUMBERS = 20
-"""Up to so many different numbers are classes, as stars or grades are."""
-_NO_LABEL = {*GAP_WORDS.to_pylist(), "<na>", "unknown", "unlabeled", "unlabelled"}
+"""Up to this many distinct integers are taken for classes, as stars or grades are."""
+_NO_LABEL = {*MISSING_WORDS, "<na>", "unknown", "unlabeled", "unlabelled"}
 _ABBREVIATION = re.compile(r"(?!(NO|YES|TRUE|FALSE|OK)$)[A-Z]{2,5}")
 
 
@@ -41,17 +32,17 @@ class Labels:
     column: str
     classes: tuple[str, ...]
     values: Indices
-    """For each node, the number of its class, or -1."""
+    """Each node's class index, or -1 if it is unlabelled."""
 
 
 def read_labels(nodes: Nodes, options: FitOptions, warnings: Warnings) -> Labels:
     column = _label_column(nodes, options)
-    cells = whole(nodes.table[column])
+    cells = unchunked(nodes.table[column])
     given = nodes.types.get(column)
     if given != "category" and (pa.types.is_nested(cells.type) or given in ("list", "vector")):
-        raise _other_kind(column, "several labels for a node")
+        raise _not_single_label(column, "several labels for a node")
     cells = as_text(cells)
-    classes = cells.drop_null().unique()[: 2 * MOST_CLASSES].to_pylist()
+    classes = cells.drop_null().unique()[: 2 * MAX_CLASSES].to_pylist()
     none = options.unlabeled_values
     if none is None:
         none = _words_for_none(column, classes, cells.null_count > 0, warnings)
@@ -59,7 +50,7 @@ def read_labels(nodes: Nodes, options: FitOptions, warnings: Warnings) -> Labels
     if given != "category":
         cells, classes = _in_one_spelling(cells, classes, warnings)
     if len(classes) < 2:
-        raise _unfit(column, f"needs at least two classes, and has {quote_all(classes)}")
+        raise _invalid_labels(column, f"needs at least two classes, and has {quote_all(classes)}")
     classes.sort(key=lambda name: (len(name) if name.isdecimal() else np.inf, name))
     values = positions_of(pc.index_in(cells, pa.array(classes, TEXT)))
     known = int((values >= 0).sum())
@@ -67,16 +58,16 @@ def read_labels(nodes: Nodes, options: FitOptions, warnings: Warnings) -> Labels
         numbers, wrong = parse_numbers(pa.array(classes, TEXT), nodes.decimal_comma)
         counts = np.bincount(values[values >= 0])
         if given == "number" or (not wrong.any() and _is_quantity(numbers, counts)):
-            raise _other_kind(column, f"a quantity (such as {quote_all(classes[:3])})")
+            raise _not_single_label(column, f"a quantity (such as {quote_all(classes[:3])})")
         if wrong.any() and (example := _several_labels(classes)):
-            raise _other_kind(column, f"several labels for a node (such as {quote(example)})")
-    if len(classes) > MOST_CLASSES or len(classes) > max(20, 0.8 * known):
-        raise _unfit(
+            raise _not_single_label(column, f"several labels for a node (such as {quote(example)})")
+    if len(classes) > MAX_CLASSES or len(classes) > max(20, 0.8 * known):
+        raise _invalid_labels(
             column,
             f"has too many different values to be classes (such as {quote_all(classes[:3])}); "
             f"the other columns are {quote_all([name for name in nodes.names if name != column])}",
         )
-    if options.unlabeled_values != [] and (odd := _odd(classes)):
+    if options.unlabeled_values != [] and (odd := _unlabeled_words(classes)):
         warnings.add(
             "suspect_class",
             f"{quote_all(odd)} counts as a class; if it is none, list it in unlabeled_values",
@@ -105,13 +96,13 @@ def class_weights(
     return np.array([chosen.get(name, 1) for name in classes], np.float32)
 
 
-def per_graph(values: Indices, owners: Indices, names: Cells, column: str) -> Indices:
-    """From a value for each node to one for each graph. It is enough that one node has it."""
+def per_graph(values: Indices, graph_of_node: Indices, names: Cells, column: str) -> Indices:
+    """Reduce a value for each node to one for each graph. Nodes with -1 are ignored."""
     of_graphs = np.full(len(names), -1)
-    np.maximum.at(of_graphs, owners, values)
-    if (differ := (values >= 0) & (values != of_graphs[owners])).any():
+    np.maximum.at(of_graphs, graph_of_node, values)
+    if (differ := (values >= 0) & (values != of_graphs[graph_of_node])).any():
         raise GraphError(
-            f"the nodes of the graph {quote(names[owners[differ.argmax()]])} differ in the column "
+            f"the nodes of the graph {quote(names[graph_of_node[differ.argmax()]])} differ in the column "
             f"{quote(column)}, which should hold one value for each graph"
         )
     return of_graphs
@@ -120,7 +111,7 @@ def per_graph(values: Indices, owners: Indices, names: Cells, column: str) -> In
 def _label_column(nodes: Nodes, options: FitOptions) -> str:
     if options.label is not None:
         return find_column(nodes.names, options.label, "label")
-    usual = [name for name in nodes.names if key_of(name) in USUAL_NAMES]
+    usual = [name for name in nodes.names if name_key(name) in USUAL_NAMES]
     if len(usual) != 1:
         raise GraphError(
             f"set label to the column of known labels; the columns are {quote_all(nodes.names)}",
@@ -133,8 +124,8 @@ def _label_column(nodes: Nodes, options: FitOptions) -> str:
 def _words_for_none(
     column: str, values: list[str], has_gaps: bool, warnings: Warnings
 ) -> list[str]:
-    """Where cells are empty too, those are the unlabelled ones, and `none` is a class."""
-    words = _odd(values)
+    """Return the labels, such as `NA`, that mean unlabelled. Raise if one could be a class."""
+    words = _unlabeled_words(values)
     others = set(values).difference(words)
     either = [word for word in words if word.lower() in ("none", "-", "–", "-1")]
     doubtful = [] if has_gaps else [word for word in either if "+" not in others]
@@ -156,12 +147,12 @@ def _words_for_none(
     return none
 
 
-def _odd(values: list[str]) -> list[str]:
+def _unlabeled_words(values: list[str]) -> list[str]:
     return [v for v in values if v.strip().lower() in _NO_LABEL or (v == "-1" and len(values) > 2)]
 
 
 def _is_quantity(numbers: Doubles, counts: Indices) -> bool:
-    """Many classes are numbered from 0 or 1, or by codes. A count is too, but in a smooth curve."""
+    """Whether numeric labels measure something: too many, or with smoothly varying frequencies."""
     order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
     numbers, counts = numbers[order], counts[order]
     if not are_whole(numbers):
@@ -174,8 +165,8 @@ def _is_quantity(numbers: Doubles, counts: Indices) -> bool:
 
 
 def _several_labels(classes: list[str]) -> str | None:
-    """A cell with an item that has another place elsewhere. In `a|b` as a path, none has."""
-    lists = items_of(pa.array(classes, TEXT)).to_pylist()
+    """Find a multi-label cell: one with a later item that comes first in another cell."""
+    lists = split_list(pa.array(classes, TEXT)).to_pylist()
     firsts = {items[0] for items in lists}
     mixed = (name for name, items in zip(classes, lists, strict=True) if _moved(items, firsts))
     return next(mixed, None)
@@ -185,8 +176,8 @@ def _moved(items: list[str], firsts: set[str]) -> bool:
     return any(item in firsts and item != items[0] for item in items[1:])
 
 
-def _other_kind(column: str, kind: str) -> GraphError:
-    return _unfit(
+def _not_single_label(column: str, kind: str) -> GraphError:
+    return _invalid_labels(
         column,
         f"holds {kind}, and only one class for a node can be learnt; if each value is a class, "
         "give the column the type category in column_types",
@@ -196,7 +187,7 @@ def _other_kind(column: str, kind: str) -> GraphError:
 def _in_one_spelling(
     cells: Cells, classes: list[str], warnings: Warnings
 ) -> tuple[Cells, list[str]]:
-    """`Yes` and `yes` are one class, which goes by its commonest spelling."""
+    """Merge classes such as `Yes` and `yes` under their commonest spelling."""
     if len(set(map(spelling_key, classes))) == len(classes):
         return cells, classes
     places = pc.index_in(cells, pa.array(classes, TEXT))
@@ -214,7 +205,7 @@ def _in_one_spelling(
     return pa.array(spelled, TEXT).take(places), list(usual.values())
 
 
-def _unfit(column: str, fault: str) -> GraphError:
+def _invalid_labels(column: str, fault: str) -> GraphError:
     return GraphError(
         f"the label column {quote(column)} {fault}", param="label", code="invalid_labels"
     )

@@ -1,4 +1,4 @@
-"""Train one network, and stop when it no longer improves."""
+"""The training loop for one GCN, with early stopping."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -10,24 +10,25 @@ from torch import Tensor
 from torch.nn import functional
 
 from attendant.graphs.arrays import Floats, Indices
-from attendant.graphs.features.recipe import Recipe
+from attendant.graphs.features.schema import FeatureSchema
 from attendant.graphs.graph import Flow
 from attendant.models.gcn.model import GCN
-from attendant.runtime.gcn.config import Aggregation
+from attendant.runtime.gcn.config import Aggregation, GcnConfig, Task
 
-SHARPNESS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
-"""Factors for the logits. Weight decay makes a model timid, which should not count against it."""
+LOGIT_SCALES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
+"""Inverse temperatures tried in validation, so that underconfidence from decay costs nothing."""
 
 
 @dataclass(frozen=True)
-class Settings:
+class Hyperparameters:
     hidden: tuple[int, ...] = (64,)
     aggregation: Aggregation = "symmetric"
     self_weight: bool = False
     flow: Flow = "source_to_target"
     structure: bool = False
-    labels_alone: bool = False
-    """Of the structure, only the labels around a node are inputs, and no column is."""
+    """Whether the inputs include a positional encoding and propagated labels."""
+    labels_only: bool = False
+    """Whether the propagated labels are the only inputs."""
     dropout: float = 0.5
     input_dropout: float = 0.0
     weight_decay: float = 5e-4
@@ -37,52 +38,69 @@ class Settings:
     check_every: int = 4
 
 
-class Run(Protocol):
-    """A fresh network, with the items (nodes, edges or graphs) that it learns from."""
+def build_model(
+    task: Task, hparams: Hyperparameters, inputs: int, outputs: int, directed: bool
+) -> GCN:
+    pooled = task == "graph"
+    config = GcnConfig(
+        task=task,
+        widths=(inputs, *hparams.hidden) + (() if pooled else (outputs,)),
+        head_widths=(hparams.hidden[-1], outputs) if pooled else (),
+        aggregation=hparams.aggregation,
+        self_loops=not hparams.self_weight,
+        self_weight=hparams.self_weight,
+        directed=directed,
+        flow=hparams.flow,
+    )
+    return GCN(config, hparams.dropout, hparams.input_dropout)
+
+
+class TrainingRun(Protocol):
+    """A newly initialised model with its training items: nodes, edges or graphs."""
 
     model: GCN
-    recipe: Recipe
-    placement: Floats | None
+    schema: FeatureSchema
+    positional_encoding: Floats | None
 
     def losses(self) -> Iterator[Tensor]:
-        """One for each step of an epoch."""
+        """Yield the loss of each optimiser step in one epoch."""
 
-    def judge(self, items: Indices) -> tuple[Tensor, Tensor]:
-        """The logits [cases, classes] and the right classes, for items that it has not seen."""
+    def evaluate(self, items: Indices) -> tuple[Tensor, Tensor]:
+        """Return the logits [cases, classes] and the true classes of held-out items."""
 
 
 @dataclass(frozen=True)
-class Trained:
-    run: Run
+class TrainingResult:
+    run: TrainingRun
     epochs: int
     losses: Tensor
-    """Of each validation case, at the best epoch."""
+    """The loss of each validation case, at the best epoch."""
 
 
 def train(
-    run: Run,
-    settings: Settings,
+    run: TrainingRun,
+    hparams: Hyperparameters,
     val: Indices,
     weights: Tensor,
     on_progress: Callable[[float], object],
-) -> Trained:
-    """Leaves the model as it was at its best epoch, or without `val`, at its last."""
+) -> TrainingResult:
+    """Train the run's model, and leave it at its best epoch on `val`, or without any, its last."""
     model = run.model
-    optimizer = _Adam(list(model.parameters()), settings)
-    best, best_state = Trained(run, settings.epochs, torch.zeros(0)), None
-    for epoch in range(1, settings.epochs + 1):
+    optimizer = _Adam(list(model.parameters()), hparams)
+    best, best_state = TrainingResult(run, hparams.epochs, torch.zeros(0)), None
+    for epoch in range(1, hparams.epochs + 1):
         model.train()
         for loss in run.losses():
             optimizer.step(loss)
         model.eval()
-        on_progress(epoch / settings.epochs)
-        if not len(val) or epoch % settings.check_every:
+        on_progress(epoch / hparams.epochs)
+        if not len(val) or epoch % hparams.check_every:
             continue
         with torch.no_grad():
-            losses = _case_losses(*run.judge(val), weights)
+            losses = _case_losses(*run.evaluate(val), weights)
         if best_state is None or losses.mean() < best.losses.mean():
-            best, best_state = Trained(run, epoch, losses), deepcopy(model.state_dict())
-        elif epoch - best.epochs >= settings.patience:
+            best, best_state = TrainingResult(run, epoch, losses), deepcopy(model.state_dict())
+        elif epoch - best.epochs >= hparams.patience:
             break
     if best_state is not None:
         model.load_state_dict(best_state)
@@ -90,33 +108,33 @@ def train(
 
 
 def _case_losses(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """The cross-entropy of each case at the best of `SHARPNESS`."""
+    """Return each case's cross-entropy, at the best of `LOGIT_SCALES`."""
     tried = (
         functional.cross_entropy(logits * factor, labels, weights, reduction="none")
-        for factor in SHARPNESS
+        for factor in LOGIT_SCALES
     )
     return min(tried, key=lambda losses: float(losses.mean()))
 
 
 class _Adam:
-    """`torch.optim` imports the compiler, which would add a second to every fit."""
+    """Adam with L2 decay of matrices. Importing `torch.optim` would add a second to every fit."""
 
-    def __init__(self, parameters: list[torch.nn.Parameter], settings: Settings) -> None:
-        self._parameters, self._settings, self._steps = parameters, settings, 0
+    def __init__(self, parameters: list[torch.nn.Parameter], hparams: Hyperparameters) -> None:
+        self._parameters, self._hparams, self._steps = parameters, hparams, 0
         self._moments = [(torch.zeros_like(p), torch.zeros_like(p)) for p in parameters]
 
     def step(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, self._parameters)
         self._steps += 1
         rate = (
-            self._settings.learning_rate * (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
+            self._hparams.learning_rate * (1 - 0.999**self._steps) ** 0.5 / (1 - 0.9**self._steps)
         )
         with torch.no_grad():
             for parameter, gradient, (mean, square) in zip(
                 self._parameters, gradients, self._moments, strict=True
             ):
                 if parameter.ndim == 2:
-                    gradient = gradient.add(parameter, alpha=self._settings.weight_decay)
+                    gradient = gradient.add(parameter, alpha=self._hparams.weight_decay)
                 mean.lerp_(gradient, 0.1)
                 square.lerp_(gradient.square(), 0.001)
                 parameter.addcdiv_(mean, square.sqrt().add_(1e-8), value=-rate)

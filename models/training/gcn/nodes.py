@@ -14,39 +14,42 @@ from torch.nn import functional
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Adjacency, Floats, Indices
 from attendant.graphs.columns import find_column
-from attendant.graphs.features.recipe import Degree, Placement, Recipe
-from attendant.graphs.features.structure import coordinates, random_walk, spread_labels
+from attendant.graphs.features.schema import DegreeFeature, FeatureSchema, PositionalEncoding
+from attendant.graphs.features.structure import (
+    diffusion_coordinates,
+    propagate_labels,
+    random_walk_matrix,
+)
 from attendant.graphs.graph import Flow, Graph
-from attendant.models.gcn.model import GCN, States
+from attendant.models.gcn.model import GCN, States, normalized_adjacency
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.training.gcn.inputs import Matrix, as_states, beside, input_matrix
+from attendant.models.training.gcn.inputs import Matrix, append_columns, as_states, input_matrix
 from attendant.models.training.gcn.labels import RARE, class_weights, read_labels
-from attendant.models.training.gcn.loop import Settings
-from attendant.models.training.gcn.network import messages, network
+from attendant.models.training.gcn.loop import Hyperparameters, build_model
 from attendant.models.training.gcn.options import FitOptions
-from attendant.models.training.gcn.scores import majority
+from attendant.models.training.gcn.scores import majority_baseline
 from attendant.models.training.gcn.selection import select_columns
 from attendant.models.training.gcn.splits import make_split, read_split
 from attendant.runtime.gcn.card import Baselines
 
-ALIKE = Settings(dropout=0.6, weight_decay=6e-3)
-"""For graphs in which neighbours mostly share their class."""
-UNLIKE = Settings(aggregation="mean", self_weight=True, weight_decay=5e-3)
-"""Keeps a node apart from its neighbours, which may then differ from it."""
-LINEAR = replace(UNLIKE, hidden=(), weight_decay=2e-3, learning_rate=0.03)
-REGRESSION = Settings(
+HOMOPHILIC = Hyperparameters(dropout=0.6, weight_decay=6e-3)
+"""A plain GCN, for graphs in which neighbours mostly share their class."""
+HETEROPHILIC = Hyperparameters(aggregation="mean", self_weight=True, weight_decay=5e-3)
+"""Weighs a node separately from its neighbours, for graphs in which their classes differ."""
+LINEAR = replace(HETEROPHILIC, hidden=(), weight_decay=2e-3, learning_rate=0.03)
+REGRESSION = Hyperparameters(
     hidden=(), flow="none", weight_decay=3e-4, learning_rate=0.1, epochs=100, patience=20
 )
 """Logistic regression on the columns alone."""
-PERCEPTRON = Settings(
+MLP = Hyperparameters(
     hidden=(32,), flow="none", weight_decay=2e-3, learning_rate=0.03, epochs=80, patience=16
 )
 SMALL_NODES = 1000
-"""Such a graph has few labels, and trains quickly enough to choose on several folds."""
+"""Graphs up to this size have few labels and train quickly, so they are cross-validated."""
 LARGE_NODES = 50_000
 FEW_LABELS = 200
 ROUNDS = 5
-"""In training, the labels are hidden a part at a time, so that no node is told its own."""
+"""Training masks the labels in this many parts, so that no node sees its own as an input."""
 
 
 class NodeProblem:
@@ -73,53 +76,55 @@ class NodeProblem:
             values,
             self.split.test,
         )
-        columns = bool(self.selection.recipe.parts)
-        self.recipe = self.selection.recipe if columns else Recipe(parts=(Degree(),))
-        self.matrix = input_matrix(graph, self.recipe)
+        columns = bool(self.selection.schema.parts)
+        self.schema = self.selection.schema if columns else FeatureSchema(parts=(DegreeFeature(),))
+        self.matrix = input_matrix(graph, self.schema)
         counts = np.bincount(values[self.split.final], minlength=len(self.classes))
         rare = counts.min() < RARE * counts.max()
         size = len(nodes), len(counts) * int(np.quantile(counts, 0.1))
         flow: Flow = "both" if graph.directed else "source_to_target"
         self.candidates = [
-            _sized(replace(settings, flow=flow), *size)
-            for settings in _candidates(columns, self.matrix, rare, options.structure)
+            _scaled_to_size(replace(hparams, flow=flow), *size)
+            for hparams in _candidates(columns, self.matrix, rare, options.structure)
         ]
-        self.without_graph = [_sized(each, *size) for each in (REGRESSION, PERCEPTRON) if columns]
+        self.no_graph_candidates = [
+            _scaled_to_size(each, *size) for each in (REGRESSION, MLP) if columns
+        ]
 
     @cached_property
     def walk(self) -> Adjacency:
-        return random_walk(self.graph.edges)
+        return random_walk_matrix(self.graph.edges)
 
-    def start(self, settings: Settings, items: Indices) -> "NodeRun | ColumnRun":
-        return (ColumnRun if settings.flow == "none" else NodeRun)(self, settings, items)
+    def start(self, hparams: Hyperparameters, items: Indices) -> "NodeRun | ColumnRun":
+        return (ColumnRun if hparams.flow == "none" else NodeRun)(self, hparams, items)
 
     def baselines(self) -> Baselines:
-        """Without columns, a model without the graph knows only the commonest class."""
-        scores = majority(self.labels.values, self.split, self.classes)
+        """Score the majority class. `search` replaces `no_graph` if there are columns to use."""
+        scores = majority_baseline(self.labels.values, self.split, self.classes)
         return Baselines(majority=scores, no_graph=scores)
 
-    def network(self, settings: Settings, recipe: Recipe, items: Indices) -> GCN:
-        width, classes = len(recipe.input_names()), len(self.classes)
-        model = network("node", settings, width, classes, self.graph.directed)
+    def build_model(self, hparams: Hyperparameters, schema: FeatureSchema, items: Indices) -> GCN:
+        width, classes = len(schema.input_names()), len(self.classes)
+        model = build_model("node", hparams, width, classes, self.graph.directed)
         counts = torch.from_numpy(np.bincount(self.labels.values[items], minlength=classes))
-        _start_from_labels(model, counts * self.class_weights, settings.structure)
+        _init_output_layer(model, counts * self.class_weights, hparams.structure)
         return model
 
 
 class ColumnRun:
-    """No messages pass, so only the rows of the nodes that are learnt or judged are computed."""
+    """Trains on the columns alone. No messages pass, so only the nodes in question are computed."""
 
-    placement: Floats | None = None
+    positional_encoding: Floats | None = None
 
-    def __init__(self, problem: NodeProblem, settings: Settings, items: Indices) -> None:
-        self._problem, self._items, self.recipe = problem, items, problem.recipe
-        self.model = problem.network(settings, self.recipe, items)
+    def __init__(self, problem: NodeProblem, hparams: Hyperparameters, items: Indices) -> None:
+        self._problem, self._items, self.schema = problem, items, problem.schema
+        self.model = problem.build_model(hparams, self.schema, items)
         self._rows: dict[bytes, tuple[States, SparseMatrix, Tensor]] = {}
 
     def losses(self) -> Iterator[Tensor]:
-        yield functional.cross_entropy(*self.judge(self._items), self._problem.class_weights)
+        yield functional.cross_entropy(*self.evaluate(self._items), self._problem.class_weights)
 
-    def judge(self, items: Indices) -> tuple[Tensor, Tensor]:
+    def evaluate(self, items: Indices) -> tuple[Tensor, Tensor]:
         if (key := items.tobytes()) not in self._rows:
             self._rows[key] = (
                 as_states(self._problem.matrix[items]),
@@ -131,84 +136,92 @@ class ColumnRun:
 
 
 class NodeRun:
-    def __init__(self, problem: NodeProblem, settings: Settings, items: Indices) -> None:
+    def __init__(self, problem: NodeProblem, hparams: Hyperparameters, items: Indices) -> None:
         self._problem = problem
         self._labels = torch.from_numpy(problem.labels.values.astype(np.int64))
-        self.recipe = problem.recipe
-        self.placement: Floats | None = None
-        if settings.structure:
-            rounds = self._with_placement(items, not settings.labels_alone)
+        self.schema = problem.schema
+        self.positional_encoding: Floats | None = None
+        if hparams.structure:
+            rounds = self._add_positional_encoding(items, not hparams.labels_only)
         else:
             self._inputs = as_states(problem.matrix)
             rounds = [(self._inputs, items)]
         self._rounds = cycle(rounds)
-        self.model = problem.network(settings, self.recipe, items)
-        self._edges = messages(problem.graph.edges_for(settings.flow), self.model.config)
+        self.model = problem.build_model(hparams, self.schema, items)
+        self._edges = normalized_adjacency(problem.graph.edges_for(hparams.flow), self.model.config)
 
     def losses(self) -> Iterator[Tensor]:
         inputs, items = next(self._rounds)
         logits = self.model(inputs, self._edges)[items]
         yield functional.cross_entropy(logits, self._labels[items], self._problem.class_weights)
 
-    def judge(self, items: Indices) -> tuple[Tensor, Tensor]:
+    def evaluate(self, items: Indices) -> tuple[Tensor, Tensor]:
         return self.model(self._inputs, self._edges)[items], self._labels[items]
 
-    def _with_placement(self, items: Indices, columns: bool) -> list[tuple[States, Indices]]:
-        """Sets the recipe and the inputs. Gives the inputs and the nodes of each training round."""
+    def _add_positional_encoding(
+        self, items: Indices, columns: bool
+    ) -> list[tuple[States, Indices]]:
+        """Add structural features. Return the inputs and target nodes of each masking round."""
         problem = self._problem
         rng = np.random.default_rng(problem.seed)
-        recipe = problem.recipe if columns else Recipe(parts=())
-        matrix = problem.matrix if columns else input_matrix(problem.graph, recipe)
-        points = coordinates(problem.walk, rng) if columns else matrix
+        schema = problem.schema if columns else FeatureSchema(parts=())
+        matrix = problem.matrix if columns else input_matrix(problem.graph, schema)
+        coordinates = diffusion_coordinates(problem.walk, rng) if columns else matrix
 
-        def placed(shown: Indices) -> Floats:
-            spread = spread_labels(problem.walk, shown, problem.labels.values, len(problem.classes))
-            return np.hstack([points, spread])
+        def positional(shown: Indices) -> Floats:
+            spread = propagate_labels(
+                problem.walk, shown, problem.labels.values, len(problem.classes)
+            )
+            return np.hstack([coordinates, spread])
 
-        names = [f"(position {index})" for index in range(points.shape[1])]
+        names = [f"(position {index})" for index in range(coordinates.shape[1])]
         names += [f"(near {name})" for name in problem.classes]
-        own = Placement(fingerprint=problem.graph.fingerprint, names=tuple(names))
-        self.recipe, self.placement = recipe.plus(own), placed(items)
-        self._inputs = as_states(beside(matrix, self.placement))
+        own = PositionalEncoding(fingerprint=problem.graph.fingerprint, names=tuple(names))
+        self.schema, self.positional_encoding = schema.with_feature(own), positional(items)
+        self._inputs = as_states(append_columns(matrix, self.positional_encoding))
         hidden = np.array_split(rng.permutation(items), min(ROUNDS, len(items)))
         return [
-            (as_states(beside(matrix, placed(np.setdiff1d(items, part)))), part) for part in hidden
+            (as_states(append_columns(matrix, positional(np.setdiff1d(items, part)))), part)
+            for part in hidden
         ]
 
 
 def _candidates(
     columns: bool, matrix: Matrix, rare: bool, structure: bool | None
-) -> list[Settings]:
+) -> list[Hyperparameters]:
+    """List the hyperparameters to try, the likeliest first."""
     sparse = not isinstance(matrix, np.ndarray)
-    deep = [replace(settings, input_dropout=0.5 * sparse) for settings in (ALIKE, UNLIKE)]
-    placed = replace(LINEAR, structure=True)
+    deep = [replace(hparams, input_dropout=0.5 * sparse) for hparams in (HOMOPHILIC, HETEROPHILIC)]
+    positional = replace(LINEAR, structure=True)
     if structure is False or (columns and structure is None):
         linear = [LINEAR]
     elif not columns:
-        return [replace(placed, labels_alone=True), placed, replace(UNLIKE, structure=True)]
+        return [
+            replace(positional, labels_only=True),
+            positional,
+            replace(HETEROPHILIC, structure=True),
+        ]
     elif matrix.shape[0] <= SMALL_NODES:  # Its columns have to prove that they are more than noise.
-        return [replace(placed, labels_alone=True), placed, *deep, LINEAR]
+        return [replace(positional, labels_only=True), positional, *deep, LINEAR]
     else:
-        linear = [placed, LINEAR]
+        linear = [positional, LINEAR]
     # A few members of a class are best learnt with the fewest weights.
     return linear + deep if rare else deep + linear
 
 
-def _sized(settings: Settings, nodes: int, labels: int) -> Settings:
-    """More labels need less decay. A large graph's gradients are steady, and allow longer steps."""
-    decay = settings.weight_decay * (FEW_LABELS / max(labels, FEW_LABELS)) ** 0.5
+def _scaled_to_size(hparams: Hyperparameters, nodes: int, labels: int) -> Hyperparameters:
+    """Lower the weight decay for many labels, and raise the learning rate for a large graph."""
+    decay = hparams.weight_decay * (FEW_LABELS / max(labels, FEW_LABELS)) ** 0.5
     if nodes > LARGE_NODES:
-        settings = replace(
-            settings, learning_rate=3 * settings.learning_rate, epochs=80, patience=12
-        )
-    return replace(settings, weight_decay=decay)
+        hparams = replace(hparams, learning_rate=3 * hparams.learning_rate, epochs=80, patience=12)
+    return replace(hparams, weight_decay=decay)
 
 
 @torch.no_grad()
-def _start_from_labels(model: GCN, counts: Tensor, spread: bool) -> None:
-    """Begin at the classes' frequencies, and as label propagation where the inputs allow it.
+def _init_output_layer(model: GCN, counts: Tensor, spread: bool) -> None:
+    """Initialise the bias to the class priors, and a linear model to label propagation.
 
-    A class with one label is hidden whenever it is asked for, and so could not be learnt.
+    A class with one label is masked whenever it is the target, so it could not be learnt otherwise.
     """
     last = model.layers[-1]
     last.get_parameter("bias").copy_((counts + 1).log() - (counts + 1).log().mean())

@@ -1,4 +1,4 @@
-"""What a user may say about a fit."""
+"""The user's options for a fit. This imports no torch."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""How well probabilities agree with labels."""
+"""Classification metrics: accuracy, F1, average precision and ROC AUC."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from attendant.models.training.gcn.splits import Split
 from attendant.runtime.gcn.card import ClassScores, Scores
 
 
-def validate(probabilities: Floats, labels: Indices, classes: Sequence[str]) -> Scores:
+def compute_scores(probabilities: Floats, labels: Indices, classes: Sequence[str]) -> Scores:
     predicted = probabilities.argmax(1)
     scores, f1 = {}, []
     for number, name in enumerate(classes):
@@ -35,11 +35,11 @@ def validate(probabilities: Floats, labels: Indices, classes: Sequence[str]) -> 
     )
 
 
-def majority(labels: Indices, split: Split, classes: Sequence[str]) -> Scores:
-    """Of a model that gives every case the frequencies of the classes."""
+def majority_baseline(labels: Indices, split: Split, classes: Sequence[str]) -> Scores:
+    """Score a model that predicts the training set's class frequencies for every case."""
     counts = np.bincount(labels[np.setdiff1d(split.final, split.test)], minlength=len(classes))
     shares = np.tile(counts / counts.sum(), (len(split.test), 1)).astype(np.float32)
-    return validate(shares, labels[split.test], classes)
+    return compute_scores(shares, labels[split.test], classes)
 
 
 def average_precision(scores: Floats, positive: Mask) -> float:

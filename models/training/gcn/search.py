@@ -1,4 +1,4 @@
-"""Try a few settings, score the best on labels that played no part, and train the final model."""
+"""Hyperparameter search: pick the best candidate, score it on the test set, and retrain it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from attendant.graphs.arrays import Indices
-from attendant.models.training.gcn.loop import Run, Settings, Trained, train
-from attendant.models.training.gcn.scores import validate
-from attendant.models.training.gcn.selection import Selection
+from attendant.models.training.gcn.loop import Hyperparameters, TrainingResult, TrainingRun, train
+from attendant.models.training.gcn.scores import compute_scores
+from attendant.models.training.gcn.selection import FeatureSelection
 from attendant.models.training.gcn.splits import Split
 from attendant.runtime.gcn.card import Baselines, Scores, Validation
 
@@ -25,30 +25,32 @@ FOLDS_TO_LOSE = 2
 
 
 class Problem(Protocol):
+    """A task's data and candidates, as the search needs them. Each GCN task implements it."""
+
     classes: tuple[str, ...]
     class_weights: Tensor
     split: Split
-    selection: Selection
-    candidates: list[Settings]
-    """The likeliest first. If their `flow` is `both`, the best is tried in each direction too."""
-    without_graph: list[Settings]
+    selection: FeatureSelection
+    candidates: list[Hyperparameters]
+    """Hyperparameters to try, likeliest first. With `flow="both"`, each direction is tried too."""
+    no_graph_candidates: list[Hyperparameters]
 
-    def start(self, settings: Settings, items: Indices) -> Run: ...
+    def start(self, hparams: Hyperparameters, items: Indices) -> TrainingRun: ...
 
     def baselines(self) -> Baselines:
-        """Those that take no training."""
+        """Score the baselines that need no training."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    run: Run
+class SearchResult:
+    run: TrainingRun
     validation: Validation | None
 
 
 @dataclass(frozen=True)
-class _Tried:
-    settings: Settings
-    folds: list[Trained]
+class _Trial:
+    hparams: Hyperparameters
+    folds: list[TrainingResult]
 
     @property
     def cases(self) -> int:
@@ -62,11 +64,11 @@ class _Trainer:
         self._problem, self._seed = problem, seed
         self._planned, self._done, self._on_progress = planned, 0, on_progress
 
-    def train(self, settings: Settings, items: Indices, val: Indices) -> Trained:
+    def train(self, hparams: Hyperparameters, items: Indices, val: Indices) -> TrainingResult:
         torch.manual_seed(self._seed)
         trained = train(
-            self._problem.start(settings, items),
-            settings,
+            self._problem.start(hparams, items),
+            hparams,
             val,
             self._problem.class_weights,
             lambda part: self._on_progress((self._done + part) / self._planned),
@@ -74,60 +76,60 @@ class _Trainer:
         self._done += 1
         return trained
 
-    def best_of(self, candidates: Sequence[Settings], best: _Tried | None = None) -> _Tried:
-        """A later one has to win by more than a standard error: few labels favour any at random."""
+    def best_of(self, candidates: Sequence[Hyperparameters], best: _Trial | None = None) -> _Trial:
+        """Return the best candidate. To beat an earlier one, it must lead by a standard error."""
         folds = self._problem.split.folds
-        for settings in candidates:
-            tried = _Tried(settings, [])
+        for hparams in candidates:
+            trial = _Trial(hparams, [])
             for index, fold in enumerate(folds):
-                if best and index >= FOLDS_TO_LOSE and _lead(tried, best) < -1:
+                if best and index >= FOLDS_TO_LOSE and _lead(trial, best) < -1:
                     self._done += len(folds) - index
                     break
-                tried.folds.append(self.train(settings, fold.train, fold.val))
-            if best is None or _lead(tried, best) > 1:
-                best = tried
+                trial.folds.append(self.train(hparams, fold.train, fold.val))
+            if best is None or _lead(trial, best) > 1:
+                best = trial
         assert best is not None
         return best
 
 
-def search(problem: Problem, seed: int, on_progress: Callable[[float], object]) -> Outcome:
+def search(problem: Problem, seed: int, on_progress: Callable[[float], object]) -> SearchResult:
     split = problem.split
     can_choose = len(split.folds[0].val) > 0
     candidates = problem.candidates if can_choose else problem.candidates[:1]
-    simpler = problem.without_graph if can_choose or len(split.test) else []
+    simpler = problem.no_graph_candidates if can_choose or len(split.test) else []
     turns = can_choose and candidates[0].flow == "both"
     planned = (len(candidates) + len(simpler) + 2 * turns) * len(split.folds) + 1
     trainer = _Trainer(problem, seed, planned, on_progress)
 
     best = trainer.best_of(candidates)
     if turns:
-        along = trainer.best_of([replace(best.settings, flow="source_to_target")])
+        along = trainer.best_of([replace(best.hparams, flow="source_to_target")])
         best = best if _lead(best, along) > 1 else along
-        best = trainer.best_of([replace(best.settings, flow="target_to_source")], best)
-    plain = trainer.best_of(simpler) if simpler else None
-    if plain and _lead(plain, best) > (0 if best.cases >= ENOUGH_TO_COMPARE else 1):
-        best = plain
+        best = trainer.best_of([replace(best.hparams, flow="target_to_source")], best)
+    no_graph = trainer.best_of(simpler) if simpler else None
+    if no_graph and _lead(no_graph, best) > (0 if best.cases >= ENOUGH_TO_COMPARE else 1):
+        best = no_graph
 
     runs = [trained.run for trained in best.folds]
     final = runs[0]
     if len(split.final) > len(split.folds[0].train):
         epochs = round(median(trained.epochs for trained in best.folds))
         if best.cases < ENOUGH_TO_STOP:
-            epochs = max(epochs, best.settings.epochs // 2)
-        settings = replace(best.settings, epochs=epochs)
-        final = trainer.train(settings, split.final, split.final[:0]).run
+            epochs = max(epochs, best.hparams.epochs // 2)
+        hparams = replace(best.hparams, epochs=epochs)
+        final = trainer.train(hparams, split.final, split.final[:0]).run
     if not len(split.test):
-        return Outcome(final, None)
+        return SearchResult(final, None)
     scores = _score(runs if np.isin(split.test, split.final).any() else [final], problem)
     baselines = problem.baselines()
-    if plain:
-        own = scores if plain is best else _score([each.run for each in plain.folds], problem)
+    if no_graph:
+        own = scores if no_graph is best else _score([each.run for each in no_graph.folds], problem)
         baselines = baselines.model_copy(update={"no_graph": own})
-    return Outcome(final, Validation(**dict(scores), baselines=baselines))
+    return SearchResult(final, Validation(**dict(scores), baselines=baselines))
 
 
-def _lead(challenger: _Tried, holder: _Tried) -> float:
-    """How much lower its loss is, in standard errors, on the folds that it has been tried on."""
+def _lead(challenger: _Trial, holder: _Trial) -> float:
+    """Return by how many standard errors the challenger's loss is lower, on its folds so far."""
     pairs = zip(challenger.folds, holder.folds, strict=False)
     gains = torch.cat([old.losses - new.losses for new, old in pairs])
     if len(gains) < 2:
@@ -136,7 +138,7 @@ def _lead(challenger: _Tried, holder: _Tried) -> float:
 
 
 @torch.no_grad()
-def _score(runs: list[Run], problem: Problem) -> Scores:
-    judged = [run.judge(problem.split.test) for run in runs]
-    probabilities = torch.stack([logits.softmax(1) for logits, _ in judged]).mean(0)
-    return validate(probabilities.numpy(), judged[0][1].numpy(), problem.classes)
+def _score(runs: list[TrainingRun], problem: Problem) -> Scores:
+    evaluated = [run.evaluate(problem.split.test) for run in runs]
+    probabilities = torch.stack([logits.softmax(1) for logits, _ in evaluated]).mean(0)
+    return compute_scores(probabilities.numpy(), evaluated[0][1].numpy(), problem.classes)

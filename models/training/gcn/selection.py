@@ -1,4 +1,4 @@
-"""Choose the columns to learn from, and say of each column what became of it."""
+"""Feature selection: choose the columns to learn from, and report what became of each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,16 +8,18 @@ import numpy as np
 from attendant.core.errors import GraphError, quote, quote_all
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Indices
+from attendant.graphs.cells import parse_numbers, tokenize
 from attendant.graphs.columns import Column, find_columns
 from attendant.graphs.dates import day_order
-from attendant.graphs.features.evidence import terms_tell
-from attendant.graphs.features.learn import MOST_TERMS, SAMPLE_NODES, learn_recipe
-from attendant.graphs.features.recipe import Dates, Numbers, Part, Recipe
-from attendant.graphs.graph import Graph
-from attendant.graphs.nodes import Nodes
-from attendant.graphs.numbers import parse_numbers
-from attendant.graphs.terms import terms_of
-from attendant.models.training.gcn.leaks import Leaks
+from attendant.graphs.features.infer import (
+    MAX_TERMS,
+    SAMPLE_NODES,
+    infer_schema,
+    terms_predict_labels,
+)
+from attendant.graphs.features.schema import DateFeature, Feature, FeatureSchema, NumericFeature
+from attendant.graphs.graph import Graph, Nodes
+from attendant.models.training.gcn.leaks import LeakDetector
 from attendant.models.training.gcn.options import FitOptions
 from attendant.models.training.gcn.splits import is_split
 from attendant.runtime.gcn.card import ColumnUse, Use
@@ -31,47 +33,49 @@ TERMS = {"category": "categories", "code": "categories", "list": "items"}
 
 
 @dataclass(frozen=True)
-class Reason:
-    """Why a column is left out. The code is that of a warning, unless the user asked for it."""
+class _Exclusion:
+    """Why a column is left out, and the warning's code, or None if no warning is due."""
 
     text: str
     code: str | None = "unused_columns"
 
 
-NOT_ASKED = Reason("it is not in features", None)
-IGNORED = Reason("column_types says to ignore it", None)
-EMPTY = Reason("it is empty")
-CONSTANT = Reason("it never varies, or none of its values occurs twice")
-NAMING = Reason("it only names or numbers a node; give it a type in column_types if it does more")
-SPLIT = Reason("it is a split, which is ignored; set split_column to follow it", "unused_split")
-LEAKING = Reason(
+NOT_ASKED = _Exclusion("it is not in features", None)
+IGNORED = _Exclusion("column_types says to ignore it", None)
+EMPTY = _Exclusion("it is empty")
+CONSTANT = _Exclusion("it never varies, or none of its values occurs twice")
+NAMING = _Exclusion(
+    "it only names or numbers a node; give it a type in column_types if it does more"
+)
+SPLIT = _Exclusion("it is a split, which is ignored; set split_column to follow it", "unused_split")
+LEAKING = _Exclusion(
     "it gives the known labels away: it is filled in for labelled nodes, and not for the others",
     "leaking_column",
 )
-NO_GAIN = Reason("the labels around a node did as well without any column", None)
+NO_GAIN = _Exclusion("the labels around a node did as well without any column", None)
 
 
 @dataclass(frozen=True)
-class Selection:
-    recipe: Recipe
+class FeatureSelection:
+    schema: FeatureSchema
     columns: list[Column]
     roles: Mapping[str | None, Use]
-    left_out: Mapping[str, Reason]
+    left_out: Mapping[str, _Exclusion]
 
-    def uses(self, recipe: Recipe) -> list[ColumnUse]:
-        """In the model that has this recipe."""
-        readings: dict[str, list[str]] = {}
-        for part in recipe.parts:
+    def uses(self, schema: FeatureSchema) -> list[ColumnUse]:
+        """Report each column's use in the final model, whose feature schema this is."""
+        descriptions: dict[str, list[str]] = {}
+        for part in schema.parts:
             for name in part.columns:
-                readings.setdefault(name, []).append(_reading(part))
+                descriptions.setdefault(name, []).append(_describe_feature(part))
         uses = []
         for column in self.columns:
             name, kind = column.name, column.type
-            use = self.roles.get(name, "feature" if name in readings else "unused")
-            if name in recipe.embedded:
+            use = self.roles.get(name, "feature" if name in descriptions else "unused")
+            if name in schema.embedded:
                 kind, reason = "text", "read by the text model"
             elif use == "feature":
-                reason = "read " + ", and ".join(readings[name])
+                reason = "read " + ", and ".join(descriptions[name])
             else:
                 reason = ROLES.get(use) or self.left_out.get(name, NO_GAIN).text
             if use == "feature" and kind == "name":
@@ -87,11 +91,11 @@ def select_columns(
     warnings: Warnings,
     labels: Indices | None = None,
     test: Indices | None = None,
-    firsts: Indices | None = None,
-) -> Selection:
-    """The labels in `test` have no say, since they score.
+    first_nodes: Indices | None = None,
+) -> FeatureSelection:
+    """Choose the feature columns, without looking at the labels in `test`.
 
-    `labels` are those of the nodes, or of many graphs, for each of which `firsts` has one node.
+    `labels` are per node, or per graph if `first_nodes` gives one node of each graph.
     """
     nodes, roles = graph.nodes, {graph.graph_column: "graph", **roles}
     asked = set(find_columns(nodes.names, options.features or (), "features"))
@@ -102,33 +106,35 @@ def select_columns(
         known, labels = labels >= 0, labels.copy()
         labels[test] = -1
         names = [column.name for column in offered if not is_split(nodes, column)]
-        leaks = Leaks(graph if firsts is None else graph.take(firsts), names, known, labels)
-    if firsts is not None:
+        leaks = LeakDetector(
+            graph if first_nodes is None else graph.take(first_nodes), names, known, labels
+        )
+    if first_nodes is not None:
         labels = None
 
-    left_out: dict[str, Reason] = {}
+    left_out: dict[str, _Exclusion] = {}
     for column in offered:
         if column.name in asked:
             continue
-        reason = _why_not(nodes, column, labels) if options.features is None else NOT_ASKED
-        if reason is None and leaks and leaks.in_column(column.name):
+        reason = _exclusion_of(nodes, column, labels) if options.features is None else NOT_ASKED
+        if reason is None and leaks and leaks.is_leak(column.name):
             reason = LEAKING
         if reason:
             left_out[column.name] = reason
     chosen = [column for column in offered if column.name not in left_out]
-    recipe = learn_recipe(nodes, chosen, labels, warnings)
-    used = set(recipe.columns)
+    schema = infer_schema(nodes, chosen, labels, warnings)
+    used = set(schema.columns)
     for column in chosen:
         if column.name not in used:
             left_out[column.name] = IGNORED if column.type == "ignore" else CONSTANT
     _warn_of_unused(left_out, warnings)
     if leaks:
-        _warn_of_doubts(leaks, recipe.columns, asked, warnings)
-    return Selection(recipe, columns, roles, left_out)
+        _warn_of_doubts(leaks, schema.columns, asked, warnings)
+    return FeatureSelection(schema, columns, roles, left_out)
 
 
 def check_dates(nodes: Nodes, options: FitOptions) -> None:
-    """A column that the user asked for cannot just be left out."""
+    """Refuse ambiguous dates in a column that the user asked for, which cannot just be dropped."""
     asked = find_columns(nodes.names, options.features or (), "features")
     if options.features is None:
         asked = [name for name, kind in nodes.types.items() if kind == "date"]
@@ -140,41 +146,41 @@ def check_dates(nodes: Nodes, options: FitOptions) -> None:
 
 
 def _as_asked(nodes: Nodes, column: Column) -> Column:
-    """What seems to number the nodes is a number, if the user wants to learn from it."""
+    """Treat a column that looks like row numbers as numeric, since the user asked for it."""
     counts = column.type == "name" and not parse_numbers(nodes.table[column.name])[1].any()
     return replace(column, type="number") if counts else column
 
 
-def _why_not(nodes: Nodes, column: Column, labels: Indices | None) -> Reason | None:
+def _exclusion_of(nodes: Nodes, column: Column, labels: Indices | None) -> _Exclusion | None:
     if column.type in ("ignore", "empty"):
         return IGNORED if column.type == "ignore" else EMPTY
-    if column.type == "name" and not _name_tells(nodes, column.name, labels):
+    if column.type == "name" and not _name_predicts_labels(nodes, column.name, labels):
         return NAMING
     if column.name not in nodes.types and is_split(nodes, column):
         return SPLIT
     return _unclear_dates(nodes, column)
 
 
-def _name_tells(nodes: Nodes, column: str, labels: Indices | None) -> bool:
+def _name_predicts_labels(nodes: Nodes, column: str, labels: Indices | None) -> bool:
     if labels is None:
         return False
     rows = np.flatnonzero(labels >= 0)
     rows = rows[:: len(rows) // SAMPLE_NODES + 1]
-    return terms_tell(*terms_of(nodes.table[column].take(rows), "name"), labels[rows])
+    return terms_predict_labels(*tokenize(nodes.table[column].take(rows), "name"), labels[rows])
 
 
-def _unclear_dates(nodes: Nodes, column: Column) -> Reason | None:
+def _unclear_dates(nodes: Nodes, column: Column) -> _Exclusion | None:
     cells = nodes.table[column.name]
     if column.type != "date" or (row := day_order(cells)[1]) is None:
         return None
-    return Reason(
+    return _Exclusion(
         f"its dates do not show whether the day or the month comes first, as in "
         f"{quote(cells[row].as_py())}; write them as 2021-03-31",
         "ambiguous_dates",
     )
 
 
-def _warn_of_unused(left_out: Mapping[str, Reason], warnings: Warnings) -> None:
+def _warn_of_unused(left_out: Mapping[str, _Exclusion], warnings: Warnings) -> None:
     for reason in dict.fromkeys(left_out.values()):
         names = sorted(name for name in left_out if left_out[name] == reason)
         if reason.code:
@@ -182,9 +188,11 @@ def _warn_of_unused(left_out: Mapping[str, Reason], warnings: Warnings) -> None:
             warnings.add(reason.code, f"{subject} {quote_all(names)} is not used, as {reason.text}")
 
 
-def _warn_of_doubts(leaks: Leaks, used: list[str], asked: set[str], warnings: Warnings) -> None:
-    doubted = [n for n in used if (n in asked and leaks.in_column(n)) or leaks.is_copy(n)]
-    doubted += [name for name in used if name in leaks.doubted and name not in doubted]
+def _warn_of_doubts(
+    leaks: LeakDetector, used: list[str], asked: set[str], warnings: Warnings
+) -> None:
+    doubted = [n for n in used if (n in asked and leaks.is_leak(n)) or leaks.is_copy(n)]
+    doubted += [name for name in used if name in leaks.suspects and name not in doubted]
     if doubted:
         warnings.add(
             "possible_leak",
@@ -199,14 +207,14 @@ def _warn_of_doubts(leaks: Leaks, used: list[str], asked: set[str], warnings: Wa
         )
 
 
-def _reading(part: Part) -> str:
-    if isinstance(part, Numbers):
+def _describe_feature(part: Feature) -> str:
+    if isinstance(part, NumericFeature):
         if part.treatment == "counts":
             return "as a bag of words"
         return f"as {part.vector_width:,} numbers" if part.vector_width else "as a quantity"
-    if isinstance(part, Dates):
+    if isinstance(part, DateFeature):
         order = {None: "", True: " with the day first", False: " with the month first"}
         return f"as a date{order[part.day_first]}"
     assert part.kind == "terms"
-    most = "the commonest " if len(part.vocabulary) == MOST_TERMS else ""
+    most = "the commonest " if len(part.vocabulary) == MAX_TERMS else ""
     return f"as {most}{len(part.vocabulary):,} {TERMS.get(part.cut, 'words')}"

@@ -12,7 +12,7 @@ from attendant.core.warnings import Warnings
 from attendant.graphs.graph import Graph
 from attendant.graphs.known_labels import known_classes
 from attendant.graphs.options import EdgeReading, GraphOptions, SizeLimits
-from attendant.graphs.overlay import Overlay, lay_over
+from attendant.graphs.overlay import Overlay, make_overlay
 from attendant.graphs.readers.node_link import node_link_tables
 from attendant.runtime.gcn.config import Task
 from attendant.service.api.graphs import schemas
@@ -121,7 +121,7 @@ def _laid_over(
     taken: Taken, add: schemas.Addition, limits: SizeLimits, reading: EdgeReading | None
 ) -> Overlay:
     tables = node_link_tables(add.nodes, add.edges, None, "add", GraphOptions(), limits)
-    return lay_over(taken.graph, tables, taken.warnings, reading)
+    return make_overlay(taken.graph, tables, taken.warnings, reading)
 
 
 def _opening(model: GraphModel, warnings: Warnings) -> schemas.Answered:

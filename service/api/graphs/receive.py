@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from attendant.core.errors import InvalidRequestError
 from attendant.core.validation import explain, field_path, first_fault
 from attendant.core.warnings import ResultWarning, Warnings
-from attendant.graphs.assemble import assemble, check_read_as
+from attendant.graphs.assemble import assemble, check_edge_reading
 from attendant.graphs.options import EdgeReading, ReadOptions
 from attendant.graphs.readers.node_link import node_link_tables
 from attendant.service.api.forms import check_repeats
@@ -68,7 +68,7 @@ class Received(Generic[Body]):
         if isinstance(given, str):
             graph = await asyncio.to_thread(self.graphs.shelf.graph, given)
             if reading is not None:
-                await asyncio.to_thread(check_read_as, graph, reading)
+                await asyncio.to_thread(check_edge_reading, graph, reading)
             return Taken(graph, Warnings())
         assert given is not None
         return await asyncio.to_thread(self._inline, given.read_as(reading), name)

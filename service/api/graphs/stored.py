@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from attendant.core import errors
 from attendant.core.warnings import Warnings
-from attendant.graphs.neighborhood import edges_among, nearest
+from attendant.graphs.neighborhood import edges_among, nearest_nodes
 from attendant.graphs.overlay import Overlay
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
@@ -71,7 +71,7 @@ def get_neighborhood(
     """The nodes nearest to one, and the edges between them. Without `node`, all if they fit."""
     whole, warnings = Overlay(services_of(request).graphs.shelf.graph(graph)), Warnings()
     centre = None if node is None else int(whole.find([node], "node")[0])
-    nodes = nearest(whole.base, centre, limit)
+    nodes = nearest_nodes(whole.base, centre, limit)
     ids, ends = whole.ids(nodes), edges_among(whole.base, nodes)
     if len(ends) > (most := EDGES_A_NODE * limit):
         warnings.add("edges_left_out", f"only {most:,} of the {len(ends):,} edges there are given")

@@ -5,16 +5,16 @@ from collections import deque
 from dataclasses import dataclass
 
 from attendant.core.metrics import Metrics
-from attendant.runtime.gcn.runner import Output, Work
+from attendant.runtime.gcn.runner import GcnInput, GcnOutput
 from attendant.service.tasks.graphs.compute import Compute
 from attendant.service.tasks.graphs.model import SMALL_CELLS, GraphModel
 
 
 @dataclass(frozen=True)
 class _Waiting:
-    work: Work
+    work: GcnInput
     embeddings: bool
-    output: asyncio.Future[Output]
+    output: asyncio.Future[GcnOutput]
 
 
 class Batcher:
@@ -23,7 +23,7 @@ class Batcher:
         self._waiting: dict[GraphModel, deque[_Waiting]] = {}
         self._drains: set[asyncio.Task[None]] = set()
 
-    async def run(self, model: GraphModel, work: Work, embeddings: bool = False) -> Output:
+    async def run(self, model: GraphModel, work: GcnInput, embeddings: bool = False) -> GcnOutput:
         if not model.is_small(work):
             return await self._compute.large(
                 lambda spread: model.runner.run(work, spread, embeddings)
@@ -53,7 +53,7 @@ class Batcher:
         return batch
 
     async def _settle(self, model: GraphModel, batch: list[_Waiting]) -> None:
-        def run() -> list[Output]:
+        def run() -> list[GcnOutput]:
             with self._compute.core_limiter.turn(1):
                 embeddings = any(waiting.embeddings for waiting in batch)
                 return model.runner.run_together([waiting.work for waiting in batch], embeddings)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from attendant.core.concurrency import ConcurrencyLimit, FairSemaphore
 from attendant.runtime.engine.core_limiter import CoreLimiter
-from attendant.runtime.gcn.runner import Spread, Task
+from attendant.runtime.gcn.runner import Block, RunBlocks
 
 Result = TypeVar("Result")
 
@@ -25,17 +25,17 @@ class Compute:
         self._large = ThreadPoolExecutor(1, "large-graph")
         self._blocks = ThreadPoolExecutor(threads, "graph-block")
 
-    async def large(self, work: Callable[[Spread], Result]) -> Result:
+    async def large(self, work: Callable[[RunBlocks], Result]) -> Result:
         """One at a time, which bounds their memory. Other requests get the cores between blocks."""
         abandoned = threading.Event()
 
-        def take_turn(task: Task) -> None:
+        def take_turn(task: Block) -> None:
             if abandoned.is_set():
                 raise _AbandonedError
             with self.core_limiter.turn(1):
                 task()
 
-        def spread(tasks: Sequence[Task]) -> None:
+        def spread(tasks: Sequence[Block]) -> None:
             list((self._blocks.map if len(tasks) > 1 else map)(take_turn, tasks))
 
         try:

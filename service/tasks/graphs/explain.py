@@ -9,7 +9,7 @@ import numpy as np
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Doubles, Floats, Indices
 from attendant.graphs.overlay import Overlay
-from attendant.runtime.gcn.runner import Spread, Work
+from attendant.runtime.gcn.runner import GcnInput, RunBlocks
 from attendant.service.tasks.graphs.model import SMALL_CELLS, GraphModel
 from attendant.service.tasks.graphs.predictions import (
     DECIMALS,
@@ -25,7 +25,7 @@ TRIAL_CELLS = 2**26
 
 
 def explain(
-    model: GraphModel, graph: Overlay, node: int, spread: Spread, warnings: Warnings
+    model: GraphModel, graph: Overlay, node: int, spread: RunBlocks, warnings: Warnings
 ) -> Explanation:
     """An effect is how much of its probability the predicted class would lose."""
     work = model.work(graph, np.array([node]), warnings)
@@ -34,7 +34,7 @@ def explain(
     (usual,) = _probabilities(model, [work], model.cells(work), spread)
     trials = min(max(TRIAL_CELLS // model.cells(work), LISTED), MOST_TRIALS)
 
-    def effects(names: list[str], works: Iterable[Work]) -> list[Effect]:
+    def effects(names: list[str], works: Iterable[GcnInput]) -> list[Effect]:
         changed = _probabilities(model, works, model.cells(work), spread)
         losses = [round(float((usual - shares)[usual.argmax()]), DECIMALS) for shares in changed]
         found = [Effect(name, loss) for name, loss in zip(names, losses, strict=True) if loss]
@@ -58,24 +58,24 @@ def explain(
         effects(
             graph.ids(field.nodes[neighbours]),
             (
-                Work(field.without_edge(sender, centre, one_way), work.inputs)
+                GcnInput(field.without_edge(sender, centre, one_way), work.inputs)
                 for sender in neighbours
             ),
         ),
         effects(
             [model.encoder.names[feature] for feature in features],
-            (Work(field, partial(_without_feature, work, feature)) for feature in features),
+            (GcnInput(field, partial(_without_feature, work, feature)) for feature in features),
         ),
     )
 
 
-def _without_feature(work: Work, feature: int, rows: slice) -> Floats:
+def _without_feature(work: GcnInput, feature: int, rows: slice) -> Floats:
     inputs = work.inputs(rows).copy()
     inputs[:, feature] = 0
     return inputs
 
 
-def _signals(model: GraphModel, work: Work, centre: int) -> Floats:
+def _signals(model: GraphModel, work: GcnInput, centre: int) -> Floats:
     """How much of each input can reach the centre."""
     config, step = model.card.config, model.encoder.block_rows
     backwards = work.field.weights(config).T
@@ -88,7 +88,7 @@ def _signals(model: GraphModel, work: Work, centre: int) -> Floats:
 
 
 def _probabilities(
-    model: GraphModel, works: Iterable[Work], cells: int, spread: Spread
+    model: GraphModel, works: Iterable[GcnInput], cells: int, spread: RunBlocks
 ) -> Iterator[Doubles]:
     runner, pending = model.runner, iter(works)
     while batch := list(islice(pending, max(SMALL_CELLS // cells, 1))):

@@ -10,7 +10,7 @@ from attendant.core.concurrency import FairSemaphore
 from attendant.core.warnings import Warnings
 from attendant.graphs.graph import Graph
 from attendant.graphs.options import EdgeReading, ReadOptions, SizeLimits
-from attendant.graphs.readers.files import File, Unpacked, unpack
+from attendant.graphs.readers.files import File, UnpackedFiles, unpack
 from attendant.graphs.saved import open_graph, save_graph
 from attendant.service.tasks.graphs.workers import Workers
 
@@ -58,7 +58,7 @@ class Intake:
         return Taken(await asyncio.to_thread(open_graph, folder), warnings, folder)
 
 
-def _parse(unpacked: Unpacked, scratch: Path) -> tuple[Path, Warnings]:
+def _parse(unpacked: UnpackedFiles, scratch: Path) -> tuple[Path, Warnings]:
     graph, warnings = unpacked.read()
     return _save(graph, scratch), warnings
 

@@ -2,12 +2,12 @@
 
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Indices
-from attendant.graphs.features.encoder import Encoder
+from attendant.graphs.features.pipeline import FeaturePipeline
 from attendant.graphs.overlay import Overlay
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.runtime.gcn.card import TEXT_MODEL
-from attendant.runtime.gcn.runner import GcnRunner, Work
-from attendant.runtime.gcn.subgraph import field_of
+from attendant.runtime.gcn.runner import GcnInput, GcnRunner
+from attendant.runtime.gcn.subgraph import k_hop_subgraph
 from attendant.service.tasks.graphs.embedder import Embedder
 
 SMALL_CELLS = 2**21
@@ -19,9 +19,9 @@ class GraphModel:
         self.manifest, self.card = bundle.manifest, bundle.manifest.card
         self.runner = GcnRunner(bundle)
         embed = Embedder(bundle.folder / TEXT_MODEL).embed if self.card.recipe.embedded else None
-        self.encoder = Encoder(self.card.recipe, bundle.placement(), embed)
+        self.encoder = FeaturePipeline(self.card.recipe, bundle.placement(), embed)
 
-    def work(self, graph: Overlay, targets: Indices | None, warnings: Warnings) -> Work:
+    def work(self, graph: Overlay, targets: Indices | None, warnings: Warnings) -> GcnInput:
         """A small one's inputs are made here, so that a faulty cell fails its own request alone."""
         config = self.card.config
         if graph.base.directed != config.directed and config.flow != "none":
@@ -30,16 +30,16 @@ class GraphModel:
                 "other_direction", f"the model was made for {made} graphs, and this one is {given}"
             )
         inputs = self.encoder.bind(graph, warnings)
-        field = field_of(graph, config, targets)
-        work = Work(field, lambda rows: inputs.of(field.nodes[rows]))
-        return Work.of(field, inputs.of(field.nodes)) if self.is_small(work) else work
+        field = k_hop_subgraph(graph, config, targets)
+        work = GcnInput(field, lambda rows: inputs.of(field.nodes[rows]))
+        return GcnInput.of(field, inputs.of(field.nodes)) if self.is_small(work) else work
 
-    def cells(self, work: Work) -> int:
+    def cells(self, work: GcnInput) -> int:
         """A measure of its time and memory."""
         widths = self.card.config.widths
         return int(
             len(work.field.nodes) * max(widths) + work.field.edges.nnz * max(widths[1:]) // 8
         )
 
-    def is_small(self, work: Work) -> bool:
+    def is_small(self, work: GcnInput) -> bool:
         return self.cells(work) <= SMALL_CELLS

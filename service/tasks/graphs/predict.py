@@ -12,8 +12,8 @@ from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import TEXT, Cells, Doubles, Floats, Indices
 from attendant.graphs.graph import Graph
 from attendant.graphs.overlay import Overlay
-from attendant.runtime.gcn.runner import Output, Spread
-from attendant.runtime.gcn.subgraph import pooling
+from attendant.runtime.gcn.runner import GcnOutput, RunBlocks
+from attendant.runtime.gcn.subgraph import mean_pool_matrix
 from attendant.service.tasks.graphs.batcher import Batcher
 from attendant.service.tasks.graphs.compute import Compute
 from attendant.service.tasks.graphs.explain import explain
@@ -122,14 +122,14 @@ class Predictor:
         targets: Indices | None,
         warnings: Warnings,
         embeddings: bool = False,
-    ) -> Output:
+    ) -> GcnOutput:
         """A row for each target, in their order."""
         work = await asyncio.to_thread(model.work, graph, targets, warnings)
         output = await self._batcher.run(model, work, embeddings)
         if targets is None:
             return output
         rows = np.unique(targets, return_inverse=True)[1]
-        return Output(
+        return GcnOutput(
             output.states[rows], None if output.embeddings is None else output.embeddings[rows]
         )
 
@@ -141,11 +141,11 @@ def _all_ids(graph: Overlay) -> Cells:
 
 def _pooled(model: GraphModel, graph: Graph, states: Floats, name: str) -> tuple[Cells, Floats]:
     names, owners = (
-        graph.members()
+        graph.graph_membership()
         if graph.graph_column
         else (pa.array([name], TEXT), np.zeros(len(states), int))
     )
-    return names, model.runner.graph_logits(states, pooling(owners, len(names)))
+    return names, model.runner.graph_logits(states, mean_pool_matrix(owners, len(names)))
 
 
 def _scores(model: GraphModel, sources: Floats, targets: Floats) -> Doubles:
@@ -154,7 +154,12 @@ def _scores(model: GraphModel, sources: Floats, targets: Floats) -> Doubles:
 
 
 def _likeliest(
-    model: GraphModel, graph: Overlay, states: Floats, sources: Indices, count: int, spread: Spread
+    model: GraphModel,
+    graph: Overlay,
+    states: Floats,
+    sources: Indices,
+    count: int,
+    spread: RunBlocks,
 ) -> list[Link]:
     outgoing = graph.base.edges.T.tocsr() if graph.base.directed else graph.base.edges
     scores, links = np.empty(len(states)), []

@@ -5,11 +5,10 @@ from scipy.sparse import random_array
 from sklearn import metrics
 from torch_geometric.nn import GCNConv, GraphConv
 
-from attendant.models.gcn.model import GCN
+from attendant.models.gcn.model import GCN, normalized_adjacency
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.training.gcn.loop import Settings, _Adam
-from attendant.models.training.gcn.network import messages
-from attendant.models.training.gcn.scores import validate
+from attendant.models.training.gcn.loop import Hyperparameters, _Adam
+from attendant.models.training.gcn.scores import compute_scores
 from attendant.runtime.gcn.config import GcnConfig
 from tests.graph_samples import random_arrays, read
 
@@ -18,7 +17,7 @@ def test_symmetric_normalisation_of_a_directed_graph():
     graph = read(nodes="id\n0\n1\n2\n", edges="1,0\n2,0\n", directed=True)
     model = GCN(GcnConfig(widths=(1, 1)))
     torch.nn.init.ones_(model.layers[0].weight)
-    result = model(torch.tensor([[1.0], [2], [4]]), messages(graph.edges, model.config))
+    result = model(torch.tensor([[1.0], [2], [4]]), normalized_adjacency(graph.edges, model.config))
     assert result.ravel().tolist() == pytest.approx([3.7974, 2, 4], abs=1e-4)
 
 
@@ -39,7 +38,7 @@ def test_a_weighted_layer_equals_pytorch_geometrics(aggregation):
     x = torch.from_numpy(arrays.x)
     edges = read(arrays.npz(edge_weight=weights), directed=True).edges
     expected = theirs(x, torch.from_numpy(arrays.edge_index), torch.from_numpy(weights))
-    torch.testing.assert_close(model(x, messages(edges, model.config)), expected)
+    torch.testing.assert_close(model(x, normalized_adjacency(edges, model.config)), expected)
 
 
 def test_sparse_and_dense_matrices_give_the_same_gradient():
@@ -55,7 +54,7 @@ def test_sparse_and_dense_matrices_give_the_same_gradient():
 def test_the_optimiser_follows_pytorchs_adam():
     ours, theirs = (torch.nn.Parameter(torch.arange(1.0, 7).reshape(2, 3)) for _ in range(2))
     own, adam = (
-        _Adam([ours], Settings(weight_decay=0.1)),
+        _Adam([ours], Hyperparameters(weight_decay=0.1)),
         torch.optim.Adam([theirs], 0.01, weight_decay=0.1),
     )
     for _ in range(20):
@@ -73,7 +72,7 @@ def test_scores_equal_scikit_learns(classes):
         rng.dirichlet([1] * len(classes), 200).round(1),
         rng.integers(len(classes), size=200),
     )
-    ours, predicted = validate(shares, labels, classes), shares.argmax(1)
+    ours, predicted = compute_scores(shares, labels, classes), shares.argmax(1)
     assert ours.accuracy == pytest.approx(metrics.accuracy_score(labels, predicted))
     assert ours.macro_f1 == pytest.approx(metrics.f1_score(labels, predicted, average="macro"))
     precision, recall, _, count = (

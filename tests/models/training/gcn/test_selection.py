@@ -28,9 +28,9 @@ class Prepared:
     def __init__(self, columns, edges=None, **options):
         graph, options = read(**as_tables({"label": LABEL} | columns, edges)), FitOptions(**options)
         problem = NodeProblem(check_fit(graph, "node", options), options, warnings := Warnings())
-        self.classes, self.inputs = problem.classes, problem.recipe.input_names()
-        self.uses = {use.name: use for use in problem.selection.uses(problem.recipe)}
-        self.features = sorted(problem.recipe.columns)
+        self.classes, self.inputs = problem.classes, problem.schema.input_names()
+        self.uses = {use.name: use for use in problem.selection.uses(problem.schema)}
+        self.features = sorted(problem.schema.columns)
         self.warnings = {warning.code: warning.message for warning in warnings}
 
 
@@ -232,7 +232,7 @@ def test_a_column_that_only_labelled_graphs_have_is_left_out():
         "assay": np.where(KNOWN, AMOUNT + 900 * YES, "")[owner],
     }
     graph = read(**as_tables(columns, []), graph_column="graph")
-    assert GraphProblem(graph, FitOptions(), Warnings()).selection.recipe.columns == ["x"]
+    assert GraphProblem(graph, FitOptions(), Warnings()).selection.schema.columns == ["x"]
 
 
 @pytest.mark.parametrize("values", [["EU", "APAC", "NA"], ["mild", "bad", "None"], [0, 1, -1]])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from attendant.core.errors import GraphError
-from attendant.graphs.assemble import check_read_as
+from attendant.graphs.assemble import check_edge_reading
 from attendant.graphs.options import EdgeReading
 from attendant.graphs.saved import HEADER, open_graph, save_graph
 from loadtests.graphs.api import Api
@@ -144,9 +144,9 @@ def test_a_stored_graph_that_has_dropped_the_models_weights_is_refused():
         EdgeReading(directed=False, weighted=True, single_loops=False, weight_column="Amount"),
     )
     with pytest.raises(GraphError, match="store it again with weight_column=amount"):
-        check_read_as(read(**files), reading)
+        check_edge_reading(read(**files), reading)
     for chosen in ("amount", "none"):
-        check_read_as(read(**files, weight_column=chosen), reading)
+        check_edge_reading(read(**files, weight_column=chosen), reading)
 
 
 def test_a_new_code_may_be_a_word(client):

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attendant.models.training.gcn.network import messages
+from attendant.models.gcn.model import normalized_adjacency
 from attendant.service.api.graphs.schemas import ClassifyNodesResponse
 from tests.graph_samples import random_arrays, random_checkpoint, read
 
@@ -41,7 +41,7 @@ def plain_logits(predictions):
 @torch.no_grad()
 def pytorch(arrays, **config):
     model = random_checkpoint(**config).model
-    edges = messages(read(arrays.npz(), directed=True).edges, model.config)
+    edges = normalized_adjacency(read(arrays.npz(), directed=True).edges, model.config)
     return model, model(torch.from_numpy(arrays.x), edges)
 
 

@@ -1,25 +1,25 @@
-"""How a model's inputs are made. A recipe travels with its model, and finds columns by name."""
+"""The feature schema, saved with a model: which columns it reads, and how each becomes inputs."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from attendant.core.validation import Frozen
-from attendant.graphs.terms import Cut
+from attendant.graphs.cells import Tokenization
 
 
-class Numbers(Frozen):
-    """Columns of numbers side by side, or one column of vectors."""
+class NumericFeature(Frozen):
+    """Several numeric columns, or one column of vectors."""
 
     kind: Literal["numbers"] = "numbers"
     columns: tuple[str, ...]
     vector_width: int | None = None
     treatment: Literal["raw", "scaled", "counts"]
-    """`scaled`: centred, scaled, and outliers drawn in. `counts`: each node's to length 1."""
+    """`scaled` standardises and compresses outliers. `counts` L2-normalises each node's row."""
     centers: tuple[float, ...] = ()
     scales: tuple[float, ...] = ()
     gaps: tuple[int, ...] = ()
-    """The numbers that get a second input, which says that they are missing."""
+    """The indices of the numbers that also get a missing-value indicator."""
 
     def input_names(self) -> list[str]:
         names = list(self.columns)
@@ -28,13 +28,13 @@ class Numbers(Frozen):
         return names + [f"{names[index]} is missing" for index in self.gaps]
 
 
-class Terms(Frozen):
-    """One input for each category, item or word. A node's inputs have length 1."""
+class TermFeature(Frozen):
+    """A weighted multi-hot encoding of categories, list items or words, L2-normalised per node."""
 
     kind: Literal["terms"] = "terms"
     columns: tuple[str]
-    cut: Cut | Literal["code"]
-    """`code` is a category that is written as a whole number."""
+    cut: Tokenization | Literal["code"]
+    """How a cell is split into terms. A `code` is a category written as an integer."""
     vocabulary: tuple[str, ...]
     weights: tuple[float, ...]
 
@@ -46,13 +46,13 @@ class Terms(Frozen):
 Cycle = Literal["year", "week", "day"]
 
 
-class Dates(Frozen):
-    """How late a date is, and where it lies in each cycle, as a point on a circle."""
+class DateFeature(Frozen):
+    """A scaled timestamp, and the cosine and sine of its phase in each cycle."""
 
     kind: Literal["dates"] = "dates"
     columns: tuple[str]
     day_first: bool | None
-    """None if no date that the model was fitted on depended on it."""
+    """Whether `03/04` is 3 April. None if no training date was ambiguous."""
     center: float
     scale: float
     cycles: tuple[Cycle, ...]
@@ -64,8 +64,8 @@ class Dates(Frozen):
         return [column, *turns] + [f"{column} is missing"] * self.gaps
 
 
-class Degree(Frozen):
-    """How many edges end at a node."""
+class DegreeFeature(Frozen):
+    """A node's in-degree, as one indicator for each threshold in `steps`."""
 
     kind: Literal["degree"] = "degree"
     columns: tuple[()] = ()
@@ -75,8 +75,11 @@ class Degree(Frozen):
         return [f"degree>={step}" for step in self.steps]
 
 
-class Placement(Frozen):
-    """Where each node lies in one particular graph. The values are in a file beside the model."""
+class PositionalEncoding(Frozen):
+    """Features precomputed for each node of one graph, which ties the model to that graph.
+
+    Stored formats call it `placement`. Its values are in a file beside the model.
+    """
 
     kind: Literal["placement"] = "placement"
     columns: tuple[()] = ()
@@ -87,30 +90,36 @@ class Placement(Frozen):
         return list(self.names)
 
 
-Part = Annotated[Numbers | Terms | Dates | Degree | Placement, Field(discriminator="kind")]
+Feature = Annotated[
+    NumericFeature | TermFeature | DateFeature | DegreeFeature | PositionalEncoding,
+    Field(discriminator="kind"),
+]
 
 
-class Recipe(Frozen):
-    parts: tuple[Part, ...]
+class FeatureSchema(Frozen):
+    """A model's features, in the order of its inputs. Stored formats call it `recipe`."""
+
+    parts: tuple[Feature, ...]
     embedded: tuple[str, ...] = ()
-    """Columns of text that the model's own text model turns into vectors, before any part."""
+    """Text columns that are replaced by their embeddings before the features are computed."""
     with_strays: tuple[str, ...] = ()
-    """Columns of numbers or dates that held other words too. In them, such a word is a gap."""
+    """Numeric or date columns that had invalid cells in training. There, those count as missing."""
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for part in self.parts for column in part.columns))
 
     @property
-    def placement(self) -> Placement | None:
-        return next((part for part in self.parts if isinstance(part, Placement)), None)
+    def placement(self) -> PositionalEncoding | None:
+        return next((part for part in self.parts if isinstance(part, PositionalEncoding)), None)
 
     def input_names(self) -> list[str]:
         return [name for part in self.parts for name in part.input_names()]
 
-    def plus(self, part: Part) -> "Recipe":
+    def with_feature(self, part: Feature) -> "FeatureSchema":
         return self.model_copy(update={"parts": (*self.parts, part)})
 
     def summary(self) -> list[str]:
+        """List the columns used, and `(structure)` if some feature comes from the edges."""
         structural = any(not part.columns for part in self.parts)
         return self.columns + ["(structure)"] * structural

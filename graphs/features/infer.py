@@ -1,4 +1,4 @@
-"""Make a recipe from the columns of a graph."""
+"""Infer a feature schema from a graph's columns: scaling, vocabularies and date formats."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -7,51 +7,58 @@ import numpy as np
 import pyarrow.compute as pc
 
 from attendant.core.warnings import Warnings
-from attendant.graphs.arrays import EXACT_IN_FP32, Doubles, Floats, Indices
+from attendant.graphs.arrays import EXACT_IN_FP32, Cells, Doubles, Floats, Indices
+from attendant.graphs.cells import Tokenization, parse_numbers
 from attendant.graphs.columns import (
-    MOST_CODES,
+    MAX_CODES,
     Column,
     are_whole,
     has_leading_zeros,
     look_like_codes,
 )
 from attendant.graphs.dates import day_order
-from attendant.graphs.features.encoder import CYCLE_S
-from attendant.graphs.features.evidence import values_tell
-from attendant.graphs.features.recipe import Dates, Numbers, Recipe, Terms
-from attendant.graphs.features.values import (
+from attendant.graphs.features.pipeline import (
+    CYCLE_S,
     date_list,
     number_matrix,
     term_list,
     vector_matrix,
-    without_strays,
+    without_invalid_cells,
 )
-from attendant.graphs.nodes import Nodes
-from attendant.graphs.numbers import parse_numbers
-from attendant.graphs.terms import Cut
+from attendant.graphs.features.schema import DateFeature, FeatureSchema, NumericFeature, TermFeature
+from attendant.graphs.graph import Nodes
+
+STANDARD_ERRORS = 3.5
+"""The threshold of significance. Each pair of nodes counts twice, so it is about 2.5 true ones."""
+BINS = 8
 
 SAMPLE_NODES = 100_000
 SAMPLE_CELLS = 2**24
-MOST_TERMS = 4096
-FEWEST_COUNTS = 32
-"""So many columns that are mostly zero are a bag of words, which scaling would turn to noise."""
-NODES_A_CODE = 3
+MAX_TERMS = 4096
+MIN_COUNT_COLUMNS = 32
+"""This many mostly-zero columns are taken for a bag of words, which scaling would turn to noise."""
+NODES_PER_CODE = 3
 NORMAL_IQR = 1.349
 
 
-def learn_recipe(
+def infer_schema(
     given: Nodes, columns: Sequence[Column], labels: Indices | None, warnings: Warnings
-) -> Recipe:
-    """A column that tells no node from another gives no part. `labels` show which are codes."""
+) -> FeatureSchema:
+    """Make the features for these columns, leaving out constant ones.
+
+    `labels`, if given, help to tell integer codes from quantities.
+    """
     columns = sorted(columns, key=lambda column: column.name)
     dates = {c.name: day_order(given.table[c.name])[0] for c in columns if c.type == "date"}
     parsed = [column.name for column in columns if column.type in ("number", "date")]
-    nodes = without_strays(given, parsed, dates, warnings)
+    nodes = without_invalid_cells(given, parsed, dates, warnings)
     strays = [
         name for name in parsed if nodes.table[name].null_count > given.table[name].null_count
     ]
     numbers = [column for column in columns if column.type == "number"]
-    parts: list[Numbers | Terms | Dates] = list(_scalars(nodes, numbers, strays, labels))
+    parts: list[NumericFeature | TermFeature | DateFeature] = list(
+        _scalars(nodes, numbers, strays, labels)
+    )
     for column in columns:
         if column.type == "vector":
             parts += _vector(nodes, column)
@@ -62,7 +69,9 @@ def learn_recipe(
         elif column.type in ("list", "text", "name"):
             parts += _terms(nodes, column.name, column.type)
     used = {name for part in parts for name in part.columns}
-    return Recipe(parts=tuple(parts), with_strays=tuple(name for name in strays if name in used))
+    return FeatureSchema(
+        parts=tuple(parts), with_strays=tuple(name for name in strays if name in used)
+    )
 
 
 def _sample(nodes: Nodes, width: int) -> Nodes:
@@ -74,15 +83,15 @@ def _sample(nodes: Nodes, width: int) -> Nodes:
 
 def _scalars(
     nodes: Nodes, columns: list[Column], strays: list[str], labels: Indices | None
-) -> Iterator[Numbers | Terms]:
+) -> Iterator[NumericFeature | TermFeature]:
     columns = [column for column in columns if len(nodes.table[column.name].unique()) > 1]
     if not columns:
         return
     names = np.array([column.name for column in columns], object)
     values = number_matrix(_sample(nodes, len(names)), list(names))
     counts = ~(values < 0).any(0) & ((values > 0).mean(0) < 0.5)
-    if counts.sum() >= FEWEST_COUNTS:
-        yield Numbers(columns=tuple(names[counts]), treatment="counts")
+    if counts.sum() >= MIN_COUNT_COLUMNS:
+        yield NumericFeature(columns=tuple(names[counts]), treatment="counts")
     else:
         counts[:] = False
     if counts.all():
@@ -95,23 +104,23 @@ def _scalars(
         distinct = np.unique(column[~np.isnan(column)])
         if len(distinct) <= 2 or not are_whole(distinct):
             continue
-        if len(distinct) <= MOST_CODES or _may_be_codes(nodes, name, labels):
+        if len(distinct) <= MAX_CODES or _may_be_codes(nodes, name, labels):
             yield from _categories(nodes, name)
 
 
 def _may_be_codes(nodes: Nodes, column: str, labels: Indices | None) -> bool:
-    """Of whole numbers. A category for each would only be noise beside an age or a count."""
+    """Whether an integer column should also be one-hot encoded, unlike an age or a count."""
     cells = nodes.table[column]
-    if NODES_A_CODE * len(cells.unique()) > len(cells) - cells.null_count:
+    if NODES_PER_CODE * len(cells.unique()) > len(cells) - cells.null_count:
         return False
     values = parse_numbers(cells, nodes.decimal_comma)[0]
     return look_like_codes(np.unique(values[~np.isnan(values)])) or (
-        labels is not None and values_tell(values, labels)
+        labels is not None and _values_predict_labels(values, labels)
     )
 
 
-def _categories(nodes: Nodes, column: str) -> Iterator[Terms]:
-    """Whole numbers go by their value where that loses nothing, so that `7.0` is `7`."""
+def _categories(nodes: Nodes, column: str) -> Iterator[TermFeature]:
+    """One-hot encode a column. Integers are compared by value if possible, so `7.0` is `7`."""
     cells = nodes.table[column].unique()
     values, wrong = parse_numbers(cells, nodes.decimal_comma)
     values = values[~np.isnan(values)]
@@ -120,19 +129,19 @@ def _categories(nodes: Nodes, column: str) -> Iterator[Terms]:
     return _terms(nodes, column, "code" if by_value else "category")
 
 
-def _dates(nodes: Nodes, column: str, day_first: bool | None) -> Iterator[Dates]:
+def _dates(nodes: Nodes, column: str, day_first: bool | None) -> Iterator[DateFeature]:
     seconds = date_list(nodes, column, day_first)
     present = seconds[~np.isnan(seconds)]
     if not len(present) or not (span := np.ptp(present)):
         return
-    # A cycle says something of its own if it comes round again, and is not always at one point.
+    # A cycle is informative if the dates span it more than once, at different phases.
     cycles = [
         cycle
         for cycle, length in CYCLE_S.items()
         if (span > 1.5 * length or cycle == "day") and np.ptp(present % length) > length / 4
     ]
     center, scale = _center_and_scale(present)
-    yield Dates(
+    yield DateFeature(
         columns=(column,),
         day_first=day_first,
         center=center,
@@ -142,14 +151,14 @@ def _dates(nodes: Nodes, column: str, day_first: bool | None) -> Iterator[Dates]
     )
 
 
-def _vector(nodes: Nodes, column: Column) -> Iterator[Numbers]:
+def _vector(nodes: Nodes, column: Column) -> Iterator[NumericFeature]:
     first = np.array([pc.index(nodes.table[column.name].is_valid(), True).as_py()])
     width = vector_matrix(nodes.take(first), column.name).shape[1]
     values = vector_matrix(_sample(nodes, width), column.name, width)
     if (values == values[0]).all():
         return
-    if width >= FEWEST_COUNTS and not (values < 0).any() and (values > 0).mean() < 0.5:
-        yield Numbers(columns=(column.name,), vector_width=width, treatment="counts")
+    if width >= MIN_COUNT_COLUMNS and not (values < 0).any() and (values > 0).mean() < 0.5:
+        yield NumericFeature(columns=(column.name,), vector_width=width, treatment="counts")
         return
     gaps = np.isnan(values)
     alone = np.asarray((gaps & ~gaps.all(1, keepdims=True)).any(0))
@@ -159,10 +168,10 @@ def _vector(nodes: Nodes, column: Column) -> Iterator[Numbers]:
 
 def _scaled(
     columns: tuple[str, ...], width: int | None, values: Floats, gaps: tuple[int, ...]
-) -> Numbers:
+) -> NumericFeature:
     present = (column[~np.isnan(column)].astype(np.float64) for column in values.T)
     centers, scales = zip(*map(_center_and_scale, present), strict=True)
-    return Numbers(
+    return NumericFeature(
         columns=columns,
         vector_width=width,
         treatment="scaled",
@@ -173,29 +182,64 @@ def _scaled(
 
 
 def _center_and_scale(values: Doubles) -> tuple[float, float]:
+    """Return the median and a robust standard deviation. Binary values are left unscaled."""
     if np.isin(values, (0, 1)).all():
         return 0.0, 1.0
     low, middle, high = np.percentile(values, (25, 50, 75))
     return float(middle), max(float((high - low) / NORMAL_IQR or values.std() or 1), 1e-30)
 
 
-def _terms(nodes: Nodes, column: str, cut: Cut | Literal["code"]) -> Iterator[Terms]:
+def _terms(nodes: Nodes, column: str, cut: Tokenization | Literal["code"]) -> Iterator[TermFeature]:
+    """Build a vocabulary of the terms that some but not all nodes share. Words get IDF weights."""
     sample = _sample(nodes, 1)
     rows, terms = term_list(sample, column, cut)
     encoded = terms.dictionary_encode()
     distinct = len(encoded.dictionary)
     pairs = np.unique(rows * max(distinct, 1) + np.asarray(encoded.indices))
-    holders = np.bincount(pairs % max(distinct, 1), minlength=distinct)
-    telling = [
+    node_counts = np.bincount(pairs % max(distinct, 1), minlength=distinct)
+    useful = [
         (-count, term)
-        for count, term in zip(holders.tolist(), encoded.dictionary.to_pylist(), strict=True)
+        for count, term in zip(node_counts.tolist(), encoded.dictionary.to_pylist(), strict=True)
         if 1 < count < len(sample)
     ]
-    if kept := sorted(telling)[:MOST_TERMS]:
-        rarity = [1 + np.log(len(sample) / -count) if cut == "text" else 1.0 for count, _ in kept]
-        yield Terms(
+    if kept := sorted(useful)[:MAX_TERMS]:
+        idf = [1 + np.log(len(sample) / -count) if cut == "text" else 1.0 for count, _ in kept]
+        yield TermFeature(
             columns=(column,),
             cut=cut,
             vocabulary=tuple(term for _, term in kept),
-            weights=tuple(rarity),
+            weights=tuple(idf),
         )
+
+
+def terms_predict_labels(rows: Indices, terms: Cells, labels: Indices) -> bool:
+    """Whether nodes that share a term share a class more often than any two nodes do."""
+    every = np.arange(len(labels))
+    numbered = np.asarray(terms.dictionary_encode().indices)
+    return _is_above(_agreement(rows, numbered, labels), _agreement(every, 0 * every, labels))
+
+
+def _values_predict_labels(values: Doubles, labels: Indices) -> bool:
+    """Whether nodes of one value share a class more often than nodes of nearby values do."""
+    rows = np.flatnonzero(~np.isnan(values))
+    distinct, ranks = np.unique(values[rows], return_inverse=True)
+    bins = ranks * BINS // len(distinct)
+    return _is_above(_agreement(rows, ranks, labels), _agreement(rows, bins, labels))
+
+
+def _agreement(rows: Indices, groups: Indices, labels: Indices) -> Doubles:
+    """For each labelled node, return the share of its groups' other nodes in its class, or NaN."""
+    known = labels[rows] >= 0
+    pairs = np.unique(groups[known].astype(np.int64) * len(labels) + rows[known])
+    groups, rows = np.divmod(pairs, len(labels))
+    _, cells = np.unique(groups * (labels.max() + 1) + labels[rows], return_inverse=True)
+    others, alike = np.bincount(groups)[groups] - 1, np.bincount(cells)[cells] - 1
+    shares = np.bincount(rows, alike / others.clip(1), len(labels))
+    counts = np.bincount(rows, others > 0, len(labels))
+    return shares / np.where(counts > 0, counts, np.nan)
+
+
+def _is_above(shares: Doubles, usual: Doubles) -> bool:
+    gains = (shares - usual)[~np.isnan(shares - usual)]
+    least = STANDARD_ERRORS * gains.std() / len(gains) ** 0.5 if len(gains) > 3 else np.inf
+    return bool(len(gains) and gains.mean() > max(least, 1e-9))
