@@ -24,20 +24,16 @@ def spelling_key(label: str) -> str:
 
 
 def known_classes(
-    graph: Overlay,
-    ids: Sequence[str] | None,
-    label: str,
-    classes: Sequence[str],
-    warnings: Warnings,
+    graph: Overlay, targets: Indices | None, label: str, classes: Sequence[str], warnings: Warnings
 ) -> Indices:
-    """Return the class index of each node in `ids` (by default all), or -1 if it has no label."""
+    """Return the class index of each target (by default every node), or -1 if it has no label."""
     column = find_column(graph.base.nodes.names, label, "label")
     parts = []
     for nodes in filter(None, (graph.base.nodes, graph.added)):
         (own,) = match_columns(nodes.names, [column])
         parts.append(as_text(unchunked(nodes.table[own])) if own else pa.nulls(len(nodes), TEXT))
     cells = pa.concat_arrays(parts)
-    cells = cells if ids is None else cells.take(graph.find(ids, "node_ids"))
+    cells = cells if targets is None else cells.take(targets)
     known = positions_of(pc.index_in(cells, pa.array(classes, TEXT)))
     if len(others := cells.filter(known < 0).drop_null().unique()[:MAX_SPELLINGS]):
         numbers = {spelling_key(name): number for number, name in enumerate(classes)}

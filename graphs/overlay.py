@@ -54,6 +54,10 @@ class Overlay:
             ids[~old] = self.added.ids.take(nodes[~old] - len(self.base.nodes)).to_pylist()
         return list(ids)
 
+    def all_ids(self) -> Cells:
+        ids = self.base.nodes.ids
+        return ids if self.added is None else pa.concat_arrays([ids, self.added.ids])
+
     def find(self, ids: Sequence[str], param: str) -> Indices:
         """Return the index of each id. An unknown id is an error in the request field `param`."""
         found = self.base.nodes.locate(ids)

@@ -20,8 +20,6 @@ from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.readers.xml import root_tag
 from attendant.graphs.tables import Table, Tables
 
-ROLES = ("file", "nodes", "edges")
-
 
 @dataclass(frozen=True)
 class FileFormat:
@@ -93,7 +91,7 @@ class UnpackedFiles:
 def unpack(
     files: Mapping[str, File], options: ReadOptions, limits: SizeLimits, scratch: Path
 ) -> UnpackedFiles:
-    """Decompress files, keyed by one of `ROLES`, into `scratch`, which must last until `read`."""
+    """Decompress files, keyed `file`, `nodes` or `edges`, into `scratch`. Keep it until `read`."""
     if ("file" in files) == ("edges" in files):
         raise GraphError(
             "send a whole graph or an edge list as file, or two tables as nodes and edges",

@@ -37,22 +37,23 @@ class Measured:
 
 def attendant(folder: Path) -> Forward:
     """As a replica runs a stored graph. It normalises the edges anew in every pass."""
+    from attendant.core.metrics import Metrics
     from attendant.core.warnings import Warnings
     from attendant.graphs.options import ReadOptions
     from attendant.graphs.overlay import Overlay
     from attendant.graphs.readers.local import read_paths
     from attendant.runtime.engine.core_limiter import CoreLimiter
     from attendant.runtime.gcn.bundle import open_graph_bundle
-    from attendant.service.tasks.graphs.compute import Compute
-    from attendant.service.tasks.graphs.model import GraphModel
+    from attendant.service.tasks.graphs.executor import GraphExecutor
+    from attendant.service.tasks.graphs.models import GraphModel
 
     graph = Overlay(read_paths([folder / "graph.npz"], ReadOptions()).graph)
     model = GraphModel("peer", "", open_graph_bundle(folder / "bundle"))
-    compute = Compute(CoreLimiter(usable_cores()), usable_cores(), 1)
+    executor = GraphExecutor(CoreLimiter(usable_cores()), Metrics())
 
     def forward() -> NDArray[np.float32]:
-        work = model.work(graph, None, Warnings())
-        return asyncio.run(compute.large(partial(model.runner.run, work))).states
+        gcn_input = model.prepare(graph, None, Warnings())
+        return asyncio.run(executor.run(model, gcn_input, embeddings=False)).states
 
     return forward
 

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from fastapi import APIRouter, Request
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
 from attendant.core.errors import InvalidRequestError, NotFoundError, quote, quote_all
 from attendant.runtime.gcn.card import Validation
@@ -16,13 +13,14 @@ from attendant.service.api.errors import documented
 from attendant.service.api.state import Services, services_of
 from attendant.service.store.jobs import settle_job_of
 from attendant.service.store.records import ModelRecord
-from attendant.service.tasks.graphs.registry import version_of
+from attendant.service.tasks.graphs.models import GraphModel, version_of
 
 TASKS: dict[Task, str] = {
     "node": "node-classification",
     "link": "link-prediction",
     "graph": "graph-classification",
 }
+ROUTES: dict[Task, str] = {"node": "classify-nodes", "link": "predict-links", "graph": "classify"}
 
 router = APIRouter(prefix="/v1", tags=["Models"])
 
@@ -88,7 +86,7 @@ def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
         return _fitted(record)
     if card := cards.get(services.registry.resolve(name)):
         return card
-    raise no_such_model(services, name)
+    raise _no_such_model(services, name)
 
 
 @router.delete("/models/{name}", responses=documented(InvalidRequestError, NotFoundError))
@@ -103,10 +101,22 @@ def delete_model(name: str, request: Request) -> Deleted:
         raise InvalidRequestError(
             f"{name} is a model of the config; only fitted models can be deleted", param="model"
         )
-    raise no_such_model(services, name)
+    raise _no_such_model(services, name)
 
 
-def no_such_model(services: Services, name: str) -> NotFoundError:
+def find_graph_model(services: Services, name: str, task: Task) -> GraphModel:
+    """Return the named GCN, or raise if there is none for this task. It blocks on the store."""
+    if name in services.registry.models:
+        raise InvalidRequestError(f"{name} is not a graph model", param="model", code="wrong_task")
+    if (model := services.graphs.registry.find(services.graphs.store, name)) is None:
+        raise _no_such_model(services, name)
+    if (actual := model.metadata.config.task) != task:
+        fault = f"the model {quote(name)} answers at /v1/graphs/{ROUTES[actual]}"
+        raise InvalidRequestError(fault, param="model", code="wrong_task")
+    return model
+
+
+def _no_such_model(services: Services, name: str) -> NotFoundError:
     served = quote_all([card.id for card in _cards(services)])
     return NotFoundError(
         f"there is no model {quote(name)}; served: {served}", param="model", code="model_not_found"

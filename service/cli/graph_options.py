@@ -1,4 +1,4 @@
-"""The flags that `train graph` and `label` share, made from the API's own fields."""
+"""The report and flags that `train graph` and `label` share, made from the API's own fields."""
 
 import argparse
 import json

@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _embedder(source: str, scratch: Path) -> "TextModel":
-    """With no server to ask, the name is a source, or a default model's."""
+    """Load a text model from a checkpoint source, or by the name of a default model."""
     from attendant.core.system import usable_cores
     from attendant.runtime.bundle.encoder import EncoderBundle
     from attendant.service.config.schema import DEFAULT_SOURCES

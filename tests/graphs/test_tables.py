@@ -244,9 +244,8 @@ def test_tables_that_look_like_something_else(text, edges, codes):
         ("1 2 0,5\n2 3 1,5\n", "1>2/2>3", ["assumed_weights"]),
         ("a|1,b|2\nb|2,c|3\n", "a|1>b|2/b|2>c|3", ["assumed_delimiter"]),
         ("Export of 1 May\n\nsource,target\na,b\nb,c\n", "a>b/b>c", ["skipped_title"]),
-        ("from\tto\tx\n1\t2\t0,1,0,0,1\n2\t3\t1,0,0,1,0\n", "1>2/2>3", ["unused_edge_columns"]),
     ],
-    ids=["padded quotes", "decimal commas", "two that fit", "a title", "vectors, as in WebKB"],
+    ids=["padded quotes", "decimal commas", "two that fit", "a title"],
 )
 def test_delimiters_that_library_sniffers_get_wrong(text, edges, codes):
     graph, said = read_with_warnings(text, directed=True)

@@ -101,8 +101,9 @@ def per_graph(values: Indices, graph_of_node: Indices, names: Cells, column: str
     of_graphs = np.full(len(names), -1)
     np.maximum.at(of_graphs, graph_of_node, values)
     if (differ := (values >= 0) & (values != of_graphs[graph_of_node])).any():
+        name = names[graph_of_node[differ.argmax()]]
         raise GraphError(
-            f"the nodes of the graph {quote(names[graph_of_node[differ.argmax()]])} differ in the column "
+            f"the nodes of the graph {quote(name)} differ in the column "
             f"{quote(column)}, which should hold one value for each graph"
         )
     return of_graphs

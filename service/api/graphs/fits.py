@@ -13,14 +13,14 @@ from attendant.models.training.gcn.checks import check_fit
 from attendant.models.training.gcn.options import FitOptions
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
-from attendant.service.api.graphs.answers import stored_predictions, streamed
-from attendant.service.api.graphs.jobs import accepted, labelled
-from attendant.service.api.graphs.openapi import OR_CSV, body_of
-from attendant.service.api.graphs.receive import receive
+from attendant.service.api.graphs.forms import graph_body, read_graph_form
+from attendant.service.api.graphs.jobs import accepted_response, label_json
+from attendant.service.api.graphs.responses import OR_CSV, stored_predictions, streamed
+from attendant.service.api.openapi import JSON, fields_body
 from attendant.service.api.state import deadline_of, services_of
 from attendant.service.store.store import name_taken
-from attendant.service.tasks.graphs.fitting import Fit, fit_model, label_nodes
-from attendant.service.tasks.graphs.jobs import Started
+from attendant.service.tasks.graphs.fitting import FitSpec, fit_model, label_nodes
+from attendant.service.tasks.graphs.jobs import StartedJob
 
 router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 
@@ -28,47 +28,48 @@ router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 @router.post(
     "/label",
     response_model=schemas.LabelResponse,
-    responses=OR_CSV | {202: {"model": schemas.Job}} | FAULTS,
-    openapi_extra=body_of(schemas.LabelRequest),
+    responses=OR_CSV | {202: {"model": schemas.JobInfo}} | FAULTS,
+    openapi_extra=graph_body(schemas.LabelRequest),
 )
 async def label(request: Request) -> Response:
     """Fit a GCN on the nodes that have a label, and classify all nodes. Nothing is kept."""
     graphs = services_of(request).graphs
     graphs.jobs.queue.check()
-    async with receive(request, schemas.LabelRequest) as received:
-        body = received.body
-        taken = await received.graph(body.graph)
+    async with read_graph_form(request, schemas.LabelRequest) as (body, upload, scratch):
+        loaded = await graphs.loader.load(graphs.store, body.graph, upload)
         # This model never meets another graph, so it may as well draw on this one's structure.
         options = _fit_options(body).model_copy(update={"structure": body.structure is not False})
         text_model = _text_model(request, options)
-        await asyncio.to_thread(check_fit, taken.graph, "node", options)
+        await asyncio.to_thread(check_fit, loaded.graph, "node", options)
         graphs.jobs.queue.check()
         if isinstance(body.graph, str):
-            blob, spent = body.graph, None
+            blob, staged_blob = body.graph, None
         else:
-            blob = spent = await received.lend(taken)
-    fit = Fit(blob, "node", options, tuple(taken.warnings), text_model)
-    started = await graphs.jobs.start(partial(label_nodes, fit, body.output), spent)
-    del taken, received
+            staged = await asyncio.to_thread(loaded.stage, graphs.store, scratch.path)
+            blob = staged_blob = staged.blob
+    fit = FitSpec(blob, "node", options, tuple(loaded.warnings), text_model)
+    started = await graphs.jobs.start(
+        graphs.store, partial(label_nodes, fit, body.output), staged_blob
+    )
+    del loaded
     if body.in_background:
-        return accepted(started)
-    return await _awaited(started, deadline_of(request))
+        return accepted_response(started)
+    return await _wait_for_labels(started, deadline_of(request))
 
 
 @router.post(
     "/{graph}/fit",
     status_code=202,
-    response_model=schemas.Job,
+    response_model=schemas.JobInfo,
     responses=FAULTS | documented(errors.ConflictError),
-    openapi_extra=body_of(schemas.FitRequest, upload=False),
+    openapi_extra=fields_body(schemas.FitRequest, [JSON]),
 )
 async def fit(graph: str, request: Request) -> Response:
     """Fit a model on a stored graph. When the job succeeds, every replica serves the model."""
     services = services_of(request)
     graphs = services.graphs
-    async with receive(request, schemas.FitRequest) as received:
-        body = received.body
-        taken = await received.graph(graph)
+    async with read_graph_form(request, schemas.FitRequest) as (body, upload, _):
+        loaded = await graphs.loader.load(graphs.store, graph, upload)
     if body.name in services.registry.models or body.name in graphs.manifests:
         raise errors.ConflictError(
             f"the name {quote(body.name)} belongs to a model of the config; choose another",
@@ -77,10 +78,11 @@ async def fit(graph: str, request: Request) -> Response:
         )
     if not body.replace and await asyncio.to_thread(graphs.store.has_model, body.name):
         raise name_taken(body.name)
-    work = Fit(graph, body.task, _fit_options(body), text_model=_text_model(request, body))
-    await asyncio.to_thread(check_fit, taken.graph, work.task, work.options)
+    work = FitSpec(graph, body.task, _fit_options(body), text_model=_text_model(request, body))
+    await asyncio.to_thread(check_fit, loaded.graph, work.task, work.options)
     graphs.jobs.queue.check()
-    return accepted(await graphs.jobs.start(partial(fit_model, work, body.name, body.replace)))
+    run = partial(fit_model, work, body.name, body.replace)
+    return accepted_response(await graphs.jobs.start(graphs.store, run))
 
 
 def _fit_options(body: FitOptions) -> FitOptions:
@@ -88,6 +90,7 @@ def _fit_options(body: FitOptions) -> FitOptions:
 
 
 def _text_model(request: Request, options: FitOptions) -> Path | str | None:
+    """Return where a worker finds the bundle of the fit's text model, if it has one."""
     if options.text_model is None:
         return None
     services = services_of(request)
@@ -98,7 +101,8 @@ def _text_model(request: Request, options: FitOptions) -> Path | str | None:
         raise
 
 
-async def _awaited(started: Started, deadline: float) -> Response:
+async def _wait_for_labels(started: StartedJob, deadline: float) -> Response:
+    """Wait for a labelling job and stream its output. The job is deleted however it ends."""
     job = started.job
     try:
         if not (await asyncio.wait([started.outcome], timeout=deadline - time.monotonic()))[0]:
@@ -109,15 +113,15 @@ async def _awaited(started: Started, deadline: float) -> Response:
             raise errors.UnavailableError(
                 "the fit was interrupted; try again", code="job_interrupted"
             )
-        pieces = await asyncio.to_thread(stored_predictions, job)
+        chunks = await asyncio.to_thread(stored_predictions, job)
     finally:
-        await asyncio.shield(_forget(started))
+        await asyncio.shield(_delete_job(started))
     if end.output == "csv":
-        return streamed(pieces, "csv", end.result.warnings)
-    return streamed(labelled(end.result, pieces), "json")
+        return streamed(chunks, "csv", end.result.warnings)
+    return streamed(label_json(end.result, chunks), "json")
 
 
-async def _forget(started: Started) -> None:
+async def _delete_job(started: StartedJob) -> None:
     if not started.outcome.done():
         await asyncio.to_thread(started.job.cancel)
         await asyncio.wait([started.outcome])

@@ -1,4 +1,4 @@
-"""Have a graph model's own deployment answer. An upload travels through the store."""
+"""Forwards a request to a GCN that has its own deployment. An upload travels through the store."""
 
 import asyncio
 import pickle
@@ -12,32 +12,36 @@ from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from attendant.core.errors import UnavailableError
-from attendant.service.api.graphs.questions import Asking, answer
-from attendant.service.api.graphs.receive import Lent, Received
+from attendant.service.api.graphs.responses import inference_response
+from attendant.service.api.models import find_graph_model
 from attendant.service.api.state import Services
-from attendant.service.store.scratch import Scratch
 from attendant.service.store.store import Store
-from attendant.service.tasks.graphs.intake import Upload
+from attendant.service.tasks.graphs.inference import predict
+from attendant.service.tasks.graphs.loader import GraphUpload, StagedGraph
+from attendant.service.tasks.graphs.requests import GraphRequest
+from attendant.service.tasks.graphs.service import GraphService
 from attendant.service.tasks.model import Host, TaskRequest
 
 
 @dataclass(frozen=True)
 class Question(TaskRequest[Any]):
+    """A graph request on its way to the model's deployment."""
+
     tenant: str
     body: bytes
-    """Pickled in a thread. Ray would do it in the event loop, which a large graph stalls."""
-    upload: Lent | None
+    """The fields, pickled in a thread. Ray would pickle a large graph on the event loop."""
+    upload: StagedGraph | None
 
 
 @dataclass(frozen=True)
-class Opening:
+class _ResponseStart:
     headers: dict[str, str]
     body: bytes | None
-    """None if it follows in pieces."""
+    """The whole body, or None if it follows in chunks."""
 
 
 class _Frames(BytesIO):
-    """Pickle calls these for each 64 KiB. As Python code, they let it give up the GIL."""
+    """A buffer with Python methods, so that pickle releases the GIL at each 64 KiB frame."""
 
     def write(self, frame: Any, /) -> int:
         return super().write(frame)
@@ -46,43 +50,45 @@ class _Frames(BytesIO):
         return super().read(size)
 
 
-async def question_of(received: Received[Asking], deadline: float) -> Question:
-    lent = None
-    if isinstance(received.upload, Upload):
-        reading = received.graphs.manifests[received.body.model].card.edge_reading
-        taken = await received.graphs.intake.read(received.upload.read_as(reading))
-        lent = Lent(await received.lend(taken), tuple(taken.warnings))
-    await asyncio.to_thread(pickle.dump, received.body, frames := _Frames())
-    return Question(
-        received.graphs.store.tenant, frames.getvalue(), lent, deadline=deadline, streamed=True
-    )
+async def pack_request(
+    graphs: GraphService, body: GraphRequest, upload: GraphUpload | None, deadline: float
+) -> Question:
+    """Make a request fit to send: parse and stage its upload, and pickle its fields."""
+    staged = None
+    if upload is not None:
+        loaded = await graphs.loader.parse(upload, graphs.manifests[body.model].card.edge_reading)
+        staged = await asyncio.to_thread(loaded.stage, graphs.store, upload.scratch)
+    await asyncio.to_thread(pickle.dump, body, frames := _Frames())
+    tenant = graphs.store.tenant
+    return Question(tenant, frames.getvalue(), staged, deadline=deadline, streamed=True)
 
 
-async def forward(remote: Host, question: Question, store: Store) -> Response:
-    parts = remote.run(question)
+async def forward(remote: Host, forwarded: Question, store: Store) -> Response:
+    parts = remote.run(forwarded)
     try:
-        opening: Opening = await anext(parts)
+        start: _ResponseStart = await anext(parts)
     finally:
-        if question.upload:
-            await asyncio.to_thread(store.delete_blob, question.upload.blob)
-    if opening.body is None:
-        return StreamingResponse(parts, headers=opening.headers)
+        if forwarded.upload:
+            await asyncio.to_thread(store.delete_blob, forwarded.upload.blob)
+    if start.body is None:
+        return StreamingResponse(parts, headers=start.headers)
     with suppress(UnavailableError):  # The answer is whole, whatever becomes of its replica.
         await anext(parts, None)
-    return Response(opening.body, headers=opening.headers)
+    return Response(start.body, headers=start.headers)
 
 
-async def reply(services: Services, question: Question) -> AsyncGenerator[Opening | bytes]:
-    """The other end, in the model's replica."""
-    services = services.of(question.tenant)
-    with services.graphs.compute.queue.slot():
-        body = await asyncio.to_thread(pickle.load, _Frames(question.body))
-        received = Received(body, question.upload, Scratch(), services.graphs)
-        response = await answer(services, received)
+async def reply(services: Services, forwarded: Question) -> AsyncGenerator[_ResponseStart | bytes]:
+    """Answer a forwarded request, in a replica of the model's deployment."""
+    services = services.of(forwarded.tenant)
+    with services.graphs.queue.slot():
+        body = await asyncio.to_thread(pickle.load, _Frames(forwarded.body))
+        model = await asyncio.to_thread(find_graph_model, services, body.model, body.task)
+        result = await predict(services.graphs, model, body, forwarded.upload)
+        response = await inference_response(result)
     if not isinstance(response, StreamingResponse):
-        yield Opening(dict(response.headers), bytes(response.body))
+        yield _ResponseStart(dict(response.headers), bytes(response.body))
         return
-    yield Opening(dict(response.headers), None)
-    async for piece in response.body_iterator:
-        assert isinstance(piece, bytes)
-        yield piece
+    yield _ResponseStart(dict(response.headers), None)
+    async for chunk in response.body_iterator:
+        assert isinstance(chunk, bytes)
+        yield chunk

@@ -11,27 +11,29 @@ from attendant.graphs.neighborhood import edges_among, nearest_nodes
 from attendant.graphs.overlay import Overlay
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
-from attendant.service.api.graphs.openapi import body_of
-from attendant.service.api.graphs.receive import receive
+from attendant.service.api.graphs.forms import graph_body, read_graph_form
 from attendant.service.api.models import Deleted
 from attendant.service.api.state import services_of
 from attendant.service.store.records import GraphRecord, new_id
 from attendant.service.store.scratch import Scratch
 from attendant.service.store.store import Store
-from attendant.service.tasks.graphs.intake import Taken
+from attendant.service.tasks.graphs.loader import LoadedGraph
+from attendant.service.tasks.graphs.requests import InlineGraph
 
-MOST_NEAREST = 10_000
-EDGES_A_NODE = 10
+MAX_NEIGHBORHOOD = 10_000
+EDGES_PER_NODE = 10
 
 router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 
 
-@router.post("", status_code=201, responses=FAULTS, openapi_extra=body_of(schemas.InlineGraph))
+@router.post("", status_code=201, responses=FAULTS, openapi_extra=graph_body(InlineGraph))
 async def store_graph(request: Request, response: Response) -> schemas.GraphInfo:
     """Keep a graph, to fit models on it and to query it by its id."""
-    async with receive(request, schemas.InlineGraph) as received:
-        taken = await received.graph(received.body if received.body.model_fields_set else None)
-        record = await asyncio.to_thread(_keep, received.graphs.store, taken, received.scratch)
+    graphs = services_of(request).graphs
+    async with read_graph_form(request, InlineGraph) as (body, upload, scratch):
+        inline = body if body.model_fields_set else None
+        loaded = await graphs.loader.load(graphs.store, inline, upload)
+        record = await asyncio.to_thread(_store, graphs.store, loaded, scratch)
     response.headers["Location"] = f"/v1/graphs/{record.id}"
     return _info(record)
 
@@ -66,14 +68,15 @@ def get_neighborhood(
     graph: str,
     request: Request,
     node: Annotated[str | None, Query(description="By default the best connected.")] = None,
-    limit: Annotated[int, Query(ge=1, le=MOST_NEAREST)] = 500,
+    limit: Annotated[int, Query(ge=1, le=MAX_NEIGHBORHOOD)] = 500,
 ) -> schemas.Neighborhood:
     """The nodes nearest to one, and the edges between them. Without `node`, all if they fit."""
-    whole, warnings = Overlay(services_of(request).graphs.shelf.graph(graph)), Warnings()
+    graphs, warnings = services_of(request).graphs, Warnings()
+    whole = Overlay(graphs.loader.open_stored(graphs.store, graph))
     centre = None if node is None else int(whole.find([node], "node")[0])
     nodes = nearest_nodes(whole.base, centre, limit)
     ids, ends = whole.ids(nodes), edges_among(whole.base, nodes)
-    if len(ends) > (most := EDGES_A_NODE * limit):
+    if len(ends) > (most := EDGES_PER_NODE * limit):
         warnings.add("edges_left_out", f"only {most:,} of the {len(ends):,} edges there are given")
     edges = [(ids[source], ids[target]) for source, target in ends[:most].tolist()]
     return schemas.Neighborhood(nodes=ids, edges=edges, warnings=warnings)
@@ -84,12 +87,12 @@ def delete_graph(graph: str, request: Request) -> Deleted:
     """Delete a graph. Models that were fitted on it stay."""
     graphs = services_of(request).graphs
     graphs.store.delete_graph(graph)
-    graphs.shelf.forget_graphs()
+    graphs.loader.clear_cache()
     return Deleted(id=graph)
 
 
-def _keep(store: Store, taken: Taken, scratch: Scratch) -> GraphRecord:
-    graph = taken.graph
+def _store(store: Store, loaded: LoadedGraph, scratch: Scratch) -> GraphRecord:
+    graph = loaded.graph
     record = GraphRecord(
         tenant=store.tenant,
         id=new_id("graph"),
@@ -98,9 +101,9 @@ def _keep(store: Store, taken: Taken, scratch: Scratch) -> GraphRecord:
         directed=graph.directed,
         graph_column=graph.graph_column,
         columns=graph.nodes.columns,
-        warnings=taken.warnings,
+        warnings=loaded.warnings,
     )
-    store.add_graph(record, taken.saved(scratch.path))
+    store.add_graph(record, loaded.save(scratch.path))
     return record
 
 

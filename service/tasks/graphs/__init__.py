@@ -1,1 +1,1 @@
-"""The graph tasks: storing, fitting, and predicting."""
+"""The graph tasks: loading graphs, running GCNs on them, and fitting GCNs as jobs."""

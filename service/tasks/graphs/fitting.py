@@ -1,4 +1,4 @@
-"""What a worker does for a job. Only the worker, not the replica, goes on to import torch."""
+"""The jobs that fit a GCN. They run in a worker process, so the replica never imports torch."""
 
 import time
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from attendant.core.system import usable_cores
 from attendant.core.warnings import ResultWarning, Warnings
 from attendant.graphs.graph import Graph
 from attendant.graphs.overlay import Overlay
-from attendant.graphs.saved import open_graph
 from attendant.models.training.gcn.labels import read_labels
 from attendant.models.training.gcn.options import FitOptions
 from attendant.runtime.gcn.bundle import GraphBundle
@@ -21,7 +20,8 @@ from attendant.service.store.jobs import StoredJob
 from attendant.service.store.records import JobEnd, JobResult, ModelRecord, new_id
 from attendant.service.store.scratch import scratch_root
 from attendant.service.tasks.graphs.embedder import Embedder
-from attendant.service.tasks.graphs.model import GraphModel
+from attendant.service.tasks.graphs.loader import open_blob
+from attendant.service.tasks.graphs.models import GraphModel
 from attendant.service.tasks.graphs.predictions import Predictions
 
 PREDICTIONS = "predictions"
@@ -30,17 +30,18 @@ TRAINING_SHARE = 0.95
 
 
 @dataclass(frozen=True)
-class Fit:
+class FitSpec:
     graph: str
-    """The blob."""
+    """The blob of the store that holds the graph."""
     task: Task
     options: FitOptions
     warnings: tuple[ResultWarning, ...] = ()
     text_model: Path | str | None = None
-    """Its bundle's folder, or its blob where nodes share no folders."""
+    """The embedding model's bundle: a folder, or a blob if the machines share no disk."""
 
 
-def fit_model(fit: Fit, name: str, replace: bool, job: StoredJob) -> JobEnd:
+def fit_model(fit: FitSpec, name: str, replace: bool, job: StoredJob) -> JobEnd:
+    """Fit a model, and publish it in the store under `name`."""
     store, version = job.store, new_id("model")
     with TemporaryDirectory(dir=scratch_root()) as scratch:
         _, bundle, result = _train(fit, job, Path(scratch))
@@ -58,20 +59,16 @@ def fit_model(fit: Fit, name: str, replace: bool, job: StoredJob) -> JobEnd:
         return job.publish(record, bundle.folder, replace, result)
 
 
-def label_nodes(fit: Fit, output: Literal["json", "csv"], job: StoredJob) -> JobEnd:
+def label_nodes(fit: FitSpec, output: Literal["json", "csv"], job: StoredJob) -> JobEnd:
+    """Fit a temporary model, and store its predictions for all nodes as the job's output."""
     with TemporaryDirectory(dir=scratch_root()) as scratch:
         graph, bundle, result = _train(fit, job, Path(scratch))
         model = GraphModel("", "", bundle)
-        states = model.runner.run(model.work(Overlay(graph), None, Warnings())).states
+        states = model.runner.run(model.prepare(Overlay(graph), None, Warnings())).states
         nodes = graph.nodes.with_types(fit.options.column_types)
         known = read_labels(nodes, fit.options, Warnings()).values
-        predictions = Predictions(
-            "node",
-            graph.nodes.ids,
-            model.card.classes,
-            model.runner.node_logits(states),
-            known=known,
-        )
+        classes, logits = model.metadata.classes, model.runner.node_logits(states)
+        predictions = Predictions("node", graph.nodes.ids, classes, logits, known=known)
         (folder := Path(scratch, "output")).mkdir()
         with (folder / PREDICTIONS).open("wb") as stream:
             stream.writelines(predictions.as_csv() if output == "csv" else predictions.as_json())
@@ -81,11 +78,10 @@ def label_nodes(fit: Fit, output: Literal["json", "csv"], job: StoredJob) -> Job
     return end
 
 
-def _train(fit: Fit, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle, JobResult]:
+def _train(fit: FitSpec, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle, JobResult]:
     job.report(0)
     try:
-        with job.store.blob(fit.graph) as folder:
-            graph = open_graph(folder)
+        graph = open_blob(job.store, fit.graph)
     except FileNotFoundError:
         raise NotFoundError(
             "the graph was deleted before its job began", code="graph_not_found"
@@ -109,14 +105,11 @@ def _train(fit: Fit, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle,
         bundled = BundleStore(job.store).fetch(place) if isinstance(place, str) else place
         embedder = Embedder.of(bundled, scratch, usable_cores())
     checkpoint = training.fit(graph, fit.task, fit.options, warnings, on_progress, embedder)
-    bundle, card = export_gcn(checkpoint, fit.graph, scratch / "bundle").bundle, checkpoint.card
-    return (
-        graph,
-        bundle,
-        JobResult(
-            validation=card.validation,
-            features=card.recipe.summary(),
-            columns=list(checkpoint.columns),
-            warnings=warnings,
-        ),
+    bundle = export_gcn(checkpoint, fit.graph, scratch / "bundle").bundle
+    result = JobResult(
+        validation=checkpoint.card.validation,
+        features=checkpoint.card.recipe.summary(),
+        columns=list(checkpoint.columns),
+        warnings=warnings,
     )
+    return graph, bundle, result

@@ -1,13 +1,11 @@
-"""This replica's jobs. It holds their leases, and ends those that are cancelled."""
+"""Runs this replica's background jobs in worker processes, renewing each job's lease."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 from attendant.core.concurrency import ConcurrencyLimit, FairSemaphore
 from attendant.core.errors import ConflictError, DamagedError, StoreError, UnavailableError
@@ -21,59 +19,50 @@ WATCH_S = 0.5
 
 
 @dataclass(frozen=True)
-class Started:
+class StartedJob:
     job: StoredJob
     record: JobRecord
     outcome: asyncio.Task[JobEnd | Exception]
 
 
-class Jobs:
+class JobRunner:
     def __init__(
-        self,
-        store: Store,
-        workers: Workers,
-        limits: Limits,
-        describe: Callable[[Exception], JobFault],
+        self, workers: Workers, limits: Limits, describe: Callable[[Exception], JobFault]
     ) -> None:
-        self._store, self._workers, self._describe = store, workers, describe
+        self._workers, self._describe = workers, describe
         self.queue = ConcurrencyLimit(limits.queue_jobs, "the queue of jobs")
-        self._turns = FairSemaphore(limits.running_jobs)
+        self._running = FairSemaphore(limits.running_jobs)
         self._tasks: set[asyncio.Task[JobEnd | Exception]] = set()
 
-    def over(self, store: Store) -> Self:
-        """For another tenant's store, with the same queue."""
-        jobs = copy(self)
-        jobs._store = store
-        return jobs
-
     async def start(
-        self, work: Callable[[StoredJob], JobEnd], spent_blob: str | None = None
-    ) -> Started:
-        """The work has to record its own success. `spent_blob` is deleted however the job ends."""
-        job = StoredJob(self._store, new_id("job"))
+        self, store: Store, work: Callable[[StoredJob], JobEnd], staged_blob: str | None = None
+    ) -> StartedJob:
+        """Queue a job. `work` records its own success. `staged_blob` is deleted when it ends."""
+        job = StoredJob(store, new_id("job"))
         with ExitStack() as starting:
             starting.enter_context(self.queue.slot())
             record = await asyncio.to_thread(job.begin)
             slot = starting.pop_all()
         self._tasks.add(
-            task := asyncio.create_task(self._see_through(job, record, work, spent_blob))
+            task := asyncio.create_task(self._supervise(job, record, work, staged_blob))
         )
         task.add_done_callback(lambda _: slot.close())
         task.add_done_callback(self._tasks.discard)
-        return Started(job, record, task)
+        return StartedJob(job, record, task)
 
     async def interrupt(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _see_through(
+    async def _supervise(
         self,
         job: StoredJob,
         record: JobRecord,
         work: Callable[[StoredJob], JobEnd],
-        spent_blob: str | None,
+        staged_blob: str | None,
     ) -> JobEnd | Exception:
+        """Run the job until it ends or is cancelled in the store, and record any failure."""
         running = asyncio.create_task(self._run(partial(work, job)))
         fault = INTERRUPTED
         try:
@@ -93,16 +82,16 @@ class Jobs:
             running.cancel()
             # If this fails, the lease runs out, and the sweep tidies up.
             with suppress(DamagedError, UnavailableError):
-                await asyncio.to_thread(self._close, job, fault, spent_blob)
+                await asyncio.to_thread(self._close, job, fault, staged_blob)
 
     async def _run(self, work: Callable[[], JobEnd]) -> JobEnd:
-        async with self._turns.slot():
+        async with self._running.slot():
             return await self._workers.run(work)
 
-    def _close(self, job: StoredJob, fault: JobFault, spent_blob: str | None) -> None:
+    def _close(self, job: StoredJob, fault: JobFault, staged_blob: str | None) -> None:
         try:
-            if spent_blob is not None:
-                self._store.delete_blob(spent_blob)  # First, since the disk may be full.
+            if staged_blob is not None:
+                job.store.delete_blob(staged_blob)  # First, since the disk may be full.
         finally:
             if job.is_wanted():
                 job.fail(fault)

@@ -1,4 +1,4 @@
-"""Predictions, written as JSON or CSV a block at a time: there may be millions."""
+"""Class predictions for nodes or graphs, serialised a block at a time: there may be millions."""
 
 import csv
 import io
@@ -21,6 +21,8 @@ _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
 
 @dataclass(frozen=True)
 class Effect:
+    """The probability that the predicted class loses without the named neighbour or feature."""
+
     name: str
     effect: float
 
@@ -31,8 +33,8 @@ class Explanation:
     features: Sequence[Effect]
 
 
-def probabilities_of(logits: Floats) -> Doubles:
-    """A single logit is that of the second of two classes."""
+def softmax(logits: Floats) -> Doubles:
+    """Return class probabilities. A single logit is that of the second of two classes."""
     if not np.isfinite(logits).all():
         raise GraphError(
             "the model's output overflows: features or weights are too large for it",
@@ -52,19 +54,19 @@ class Predictions:
     logits: Floats
     show_logits: bool = False
     known: Indices | None = None
-    """Each node's given class, or -1."""
+    """Each node's known class, or -1. A known class is reported in place of the prediction."""
     embeddings: Floats | None = None
     explanations: Sequence[Explanation] | None = None
 
     def __post_init__(self) -> None:
-        probabilities_of(np.array([[self.logits.min(initial=0), self.logits.max(initial=0)]]))
+        softmax(np.array([[self.logits.min(initial=0), self.logits.max(initial=0)]]))
 
     @property
     def is_short(self) -> bool:
         return len(self.ids) <= self._block_rows
 
     def as_json(self) -> Iterator[bytes]:
-        """The pieces of a list."""
+        """Yield a JSON array, in chunks."""
         yield b"["
         for rows in self._blocks():
             columns, probabilities = self._columns(rows)
@@ -93,7 +95,7 @@ class Predictions:
             if not rows.start:
                 writer.writerow([*columns, *(f"probability_{name}" for name in self.classes)])
             writer.writerows(
-                [*map(_inert, row), *shares]
+                [*map(_escape_formula, row), *shares]
                 for row, shares in zip(
                     zip(*columns.values(), strict=True), probabilities, strict=True
                 )
@@ -110,7 +112,7 @@ class Predictions:
         return (slice(start, start + step) for start in range(0, len(self.ids), step))
 
     def _columns(self, rows: slice) -> tuple[dict[str, Sequence[object]], list[list[float]]]:
-        probabilities = probabilities_of(self.logits[rows])
+        probabilities = softmax(self.logits[rows])
         names, best = np.array(self.classes, object), probabilities.argmax(1)
         columns = {self.subject: self.ids[rows].to_pylist(), "label": names[best].tolist()}
         if self.known is not None:
@@ -133,8 +135,8 @@ def _explained(explanation: Explanation) -> object:
     }
 
 
-def _inert(cell: object) -> object:
-    """A spreadsheet would run a cell that begins like a formula."""
+def _escape_formula(cell: object) -> object:
+    """Format a CSV cell, escaping one that a spreadsheet would run as a formula."""
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):

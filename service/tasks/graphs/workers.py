@@ -1,4 +1,4 @@
-"""Processes for work that is long or may take much memory."""
+"""The interface to worker processes, which do work that is long or may take much memory."""
 
 from collections.abc import Callable
 from typing import Protocol, TypeVar
@@ -8,4 +8,4 @@ Result = TypeVar("Result")
 
 class Workers(Protocol):
     async def run(self, work: Callable[[], Result], *, here: bool = False) -> Result:
-        """Cancelling the call ends the work. With `here`, it can read this machine's files."""
+        """Run `work` in a process, on this machine if `here`. Cancelling the call kills it."""

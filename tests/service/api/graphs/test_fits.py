@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from attendant.service.api.graphs.schemas import Job, LabelResponse
+from attendant.service.api.graphs.schemas import JobInfo, LabelResponse
 from tests.graph_samples import finished
 
 TINY = {
@@ -69,7 +69,7 @@ def test_a_job_gives_what_the_request_would_have(client):
     accepted = client.post("/v1/graphs/label", files=TINY, data={"async": "true"})
     assert accepted.status_code == 202
     job, path = finished(client, accepted.json()), accepted.headers["Location"]
-    assert (Job(**job).status, job["progress"]) == ("succeeded", 1)
+    assert (JobInfo(**job).status, job["progress"]) == ("succeeded", 1)
     assert (
         job["result"]
         == client.get(f"{path}/output").json()
