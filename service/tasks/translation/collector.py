@@ -1,56 +1,75 @@
-"""Join the pieces of a job into whole texts, with their warnings and token counts."""
+"""A translation's results: the chunks that are streamed, and the whole texts that they join to."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.translation.translator import Piece
 
-NOTICES_PER_CODE = 20
-"""For one text. Past this, they are only counted."""
+WARNINGS_PER_CODE = 20
+"""How many warnings of one code a text lists. The rest are only counted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """A translated sentence with the white space around it. A text's chunks join to its whole."""
+
+    index: int
+    """Which of the request's texts it belongs to."""
+    versions: Sequence[str]
+    """The best translation, then the alternatives."""
+    warnings: Sequence[ResultWarning] = ()
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    is_last: bool = True
+    """Whether it ends its text."""
 
 
 def by_rank(parts: Sequence[Sequence[str]]) -> Iterator[list[str]]:
-    """The n-th version of a whole has each part's n-th best, or its last."""
+    """The n-best list of a whole: its n-th entry has each part's n-th best, or else its last."""
     for rank in range(max(map(len, parts))):
         yield [versions[min(rank, len(versions) - 1)] for versions in parts]
 
 
 class CollectedText:
+    """The chunks of one text."""
+
     def __init__(self) -> None:
-        self._pieces: list[Sequence[str]] = []
+        self._chunks: list[Sequence[str]] = []
         self._warnings: dict[ResultWarning, None] = {}
         self._counts: Counter[str] = Counter()
 
-    def add(self, piece: Piece) -> None:
-        self._pieces.append(piece.versions)
-        for warning in piece.warnings:
+    def add(self, chunk: Piece) -> None:
+        self._chunks.append(chunk.versions)
+        for warning in chunk.warnings:
             if warning not in self._warnings:
                 self._counts[warning.code] += 1
-                if self._counts[warning.code] <= NOTICES_PER_CODE:
+                if self._counts[warning.code] <= WARNINGS_PER_CODE:
                     self._warnings[warning] = None
 
     def versions(self) -> list[str]:
-        """Repeats are left out."""
-        return list(dict.fromkeys(map("".join, by_rank(self._pieces))))
+        """The best translation of the text, then the alternatives, without repeats."""
+        return list(dict.fromkeys(map("".join, by_rank(self._chunks))))
 
     def warnings(self) -> list[ResultWarning]:
         return [*self._warnings] + [
-            ResultWarning(code, f"the same holds for {count - NOTICES_PER_CODE} more sentences")
+            ResultWarning(code, f"the same holds for {count - WARNINGS_PER_CODE} more sentences")
             for code, count in self._counts.items()
-            if count > NOTICES_PER_CODE
+            if count > WARNINGS_PER_CODE
         ]
 
 
 class Collector:
+    """Gathers a request's chunks, in order, into texts and token counts."""
+
     def __init__(self) -> None:
         self.texts: list[CollectedText] = []
         self.prompt_tokens = 0
         self.completion_tokens = 0
 
-    def add(self, piece: Piece) -> None:
-        if piece.index == len(self.texts):
+    def add(self, chunk: Piece) -> None:
+        if chunk.index == len(self.texts):
             self.texts.append(CollectedText())
-        self.texts[piece.index].add(piece)
-        self.prompt_tokens += piece.prompt_tokens
-        self.completion_tokens += piece.completion_tokens
+        self.texts[chunk.index].add(chunk)
+        self.prompt_tokens += chunk.prompt_tokens
+        self.completion_tokens += chunk.completion_tokens

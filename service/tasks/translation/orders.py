@@ -1,4 +1,4 @@
-"""A user's texts, each on its own route, through one model or two."""
+"""Send each of a request's texts along its route."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -8,22 +8,21 @@ from dataclasses import dataclass, field, replace
 from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import SearchOptions
-from attendant.service.tasks.translation.collector import Collector
-from attendant.service.tasks.translation.routes import Leg, Route, Routes
-from attendant.service.tasks.translation.translator import (
-    INLINE_CHARACTERS,
-    Piece,
-    TranslationRequest,
-)
+from attendant.service.tasks.translation.collector import Collector, Piece
+from attendant.service.tasks.translation.routes import Route, Routes, ServedPair
+from attendant.service.tasks.translation.translator import INLINE_CHARACTERS, TranslationRequest
 
 INLINE_TEXTS = 4
+"""The languages of more texts than this are detected in a thread."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
+    """What a user asked for, apart from the texts, and the models that may serve it."""
+
     routes: Routes
     source: str | None
-    """None to detect each text's."""
+    """None to detect each text's language."""
     target: str
     search: SearchOptions
     deadline: float
@@ -40,99 +39,108 @@ class Order:
 
 @dataclass(frozen=True)
 class Translating:
+    """A translation that is routed, and that runs as its chunks are read."""
+
     routes: Sequence[Route]
-    """One for each text."""
+    """The route of each text."""
     model: str
-    """The names of all that have a part, joined by `+`."""
+    """The names of the models that take part, joined by `+`."""
     pieces: AsyncGenerator[Piece]
 
 
-async def translate_texts(order: Order, texts: Sequence[str]) -> Translating:
-    routes = await route(order, texts)
-    return Translating(routes, model_names(order, routes), run(order, routes, texts, tagged=False))
+async def translate_texts(options: Order, texts: Sequence[str]) -> Translating:
+    """Translate plain texts. Documents have their own entry, in `tasks/documents`."""
+    routes = await route(options, texts)
+    return Translating(
+        routes, model_names(options, routes), run(options, routes, texts, tagged=False)
+    )
 
 
-async def route(order: Order, texts: Sequence[str]) -> list[Route]:
-    given = order.routes.find(order.source, order.target)
-    if order.source is not None:
+async def route(options: Order, texts: Sequence[str]) -> list[Route]:
+    """Choose a route for each text, detecting its language if no source was given."""
+    given = options.routes.find(options.source, options.target)
+    if options.source is not None:
         return [given] * len(texts)
-    order.routes.check_room(order.target)  # Detecting takes far longer than refusing.
+    options.routes.check_capacity(options.target)  # Detecting takes far longer than refusing.
     is_short = len(texts) <= INLINE_TEXTS and sum(map(len, texts)) <= INLINE_CHARACTERS
     if is_short:
-        return order.routes.detect(texts, order.target)
-    return await asyncio.to_thread(order.routes.detect, texts, order.target)
+        return options.routes.detect(texts, options.target)
+    return await asyncio.to_thread(options.routes.detect, texts, options.target)
 
 
-def model_names(order: Order, routes: Sequence[Route]) -> str:
-    legs = [leg for route in routes for leg in route.legs]
-    legs = legs or [*order.routes.find(None, order.target).legs]
-    return "+".join(dict.fromkeys(leg.model.name for leg in legs))
+def model_names(options: Order, routes: Sequence[Route]) -> str:
+    steps = [step for route in routes for step in route.steps]
+    steps = steps or [*options.routes.find(None, options.target).steps]
+    return "+".join(dict.fromkeys(step.model.name for step in steps))
 
 
 async def run(
-    order: Order, routes: Sequence[Route], texts: Sequence[str], *, tagged: bool
+    options: Order, routes: Sequence[Route], texts: Sequence[str], *, tagged: bool
 ) -> AsyncGenerator[Piece]:
-    """At least one piece for each text, in order. The texts of one route go as one job."""
+    """At least one chunk for each text, in order. The texts of one route go as one request."""
     groups: dict[Route, list[str]] = {}
     for each, text in zip(routes, texts, strict=True):
         groups.setdefault(each, []).append(text)
     async with AsyncExitStack() as stack:
-        flows = {
-            each: await stack.enter_async_context(aclosing(_along(order, each, group, tagged)))
+        streams = {
+            each: await stack.enter_async_context(aclosing(_follow(options, each, group, tagged)))
             for each, group in groups.items()
         }
         for index, each in enumerate(routes):
-            async for piece in flows[each]:
-                yield piece if piece.index == index else replace(piece, index=index)
-                if piece.is_last:
+            async for chunk in streams[each]:
+                yield chunk if chunk.index == index else replace(chunk, index=index)
+                if chunk.is_last:
                     break
-        for flow in flows.values():
-            await anext(flow, None)  # A call to a replica that is closed early is cancelled.
+        for stream in streams.values():
+            await anext(stream, None)  # A call to a replica that is closed early is cancelled.
 
 
-async def _along(
-    order: Order, route: Route, texts: Sequence[str], tagged: bool
+async def _follow(
+    options: Order, route: Route, texts: Sequence[str], tagged: bool
 ) -> AsyncGenerator[Piece]:
-    if not route.legs:
+    """Translate texts along one route. The pivot step ends before the last step begins."""
+    if not route.steps:
         warning = ResultWarning("same_language", f"the text is in {name_of(route.source)} already")
         for index, text in enumerate(texts):
             yield Piece(index, [text], [warning])
         return
-    earlier = Collector()
-    if len(route.legs) > 1:
-        first = replace(order, alternatives=0, streamed=False)
-        async with aclosing(_over(first, route.legs[0], texts, tagged)) as pieces:
-            async for piece in pieces:
-                earlier.add(piece)
-        texts = [text.versions()[0] for text in earlier.texts]
+    pivot = Collector()
+    if len(route.steps) > 1:
+        first = replace(options, alternatives=0, streamed=False)
+        async with aclosing(_submit(first, route.steps[0], texts, tagged)) as chunks:
+            async for chunk in chunks:
+                pivot.add(chunk)
+        texts = [text.versions()[0] for text in pivot.texts]
         # The terms are in the target's words by now, and have to stay so.
-        order = replace(order, glossary={term: term for term in order.glossary.values()})
-    async with aclosing(_over(order, route.legs[-1], texts, tagged)) as pieces:
-        async for piece in pieces:
-            yield _with_earlier(piece, earlier) if earlier.texts and piece.is_last else piece
+        options = replace(options, glossary={term: term for term in options.glossary.values()})
+    async with aclosing(_submit(options, route.steps[-1], texts, tagged)) as chunks:
+        async for chunk in chunks:
+            yield _with_pivot(chunk, pivot) if pivot.texts and chunk.is_last else chunk
 
 
-def _over(order: Order, leg: Leg, texts: Sequence[str], tagged: bool) -> AsyncGenerator[Piece]:
-    job = TranslationRequest(
+def _submit(
+    options: Order, step: ServedPair, texts: Sequence[str], tagged: bool
+) -> AsyncGenerator[Piece]:
+    request = TranslationRequest(
         texts=texts,
-        pair=leg.pair,
-        search=order.search,
-        alternatives=order.alternatives,
-        split_sentences=order.split_sentences,
-        deadline=order.deadline,
-        streamed=order.streamed,
-        glossary=order.glossary,
+        pair=step.pair,
+        search=options.search,
+        alternatives=options.alternatives,
+        split_sentences=options.split_sentences,
+        deadline=options.deadline,
+        streamed=options.streamed,
+        glossary=options.glossary,
         tagged=tagged,
     )
-    return leg.model.run(job)
+    return step.model.run(request)
 
 
-def _with_earlier(piece: Piece, earlier: Collector) -> Piece:
-    """The first leg's warnings. Its tokens are counted with the first text."""
-    is_first = piece.index == 0
+def _with_pivot(chunk: Piece, pivot: Collector) -> Piece:
+    """Add the pivot step's warnings to a text's last chunk, and its tokens to the first text's."""
+    is_first = chunk.index == 0
     return replace(
-        piece,
-        warnings=[*earlier.texts[piece.index].warnings(), *piece.warnings],
-        prompt_tokens=piece.prompt_tokens + is_first * earlier.prompt_tokens,
-        completion_tokens=piece.completion_tokens + is_first * earlier.completion_tokens,
+        chunk,
+        warnings=[*pivot.texts[chunk.index].warnings(), *chunk.warnings],
+        prompt_tokens=chunk.prompt_tokens + is_first * pivot.prompt_tokens,
+        completion_tokens=chunk.completion_tokens + is_first * pivot.completion_tokens,
     )

@@ -1,20 +1,99 @@
-"""Which language pairs a model serves, and how each is asked for."""
+"""Which language pairs a model serves, and how its prompt is built for each."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from attendant.core.errors import StartupError
-from attendant.core.language_pairs import (
-    Pair,
-    among,
-    are_written_alike,
-    listing,
-    parse_pair,
-)
+from attendant.core.language_pairs import Pair, among, are_written_alike, listing, parse_pair
 from attendant.core.languages import subtags
 from attendant.runtime.bundle.transformer import Languages, Manifest
+from attendant.runtime.engine.request import Prompt
+from attendant.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.config.schema import ModelConfig
+from attendant.service.tasks.translation.quantities import Conventions, conventions_of
+from attendant.service.tasks.translation.segments import Span
+
+SHORT_SENTENCE_TOKENS = 16
+"""Up to here one word changes the meaning, so the checks get the search's cross-attention."""
+GROWTH, SPARE_TOKENS = 3, 10
+"""A translation may have this many times its source's tokens, plus this many. More is a loop."""
+
+
+@dataclass(frozen=True)
+class PairModel:
+    """One model, set up for one language pair. It turns a text into the engine's prompt."""
+
+    tokenizer: Tokenizer
+    manifest: Manifest
+    source: str
+    prefix: str
+    """What precedes each text, such as `translate English to German: `."""
+    target: str = ""
+    checks: bool = False
+    """Whether translations are checked for invented, copied and omitted words, and for facts."""
+
+    def encode(self, text: str) -> Prompt:
+        """The prompt for a text, even if that is longer than the model reads."""
+        return self.prompt(self.tokenize(text))
+
+    def tokenize(self, text: str) -> Tokenized:
+        """The encoder's input, with the prefix and any language tokens."""
+        tokenized = self.tokenizer.encode(self.prefix + text)
+        default, own = self._languages.default_source, self._languages.sources.get(self.source)
+        if own is None and not self._leading_tokens:
+            return tokenized
+        ids = (own if own is not None and token == default else token for token in tokenized.ids)
+        return replace(tokenized, ids=[*self._leading_tokens, *ids])
+
+    def prompt(self, tokenized: Tokenized, *, aligned: bool = False) -> Prompt:
+        """With `aligned`, the engine returns cross-attention even if the checks need none."""
+        start = self.manifest.start_tokens + (() if self._leading_tokens else self._target_tokens)
+        room = self.manifest.shape.max_target_tokens - len(start) + 1
+        max_tokens = min(GROWTH * len(tokenized.ids) + SPARE_TOKENS, room)
+        aligned = aligned or (self.checks and self.is_short(tokenized.ids))
+        return Prompt(array("i", tokenized.ids), start, max_tokens, aligned=aligned)
+
+    def fits(self, source: Sequence[int]) -> bool:
+        return len(source) <= self.manifest.shape.max_source_tokens
+
+    def is_short(self, source: Sequence[int]) -> bool:
+        return len(source) - self.prefix_length <= SHORT_SENTENCE_TOKENS
+
+    def token_spans(self, text: str) -> list[Span]:
+        """The range in the text of each token of its prompt. It is empty for the prefix's."""
+        shift = len(self.prefix)
+        spans = [(0, 0)] * len(self._leading_tokens) + self.tokenizer.spans(self.prefix + text)
+        return [(max(start - shift, 0), max(stop - shift, 0)) for start, stop in spans]
+
+    @cached_property
+    def prefix_length(self) -> int:
+        """How many tokens every prompt has for the prefix and the languages."""
+        return max(len(self.tokenize("").ids) - 1, 0)
+
+    @cached_property
+    def conventions(self) -> tuple[Conventions, Conventions]:
+        """How the source language and the target language write numbers."""
+        return conventions_of(self.source), conventions_of(self.target)
+
+    @cached_property
+    def _languages(self) -> Languages:
+        return self.manifest.languages or Languages()
+
+    @cached_property
+    def _target_tokens(self) -> tuple[int, ...]:
+        token = self._languages.targets.get(self.target)
+        return () if token is None else (token,)
+
+    @property
+    def _leading_tokens(self) -> tuple[int, ...]:
+        """Some models take the target's language token in the source, not in the decoder."""
+        return self._target_tokens if self._languages.target_in == "source" else ()
 
 
 def prompts_for(name: str, model: ModelConfig, manifest: Manifest) -> dict[Pair, str]:
-    """For each pair, what precedes the text: the config's prompt, or else the checkpoint's own."""
+    """The served pairs, each with its prefix: the config's prompt, or else the checkpoint's own."""
     if manifest.kind == "decoder" and model.languages:
         raise StartupError(f"{name} is a decoder, and does not translate; leave its languages out")
     declared = {parse_pair(pair): prompt for pair, prompt in manifest.prompts.items()}
@@ -34,9 +113,9 @@ def prompts_for(name: str, model: ModelConfig, manifest: Manifest) -> dict[Pair,
 
 
 def _by_languages(name: str, wanted: list[Pair], languages: Languages) -> list[Pair]:
-    """A model for a group of languages does not say which they are, so the config may name any.
+    """The pairs of a model that names its languages. Each target brings its regional variants.
 
-    A target comes with those of its regions that the model has a tag for.
+    A model for a group of languages does not list them, so the config may name any.
     """
     sources, targets = languages.sources, languages.targets
     if not wanted:

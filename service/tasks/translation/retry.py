@@ -1,11 +1,11 @@
-"""Decode a sentence again, with other settings, until its translation passes the quality checks.
+"""The retry stage: decode a segment again, in other ways, until it passes the quality checks.
 
-The steps, of which each runs only if those before it failed:
+Each step runs only if those before it failed:
 
 1. The search's other hypotheses.
-2. What the fault calls for: a changed fact protected, other placeholders, or a wider beam.
-3. The same within each frame (`frames.py`).
-4. The sentence in parts.
+2. A repair for the fault: a changed fact protected, other placeholders, or a wider beam.
+3. The same with each perturbation of the source, such as quotation marks around it.
+4. The segment in parts.
 5. The least faulty translation with a warning, or if every fault is fatal, the source.
 """
 
@@ -15,27 +15,35 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from attendant.core.errors import InvalidRequestError
+from attendant.core.errors import InvalidRequestError, shorten
+from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
-from attendant.service.tasks.translation import warnings
-from attendant.service.tasks.translation.checks import RUN, Checker, Fault, Verdict, adds_negation
+from attendant.service.tasks.translation.checks import LOOP_NGRAM, Checker, Fault, Verdict, accept
+from attendant.service.tasks.translation.collector import Piece
 from attendant.service.tasks.translation.detection import detect
-from attendant.service.tasks.translation.forms import own_span
-from attendant.service.tasks.translation.frames import BARE, FRAMES, Frame
-from attendant.service.tasks.translation.localization import Protection, protect_all
-from attendant.service.tasks.translation.marks import Marked
-from attendant.service.tasks.translation.plan import has_words
-from attendant.service.tasks.translation.rendering import render
+from attendant.service.tasks.translation.facts import Protection, protect_all
+from attendant.service.tasks.translation.masking import (
+    PERTURBATIONS,
+    UNPERTURBED,
+    Perturbation,
+    source_span,
+)
+from attendant.service.tasks.translation.restoration import restore
+from attendant.service.tasks.translation.segmentation import (
+    Segment,
+    has_words,
+    make_segment,
+    pass_through,
+)
 from attendant.service.tasks.translation.segments import Span, halves, trimmed
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.units import Unit, fits, unit_of
+from attendant.service.tasks.translation.tags import Kind, ProtectedText
 
 WIDER_BEAM = 4
-FIRST_FRAMES = 4
-"""The others are only for a short sentence that would be left untranslated."""
+FIRST_PERTURBATIONS = 4
+"""How many are tried as a rule. The rest are for a short sentence that would stay untranslated."""
 MOST_REPAIRS = 4
-"""In a row, within one frame."""
+"""How many repairs are tried in a row, for one perturbation."""
 MOST_CUTS = 2
 """How often a sentence is halved."""
 LONGER = 1.2
@@ -43,28 +51,30 @@ LONGER = 1.2
 LEAST_CLAUSE_WORDS = 10
 """Without punctuation to cut at, a shorter sentence would be translated word by word."""
 
-_OF_THE_SEARCH = {
+UNREADABLE = "the model cannot read {}"
+_FAILURES = {
+    Fault.LOST_NEGATION: "lost the negation of",
+    Fault.CHANGED_FACT: "changed a number, a currency or a unit of",
+    Fault.LOST_SPAN: "lost a placeholder, a number or a tag of",
+    Fault.COPIED: "only copied",
+    Fault.INVENTED: "wrote something else in place of",
+    Fault.EMPTY: "gave nothing for",
+}
+_SEARCH_FAULTS = {
     Fault.UNKNOWN_CHARACTER,
     Fault.TOO_SHORT,
     Fault.LOOP,
-    Fault.LOST_MARK,
+    Fault.LOST_SPAN,
     Fault.EMPTY,
 }
-"""What a wider beam often mends."""
+"""The faults that a wider beam often cures."""
 
 
 @dataclass(frozen=True, slots=True)
-class Rendered:
-    versions: Sequence[str]
-    tokens: int
-    warnings: Sequence[ResultWarning] = ()
+class _Attempt:
+    """One search for a segment's translation, with the verdicts on its hypotheses."""
 
-
-@dataclass(frozen=True, slots=True)
-class _Try:
-    """One search for a sentence's translation, and what the checks made of its hypotheses."""
-
-    unit: Unit
+    segment: Segment
     search: SearchOptions
     verdicts: Sequence[Verdict]
 
@@ -75,238 +85,287 @@ class _Try:
 
 @dataclass(frozen=True)
 class Retrier:
+    """Retries the failed segments of one request."""
+
     checker: Checker
     search: SearchOptions
-    alternatives: int = 0
-    tolerated: frozenset[Fault] = frozenset()
-    """Faults that are only warned of."""
+    alternatives: int
 
-    def at_once(self, unit: Unit, hypotheses: Sequence[Hypothesis]) -> Rendered | None:
-        """The translation, if the hypotheses that are wanted pass with no more decoding."""
-        verdicts = []
-        for hypothesis in hypotheses[: self.alternatives + 1]:
-            verdict = self.checker.screen(render(self.checker.planner, unit, hypothesis))
-            if verdict is None or not self._passes(verdict):
-                return None
-            verdicts.append(verdict)
-        return self._accepted(verdicts)
+    async def retry(
+        self, segment: Segment, hypotheses: Sequence[Hypothesis], cuts: int = 0
+    ) -> Piece:
+        """The best translation that any attempt gives. `hypotheses` are the first search's.
 
-    async def settle(self, unit: Unit, hypotheses: Sequence[Hypothesis], cuts: int = 0) -> Rendered:
-        """The best translation that any try gives. `hypotheses` are the first search's."""
-        tries = await self._repaired(await self._judged(unit, self.search, hypotheses))
-        if not self._passing(tries) and (language := self._other_language(tries[0])):
-            return _untranslated(unit, warnings.other_language(unit.marked.plain(), language))
-        for frames in self._rounds(tries, cuts):
-            if not self._passing(tries):
-                tries += await self._in_frames(unit, frames)
-        if not self._passing(tries) and not cuts and (plainer := self._without_numbers(tries[0])):
-            tries += await self._in_frames(plainer, [BARE, *self._frames(plainer)[:1]])
-        if passing := self._passing(tries):
-            return self._accepted(passing)
+        `cuts` is how many times the sentence has been split to get this segment.
+        """
+        attempts = await self._repaired(await self._checked(segment, self.search, hypotheses))
+        if not self._passing(attempts) and (language := self._other_language(attempts[0])):
+            return _untranslated(segment, f"{{}} seems to be in {name_of(language)}")
+        for perturbations in self._rounds(attempts, cuts):
+            if not self._passing(attempts):
+                attempts += await self._perturbed(segment, perturbations)
+        if (
+            not self._passing(attempts)
+            and not cuts
+            and (plainer := self._without_numbers(attempts[0]))
+        ):
+            attempts += await self._perturbed(
+                plainer, [UNPERTURBED, *self._perturbations(plainer)[:1]]
+            )
+        if passing := self._passing(attempts):
+            return accept(segment, passing)
 
-        verdicts = [verdict for each in tries for verdict in each.verdicts]
-        if Fault.COPIED in tries[0].faults and _may_be_a_name(unit):
-            verdicts = list(tries[0].verdicts)
+        verdicts = [verdict for each in attempts for verdict in each.verdicts]
+        if Fault.COPIED in attempts[0].faults and _may_be_a_name(segment):
+            verdicts = list(attempts[0].verdicts)
         best = min(verdicts, key=_badness)
-        if spans := _parts(unit, verdicts, best.fault, cuts):
-            joined = await self._in_parts(unit, spans, cuts + 1)
+        if spans := _parts(segment, verdicts, best.fault, cuts):
+            joined = await self._in_parts(segment, spans, cuts + 1)
             if _is_better(joined, best):
                 return joined
         if best.fault.is_fatal:
-            return _untranslated(unit, warnings.not_translated(unit.marked.plain(), best.fault))
-        return self._accepted([best])
+            return _untranslated(segment, f"the model {_FAILURES[best.fault]} {{}}")
+        return accept(segment, [best])
 
-    def _passes(self, verdict: Verdict) -> bool:
-        return verdict.fault == Fault.NONE or verdict.fault in self.tolerated
-
-    def _passing(self, tries: Sequence[_Try]) -> list[Verdict]:
-        """Those of the try that the model is surest of."""
-        found = [passing for each in tries if (passing := [*filter(self._passes, each.verdicts)])]
-        if Fault.COPIED in tries[0].faults and _may_be_a_name(tries[0].unit):
+    def _passing(self, attempts: Sequence[_Attempt]) -> list[Verdict]:
+        """The passing verdicts of the attempt with the best score. Empty if none passed."""
+        found = [
+            passing
+            for each in attempts
+            if (passing := [*filter(self.checker.passes, each.verdicts)])
+        ]
+        if Fault.COPIED in attempts[0].faults and _may_be_a_name(attempts[0].segment):
             found = [each for each in found if _is_confirmed(each[0], [best for best, *_ in found])]
-        return max(found, key=lambda each: each[0].draft.score, default=[])
+        return max(found, key=lambda each: each[0].candidate.score, default=[])
 
-    def _accepted(self, verdicts: Sequence[Verdict]) -> Rendered:
-        best, unknown = verdicts[0], self.checker.planner.manifest.unknown_token
-        others = (each.draft for each in verdicts[1:])
-        versions = [best.draft.text, *(d.text for d in others if not adds_negation(d, best.draft))]
-        return Rendered(versions, len(best.draft.hypothesis.tokens), warnings.about(best, unknown))
-
-    async def _judged(
-        self, unit: Unit, search: SearchOptions, hypotheses: Sequence[Hypothesis]
-    ) -> _Try:
-        """Only as many as are needed. What ranks below an invention or a copy is much like it."""
+    async def _checked(
+        self, segment: Segment, search: SearchOptions, hypotheses: Sequence[Hypothesis]
+    ) -> _Attempt:
+        """Check hypotheses until enough pass. Those below an invention or a copy are much like it."""
         verdicts: list[Verdict] = []
         for hypothesis in hypotheses:
             verdicts.append(
-                await self.checker.check(render(self.checker.planner, unit, hypothesis))
+                await self.checker.check(restore(self.checker.model, segment, hypothesis))
             )
-            has_enough = sum(map(self._passes, verdicts)) > self.alternatives
+            has_enough = sum(map(self.checker.passes, verdicts)) > self.alternatives
             if has_enough or verdicts[0].fault in (Fault.INVENTED, Fault.COPIED):
                 break
-        return _Try(unit, search, verdicts)
+        return _Attempt(segment, search, verdicts)
 
-    async def _decode(self, unit: Unit, search: SearchOptions) -> Sequence[Hypothesis]:
+    async def _decode(self, segment: Segment, search: SearchOptions) -> Sequence[Hypothesis]:
+        """Search again. Empty if the segment does not fit the model, or the beam its KV cache."""
         checker = self.checker
-        if not fits(checker.planner, unit):
+        if not checker.model.fits(segment.prompt.source):
             return ()
-        decoded = checker.engine.decode([unit.sentence.prompt], search, checker.deadline)
+        decoded = checker.engine.decode([segment.prompt], search, checker.deadline)
         try:
             async with aclosing(decoded):
                 return await anext(decoded)
         except InvalidRequestError:  # The cache has no room for the wider beam.
             return ()
 
-    async def _repaired(self, first: _Try) -> list[_Try]:
-        """A try, and those that follow from its faults."""
-        tries = [first]
-        while len(tries) <= MOST_REPAIRS and not self._passing(tries):
-            if (repair := self._repair(tries[0].unit, tries[-1])) is None:
+    async def _repaired(self, first: _Attempt) -> list[_Attempt]:
+        """An attempt, followed by the repairs that its faults call for."""
+        attempts = [first]
+        while len(attempts) <= MOST_REPAIRS and not self._passing(attempts):
+            if (repair := self._repair(attempts[0].segment, attempts[-1])) is None:
                 break
-            tries.append(await self._judged(*repair, await self._decode(*repair)))
-        return tries
+            attempts.append(await self._checked(*repair, await self._decode(*repair)))
+        return attempts
 
-    def _repair(self, first: Unit, failed: _Try) -> tuple[Unit, SearchOptions] | None:
-        """What to decode next. Facts are protected in `first`: those that changed, then all."""
-        unit, search, faults = failed.unit, failed.search, failed.faults
+    def _repair(self, first: Segment, failed: _Attempt) -> tuple[Segment, SearchOptions] | None:
+        """What to decode after a failure, if anything.
+
+        Facts are protected in `first`, the segment before any repair: the changed ones, then all.
+        """
+        segment, search, faults = failed.segment, failed.search, failed.faults
         if faults <= {Fault.INVENTED, Fault.COPIED}:
             return None
-        if Fault.LOST_MARK in faults:
-            for atoms in (_least_lost(failed.verdicts), None):
-                if (insisting := unit.marked.insisting(atoms)).marks != list(unit.marked.marks):
-                    return self._varied(unit, insisting), search
-        changed = (each.draft.facts for each in failed.verdicts if each.fault == Fault.CHANGED_FACT)
+        if Fault.LOST_SPAN in faults:
+            for placeholders in (_least_lost(failed.verdicts), None):
+                if (forced := segment.source.forcing_terms(placeholders)).spans != list(
+                    segment.source.spans
+                ):
+                    return self._remasked(segment, forced), search
+        changed = (
+            each.candidate.facts for each in failed.verdicts if each.fault == Fault.CHANGED_FACT
+        )
         if facts := next(changed, None):
-            is_first = unit.marked.text == first.marked.text
-            everything = protect_all(first.form.text, *self.checker.planner.conventions)
-            marked = _protected(first, (is_first and facts.protections) or everything)
-            if marked and marked.text != unit.marked.text:
-                return self._varied(unit, marked), search
-        if unit.form.atoms and not unit.attempt and faults - {Fault.UNKNOWN_CHARACTER}:
-            return self._varied(replace(unit, attempt=1), unit.marked), search
-        if not faults & _OF_THE_SEARCH or unit.marked.text != first.marked.text:
+            is_first = segment.source.text == first.source.text
+            everything = protect_all(first.masked.text, *self.checker.model.conventions)
+            source = _with_protections(first, (is_first and facts.protections) or everything)
+            if source and source.text != segment.source.text:
+                return self._remasked(segment, source), search
+        if (
+            segment.masked.placeholders
+            and not segment.placeholder_set
+            and faults - {Fault.UNKNOWN_CHARACTER}
+        ):
+            return self._remasked(replace(segment, placeholder_set=1), segment.source), search
+        if not faults & _SEARCH_FAULTS or segment.source.text != first.source.text:
             return None
         wider = self._widened(search, faults)
-        return None if wider == search else (unit, wider)
+        return None if wider == search else (segment, wider)
 
     def _widened(self, search: SearchOptions, faults: set[Fault]) -> SearchOptions:
-        rows, unknown = self.checker.engine.rows, self.checker.planner.manifest.unknown_token
+        """A wider beam, which also bans repeats or the unknown token if those were the fault."""
+        rows, unknown = self.checker.engine.rows, self.checker.model.manifest.unknown_token
         search = replace(search, beam_size=max(search.beam_size, min(WIDER_BEAM, rows)))
         if Fault.LOOP in faults:
-            search = replace(search, bans=replace(search.bans, no_repeat_ngram_size=RUN))
+            search = replace(search, bans=replace(search.bans, no_repeat_ngram_size=LOOP_NGRAM))
         if Fault.UNKNOWN_CHARACTER in faults and unknown is not None:
             suppressed = tuple(dict.fromkeys((*search.bans.suppressed, unknown)))
             search = replace(search, bans=replace(search.bans, suppressed=suppressed))
         return search
 
-    def _varied(self, unit: Unit, marked: Marked) -> Unit:
-        span, planner = (0, len(marked.text)), self.checker.planner
-        return unit_of(
-            planner, marked, span, unit.attempt, unit.frame, is_fragment=unit.sentence.is_fragment
+    def _remasked(self, segment: Segment, source: ProtectedText) -> Segment:
+        """A segment for `source`, with the placeholder set and the perturbation of `segment`."""
+        span, model = (0, len(source.text)), self.checker.model
+        return make_segment(
+            model,
+            source,
+            span,
+            segment.placeholder_set,
+            segment.perturbation,
+            is_fragment=segment.is_fragment,
         )
 
-    def _rounds(self, tries: Sequence[_Try], cuts: int) -> list[Sequence[Frame]]:
-        """A short sentence is tried in several frames at once, and a long one in each in turn."""
-        planner, unit = self.checker.planner, tries[0].unit
-        least = min(fault for each in tries for fault in each.faults)
-        if not planner.checks or least == Fault.UNKNOWN_CHARACTER:
+    def _rounds(self, attempts: Sequence[_Attempt], cuts: int) -> list[Sequence[Perturbation]]:
+        """The perturbations to try, in rounds: several at once for a short sentence, else singly."""
+        model, segment = self.checker.model, attempts[0].segment
+        least = min(fault for each in attempts for fault in each.faults)
+        if not model.checks or least == Fault.UNKNOWN_CHARACTER:
             return []
-        frames, is_short = self._frames(unit), planner.is_short(unit.sentence.prompt.source_ids)
-        if not (is_short or cuts) and least in (Fault.CHANGED_FACT, Fault.LOST_MARK):
-            return []  # The model has left a clause out, and parts mend that.
+        perturbations, is_short = (
+            self._perturbations(segment),
+            model.is_short(segment.prompt.source_ids),
+        )
+        if not (is_short or cuts) and least in (Fault.CHANGED_FACT, Fault.LOST_SPAN):
+            return []  # The model has left a clause out, and translating in parts brings it back.
         if cuts == MOST_CUTS or not (least.is_fatal or (is_short and not cuts)):
-            return [frames[:1]]
+            return [perturbations[:1]]
         if is_short and not cuts:
-            return [frames[:FIRST_FRAMES], frames[FIRST_FRAMES:] * least.is_fatal]
-        return [[frame] for frame in frames[:FIRST_FRAMES]]
+            return [
+                perturbations[:FIRST_PERTURBATIONS],
+                perturbations[FIRST_PERTURBATIONS:] * least.is_fatal,
+            ]
+        return [[perturbation] for perturbation in perturbations[:FIRST_PERTURBATIONS]]
 
-    def _frames(self, unit: Unit) -> list[Frame]:
-        reads, text = self.checker.planner.tokenizer.reads, unit.form.text
-        return [each for each in FRAMES if each.suits(text) and all(map(reads, each.around("")))]
+    def _perturbations(self, segment: Segment) -> list[Perturbation]:
+        reads, text = self.checker.model.tokenizer.reads, segment.masked.text
+        return [
+            each for each in PERTURBATIONS if each.suits(text) and all(map(reads, each.apply("")))
+        ]
 
-    def _without_numbers(self, first: _Try) -> Unit | None:
-        """With all of them protected. A price alone can set a model inventing."""
+    def _without_numbers(self, first: _Attempt) -> Segment | None:
+        """The segment with all its numbers protected, since a price can set a model inventing."""
         if not first.faults & {Fault.INVENTED, Fault.COPIED}:
             return None
-        unit = first.unit
-        marked = _protected(unit, protect_all(unit.form.text, *self.checker.planner.conventions))
-        return self._varied(unit, marked) if marked else None
+        segment = first.segment
+        source = _with_protections(
+            segment, protect_all(segment.masked.text, *self.checker.model.conventions)
+        )
+        return self._remasked(segment, source) if source else None
 
-    async def _in_frames(self, unit: Unit, frames: Sequence[Frame]) -> list[_Try]:
-        async def tried(frame: Frame) -> list[_Try]:
-            framed = self._varied(replace(unit, frame=frame), unit.marked)
-            hypotheses = await self._decode(framed, self.search)
-            return await self._repaired(await self._judged(framed, self.search, hypotheses))
+    async def _perturbed(
+        self, segment: Segment, perturbations: Sequence[Perturbation]
+    ) -> list[_Attempt]:
+        """Decode and repair the segment under each perturbation, all at once."""
 
-        tasks = [asyncio.create_task(tried(frame)) for frame in frames]
+        async def tried(perturbation: Perturbation) -> list[_Attempt]:
+            changed = self._remasked(replace(segment, perturbation=perturbation), segment.source)
+            hypotheses = await self._decode(changed, self.search)
+            return await self._repaired(await self._checked(changed, self.search, hypotheses))
+
+        tasks = [asyncio.create_task(tried(perturbation)) for perturbation in perturbations]
         try:
-            return [each for tries in await asyncio.gather(*tasks) for each in tries]
+            return [each for attempts in await asyncio.gather(*tasks) for each in attempts]
         finally:
             for task in tasks:
                 task.cancel()
 
-    def _other_language(self, first: _Try) -> str | None:
-        """A model copies a language that it does not know, and no retry helps."""
+    def _other_language(self, first: _Attempt) -> str | None:
+        """The language of a copied source, if it is not the one asked for. No retry helps then."""
         if Fault.COPIED not in first.faults:
             return None
-        detected = detect(first.unit.marked.plain())
-        return detected.language if detected.is_none_of([self.checker.planner.language]) else None
+        detected = detect(first.segment.source.plain())
+        return detected.language if detected.is_none_of([self.checker.model.source]) else None
 
-    async def _in_parts(self, unit: Unit, spans: Sequence[Span], cuts: int) -> Rendered:
-        marked, view, planner = unit.marked, unit.marked.view(), self.checker.planner
+    async def _in_parts(self, segment: Segment, spans: Sequence[Span], cuts: int) -> Piece:
+        """Translate each range of the segment apart, and join the results."""
+        source, view, model = segment.source, segment.source.view(), self.checker.model
         texts, done, tokens = list[str](), 0, 0
-        found = [warnings.in_parts(marked.plain())]
+        quoted = repr(shorten(source.plain()))
+        message = f"no translation of all of {quoted} was sound, so it was translated in parts"
+        found = [ResultWarning("translated_in_parts", message)]
         for span in (trimmed(view, span) for span in spans):
             if not has_words(view[slice(*span)]):
                 continue
-            part = unit_of(planner, marked, span)
+            part = make_segment(model, source, span)
             if hypotheses := await self._decode(part, self.search):
-                rendered = await self.settle(part, hypotheses, cuts)
+                chunk = await self.retry(part, hypotheses, cuts)
             else:
-                rendered = _untranslated(part, warnings.unreadable_text(part.marked.plain()))
-            start, stop = part.sentence.span
+                chunk = _untranslated(part, UNREADABLE)
+            start, stop = part.span
             ending = view[stop:].strip()
-            texts += planner.kept(marked[done, start]), _unended(rendered.versions[0], part, ending)
-            found += (warning for warning in rendered.warnings if warning.code != found[0].code)
-            done, tokens = stop, tokens + rendered.tokens
-        return Rendered(["".join(texts) + planner.kept(marked[done, len(view)])], tokens, found)
+            texts += (
+                pass_through(model, source[done, start]),
+                _unended(chunk.versions[0], part, ending),
+            )
+            found += (warning for warning in chunk.warnings if warning.code != found[0].code)
+            done, tokens = stop, tokens + chunk.completion_tokens
+        texts.append(pass_through(model, source[done, len(view)]))
+        return segment.translated(["".join(texts)], tokens, found)
 
 
-def _untranslated(unit: Unit, warning: ResultWarning) -> Rendered:
-    return Rendered([unit.marked.written()], 0, [warning])
+def not_translated(source: ProtectedText, reason: str) -> ResultWarning:
+    """The warning for a text that is left as it is. `reason` has `{}` where the text is quoted."""
+    reason = reason.format(repr(shorten(source.plain())))
+    return ResultWarning("not_translated", f"{reason}, so it is left as is")
 
 
-def _may_be_a_name(unit: Unit) -> bool:
-    return unit.form.text[0].isupper() and len(unit.form.text.split()) == 1
+def _untranslated(segment: Segment, reason: str) -> Piece:
+    warning = not_translated(segment.source, reason)
+    return segment.translated([segment.source.written()], 0, [warning])
+
+
+def _may_be_a_name(segment: Segment) -> bool:
+    return segment.masked.text[0].isupper() and len(segment.masked.text.split()) == 1
 
 
 def _is_confirmed(verdict: Verdict, others: Sequence[Verdict]) -> bool:
-    """Pressed to translate a name, a model writes anything: `Pilot` for `peter`."""
-    text = verdict.draft.text.lower()
-    frames = [each.draft.unit.frame for each in others if each.draft.text.lower() == text]
-    return len(frames) > 1 and not all(frame.lowers for frame in frames)
+    """Whether two perturbations agree. Pressed to translate a name, a model writes anything."""
+    text = verdict.candidate.text.lower()
+    perturbations = [
+        each.candidate.segment.perturbation
+        for each in others
+        if each.candidate.text.lower() == text
+    ]
+    return len(perturbations) > 1 and not all(perturbation.lowers for perturbation in perturbations)
 
 
-def _protected(unit: Unit, protections: Sequence[Protection]) -> Marked | None:
-    """The sentence with these spans of its masked source protected. None if none can be."""
+def _with_protections(segment: Segment, protections: Sequence[Protection]) -> ProtectedText | None:
+    """The source with these ranges of its masked text protected. None if none can be."""
     found, done = [], 0
-    for span, mark in sorted(protections, key=lambda each: (each[0][0], -each[0][1])):
-        if (own := own_span(unit.marked, unit.form, span)) and own[0] >= done:
-            found.append((own, unit.marked[own].around(mark)))
+    for span, protected in sorted(protections, key=lambda each: (each[0][0], -each[0][1])):
+        if (own := source_span(segment.source, segment.masked, span)) and own[0] >= done:
+            found.append((own, segment.source[own].around(protected)))
             done = own[1]
-    return unit.marked.replace(found) if found else None
+    return segment.source.replace(found) if found else None
 
 
-def _parts(unit: Unit, verdicts: Sequence[Verdict], least: Fault, cuts: int) -> list[Span]:
-    """Around the protected spans that get lost, or around every mark, or else in half."""
-    marked, view = unit.marked, unit.marked.view()
-    if least in (Fault.LOST_MARK, Fault.EMPTY) and marked.marks:
-        offsets = marked.offsets
-        own = [verdict for verdict in verdicts if verdict.draft.unit.marked.text == marked.text]
+def _parts(segment: Segment, verdicts: Sequence[Verdict], least: Fault, cuts: int) -> list[Span]:
+    """Where to split a segment: around its lost spans, or around all spans, or else in half."""
+    source, view = segment.source, segment.source.view()
+    if least in (Fault.LOST_SPAN, Fault.EMPTY) and source.spans:
+        offsets = source.offsets
+        own = [
+            verdict for verdict in verdicts if verdict.candidate.segment.source.text == source.text
+        ]
         if (lost := _least_lost(own)) and cuts < MOST_CUTS:
-            atoms = [at for at in offsets if marked.text[at] == Kind.ATOM]
-            offsets = [atoms[index] for index in lost]
-        return [(start + 1, stop) for start, stop in pairwise([-1, *offsets, len(marked.text)])]
+            placeholders = [at for at in offsets if source.text[at] == Kind.ATOM]
+            offsets = [placeholders[index] for index in lost]
+        return [(start + 1, stop) for start, stop in pairwise([-1, *offsets, len(source.text)])]
     if cuts >= MOST_CUTS or least < Fault.TOO_SHORT or not (spans := halves(view)):
         return []
     is_clause = not view[slice(*spans[0])].rstrip()[-1:].isalnum()
@@ -315,22 +374,25 @@ def _parts(unit: Unit, verdicts: Sequence[Verdict], least: Fault, cuts: int) -> 
 
 
 def _least_lost(verdicts: Sequence[Verdict]) -> Sequence[int]:
-    return min((each.draft.lost for each in verdicts if each.draft.lost), key=len, default=())
+    """The lost placeholders of the candidate that lost the fewest."""
+    return min(
+        (each.candidate.lost for each in verdicts if each.candidate.lost), key=len, default=()
+    )
 
 
 def _badness(verdict: Verdict) -> tuple[Fault, int]:
-    """The shortest of loops, the longest of what is too short, and otherwise the first."""
+    """A sort key: by fault, then the shortest of loops or the longest of what is too short."""
     sign = {Fault.LOOP: 1, Fault.TOO_SHORT: -1}.get(verdict.fault, 0)
-    return verdict.fault, sign * len(verdict.draft.hypothesis.tokens)
+    return verdict.fault, sign * len(verdict.candidate.hypothesis.tokens)
 
 
-def _is_better(joined: Rendered, whole: Verdict) -> bool:
+def _is_better(joined: Piece, whole: Verdict) -> bool:
     if whole.fault.is_fatal or whole.fault == Fault.LOOP:
-        return joined.tokens > 0
-    return joined.tokens >= LONGER * len(whole.draft.hypothesis.tokens)
+        return joined.completion_tokens > 0
+    return joined.completion_tokens >= LONGER * len(whole.candidate.hypothesis.tokens)
 
 
-def _unended(translated: str, part: Unit, following: str) -> str:
-    """Models end what they take for a sentence."""
-    is_added = following and not part.form.text.endswith(".")
-    return translated.removesuffix(".") if is_added and not part.marked.marks else translated
+def _unended(translated: str, part: Segment, following: str) -> str:
+    """Remove the full stop that a model adds to a part in the middle of a sentence."""
+    is_added = following and not part.masked.text.endswith(".")
+    return translated.removesuffix(".") if is_added and not part.source.spans else translated

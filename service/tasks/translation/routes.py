@@ -1,4 +1,7 @@
-"""Which models take a text from its language into another."""
+"""The route stage: choose the models that take each text into the target language, and call them.
+
+A pair that no one model serves goes through English, the pivot language.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,54 +19,63 @@ from attendant.core.language_pairs import (
 )
 from attendant.core.languages import canonical
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.service.tasks.model import (
-    Model,
+from attendant.service.tasks.model import Model
+from attendant.service.tasks.translation.detection import (
+    SourceChooser,
+    context_of,
+    detect,
+    with_script,
 )
-from attendant.service.tasks.translation.detection import detect, with_script
 from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.source_language import Candidates, context_of
 
 PIVOT = "en"
 
 
 @dataclass(frozen=True)
-class Leg:
+class ServedPair:
+    """A language pair, and a model that translates it."""
+
     model: Model[Bundle] = field(compare=False)
     pair: Pair
 
 
 @dataclass(frozen=True)
 class Route:
+    """How a text gets from its source language into the target."""
+
     source: str
-    legs: Sequence[Leg]
-    """Two through English, and none for a text that is in the target language."""
+    steps: Sequence[ServedPair]
+    """One for a direct pair, two for a pivot, and none if the text is in the target language."""
     certainty: float = field(default=1.0, compare=False)
-    """The detector's, about the source."""
+    """The detector's probability for the source language."""
 
 
-def legs_of(model: Model[Bundle]) -> list[Leg]:
-    """One for each language pair that the model serves."""
+def legs_of(model: Model[Bundle]) -> list[ServedPair]:
+    """The language pairs that a model serves."""
     if "translation" not in model.tasks:
         return []
     return [
-        Leg(model, pair) for pair in prompts_for(model.name, model.config, model.bundle.manifest)
+        ServedPair(model, pair)
+        for pair in prompts_for(model.name, model.config, model.bundle.manifest)
     ]
 
 
 class Routes:
-    def __init__(self, legs: Sequence[Leg], name: str | None = None) -> None:
-        """Where two models have a pair, the first answers. `name` is the one that was asked for."""
+    """Finds routes over the served pairs. Where two models have a pair, the first answers."""
+
+    def __init__(self, served: Sequence[ServedPair], name: str | None = None) -> None:
+        """`name` is the model that the user asked for, if any."""
         self._name = name
         self._models: dict[Pair, Model[Bundle]] = {}
         self._sources: dict[str, dict[str, None]] = {}
-        self.legs = legs
-        for leg in legs:
-            self._models.setdefault(leg.pair, leg.model)
-            self._sources.setdefault(leg.pair.target, {})[leg.pair.source] = None
+        self.served = served
+        for each in served:
+            self._models.setdefault(each.pair, each.model)
+            self._sources.setdefault(each.pair.target, {})[each.pair.source] = None
         self._codes = dict.fromkeys(code for pair in self._models for code in pair)
         self._sources_into = lru_cache(maxsize=1024)(self._find_sources)
-        self._candidates = lru_cache(maxsize=1024)(
-            lambda target: Candidates(self._sources_into(target), target)
+        self._chooser = lru_cache(maxsize=1024)(
+            lambda target: SourceChooser(self._sources_into(target), target)
         )
 
     @property
@@ -87,7 +99,7 @@ class Routes:
         return tag if len(meant) > 1 and meant & self._codes.keys() else short
 
     def find(self, source: str | None, target: str) -> Route:
-        """Without a source, from the first language that reaches the target."""
+        """The route for a pair, or a refusal. Without a source, any route into the target."""
         target = among(target, self._sources)
         if not (sources := self._sources_into(target)):
             raise self._refusal(source, target, "target")
@@ -101,9 +113,9 @@ class Routes:
         pairs = [Pair(code, target)]
         if pairs[0] not in self._models:
             pairs = [Pair(code, PIVOT), Pair(PIVOT, target)]
-        return Route(code, tuple(Leg(self._models[pair], pair) for pair in pairs))
+        return Route(code, tuple(ServedPair(self._models[pair], pair) for pair in pairs))
 
-    def check_room(self, target: str) -> None:
+    def check_capacity(self, target: str) -> None:
         """Raise `QueueFullError` if every model that writes the target is full."""
         target, refusal = among(target, self._sources), None
         for source in self._sources.get(target, {}):
@@ -120,10 +132,10 @@ class Routes:
         target = among(target, self._sources)
         if not self._sources_into(target):
             raise self._refusal(None, target, "target")
-        candidates, detections = self._candidates(target), [detect(text) for text in texts]
+        chooser, detections = self._chooser(target), [detect(text) for text in texts]
         context, routes = context_of(texts, detections), []
         for index, (text, detected) in enumerate(zip(texts, detections, strict=True)):
-            language = candidates.language_of(text, detected, context)
+            language = chooser.language_of(text, detected, context)
             source = with_script(language, text)
             try:
                 route = self.find(source, target)
@@ -131,11 +143,11 @@ class Routes:
                 what = f"text[{index}]" if len(texts) > 1 else "the text"
                 cause = f"{what} is in {name_of(code_of(source))}, and "
                 raise self._refusal(code_of(source), target, "source", cause) from None
-            routes.append(Route(route.source, route.legs, detected.share_of(language)))
+            routes.append(Route(route.source, route.steps, detected.share_of(language)))
         return routes
 
     def _find_sources(self, target: str) -> list[str]:
-        """Those with a model for the pair come first."""
+        """The languages that reach a target: directly, and then through the pivot."""
         direct = self._sources.get(target, {})
         through = self._sources.get(PIVOT, {}) if PIVOT in direct else {}
         others = (code for code in through if not are_written_alike(code, target))

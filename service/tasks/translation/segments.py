@@ -1,4 +1,4 @@
-"""Cut a text into sentences. A cut loses nothing: the parts join to the text again."""
+"""Sentence splitting. A split loses nothing: the parts join to the text again."""
 
 import re
 from bisect import bisect_left
@@ -40,6 +40,7 @@ _MISSED_ENDS = {
 }
 
 Span = tuple[int, int]
+"""A range of characters: its start and its stop."""
 
 
 def sentences(text: str, language: str) -> Iterator[Span]:
@@ -58,7 +59,10 @@ def sentences(text: str, language: str) -> Iterator[Span]:
 
 
 def _sentence_starts(line: str, language: str) -> Iterator[int]:
-    """After the first. The splitter keeps a quotation whole, so it is not shown the marks."""
+    """Where each sentence after the first begins.
+
+    Quotation marks are hidden from the splitter, which would keep a whole quotation together.
+    """
     shown = line.translate(_HIDE_QUOTES)
     starts = {each["start_index"] for each in sentencex.get_sentence_boundaries(language, shown)}
     missed = _MISSED_ENDS.get(language, _MISSED_ENDS[""]).finditer(shown)
@@ -80,7 +84,7 @@ def _best_break(text: str, earliest: int, latest: int) -> int:
 
 
 def halves(text: str) -> list[Span]:
-    """Cut at the best break near the middle. Nothing if there is no such break."""
+    """Two parts, cut at the best break near the middle. Empty if there is no such break."""
     latest = 2 * len(text) // 3
     cut = _best_break(text, len(text) // 3, latest)
     return [] if cut == latest else [(0, cut), (cut, len(text))]

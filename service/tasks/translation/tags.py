@@ -1,39 +1,182 @@
-"""Markup inside a text, as a document's reader hands it to a model's replica and gets it back.
+"""Protected spans: the parts of a text that the model must not translate, such as URLs and markup.
 
-A tag is its kind, a number, what it looks like to the model, and an end. Kinds and the end are
-Unicode's noncharacters, which are set aside for such use.
+In a `ProtectedText`, each span is one marker character. A document reader sends its markup to the
+model's replica inside plain strings, as tags: a marker, a number, a hint and `END`. The markers and
+`END` are Unicode noncharacters, which are set aside for such use.
 """
 
 import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
+from itertools import accumulate, takewhile
+from typing import Self
+
+from attendant.service.tasks.translation.segments import Span
+
+END = "\ufdef"
+RESERVED = "\ufdd0-\ufdef"
+"""The range of the markers and `END`, for use in a character class."""
+SOFT_HYPHEN = "\xad"
+TAG = re.compile(f"([\ufdd0-\ufdd6])([0-9]+):([^{RESERVED}]*){END}")
+
+MARKER = re.compile(f"[{RESERVED}]")
 
 
 class Kind(StrEnum):
+    """How a protected span behaves in its sentence. Each value is the kind's marker character."""
+
     OPEN = "\ufdd0"
-    """Begins a stretch of words, such as a link. Stretches nest."""
+    """The first of a pair of tags around words, such as a link's. Pairs nest."""
     CLOSE = "\ufdd1"
     VOID = "\ufdd2"
     """Stands beside a word, and is no part of the grammar: an image, an emoji."""
     ATOM = "\ufdd3"
-    """Stands for a word, and comes back as it is: code, a placeholder."""
+    """Has the role of a word, so the model sees a placeholder for it: code, a variable, a URL."""
     WALL = "\ufdd4"
-    """No sentence runs over it. Its likeness, if any, is what the counts after it stand for."""
+    """Ends a sentence. Its hint, if any, is the number that the counts after it stand for."""
     SOFT = "\ufdd5"
-    """A line's end that a sentence runs over. The translation gets it at about the same place."""
+    """A line break inside a sentence. The translation gets it at about the same place."""
     SPACE = "\ufdd6"
     """White space that is kept between sentences, and is one space inside one."""
 
 
-END = "\ufdef"
-RESERVED = "\ufdd0-\ufdef"
-"""For a character class."""
-TAG = re.compile(f"([\ufdd0-\ufdd6])([0-9]+):([^{RESERVED}]*){END}")
-
-
-def tag(kind: Kind, number: int, likeness: str = "") -> str:
-    return f"{kind}{number}:{likeness}{END}"
+def tag(kind: Kind, number: int, hint: str = "") -> str:
+    """Encode markup. `number` tells the document reader which one came back."""
+    return f"{kind}{number}:{hint}{END}"
 
 
 def untagged(text: str) -> str:
-    """Only the words, for counting and detecting."""
+    """The text without its tags, for counting characters and detecting the language."""
     return TAG.sub(lambda found: "" if found[1] in (Kind.OPEN, Kind.CLOSE) else " ", text)
+
+
+_VIEW = str.maketrans(
+    {kind.value: {Kind.ATOM: "#", Kind.WALL: "\n"}.get(kind, " ") for kind in Kind}
+)
+_UNSEEN = frozenset((Kind.OPEN, Kind.CLOSE, Kind.VOID, Kind.SPACE, " "))
+
+
+@dataclass(frozen=True, slots=True)
+class ProtectedSpan:
+    """One part of a text that is kept from the model and put back into the translation."""
+
+    kind: Kind
+    written: str
+    """What the translation has in its place."""
+    hint: str = ""
+    """The placeholder that suits it best, such as a number for `%d`. Empty if any will do."""
+    is_term: bool = False
+    """Whether it is a word that the translation must use, such as a glossary's."""
+    is_positional: bool = False
+    """Whether it is filled in by position, as `%s` is, and so may not be reordered."""
+    original: str = ""
+    """A term's source words. The first try shows these, as the model may well get them right."""
+
+
+Replacement = tuple[Span, Sequence[ProtectedSpan]]
+"""A range of a text, and the protected spans that take its place."""
+
+
+@dataclass(frozen=True)
+class ProtectedText:
+    """A text with a marker character in place of each protected span, and those spans in order."""
+
+    text: str
+    spans: Sequence[ProtectedSpan] = ()
+
+    @classmethod
+    def of(cls, text: str, *, tagged: bool = False) -> Self:
+        """Decode a document's tags. In an untagged text, a stray marker is itself protected."""
+        spans: list[ProtectedSpan] = []
+
+        def to_marker(found: re.Match[str]) -> str:
+            kind, hint = (Kind(found[1]), found[3]) if tagged else (Kind.VOID, "")
+            spans.append(ProtectedSpan(kind, found[0], hint))
+            return kind
+
+        return cls((TAG if tagged else MARKER).sub(to_marker, text), spans)
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where in the text each span's marker is."""
+        return [found.start() for found in MARKER.finditer(self.text)] if self.spans else []
+
+    def __getitem__(self, span: Span) -> "ProtectedText":
+        first, last = (bisect_left(self.offsets, offset) for offset in span)
+        return ProtectedText(self.text[slice(*span)], self.spans[first:last])
+
+    def view(self) -> str:
+        """The text for the sentence splitter, with an ordinary character for each marker."""
+        return self.text.translate(_VIEW) if self.spans else self.text
+
+    def written(self) -> str:
+        """The text with every span put back."""
+        spans = iter(self.spans)
+        return MARKER.sub(lambda _: next(spans).written, self.text) if self.spans else self.text
+
+    def plain(self) -> str:
+        """The text on one line and without markup, to quote in a warning."""
+        words = (protected.original or protected.written for protected in self.spans)
+        return " ".join(untagged(MARKER.sub(lambda _: next(words), self.text)).split())
+
+    def replace(self, found: Iterable[Replacement]) -> "ProtectedText":
+        """Protect more ranges of the text. They must be in order and not overlap."""
+        parts: list[ProtectedText] = []
+        done = 0
+        for (start, stop), spans in found:
+            parts += (
+                self[done, start],
+                ProtectedText("".join(protected.kind for protected in spans), spans),
+            )
+            done = stop
+        if not parts:
+            return self
+        parts.append(self[done, len(self.text)])
+        text = "".join(part.text for part in parts)
+        return ProtectedText(text, [protected for part in parts for protected in part.spans])
+
+    def around(self, protected: ProtectedSpan) -> list[ProtectedSpan]:
+        """The spans that replace this whole text with `protected`, and keep its markup around that."""
+        inner = [each for each in self.spans if each.kind != Kind.SPACE]
+        opening = list(takewhile(lambda each: each.kind == Kind.OPEN, inner))
+        return [*opening, protected, *inner[len(opening) :]]
+
+    def forcing_terms(self, placeholders: Collection[int] | None = None) -> "ProtectedText":
+        """Show the model the target words of these glossary terms (by placeholder), or of all."""
+        numbers = accumulate(protected.kind == Kind.ATOM for protected in self.spans)
+        spans = [
+            replace(protected, original="")
+            if placeholders is None or number - 1 in placeholders
+            else protected
+            for protected, number in zip(self.spans, numbers, strict=True)
+        ]
+        return ProtectedText(self.text, spans)
+
+    def widened(self, span: Span) -> Span:
+        """Extend a sentence's range to the adjacent tags whose other halves are inside it."""
+        (start, stop), opened, closed = span, 0, 0
+        for protected in self[span].spans:
+            if protected.kind == Kind.OPEN:
+                opened += 1
+            elif protected.kind == Kind.CLOSE:
+                opened, closed = (opened - 1, closed) if opened else (0, closed + 1)
+        first = self._reach(range(start - 1, -1, -1), Kind.OPEN, Kind.CLOSE, closed)
+        last = self._reach(range(stop, len(self.text)), Kind.CLOSE, Kind.OPEN, opened)
+        return start if first is None else first, stop if last is None else last + 1
+
+    def _reach(self, offsets: range, wanted: Kind, opposite: Kind, count: int) -> int | None:
+        """The offset of the farthest of `count` unmatched `wanted` tags before the next word."""
+        farthest, depth = None, 0
+        for offset in offsets:
+            if not count or (character := self.text[offset]) not in _UNSEEN:
+                break
+            if character == opposite:
+                depth += 1
+            elif character == wanted and depth:
+                depth -= 1
+            elif character == wanted:
+                farthest, count = offset, count - 1
+        return farthest

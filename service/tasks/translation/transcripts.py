@@ -1,15 +1,32 @@
-"""The times and speakers that begin the lines of a transcript, a chat, song lyrics or a log."""
+"""The layout of plain text: bullets, wrapped lines, and the prefixes of transcripts and logs."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
 
 import regex
 
 from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import RESERVED, Kind
+from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
+
+WIDTHS = range(30, 133)
+"""How long a paragraph's longest line can be, if the paragraph was wrapped by a program."""
+FULL = 0.85
+"""A line is full if the next line's first word would take it past this share of the longest."""
+
+_LINE = re.compile(
+    r"(?P<margin>[ \t>]*+)(?P<bullet>(?:[-*+•‣◦·–]|#{1,6}|\d{1,3}[.)]|[a-z]\))[ \t]++)?"
+    r"(?P<words>[^\r\n]*+)(?:\r\n|\r|\n|\Z)"
+)
+_LINE_ENDS = ("\n", "\r\n", "\r")
+_WORDS = re.compile(rf"[^\r\n{Kind.WALL}]*+")
+_SENTENCE_END = re.compile(r"[.!?:…。！？][\"'”’)\]]*\s*\Z")
+_CUE_TIMES = re.compile(r"\[?[\d:.,s\s]++--?>[\d:.,s\s]++\]?\s*")
+"""Whisper's time ranges, which cut a sentence wherever a stretch of speech ends."""
 
 MOST_LINES = 3
-"""Timed lines or cues in one sentence. Over more, words would drift too far from their times."""
+"""The most timed lines in one sentence. Over more, words would drift too far from their times."""
 
 _GAP = r"[ \t\xa0\u202f]"
 _CLOCK = (
@@ -65,7 +82,84 @@ SPEAKER = regex.compile(rf"{_SPEAKER}{_GAP}*+")
 """A label such as `Ann Lee: ` or `MAN 2: `."""
 
 
-def prefixes(text: str) -> Iterator[Span]:
+def find_layout(text: str) -> Iterator[Replacement]:
+    """Protect each line's prefix, and each line break that falls inside a sentence."""
+    prefixes = dict(_prefixes(text))
+    found = [*_timed_lines(text, prefixes), *_margins(text, prefixes)]
+    found += (
+        (span, [ProtectedSpan(Kind.VOID, text[slice(*span)], " ")]) for span in _inner_times(text)
+    )
+    done = 0
+    for (start, stop), spans in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
+        if start >= done:
+            yield (start, stop), spans
+            done = stop
+
+
+def _timed_lines(text: str, prefixes: dict[int, int]) -> Iterator[Replacement]:
+    """Protect the timed prefixes. A sentence may run over a few of Whisper's lines."""
+    above, above_stop, count = "", 0, 0
+    for start, stop in prefixes.items():
+        line = _WORDS.match(text, stop) if _CUE_TIMES.fullmatch(text, start, stop) else None
+        words = line[0].rstrip() if line else ""
+        is_next = above and words and text[above_stop:start].strip(" \t") in _LINE_ENDS
+        if is_next and count < MOST_LINES and runs_on(above, words):
+            yield (above_stop, stop), [ProtectedSpan(Kind.SOFT, text[above_stop:stop])]
+            count += 1
+        else:
+            yield (start, stop), [ProtectedSpan(Kind.WALL, text[start:stop])]
+            count = 1
+        above, above_stop = words, stop + len(words)
+
+
+def _margins(text: str, timed: Collection[int]) -> Iterator[Replacement]:
+    """Protect bullets and quote signs, and the line breaks that only wrap a paragraph."""
+    lines = _LINE.finditer(text)
+    for (_, has_words), group in groupby(lines, _paragraph_key):
+        paragraph = list(group)
+        wraps = _wraps(paragraph, timed) if has_words else [False] * (len(paragraph) - 1)
+        for index, line in enumerate(paragraph):
+            start, stop = line.start(), line.start("words")
+            if index and wraps[index - 1]:
+                above = paragraph[index - 1]
+                start = above.start("words") + len(above["words"].rstrip())
+                yield (start, stop), [ProtectedSpan(Kind.SOFT, text[start:stop])]
+            elif text[start:stop].strip():
+                yield (start, stop), [ProtectedSpan(Kind.WALL, text[start:stop])]
+
+
+def _paragraph_key(line: re.Match[str]) -> tuple[int, bool]:
+    return line["margin"].count(">"), any(map(str.isalpha, line["words"]))
+
+
+def _wraps(lines: Sequence[re.Match[str]], timed: Collection[int]) -> list[bool]:
+    """For each line but the last, whether the next line continues it."""
+    turns = _turns(lines[0].string, (line.start("words") for line in lines))
+
+    def is_new(line: re.Match[str]) -> bool:
+        return bool(line["bullet"]) or line.start("words") in timed or line.start("words") in turns
+
+    width = max(len(line[0].rstrip()) for line in lines)
+    full = [
+        len(line[0].rstrip()) + 1 + len(below["words"].split()[0]) > FULL * width
+        and not is_new(below)
+        and "\t" not in line["words"]
+        for line, below in pairwise(lines)
+    ]
+    unended = [
+        index
+        for index, (line, below) in enumerate(pairwise(lines))
+        if not _SENTENCE_END.search(line["words"][-20:]) and not is_new(below)
+    ]
+    is_prose = _SENTENCE_END.search(lines[-1]["words"][-20:]) or any(
+        lines[index + 1]["words"][0].islower() for index in unended
+    )
+    # In a list of headlines or of addresses, most lines end early.
+    is_filled = unended and 3 * sum(full[index] for index in unended) >= 2 * len(unended)
+    return full if width in WIDTHS and is_prose and is_filled else [False] * len(full)
+
+
+def _prefixes(text: str) -> Iterator[Span]:
     """What stands before the words of each timed line: its time, speaker, log level and so on.
 
     A bare `10:30` may as well be a sentence's subject. It counts if other lines begin so too.
@@ -87,7 +181,7 @@ def prefixes(text: str) -> Iterator[Span]:
         yield each.start("prefix"), each.end("label") if is_speaker else stop
 
 
-def turns(text: str, line_starts: Iterable[int]) -> set[int]:
+def _turns(text: str, line_starts: Iterable[int]) -> set[int]:
     """Which of a paragraph's lines begin with a label, if several do, as in a dialogue."""
     starts = {start for start in line_starts if SPEAKER.match(text, start)}
     return starts if len(starts) > 1 else set()
@@ -106,7 +200,7 @@ def can_be_name(label: str) -> bool:
     return not _HEADINGS.match(label)
 
 
-def inner_times(text: str) -> Iterator[Span]:
+def _inner_times(text: str) -> Iterator[Span]:
     """Times in brackets among the words, such as those of each word in a karaoke file."""
     return (found.span() for found in _INSIDE.finditer(text)) if ":" in text else iter(())
 

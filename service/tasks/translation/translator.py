@@ -1,60 +1,56 @@
-"""The translation task: plan the sentences, have the engine decode them, put the texts together."""
+"""The translation task. A text goes through these stages:
+
+    route    routing.py       detect the language; choose a model, or two that pivot via English
+    protect  protection.py    set aside what must not be translated: URLs, tags, glossary terms
+    segment  segmentation.py  split into sentences, and mask the protected spans (masking.py)
+    decode   the engine       beam search, batched with all other requests
+    align    alignment.py     project tags onto the translation, by cross-attention
+    restore  restoration.py   put the protected spans back in place of their placeholders
+    check    checks.py        look for invented, copied or omitted words, and changed numbers
+    retry    retry.py         decode what failed again, in other ways
+
+Routing runs in the replica that took the request. `Translator` runs the rest, where the model is.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import islice
+from typing import Any
 
 from attendant.core.errors import InvalidRequestError
 from attendant.core.language_pairs import Pair
-from attendant.core.warnings import ResultWarning
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.transformer import Bundle, Manifest
 from attendant.runtime.engine.engine import Engine
-from attendant.runtime.engine.request import Bans, Hypothesis, SearchOptions
+from attendant.runtime.engine.request import Bans, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.service.config.schema import ModelConfig
-from attendant.service.tasks.model import (
-    Handler,
-    LoadedModel,
-    Task,
-    TaskRequest,
-)
-from attendant.service.tasks.translation.checks import Checker, Fault
-from attendant.service.tasks.translation.glossary import Glossary
-from attendant.service.tasks.translation.localization import localized_prices
-from attendant.service.tasks.translation.marks import Marked
-from attendant.service.tasks.translation.ordered import Later, in_order
-from attendant.service.tasks.translation.plan import Planner
-from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.protection import protect
-from attendant.service.tasks.translation.retry import Rendered, Retrier
-from attendant.service.tasks.translation.units import Unit, units
-from attendant.service.tasks.translation.warnings import unreadable_text
+from attendant.service.tasks.model import Handler, LoadedModel, Task, TaskRequest
+from attendant.service.tasks.translation.checks import Checker, accept
+from attendant.service.tasks.translation.collector import Piece as Piece
+from attendant.service.tasks.translation.prompts import PairModel, prompts_for
+from attendant.service.tasks.translation.protection import Glossary, protect
+from attendant.service.tasks.translation.restoration import restore
+from attendant.service.tasks.translation.retry import UNREADABLE, Retrier, not_translated
+from attendant.service.tasks.translation.segmentation import Segment, pass_through, segment_text
+from attendant.service.tasks.translation.tags import ProtectedText
 
 INLINE_CHARACTERS = 1000
-"""Up to here, planning takes about as long as handing it to a thread would."""
-SLICE_SENTENCES = 200
-RETRIED_AT_ONCE = 8
+"""Up to this size, work on a text takes about as long as handing it to a thread would."""
+SEGMENTS_PER_SLICE = 200
+RETRIES_AT_ONCE = 8
 
-
-@dataclass(frozen=True, slots=True)
-class Piece:
-    """A sentence with what stands around it. A text's pieces join to its whole translation."""
-
-    index: int
-    versions: Sequence[str]
-    """The best translation, then the alternatives."""
-    warnings: Sequence[ResultWarning] = ()
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    is_last: bool = True
+_Retry = Callable[[], Coroutine[Any, Any, Piece]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TranslationRequest(TaskRequest[Piece]):
+    """Texts for one model to translate, all in one language pair."""
+
     texts: Sequence[str]
     pair: Pair
     search: SearchOptions
@@ -65,25 +61,9 @@ class TranslationRequest(TaskRequest[Piece]):
     """Whether the texts are a document's, with its markup as tags."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Slot:
-    """A sentence's place in its text. A text without words has one, with no sentence."""
-
-    index: int
-    before: str
-    unit: Unit | None = None
-    after: str | None = None
-    """Only in a text's last."""
-    warnings: Sequence[ResultWarning] = ()
-
-    def filled(self, rendered: Rendered) -> Piece:
-        read = len(self.unit.sentence.prompt.source) if self.unit else 0
-        versions = [self.before + version + (self.after or "") for version in rendered.versions]
-        is_last = self.after is not None
-        return Piece(self.index, versions, rendered.warnings, read, rendered.tokens, is_last)
-
-
 class Translator:
+    """Answers the translation requests of one loaded model. `prompts` has each pair's prefix."""
+
     def __init__(
         self,
         engine: Engine,
@@ -91,94 +71,112 @@ class Translator:
         manifest: Manifest,
         prompts: Mapping[Pair, str],
         *,
-        checks: bool = True,
+        checks: bool,
     ) -> None:
-        self._engine = engine
+        self._engine, self._pairs = engine, prompts.keys()
         self._bans = Bans(suppressed=manifest.banned_tokens)
-        self._planner = lru_cache(maxsize=1024)(
-            lambda pair: Planner(
+        self._model = lru_cache(maxsize=1024)(
+            lambda pair: PairModel(
                 tokenizer, manifest, pair.source, prompts[pair], pair.target, checks
             )
         )
-        self._pairs = prompts.keys()
 
-    async def translate(self, job: TranslationRequest) -> AsyncGenerator[Piece]:
-        """At least one piece for each text, in order. Closing the generator cancels the rest."""
-        if job.pair not in self._pairs:  # During an update, the caller may know other pairs.
-            fault = f"the model does not translate {job.pair}"
+    async def translate(self, request: TranslationRequest) -> AsyncGenerator[Piece]:
+        """At least one chunk for each text, in order. Closing the generator cancels the rest."""
+        if request.pair not in self._pairs:  # During an update, the caller may know other pairs.
+            fault = f"the model does not translate {request.pair}"
             raise InvalidRequestError(fault, param="source", code="unsupported_language")
         with self._engine.queue.slot():
-            slots = await self._plan(job)
-            async with aclosing(in_order(self._pieces(job, slots), RETRIED_AT_ONCE)) as pieces:
-                async for piece in pieces:
-                    yield piece
+            segments = await self._plan(request)
+            async with aclosing(_in_order(self._decode(request, segments))) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
-    async def _plan(self, job: TranslationRequest) -> list[_Slot]:
-        """A long job goes in slices, so others get turns and it can stop."""
-        planned = _slots(self._planner(job.pair), job)
+    def _segments(self, request: TranslationRequest) -> Iterator[Segment | Piece]:
+        """Protect and segment. A text without words has no segment, and yields its result."""
+        model, split = self._model(request.pair), request.split_sentences
+        glossary = Glossary(request.glossary)
+        for index, text in enumerate(request.texts):
+            source = ProtectedText.of(text, tagged=request.tagged)
+            source = protect(source, glossary, model, has_layout=split)
+            segments = segment_text(model, source, index, split=split)
+            yield next(segments, None) or _wordless(model, index, text, source)
+            yield from segments
 
-        def next_slice() -> list[_Slot]:
-            return list(islice(planned, SLICE_SENTENCES))
-
-        is_short = sum(map(len, [*job.texts, *job.glossary])) <= INLINE_CHARACTERS
-        slots: list[_Slot] = []
-        while found := next_slice() if is_short else await asyncio.to_thread(next_slice):
-            slots += found
-        return slots
-
-    async def _pieces(
-        self, job: TranslationRequest, slots: list[_Slot]
-    ) -> AsyncGenerator[Piece | Later[Piece]]:
-        search = replace(job.search, bans=self._bans) if self._bans else job.search
-        planner = self._planner(job.pair)
-        checker = Checker(self._engine, planner, job.deadline)
-        retrier = Retrier(checker, search, job.alternatives, _tolerated(job, planner))
-        prompts = [slot.unit.sentence.prompt for slot in slots if slot.unit]
-        async with aclosing(self._engine.decode(prompts, search, job.deadline)) as decoded:
-            for slot in slots:
-                if slot.unit is None:
-                    yield slot.filled(Rendered([""], 0, slot.warnings))
+    async def _decode(
+        self, request: TranslationRequest, segments: list[Segment | Piece]
+    ) -> AsyncGenerator[Piece | _Retry]:
+        """Decode, restore (which aligns) and check. A segment that fails yields its retry."""
+        model, wanted = self._model(request.pair), request.alternatives + 1
+        search = replace(request.search, bans=self._bans) if self._bans else request.search
+        checker = Checker(self._engine, model, request.deadline, request.split_sentences)
+        retrier = Retrier(checker, search, request.alternatives)
+        prompts = [each.prompt for each in segments if isinstance(each, Segment)]
+        async with aclosing(self._engine.decode(prompts, search, request.deadline)) as decoded:
+            for segment in segments:
+                if not isinstance(segment, Segment):
+                    yield segment
                     continue
                 hypotheses = await anext(decoded)
-                if rendered := retrier.at_once(slot.unit, hypotheses):
-                    yield slot.filled(rendered)
+                candidates = (restore(model, segment, each) for each in hypotheses[:wanted])
+                if verdicts := checker.screen(candidates):
+                    yield accept(segment, verdicts)
                 else:
-                    yield Later(partial(_settled, retrier, slot, slot.unit, hypotheses))
-                if slot.unit.form.anchors:
+                    yield partial(retrier.retry, segment, hypotheses)
+                if segment.masked.anchors:
                     await asyncio.sleep(0)  # Aligning takes a while, and many may be ready.
 
-
-async def _settled(
-    retrier: Retrier, slot: _Slot, unit: Unit, hypotheses: Sequence[Hypothesis]
-) -> Piece:
-    return slot.filled(await retrier.settle(unit, hypotheses))
-
-
-def _tolerated(job: TranslationRequest, planner: Planner) -> frozenset[Fault]:
-    """A text that is to reach the model whole is not cut up for a lesser fault."""
-    if job.split_sentences:
-        return frozenset()
-    return frozenset(
-        [Fault.UNKNOWN_CHARACTER, Fault.TOO_SHORT, *[Fault.LOOP] * (not planner.checks)]
-    )
+    async def _plan(self, request: TranslationRequest) -> list[Segment | Piece]:
+        """Run `_segments`: a long request in a thread and in slices, so that it can be stopped."""
+        pending = self._segments(request)
+        if sum(map(len, [*request.texts, *request.glossary])) <= INLINE_CHARACTERS:
+            return list(pending)
+        segments: list[Segment | Piece] = []
+        while found := await asyncio.to_thread(list, islice(pending, SEGMENTS_PER_SLICE)):
+            segments += found
+        return segments
 
 
-def _slots(planner: Planner, job: TranslationRequest) -> Iterator[_Slot]:
-    glossary, split, reads = Glossary(job.glossary), job.split_sentences, planner.tokenizer.reads
-    for index, text in enumerate(job.texts):
-        marked = Marked.of(text, tagged=job.tagged)
-        marked = protect(marked, glossary, reads, has_layout=split)
-        if planner.checks and marked.marks:
-            marked = localized_prices(marked, *planner.conventions)
-        slot, done = _Slot(index, ""), 0
-        for unit in units(planner, marked, index, split=split):
-            if slot.unit:
-                yield slot
-            start, stop = unit.sentence.span
-            slot, done = _Slot(index, planner.kept(marked[done, start]), unit), stop
-        if slot.unit is None and not all(map(reads, filter(str.isalpha, set(text)))):
-            slot = replace(slot, warnings=[unreadable_text(marked.plain())])
-        yield replace(slot, after=planner.kept(marked[done, len(marked.text)]))
+def _wordless(model: PairModel, index: int, text: str, source: ProtectedText) -> Piece:
+    """The result for a text with no segment. It may have had words that the model cannot read."""
+    is_readable = all(map(model.tokenizer.reads, filter(str.isalpha, set(text))))
+    warnings = [] if is_readable else [not_translated(source, UNREADABLE)]
+    return Piece(index, [pass_through(model, source)], warnings)
+
+
+async def _in_order(items: AsyncGenerator[Piece | _Retry]) -> AsyncGenerator[Piece]:
+    """Yield chunks in order while a few retries run at once. Closing the generator cancels them."""
+    waiting: deque[Piece | asyncio.Task[Piece]] = deque()
+    tasks: set[asyncio.Task[Piece]] = set()
+
+    async def first() -> Piece:
+        head = waiting.popleft()
+        if isinstance(head, Piece):
+            return head
+        chunk = await head
+        tasks.remove(head)
+        return chunk
+
+    try:
+        async with aclosing(items):
+            async for item in items:
+                if isinstance(item, Piece):
+                    waiting.append(item)
+                else:
+                    tasks.add(task := asyncio.create_task(item()))
+                    waiting.append(task)
+                while waiting and (len(tasks) >= RETRIES_AT_ONCE or _is_ready(waiting[0])):
+                    yield await first()
+        while waiting:
+            yield await first()
+    finally:
+        for task in tasks:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # Otherwise asyncio logs it, and it may quote the user's text.
+
+
+def _is_ready(item: Piece | asyncio.Task[Piece]) -> bool:
+    return isinstance(item, Piece) or item.done()
 
 
 def _names(name: str, config: ModelConfig, bundle: Bundle | EncoderBundle) -> list[str]:
