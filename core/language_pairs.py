@@ -11,12 +11,15 @@ from babel.core import get_global
 from attendant.core.languages import canonical, meaning, subtags, usual_script
 
 LISTED = 30
+"""How many pairs an error message lists."""
 
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{1,8}){0,6}")
 _CODE = re.compile(r"[a-z]{2,3}(?:-[a-z]{4})?(?:-[a-z]{2}|-[0-9]{3})?", re.I | re.ASCII)
 
 
 class Pair(NamedTuple):
+    """A source language and a target language."""
+
     source: str
     target: str
 
@@ -33,7 +36,7 @@ def language_of(tag: str) -> str:
 
 
 def tag_of(tag: str) -> str:
-    """Its language, script and region, as BCP 47 writes them: "pt-BR" for "PT_br"."""
+    """Validate a tag, and write it in BCP 47's standard form: "pt-BR" for "PT_br"."""
     language_of(tag)
     return str(subtags(tag.strip()))
 
@@ -59,10 +62,10 @@ def are_written_alike(one: str, other: str) -> bool:
 
 
 def among(code: str, served: Collection[str], *, any_script: bool = False) -> str:
-    """The served code that is meant, or else the same.
+    """The served code that best matches `code`, or `code` itself if none does.
 
-    A region without a code of its own falls back to its language. A script that the code names
-    or implies does so only with `any_script`.
+    A region without a code of its own falls back to its language. A script that the code names or
+    implies does so only with `any_script`.
     """
     if code in served:
         return code
@@ -84,14 +87,14 @@ def among(code: str, served: Collection[str], *, any_script: bool = False) -> st
 
 
 def pair_among(pair: Pair, served: Collection[Pair]) -> Pair:
-    """The served pair that is meant, or else one that is not served."""
+    """The served pair that best matches `pair`. If none does, the result is not in `served`."""
     target = among(pair.target, dict.fromkeys(each.target for each in served))
     sources = [each.source for each in served if each.target == target]
     return Pair(among(pair.source, sources, any_script=True), target)
 
 
 def name_of(code: str) -> str:
-    """In English."""
+    """A language's name in English, with any script and region: "Portuguese (Brazil)"."""
     english, (language, script, region) = Locale("en"), subtags(code)
     name = english.languages.get(language, language)
     varieties = english.scripts.get(script, script), english.territories.get(region, region)
@@ -99,7 +102,7 @@ def name_of(code: str) -> str:
 
 
 def parse_pair(text: str) -> Pair:
-    """Either side may have a script and a region, as in `zh-Hant-pt-BR`."""
+    """Parse `en-de`. Either side may have a script and a region, as in `zh-Hant-pt-BR`."""
     parts = re.split("[-_]", text.strip(), maxsplit=6)
     cuts = (("-".join(parts[:at]), "-".join(parts[at:])) for at in range(1, len(parts)))
     readings = [sides for sides in cuts if all(map(_is_code, sides))]
@@ -114,7 +117,7 @@ def _is_code(code: str) -> bool:
 
 
 def _plausibility(code: str) -> int:
-    """`fr-CA-de` has Canadian French, and `fr-ca-DE` Catalan. Without capitals, CLDR decides."""
+    """Ranks the readings of a pair: `fr-CA-de` has Canadian French, and `fr-ca-DE` Catalan."""
     language, _, region = subtags(code)
     is_spoken = language in get_global("territory_languages").get(region, ())
     return 2 * (bool(region) and code.endswith(region)) + is_spoken

@@ -1,4 +1,4 @@
-"""BCP 47 language codes: what one stands for, and the shortest that a model's tags can go by."""
+"""BCP 47 language codes and pairs: parsing, normalizing, and matching them to a model's own."""
 
 import re
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ from typing import NamedTuple
 from babel.core import get_global
 
 _ALIASES = {"nb": "no", "ns": "nso", "pbt": "ps", "pob": "pt_BR", "quy": "qu"}
-"""Models use the first for the second, though the standard does not."""
+"""Codes that models use in a way that the standard does not, with the standard's."""
 _SAME_SCRIPT = {"Hang": "Kore"}
 
 
 class Subtags(NamedTuple):
-    """The parts of a code that count. A script or a region may be empty."""
+    """The language, script and region of a code. The last two may be empty."""
 
     language: str
     script: str = ""
@@ -24,7 +24,7 @@ class Subtags(NamedTuple):
 
 
 def subtags(code: str) -> Subtags:
-    """As they are written, in their standard letter case. Variants and extensions are left out."""
+    """Parse a code into its standard letter case, leaving out variants and extensions."""
     language, *rest = re.split("[-_]", code)
     script = rest.pop(0) if rest and re.fullmatch("[A-Za-z]{4}", rest[0]) else ""
     region = rest[0] if rest and re.fullmatch("[A-Za-z]{2}|[0-9]{3}", rest[0]) else ""
@@ -33,7 +33,7 @@ def subtags(code: str) -> Subtags:
 
 @lru_cache(maxsize=4096)
 def meaning(code: str) -> Subtags:
-    """With aliases resolved and the script filled in: `zh-Hant-TW` for `zho-TW`."""
+    """Parse a code, resolve its aliases and fill in its script: `zh-Hant-TW` for `zho-TW`."""
     language, script, region = subtags(code)
     alias = subtags(_ALIASES.get(language) or get_global("language_aliases").get(language, ""))
     language = _ALIASES.get(alias.language, alias.language) or language
@@ -44,12 +44,12 @@ def meaning(code: str) -> Subtags:
 
 @lru_cache(maxsize=4096)
 def canonical(language: str) -> str:
-    """`de` for `deu`, and `he` for `iw`."""
+    """The standard code of a language: `de` for `deu`, and `he` for `iw`."""
     return meaning(language).language
 
 
 def usual_script(language: str, region: str = "") -> str:
-    """Such as `Hant` for `zh` in `TW`. Empty if the code is not a known language's."""
+    """A language's likeliest script, such as `Hant` for `zh` in `TW`. Empty if it is unknown."""
     likely = get_global("likely_subtags")
     found: str = likely.get(f"{language}_{region}") or likely.get(language) or "_"
     return found.split("_")[1]

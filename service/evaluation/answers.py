@@ -41,7 +41,7 @@ class _Squad(BaseModel):
 
 
 @dataclass(frozen=True)
-class Question:
+class SquadQuestion:
     question: str
     context: str
     answers: Sequence[str]
@@ -49,13 +49,15 @@ class Question:
 
 @dataclass(frozen=True)
 class AnswerScores:
+    """The means of SQuAD's two metrics, each from 0 to 1."""
+
     model: str
     questions: int
     exact_match: float
     f1: float
 
 
-def read_questions(file: Path, encoding: str | None = None) -> list[Question]:
+def read_questions(file: Path, encoding: str | None = None) -> list[SquadQuestion]:
     try:
         squad = _Squad.model_validate_json(read_text(file, encoding))
     except ValidationError as error:
@@ -65,7 +67,7 @@ def read_questions(file: Path, encoding: str | None = None) -> list[Question]:
             f"{field_path(fault['loc']) or 'its text'}: {plain_message(fault)}"
         ) from None
     questions = [
-        Question(each.question, paragraph.context, [answer.text for answer in each.answers])
+        SquadQuestion(each.question, paragraph.context, [answer.text for answer in each.answers])
         for article in squad.data
         for paragraph in article.paragraphs
         for each in paragraph.qas
@@ -75,7 +77,7 @@ def read_questions(file: Path, encoding: str | None = None) -> list[Question]:
     return questions
 
 
-def measure(url: str, questions: Sequence[Question], model: str | None) -> AnswerScores:
+def measure(url: str, questions: Sequence[SquadQuestion], model: str | None) -> AnswerScores:
     name = model_card(url, model, "answer").id
     found = post_all(
         url,
@@ -91,7 +93,7 @@ def measure(url: str, questions: Sequence[Question], model: str | None) -> Answe
 
 
 def score(answer: str, references: Sequence[str]) -> tuple[float, float]:
-    """Whether it is one of the references, and its best F1 over words with any of them."""
+    """Exact match, and the best F1 over words, of one answer against its references."""
     ours, all_theirs = _words(answer), list(map(_words, references))
     overlaps = (
         2 * (Counter(ours) & Counter(theirs)).total() / max(len(ours) + len(theirs), 1)
@@ -101,4 +103,5 @@ def score(answer: str, references: Sequence[str]) -> tuple[float, float]:
 
 
 def _words(text: str) -> list[str]:
+    """Normalize as SQuAD does: lower case, without punctuation and articles."""
     return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()

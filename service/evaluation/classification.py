@@ -18,6 +18,8 @@ _NOT_TEXTS = ("label", "id", "idx", "index", "")
 
 @dataclass(frozen=True)
 class Example:
+    """One row of a test set: a text or a pair of texts, and the right label."""
+
     texts: tuple[str, ...]
     label: str
 
@@ -31,7 +33,7 @@ class Accuracy:
 
 
 def read_examples(file: Path, encoding: str | None = None) -> list[Example]:
-    """From a table with the column `label`, and one or two of text. Lines above it are titles."""
+    """Read a table with a `label` column and one or two of text. Lines above it are skipped."""
     text = read_text(file, encoding)
     header = next((found for found in _HEADER.finditer(text) if found[1] or found[2]), None)
     if header is None:
@@ -83,7 +85,7 @@ def measure(url: str, examples: Sequence[Example], model: str | None) -> Accurac
 
 
 def _meant(label: str, labels: Sequence[str]) -> str:
-    """By its name in any letter case, or else by its number."""
+    """The model's label that a file's label names, in any letter case or by its number."""
     known = {str(number): name for number, name in enumerate(labels)}
     known |= {name.casefold(): name for name in labels}
     if label.casefold() not in known:

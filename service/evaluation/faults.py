@@ -1,7 +1,6 @@
 """Find the translations that are invented, copied or have changed numbers, which BLEU hides.
 
-The judge is the references, a language detector and digits. It uses none of the server's own
-quality checks, so that it can measure them.
+They are judged by the references and a language detector, with no use of the model.
 """
 
 import unicodedata
@@ -16,12 +15,12 @@ from attendant.core.language_pairs import language_of
 from attendant.service.evaluation.numbers import numbers_changed
 from attendant.service.tasks.translation.detection import identifier
 
-Kind = Literal["invented", "copied", "not_translated", "changed_numbers"]
+FaultKind = Literal["invented", "copied", "not_translated", "changed_numbers"]
 
 STEM = 4
-"""Letters. Shorter words are mostly articles and pronouns, which any two sentences share."""
+"""The letters in a stem. Shorter words are mostly articles, which any two sentences share."""
 LEAST_LETTERS = 20
-"""In an output's longer words. With fewer, a synonym cannot be told from an invention."""
+"""With fewer letters in its unexplained words, an output may only have used a synonym."""
 NEXT_TO_NOTHING = 0.12
 """The share of an output that its source and reference account for, below which it is invented."""
 RARE = 0.01
@@ -37,10 +36,12 @@ _WORD = regex.compile(rf"{_UNSPACED.pattern}|[\p{{L}}--{_UNSPACED.pattern}]+|\d+
 
 
 @dataclass(frozen=True)
-class Fault:
+class LineFault:
+    """One fault in one line of a test set. A line may have several."""
+
     line: int
-    """Counted from 1. A line with faults of several kinds has one `Fault` for each."""
-    kind: Kind
+    """Counted from 1."""
+    kind: FaultKind
     source: str
     output: str
     reference: str
@@ -65,18 +66,18 @@ def judge(
     *,
     target: str,
     source: str = "auto",
-) -> list[Fault]:
+) -> list[LineFault]:
     """The faults in the order of their lines. `warnings` holds each output's warning codes."""
     if source.strip().lower() == "auto":
         source = _commonest_language(sources)
     inventions = _inventions(sources, outputs, references)
-    faults: list[Fault] = []
+    faults: list[LineFault] = []
     lines = zip(sources, outputs, references, warnings, strict=True)
     for index, (original, output, reference, codes) in enumerate(lines):
         copied = index not in inventions and _is_copy(original, output, reference, source, target)
         # A text left whole is still in the source's language, and its numbers are read so.
         is_intact = copied and output == original
-        found: dict[Kind, bool] = {
+        found: dict[FaultKind, bool] = {
             "invented": index in inventions,
             "copied": copied,
             "not_translated": "not_translated" in codes,
@@ -84,14 +85,14 @@ def judge(
             and numbers_changed(original, output, reference, source, target),
         }
         faults += [
-            Fault(index + 1, kind, original, output, reference, tuple(codes))
+            LineFault(index + 1, kind, original, output, reference, tuple(codes))
             for kind, is_found in found.items()
             if is_found
         ]
     return faults
 
 
-def count_faults(faults: Sequence[Fault]) -> FaultCounts:
+def count_faults(faults: Sequence[LineFault]) -> FaultCounts:
     kinds = Counter(fault.kind for fault in faults)
     warned = sum(fault.kind == "copied" and "not_translated" in fault.warnings for fault in faults)
     return FaultCounts(
@@ -105,6 +106,7 @@ def count_faults(faults: Sequence[Fault]) -> FaultCounts:
 
 
 def _is_copy(original: str, output: str, reference: str, source: str, target: str) -> bool:
+    """Whether an output is still in the source language, where its reference is not."""
     given, got, wanted = (
         [word for word in _words(text) if not word.isdigit()]
         for text in (original, output, reference)
@@ -155,6 +157,7 @@ class _Lexicon:
                 self._in_targets[word].add(index)
 
     def explain(self, coverage: _Coverage, source: str) -> _Coverage:
+        """Count as explained the words that usually translate a word of this source."""
         lines = [self._in_sources[word] for word in _words(source)]
         rest = (word for word in coverage.unexplained if not self._goes_with(word, lines))
         return _Coverage(coverage.words, frozenset(rest))
@@ -171,6 +174,7 @@ class _Lexicon:
 def _inventions(
     sources: Sequence[str], outputs: Sequence[str], references: Sequence[str]
 ) -> set[int]:
+    """The indices of the outputs that share next to nothing with their source and reference."""
     lines_with = Counter(word for reference in references for word in set(_words(reference)))
     rare = {word for word, count in lines_with.items() if count < RARE * len(references)}
     overlaps = [_overlap(*line, rare) for line in zip(sources, outputs, references, strict=True)]
@@ -221,5 +225,5 @@ def _is_telling(word: str) -> bool:
 
 
 def _letters(words: Iterable[str]) -> int:
-    """A Chinese character counts as two, and a short name or number as a word."""
+    """The weight of words in letters. A Chinese character counts as two, a short word as `STEM`."""
     return sum(2 if _UNSPACED.match(word) else max(len(word), STEM) for word in words)

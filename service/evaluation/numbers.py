@@ -1,6 +1,7 @@
 """Tell whether a translation keeps its source's numbers, however each locale writes them.
 
-This shares no code with the server's own checks, so that it can measure them.
+This is the reference that judges the server's own fact check (`tasks/translation/facts.py`), so on
+purpose it shares no code with that.
 """
 
 import re
@@ -46,7 +47,7 @@ _SCALES = {
     | {"billion(?:en)?|tn": 12},
     "fr": {"mille|k": 3, "millions?|mn|m": 6, "milliards?|mds?|bn": 9, "(?:b|tr)illions?|tn": 12},
 }
-"""Powers of ten. An English billion is a German Milliarde, and a German Billion is not."""
+"""The power of ten for each word. An English billion is a German Milliarde, not a Billion."""
 _CURRENCIES = [
     re.compile(names)
     for names in (
@@ -78,7 +79,7 @@ _RANGE = re.compile(r" ?(?:[-–/]|to|and|or|bis|auf|und|oder|à|et|ou) ?[$€£
 
 
 @dataclass(frozen=True)
-class Number:
+class _Number:
     readings: frozenset[Decimal | str]
     """Each value that it may stand for. 6:40 is 6.40, and a code such as 007 is a string."""
     spelt: bool = False
@@ -99,12 +100,12 @@ def numbers_changed(
 
 
 def _joined_as_in(source: str, text: str) -> str:
-    """A score of 21-17 may become 21:17, which would read as a time, and the other way round."""
+    """Join pairs of numbers as the source does: a score of 21-17 as 21:17 would read as a time."""
     pairs = {pair.groups(): pair[0] for pair in _PAIR.finditer(source)}
     return _PAIR.sub(lambda pair: pairs.get(pair.groups(), pair[0]), text)
 
 
-def _differ(source: list[Number], output: list[Number], reference: list[Number]) -> bool:
+def _differ(source: list[_Number], output: list[_Number], reference: list[_Number]) -> bool:
     lost, added = _unmatched(source, output), _unmatched(output, source)
     # The reference may convert a number or put it in other words; an output may follow it there.
     converted = _unmatched(reference, source)
@@ -113,8 +114,8 @@ def _differ(source: list[Number], output: list[Number], reference: list[Number])
     return bool(_unmatched(added, may_add) or _unmatched(lost, may_lose))
 
 
-def _unmatched(numbers: Sequence[Number], others: Sequence[Number]) -> list[Number]:
-    """Those in digits that find no partner of their own among the others."""
+def _unmatched(numbers: Sequence[_Number], others: Sequence[_Number]) -> list[_Number]:
+    """The numbers in digits that have no partner of their own among `others`."""
     free, unmatched = sorted(others, key=lambda other: len(other.readings)), []
     for number in sorted(numbers, key=lambda number: len(number.readings)):
         if number.spelt:
@@ -146,20 +147,20 @@ def _arabic(roman: re.Match[str]) -> str:
     return str(10 * len(roman[1]) + units.index(roman[2]))
 
 
-def _numbers(text: str, locale: str) -> list[Number]:
+def _numbers(text: str, locale: str) -> list[_Number]:
     language = language_of(locale)
     return [*_in_digits(text, locale), *_in_words(text, language)]
 
 
-def _in_digits(text: str, locale: str) -> Iterator[Number]:
+def _in_digits(text: str, locale: str) -> Iterator[_Number]:
     matches = list(_NUMBER.finditer(text))
     for match, following in zip(matches, [*matches[1:], None], strict=False):
         value = _value(match, locale)
         if value is None:  # A version or a date.
-            yield from (Number(frozenset({_whole(part)})) for part in re.split("[.,]", match[0]))
+            yield from (_Number(frozenset({_whole(part)})) for part in re.split("[.,]", match[0]))
             continue
         if isinstance(value, str):
-            yield Number(frozenset({value}))
+            yield _Number(frozenset({value}))
             continue
         before, after = text[: match.start()], text[match.end() :]
         readings = _readings(value, before, after, language_of(locale))
@@ -170,7 +171,7 @@ def _in_digits(text: str, locale: str) -> Iterator[Number]:
             readings = {-reading for reading in readings}
         elif _DASH_OR_MINUS.search(before):
             readings |= {-reading for reading in readings}
-        yield Number(frozenset(readings))
+        yield _Number(frozenset(readings))
 
 
 def _value(match: re.Match[str], locale: str) -> Decimal | str | None:
@@ -207,12 +208,12 @@ def _readings(value: Decimal, before: str, after: str, language: str) -> set[Dec
     return {value}
 
 
-def _in_words(text: str, language: str) -> Iterator[Number]:
-    """A spelt number may stand in for one in digits, but is never missed: "one" is many things."""
+def _in_words(text: str, language: str) -> Iterator[_Number]:
+    """Numbers in words. They may match digits, but are never missed: "one" is many things."""
     for value, pattern in _number_words(language):
         for match in pattern.finditer(text):
             before, after = text[: match.start()], text[match.end() :]
-            yield Number(frozenset(_readings(Decimal(value), before, after, language)), spelt=True)
+            yield _Number(frozenset(_readings(Decimal(value), before, after, language)), spelt=True)
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Read two files whose lines are translations of each other."""
+"""Read test sets: a text file, or two whose lines are translations of each other."""
 
 import gzip
 import zlib
@@ -25,6 +25,7 @@ def read_parallel_text(
 
 
 def read_text(file: Path, encoding: str | None = None) -> str:
+    """A file's text, which may be gzipped. Raises if it is empty or cannot be read."""
     try:
         data = file.read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data

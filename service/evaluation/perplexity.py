@@ -17,12 +17,12 @@ PASSAGES_PER_REQUEST = 4
 class Perplexity:
     model: str
     tokens: int
-    """Those that were scored: all but the first of each passage."""
+    """How many tokens were scored: all but the first of each passage."""
     perplexity: float
 
 
 def passages(lines: Sequence[str], characters: int) -> Iterator[str]:
-    """The lines that are not empty, cut at a line's end if there is one, and else at a space."""
+    """Cut lines into passages of up to `characters`, at a line's end if possible, or at a space."""
     text, start = unicodedata.normalize("NFC", "\n".join(filter(None, lines))), 0
     while len(text) - start > characters:
         limit = start + characters

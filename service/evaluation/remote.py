@@ -12,14 +12,14 @@ from attendant.service.client.results import Model
 from attendant.service.client.transport import foreign
 
 REQUESTS_AT_ONCE = 3
-"""So that the server's batch stays full while one request waits for its longest text."""
+"""Several, so that the server's batch stays full while one request waits for its longest text."""
 
 Text = TypeVar("Text")
 Result = TypeVar("Result")
 
 
 def model_card(url: str, name: str | None, task: str) -> Model:
-    """That of the named model, or of the first that does the task."""
+    """The server's description of the named model, or of the first that does the task."""
     with Client(url) as client:
         able = {model.id: model for model in client.models() if task in model.tasks}
     if not (card := able.get(name or next(iter(able), ""))):
@@ -38,9 +38,10 @@ def post_all(
     read: Callable[[Any], list[Result]],
     too_long: str = "",
 ) -> list[Result]:
-    """One result for each text, in order. `read` takes them from the JSON of an answer.
+    """Post texts in batches, and return one result for each text, in order.
 
-    `too_long` is what to do about a text that passes the model's context.
+    `body` makes a batch's request, and `read` takes its results from the response's JSON.
+    `too_long` is the advice to give for a text that exceeds the model's context.
     """
 
     def post(first: int) -> list[Result]:

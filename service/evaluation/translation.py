@@ -14,14 +14,14 @@ LINES_PER_REQUEST = 32
 
 
 @dataclass(frozen=True)
-class Translated:
+class TranslatedLine:
     text: str
     warnings: tuple[str, ...]
-    """Their codes."""
+    """The codes of its warnings."""
 
 
 @dataclass(frozen=True)
-class Scores:
+class TranslationScores:
     sentences: int
     bleu: float
     chrf: float
@@ -37,8 +37,8 @@ def translate_all(
     source: str = "auto",
     model: str | None = None,
     beam_size: int | None = None,
-) -> list[Translated]:
-    """Each line reaches the model whole, so that scores compare with other engines'."""
+) -> list[TranslatedLine]:
+    """Translate lines without sentence splitting, so that scores compare with other engines'."""
     options = {"target": target, "source": source, "model": model, "beam_size": beam_size}
     return post_all(
         url,
@@ -48,16 +48,16 @@ def translate_all(
         per_request=LINES_PER_REQUEST,
         body=lambda lines: {"text": lines, "split_sentences": False, **options},
         read=lambda answer: [
-            Translated(each["text"], tuple(warning["code"] for warning in each["warnings"]))
+            TranslatedLine(each["text"], tuple(warning["code"] for warning in each["warnings"]))
             for each in answer["translations"]
         ],
     )
 
 
-def score(translated: Sequence[str], references: Sequence[str], target: str) -> Scores:
+def score(translated: Sequence[str], references: Sequence[str], target: str) -> TranslationScores:
     bleu, chrf = _bleu(target), CHRF()
     ours, theirs = _composed(translated), _composed(references)
-    return Scores(
+    return TranslationScores(
         sentences=len(ours),
         bleu=bleu.corpus_score(ours, [theirs]).score,
         chrf=chrf.corpus_score(ours, [theirs]).score,
@@ -73,12 +73,12 @@ def bleu_of(target: str) -> Callable[[Sequence[str], Sequence[str]], float]:
 
 
 def _bleu(target: str, *, force: bool = False) -> BLEU:
-    """Unless forced, it warns of text that looks tokenised, as a half-trained model's does."""
+    """The metric for a language. `force` silences the warning about text that looks tokenized."""
     # sacrebleu's tokenisers for Japanese and Korean need MeCab, so those are scored by character.
     tokenizer = {"zh": "zh", "ja": "char", "ko": "char"}.get(language_of(target))
     return BLEU(tokenize=tokenizer, force=force)
 
 
 def _composed(lines: Sequence[str]) -> list[str]:
-    """macOS may save "ü" as two code points, which would never match a model's one."""
+    """Normalize to NFC: macOS may save "ü" as two code points, which no model's output matches."""
     return [unicodedata.normalize("NFC", line) for line in lines]

@@ -29,11 +29,11 @@ class PairRecord(Versioned):
     """What the hub has for a pair, kept in the store so that a later start need not ask."""
 
     source: str | None
-    """None if no one model translates it."""
+    """The model's hub id, or None if no one model translates the pair."""
 
 
 def parse_pairs(flags: Iterable[str]) -> list[Pair]:
-    """Each flag has one pair, or several between commas."""
+    """Parse the values of `--languages`, each a pair or several with commas between them."""
     pairs = []
     for text in (part.strip() for flag in flags for part in flag.split(",")):
         try:
@@ -68,6 +68,8 @@ def with_pairs(
 
 
 class _Chooser:
+    """Adds OPUS-MT models to `models`, a copy of the config's, for one pair after another."""
+
     def __init__(self, config: Config, bundles: Bundles, precision: Precision | None) -> None:
         self.models = dict(config.models)
         self._config, self._precision, self._store = config, precision, open_store(config)
@@ -77,26 +79,27 @@ class _Chooser:
         }
 
     def add(self, pair: Pair) -> None:
-        """One model for the pair, or else one into English and one out of it."""
-        legs = [Pair(pair.source, PIVOT), Pair(PIVOT, pair.target)]
+        """Serve a pair with one model, or else with two that pivot through English."""
+        steps = [Pair(pair.source, PIVOT), Pair(PIVOT, pair.target)]
         has_english = PIVOT in map(canonical, pair)
         try:
             if self._add_directly(pair):
                 return
         except HubUnavailableError as error:
-            if has_english or not all(map(self._is_served, legs)):
+            if has_english or not all(map(self._is_served, steps)):
                 raise
             say(f"{pair} goes through English: {error}")
             return
         if has_english:
             raise _no_model(pair, pair)
-        for leg in legs:
-            if not self._add_directly(leg):
-                raise _no_model(pair, leg)
+        for step in steps:
+            if not self._add_directly(step):
+                raise _no_model(pair, step)
         self._remember(pair, None)
         say(f"OPUS-MT has no model for {pair}, so it goes through English")
 
     def _add_directly(self, pair: Pair) -> bool:
+        """Serve a pair with one model. False if there is none."""
         if self._is_served(pair):
             return True
         if (source := self._source_for(pair)) is None:
@@ -113,6 +116,7 @@ class _Chooser:
         return any(pair_among(pair, pairs) in pairs for pairs in self._served.values())
 
     def _source_for(self, pair: Pair) -> str | None:
+        """The pair's hub id: from the store, the hub, or offline from an earlier export."""
         if record := self._store.read(PairRecord, _key(pair)):
             return record.source
         try:

@@ -15,7 +15,7 @@ from attendant.service.tasks.translation.routes import PIVOT
 
 OWNER = "Helsinki-NLP"
 SERIES = ("opus-mt", "opus-mt-tc-big", "opus-tatoeba", "opus-mt-tc-base")
-"""The first series is a third of the second's size, and has the most pairs."""
+"""The name prefixes to try, in order. The first has the most pairs, and the smallest models."""
 GROUP_SERIES = ("opus-mt-tc-big", "opus-mt")
 GROUPS = {
     "gmq": "da fo is nn no sv",
@@ -36,9 +36,9 @@ GROUPS = {
 """Models between English and a family, for its languages that have no model of their own."""
 ALL_LANGUAGES = "mul"
 OWN_NAMES = {"fil": ("tl",), "sw": ("sw", "swc")}
-"""`jap` is not here for `ja`: those models were trained on the Bible, and garble other text."""
+"""OPUS-MT's codes where they differ. Not `jap` for `ja`: those models know only the Bible."""
 BROKEN = (f"{OWNER}/opus-mt-tc-big-en-ko",)
-"""It was published with the wrong vocabulary, and writes nonsense."""
+"""Models to skip. This one was published with the wrong vocabulary, and writes nonsense."""
 TIMEOUT_S = 30
 
 
@@ -76,7 +76,7 @@ def _own_models(pair: Pair) -> Iterator[str]:
 
 
 def _group_models(code: str, pattern: str) -> Iterator[str]:
-    """Those that exist, the language's family before the model of all languages."""
+    """The group models that exist for a language: its family's, then that of all languages."""
     groups = [group for group, members in GROUPS.items() if canonical(code) in members.split()]
     names = [(series, group) for group in groups for series in GROUP_SERIES]
     for series, group in [*names, (SERIES[0], ALL_LANGUAGES)]:
@@ -90,7 +90,7 @@ def _writes(model: str, code: str) -> bool:
 
 
 def _reads(model: str, code: str) -> bool:
-    """Nothing marks a source. The model of all languages has those of its reverse."""
+    """Whether a group model reads a language. For `mul-en`, the target tags of `en-mul` tell."""
     if model != f"{OWNER}/{SERIES[0]}-{ALL_LANGUAGES}-en":
         return True
     return _writes(f"{OWNER}/{SERIES[0]}-en-{ALL_LANGUAGES}", canonical(code))
@@ -108,7 +108,7 @@ def _exists(model: str) -> bool:
 
 
 def _target_tags(model: str) -> list[str]:
-    """The codes of the languages that it has a tag for. A model with one target has none."""
+    """The languages that a model has a target tag for. A model with one target has none."""
     try:
         vocabulary = Path(huggingface_hub.hf_hub_download(model, "vocab.json")).read_bytes()
         return list(by_code(opus_targets(json.loads(vocabulary))))

@@ -1,4 +1,4 @@
-"""Check a key that comes among a request's fields."""
+"""Authenticate a request whose API key is one of its fields, as DeepL and LibreTranslate allow."""
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -16,7 +16,11 @@ from attendant.service.api.state import TENANT, UNCHECKED_SLOT_BYTES, Services
 async def admitted(
     request: Request, dialect: Dialect, texts: Collection[str] = ()
 ) -> AsyncIterator[Sent]:
-    """Until this has found the tenant, a route can reach nothing but the limits."""
+    """Read a request's fields and check its key, unless a header has already given the tenant.
+
+    `texts` names the fields that hold the user's text. Until the tenant is known, a route can reach
+    nothing but the limits.
+    """
     if TENANT not in request.scope and (key := request.query_params.get(dialect.key_field)):
         _admit(request, dialect, key)
     async with AsyncExitStack() as stack:
@@ -37,7 +41,11 @@ def _admit(request: Request, dialect: Dialect, given: object) -> None:
 
 
 def _metered(request: Request, slots: ExitStack) -> Request:
-    """The key may be the body's last field. A short body takes no slot, so it is never refused."""
+    """Bound the unauthenticated bytes in memory: the key may be the body's last field.
+
+    Each `UNCHECKED_SLOT_BYTES` received take one slot of a shared limit, so a short body is never
+    refused.
+    """
     services: Services = request.app.state.services
     unpaid = 0
 

@@ -13,24 +13,29 @@ from attendant.service.api.compat.admission import admitted
 from attendant.service.api.dialects import DEEPL
 from attendant.service.api.openapi import fields_body
 from attendant.service.api.state import services_of, tenant_of
-from attendant.service.api.translation import requests as orders
-from attendant.service.api.translation.schemas import AUTO, Options, Texts, source_code
+from attendant.service.api.translation.routes import (
+    checked_texts,
+    options_of,
+    start_translation,
+    warning_header,
+)
+from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.tasks.documents.elements import Dialect
 from attendant.service.tasks.documents.formats import Reader
 from attendant.service.tasks.documents.html import read_html
 from attendant.service.tasks.documents.plain import read_flowing
-from attendant.service.tasks.documents.translation import translate_marked_up
+from attendant.service.tasks.translation.collector import collect
 
 router = APIRouter(prefix="/v2", tags=["DeepL"], responses=DEEPL.responses)
 
 NO_LIMIT = 10**12
-"""How DeepL says so."""
+"""The character limit that DeepL reports for an account without one."""
 VARIANTS = {
     "en": {"EN-GB": "British", "EN-US": "American"},
     "pt": {"PT-BR": "Brazilian", "PT-PT": "European"},
 }
-"""The official client refuses these targets without a region."""
-UNSERVED = (
+"""The regional targets to list, since DeepL's client refuses these languages without a region."""
+UNSUPPORTED_FIELDS = (
     "glossary_id",
     "glossary_ids",
     "style_id",
@@ -44,7 +49,7 @@ _Names = Annotated[
 _Digit = BeforeValidator(lambda v: str(int(v)) if isinstance(v, int) else lower_case(v))
 
 
-class Question(BaseModel):
+class DeepLRequest(BaseModel):
     """`context`, `model_type`, `outline_detection` and `preserve_formatting` change nothing."""
 
     text: Texts = Field(examples=[["Good morning."]])
@@ -58,6 +63,7 @@ class Question(BaseModel):
     non_splitting_tags: _Names = []
 
     def reader(self) -> Reader | None:
+        """The document reader that these fields call for. None for plain text."""
         if self.tag_handling is None:
             return read_flowing if self.split_sentences == "nonewlines" else None
         names = (self.ignore_tags, self.splitting_tags, self.non_splitting_tags)
@@ -66,83 +72,83 @@ class Question(BaseModel):
         return partial(read_html, dialect=dialect)
 
 
-class Translation(BaseModel):
+class DeepLTranslation(BaseModel):
     detected_source_language: str
     text: str
     billed_characters: int = Field(description="The characters of its source.")
 
 
-class Translations(BaseModel):
-    translations: list[Translation]
+class DeepLResponse(BaseModel):
+    translations: list[DeepLTranslation]
 
 
-class Side(BaseModel):
+class DeepLLanguagesRequest(BaseModel):
     type: Literal["source", "target"] = "source"
 
 
-class Language(BaseModel):
+class DeepLLanguage(BaseModel):
     language: str
     name: str
     supports_formality: bool | None = None
 
 
-class Usage(BaseModel):
+class DeepLUsage(BaseModel):
     character_count: int = Field(description="Sent to `/v2/translate` since this replica started.")
     character_limit: int
 
 
-@router.post("/translate", openapi_extra=fields_body(Question))
-async def translate(request: Request, response: Response) -> Translations:
+@router.post("/translate", openapi_extra=fields_body(DeepLRequest))
+async def translate(request: Request, response: Response) -> DeepLResponse:
     async with admitted(request, DEEPL, ["text"]) as form:
-        body = form.validated(Question)
-    if name := next(filter(form.values.get, UNSERVED), None):
+        body = form.validated(DeepLRequest)
+    if name := next(filter(form.values.get, UNSUPPORTED_FIELDS), None):
         raise InvalidRequestError(f"{name} is not served; /v1/translate takes a glossary")
     split = body.split_sentences != "0"
-    options = Options(source=body.source_lang, target=body.target_lang, split_sentences=split)
-    order, texts = (
-        orders.order_of(request, options),
-        orders.checked_texts(request, "text", body.text),
+    fields = TranslationFields(
+        source=body.source_lang, target=body.target_lang, split_sentences=split
     )
-    translating = await translate_marked_up(order, texts, body.reader())
-    results = (await orders.collected(translating)).texts
-    response.headers.update(orders.warning_header(n for text in results for n in text.warnings()))
+    options, texts = options_of(request, fields), checked_texts(request, "text", body.text)
+    translation = await start_translation(options, texts, body.reader())
+    results = (await collect(translation.pieces)).texts
+    response.headers.update(warning_header(w for text in results for w in text.warnings()))
     services_of(request).characters[tenant_of(request)] += sum(map(len, texts))
-    return Translations(
+    return DeepLResponse(
         translations=[
-            Translation(
+            DeepLTranslation(
                 detected_source_language=route.source.partition("-")[0].upper(),
                 text=result.versions()[0],
                 billed_characters=len(text),
             )
-            for text, route, result in zip(texts, translating.routes, results, strict=True)
+            for text, route, result in zip(texts, translation.routes, results, strict=True)
         ]
     )
 
 
 @router.get("/languages", response_model_exclude_none=True)
 @router.post("/languages", response_model_exclude_none=True, include_in_schema=False)
-async def languages(request: Request) -> list[Language]:
+async def languages(request: Request) -> list[DeepLLanguage]:
     """The sources, or with `type=target` the targets."""
     async with admitted(request, DEEPL) as form:
-        side = form.validated(Side).type
+        side = form.validated(DeepLLanguagesRequest).type
     routes = services_of(request).registry.routes()
     if side == "source":
         sources = (code for code, targets in routes.reach.items() if targets)
-        return [Language(language=code.upper(), name=name_of(code)) for code in sources]
+        return [DeepLLanguage(language=code.upper(), name=name_of(code)) for code in sources]
     names: dict[str, str] = {}
     for code in sorted(routes.targets):
         names = _variants(code) | names
     return [
-        Language(language=tag, name=names[tag], supports_formality=False) for tag in sorted(names)
+        DeepLLanguage(language=tag, name=names[tag], supports_formality=False)
+        for tag in sorted(names)
     ]
 
 
 @router.get("/usage")
 @router.post("/usage", include_in_schema=False)
-async def usage(request: Request) -> Usage:
+async def usage(request: Request) -> DeepLUsage:
     async with admitted(request, DEEPL):
         count = services_of(request).characters[tenant_of(request)]
-    return Usage(character_count=count, character_limit=NO_LIMIT)
+    return DeepLUsage(character_count=count, character_limit=NO_LIMIT)
 
 
 def _variants(code: str) -> dict[str, str]:

@@ -14,21 +14,29 @@ from attendant.service.api.dialects import LIBRETRANSLATE
 from attendant.service.api.fields import Text
 from attendant.service.api.openapi import fields_body, file_body
 from attendant.service.api.state import services_of
-from attendant.service.api.translation import requests as orders
-from attendant.service.api.translation.files import MEDIA_TYPES
-from attendant.service.api.translation.schemas import AUTO, Options, Texts, source_code
+from attendant.service.api.translation.files import MEDIA_TYPES, read_upload, translate_whole_file
+from attendant.service.api.translation.requests import attachment
+from attendant.service.api.translation.routes import (
+    checked_texts,
+    options_of,
+    start_translation,
+    warning_header,
+)
+from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.store.downloads import fetch_download, keep_download
 from attendant.service.tasks.documents.formats import FORMATS, SUFFIXES
-from attendant.service.tasks.documents.translation import translate_marked_up
-from attendant.service.tasks.translation.detection import detect, with_script
+from attendant.service.tasks.translation.detection import with_script
+from attendant.service.tasks.translation.detection import with_prior
+from attendant.service.tasks.translation.detection import detect
 from attendant.service.tasks.translation.routes import PIVOT
-from attendant.service.tasks.translation.source_language import with_prior
+from attendant.service.tasks.translation.collector import collect
 
 router = APIRouter(tags=["LibreTranslate"], responses=LIBRETRANSLATE.responses)
 
 OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
+"""LibreTranslate's own language codes, with the BCP 47 tags that they stand for."""
 LEAST_SHARE = 0.1
-"""Of a language that `/detect` lists after the first."""
+"""The probability that a language needs for `/detect` to list it after the first."""
 TYPING_PAUSE_MS = 500
 
 T = TypeVar("T")
@@ -37,22 +45,22 @@ _Standard = BeforeValidator(
 )
 
 
-class Languages(BaseModel):
+class LibrePair(BaseModel):
     source: Annotated[str, AfterValidator(source_code), _Standard] = AUTO
     target: Annotated[str, AfterValidator(tag_of), _Standard] = Field(examples=["de"])
     api_key: str | None = None
 
-    def options(self) -> Options:
-        return Options(source=self.source, target=self.target)
+    def fields(self) -> TranslationFields:
+        return TranslationFields(source=self.source, target=self.target)
 
 
-class Question(Languages):
+class LibreRequest(LibrePair):
     q: Texts = Field(examples=["Good morning."])
     format: Annotated[Literal["text", "html"], BeforeValidator(lower_case)] = "text"
     alternatives: int = Field(0, ge=0)
 
 
-class Sample(BaseModel):
+class LibreDetectRequest(BaseModel):
     q: Text = Field(examples=["Guten Morgen, wie geht es dir?"])
     api_key: str | None = None
 
@@ -61,31 +69,31 @@ class _Camel(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
 
 
-class Guess(BaseModel):
+class LibreDetection(BaseModel):
     confidence: float = Field(description="From 0 to 100.")
     language: str
 
 
-class Answer(_Camel):
+class LibreResponse(_Camel):
     translated_text: str | list[str]
-    detected_language: Guess | list[Guess] | None = None
+    detected_language: LibreDetection | list[LibreDetection] | None = None
     alternatives: list[str] | list[list[str]] | None = None
 
 
-class Link(_Camel):
+class LibreFileResponse(_Camel):
     translated_file_url: str
 
 
-class Named(BaseModel):
+class LibreLanguageName(BaseModel):
     code: str
     name: str
 
 
-class Language(Named):
+class LibreLanguage(LibreLanguageName):
     targets: list[str]
 
 
-class Settings(_Camel):
+class LibreSettings(_Camel):
     char_limit: int
     frontend_timeout: int
     api_keys: bool
@@ -93,84 +101,81 @@ class Settings(_Camel):
     suggestions: bool
     files_translation: bool
     supported_files_format: list[str]
-    language: dict[Literal["source", "target"], Named]
+    language: dict[Literal["source", "target"], LibreLanguageName]
 
 
-@router.post("/translate", response_model_exclude_none=True, openapi_extra=fields_body(Question))
-async def translate(request: Request, response: Response) -> Answer:
+@router.post(
+    "/translate", response_model_exclude_none=True, openapi_extra=fields_body(LibreRequest)
+)
+async def translate(request: Request, response: Response) -> LibreResponse:
     async with admitted(request, LIBRETRANSLATE, ["q"]) as form:
-        body = form.validated(Question)
-    order = orders.order_of(request, body.options(), body.alternatives)
-    texts = orders.checked_texts(request, "q", body.q)
+        body = form.validated(LibreRequest)
+    options = options_of(request, body.fields(), body.alternatives)
+    texts = checked_texts(request, "q", body.q)
     reader = None if body.format == "text" else FORMATS[body.format].read
-    translating = await translate_marked_up(order, texts, reader)
-    results = (await orders.collected(translating)).texts
-    response.headers.update(orders.warning_header(n for text in results for n in text.warnings()))
+    translation = await start_translation(options, texts, reader)
+    results = (await collect(translation.pieces)).texts
+    response.headers.update(warning_header(w for text in results for w in text.warnings()))
 
     def shaped(values: list[T]) -> T | list[T]:
         return values[0] if isinstance(body.q, str) else values
 
     versions = [text.versions() for text in results]
-    answer = Answer(translated_text=shaped([best for best, *_ in versions]))
+    answer = LibreResponse(translated_text=shaped([best for best, *_ in versions]))
     if body.alternatives:
         answer.alternatives = shaped([others for _, *others in versions])
     if body.source == AUTO:
-        answer.detected_language = shaped(
-            [_guess(r.source, r.certainty) for r in translating.routes]
-        )
+        detections = [_detection(route.source, route.certainty) for route in translation.routes]
+        answer.detected_language = shaped(detections)
     return answer
 
 
-@router.post("/detect", openapi_extra=fields_body(Sample))
-async def detect_language(request: Request) -> list[Guess]:
+@router.post("/detect", openapi_extra=fields_body(LibreDetectRequest))
+async def detect_language(request: Request) -> list[LibreDetection]:
     async with admitted(request, LIBRETRANSLATE, ["q"]) as form:
-        (text,) = orders.checked_texts(request, "q", form.validated(Sample).q)
+        (text,) = checked_texts(request, "q", form.validated(LibreDetectRequest).q)
     first, *others = with_prior(await asyncio.to_thread(detect, text)).items() or [(PIVOT, 0.0)]
     return [
-        _guess(code_of(with_script(language, text)), share)
+        _detection(code_of(with_script(language, text)), share)
         for language, share in (first, *(each for each in others if each[1] >= LEAST_SHARE))
     ]
 
 
-@router.post("/translate_file", openapi_extra=file_body(Languages))
-async def translate_file(request: Request, response: Response) -> Link:
-    """The link needs no key, and expires."""
+@router.post("/translate_file", openapi_extra=file_body(LibrePair))
+async def translate_file(request: Request, response: Response) -> LibreFileResponse:
+    """Translate a file, and get a link to the result. The link needs no key, and expires."""
     async with admitted(request, LIBRETRANSLATE) as form:
-        services, order = (
-            services_of(request),
-            orders.order_of(request, form.validated(Languages).options()),
-        )
+        services = services_of(request)
+        options = options_of(request, form.validated(LibrePair).fields())
         with services.files.slot():
-            result = await orders.whole_file(request, order, await orders.uploaded(form))
+            result = await translate_whole_file(request, options, await read_upload(form))
     name = await asyncio.to_thread(
         keep_download, services.graphs.store, result.name, result.media_type, result.data
     )
-    response.headers.update(orders.warning_header(result.warnings))
-    return Link(translated_file_url=str(request.url_for("download_file", name=name)))
+    response.headers.update(warning_header(result.warnings))
+    return LibreFileResponse(translated_file_url=str(request.url_for("download_file", name=name)))
 
 
 @router.get("/download_file/{name}", responses={200: {"content": MEDIA_TYPES}})
 async def download_file(name: str, request: Request) -> Response:
     record, data = await asyncio.to_thread(fetch_download, services_of(request).graphs.store, name)
-    return orders.attachment(record.filename, record.media_type, data)
+    return attachment(record.filename, record.media_type, data)
 
 
 @router.get("/languages")
-async def languages(request: Request) -> list[Language]:
+async def languages(request: Request) -> list[LibreLanguage]:
     return [
-        Language(code=code, name=name_of(code), targets=targets)
+        LibreLanguage(code=code, name=name_of(code), targets=targets)
         for code, targets in services_of(request).registry.routes().reach.items()
     ]
 
 
 @router.get("/frontend/settings")
-async def settings(request: Request) -> Settings:
+async def settings(request: Request) -> LibreSettings:
     services = services_of(request)
-    has_keys, target = (
-        bool(services.access.keys.tenants),
-        [*services.registry.routes().targets, PIVOT][0],
-    )
-    return Settings(
+    has_keys = bool(services.access.keys.tenants)
+    target = next(iter(services.registry.routes().targets), PIVOT)
+    return LibreSettings(
         char_limit=services.limits.characters,
         frontend_timeout=TYPING_PAUSE_MS,
         api_keys=has_keys,
@@ -179,11 +184,11 @@ async def settings(request: Request) -> Settings:
         files_translation=True,
         supported_files_format=SUFFIXES,
         language={
-            "source": Named(code=AUTO, name="Auto Detect"),
-            "target": Named(code=target, name=name_of(target)),
+            "source": LibreLanguageName(code=AUTO, name="Auto Detect"),
+            "target": LibreLanguageName(code=target, name=name_of(target)),
         },
     )
 
 
-def _guess(language: str, share: float) -> Guess:
-    return Guess(confidence=round(100 * min(share, 1)), language=language)
+def _detection(language: str, share: float) -> LibreDetection:
+    return LibreDetection(confidence=round(100 * min(share, 1)), language=language)

@@ -17,15 +17,10 @@ from attendant.service.api.json_body import parse_json
 from attendant.service.api.openapi import file_body
 from attendant.service.api.state import Services, limits_of, services_of
 from attendant.service.api.translation import schemas
-from attendant.service.api.translation.requests import (
-    attachment,
-    order_of,
-    uploaded,
-    warning_header,
-    whole_file,
-)
+from attendant.service.api.translation.requests import attachment
+from attendant.service.api.translation.routes import options_of, warning_header
 from attendant.service.tasks.documents.files import TranslatedFile, translate_file
-from attendant.service.tasks.documents.formats import FORMATS, File
+from attendant.service.tasks.documents.formats import FORMATS, File, format_of
 from attendant.service.tasks.translation.orders import Order
 
 router = APIRouter(prefix="/v1", tags=["Translation"])
@@ -35,9 +30,9 @@ MEDIA_TYPES: dict[str, dict[str, object]] = {each.media_type: {} for each in FOR
 
 @router.post(
     "/translate/file",
-    response_model=schemas.FileResponse | object,
+    response_model=schemas.TranslatedFileResponse | object,
     responses={200: {"content": {**MEDIA_TYPES, EventStream.media_type: {}}}, **FAULTS},
-    openapi_extra=file_body(schemas.FileOptions),
+    openapi_extra=file_body(schemas.FileFields),
 )
 async def translate_a_file(request: Request) -> Response:
     """Translate a file, and get it back in its own format. `X-Warnings` lists any warnings' codes.
@@ -47,18 +42,33 @@ async def translate_a_file(request: Request) -> Response:
     services = services_of(request)
     with services.files.slot():
         async with sent(request) as form:
-            options = (await _with_glossary(request, form)).validated(schemas.FileOptions)
-            file = await uploaded(form, options.format, options.encoding)
-        order = order_of(request, options)
-        if options.stream:
-            return EventStream(_events(services, order, file))
-        result = await whole_file(request, order, file)
-    if options.output == "json":
-        return Response(_described(result).model_dump_json(), media_type="application/json")
+            fields = (await _with_glossary(request, form)).validated(schemas.FileFields)
+            file = await read_upload(form, fields.format, fields.encoding)
+        options = options_of(request, fields)
+        if fields.stream:
+            return EventStream(_events(services, options, file))
+        result = await translate_whole_file(request, options, file)
+    if fields.output == "json":
+        return Response(_file_response(result).model_dump_json(), media_type="application/json")
     return attachment(result.name, result.media_type, result.data, warning_header(result.warnings))
 
 
+async def read_upload(form: Sent, kind: str | None = None, encoding: str | None = None) -> File:
+    """The form's file, in the format that `kind` names, or else its file name."""
+    file = form.required_file()
+    found = format_of(file.name, kind)
+    return File(file.name, await asyncio.to_thread(file.path.read_bytes), found, encoding)
+
+
+async def translate_whole_file(request: Request, options: Order, file: File) -> TranslatedFile:
+    """Translate a file without reporting progress."""
+    async with aclosing(translate_file(options, file, limits_of(request))) as steps:
+        (result,) = [step async for step in steps if isinstance(step, TranslatedFile)]
+    return result
+
+
 async def _with_glossary(request: Request, form: Sent) -> Sent:
+    """Parse the glossary, which a form sends as JSON text."""
     if not isinstance(text := form.values.get("glossary"), str):
         return form
     try:
@@ -70,19 +80,19 @@ async def _with_glossary(request: Request, form: Sent) -> Sent:
     return replace(form, values={**form.values, "glossary": glossary})
 
 
-async def _events(services: Services, order: Order, file: File) -> AsyncGenerator[BaseModel]:
+async def _events(services: Services, options: Order, file: File) -> AsyncGenerator[BaseModel]:
     with services.files.slot():
-        async with aclosing(translate_file(order, file, services.limits)) as steps:
+        async with aclosing(translate_file(options, file, services.limits)) as steps:
             async for step in steps:
                 yield (
-                    _described(step)
+                    _file_response(step)
                     if isinstance(step, TranslatedFile)
                     else schemas.ProgressEvent(progress=step)
                 )
 
 
-def _described(result: TranslatedFile) -> schemas.FileResponse:
-    return schemas.FileResponse(
+def _file_response(result: TranslatedFile) -> schemas.TranslatedFileResponse:
+    return schemas.TranslatedFileResponse(
         filename=result.name,
         content_base64=b64encode(result.data).decode(),
         source=result.source,

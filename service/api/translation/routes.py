@@ -1,20 +1,29 @@
-"""The translation routes."""
+"""The routes that translate texts, and what the file and compat routes share with them."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
+from attendant.core.errors import InvalidRequestError
+from attendant.core.warnings import ResultWarning
+from attendant.runtime.engine.request import SearchOptions
 from attendant.service.api.events import WHOLE_OR_STREAMED, EventStream
+from attendant.service.api.fields import check_beam_size, check_sizes
 from attendant.service.api.json_body import JsonRoute
-from attendant.service.api.state import limits_of, services_of
+from attendant.service.api.state import deadline_of, limits_of, services_of
 from attendant.service.api.translation import schemas
-from attendant.service.api.translation.requests import checked_texts, collected, order_of
-from attendant.service.tasks.documents.formats import FORMATS, check_markup
+from attendant.service.api.translation.schemas import AUTO, TranslationFields
+from attendant.service.tasks.documents.formats import FORMATS, Reader, check_markup
 from attendant.service.tasks.documents.translation import translate_marked_up
+from attendant.service.tasks.translation.collector import Piece
 from attendant.service.tasks.translation.collector import Collector
-from attendant.service.tasks.translation.translator import Piece
+from attendant.service.tasks.translation.orders import Order
+from attendant.service.tasks.translation.orders import translate_texts
+from attendant.service.tasks.translation.orders import Translating
+from attendant.service.tasks.translation.placeholders import MESSAGE_SYNTAX
+from attendant.service.tasks.translation.collector import collect
 
 router = APIRouter(prefix="/v1", tags=["Translation"], route_class=JsonRoute)
 
@@ -32,16 +41,16 @@ async def translate(
     With `stream`, the events are `{"index", "delta"}` for each sentence or block in order, then one
     `{"model", "usage", "warnings"}`, then `[DONE]`.
     """
-    order = order_of(request, body, body.alternatives)
+    options = options_of(request, body, body.alternatives)
     texts, reader = checked_texts(request, "text", body.text), None
     if body.format != "text":
         check_markup(FORMATS[body.format], texts, limits_of(request), "text")
         reader = FORMATS[body.format].read
-    translating = await translate_marked_up(order, texts, reader)
+    translation = await start_translation(options, texts, reader)
     if body.stream:
-        return EventStream(_events(translating.model, translating.pieces))
+        return EventStream(_events(translation.model, translation.pieces))
 
-    collector = await collected(translating)
+    collector = await collect(translation.pieces)
     translations = [
         schemas.Translation(
             text=best,
@@ -49,11 +58,11 @@ async def translate(
             alternatives=alternatives,
             warnings=schemas.warnings_of(text.warnings()),
         )
-        for text, route in zip(collector.texts, translating.routes, strict=True)
+        for text, route in zip(collector.texts, translation.routes, strict=True)
         for best, *alternatives in [text.versions()]
     ]
     return schemas.TranslateResponse(
-        model=translating.model, translations=translations, usage=_usage(collector)
+        model=translation.model, translations=translations, usage=_usage(collector)
     )
 
 
@@ -62,20 +71,70 @@ async def languages(request: Request) -> schemas.LanguageList:
     """The pairs that are served. Where two models have one, the first answers by default."""
     return schemas.LanguageList(
         data=[
-            schemas.LanguagePair(
-                source=leg.pair.source, target=leg.pair.target, model=leg.model.name
-            )
-            for leg in services_of(request).registry.routes().legs
+            schemas.LanguagePair(**each.pair._asdict(), model=each.model.name)
+            for each in services_of(request).registry.routes().served
         ]
     )
 
 
-async def _events(model: str, pieces: AsyncGenerator[Piece]) -> AsyncGenerator[BaseModel]:
+def options_of(request: Request, fields: TranslationFields, alternatives: int = 0) -> Order:
+    """Check a request's fields against the limits and each other, and make its options."""
+    services = services_of(request)
+    beam_size, limits = fields.beam_size, services.limits
+    routes = services.registry.routes(fields.model)
+    if "beam_size" not in fields.model_fields_set:
+        beam_size = min(max(beam_size, alternatives + 1), limits.beam_size)
+    check_beam_size(limits, beam_size)
+    if alternatives >= beam_size:
+        raise InvalidRequestError(
+            f"a beam_size of {beam_size} gives at most {beam_size - 1} alternatives",
+            param="alternatives",
+        )
+    if alternatives and fields.stream:
+        raise InvalidRequestError(
+            "a stream carries no alternatives; leave one of the two out", param="alternatives"
+        )
+    return Order(
+        routes=routes,
+        source=None if fields.source == AUTO else fields.source,
+        target=fields.target,
+        search=SearchOptions(beam_size, fields.length_penalty),
+        deadline=deadline_of(request),
+        alternatives=alternatives,
+        split_sentences=fields.split_sentences,
+        glossary=fields.glossary,
+        streamed=fields.stream,
+    )
+
+
+def checked_texts(request: Request, field: str, given: str | Sequence[str]) -> Sequence[str]:
+    """The texts of a field as a list, once their number and size are within the limits."""
+    texts = [given] if isinstance(given, str) else given
+    check_sizes(limits_of(request), field, len(texts), sum(map(len, texts)))
+    return texts
+
+
+async def start_translation(
+    options: Order, texts: Sequence[str], reader: Reader | None
+) -> Translating:
+    """Route a request's texts. Only those with markup or message syntax are read as documents."""
+    if reader is None and not any(map(MESSAGE_SYNTAX.search, texts)):
+        return await translate_texts(options, texts)
+    return await translate_marked_up(options, texts, reader)
+
+
+def warning_header(warnings: Iterable[ResultWarning]) -> dict[str, str]:
+    """The `X-Warnings` header. It has only the codes, since a message quotes the user's text."""
+    codes = ", ".join(dict.fromkeys(warning.code for warning in warnings))
+    return {"X-Warnings": codes} if codes else {}
+
+
+async def _events(model: str, chunks: AsyncGenerator[Piece]) -> AsyncGenerator[BaseModel]:
     collector = Collector()
-    async with aclosing(pieces):
-        async for piece in pieces:
-            collector.add(piece)
-            yield schemas.DeltaEvent(index=piece.index, delta=piece.versions[0])
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            collector.add(chunk)
+            yield schemas.DeltaEvent(index=chunk.index, delta=chunk.versions[0])
     warnings = [
         schemas.IndexedWarning(index=index, code=warning.code, message=warning.message)
         for index, text in enumerate(collector.texts)
@@ -84,8 +143,8 @@ async def _events(model: str, pieces: AsyncGenerator[Piece]) -> AsyncGenerator[B
     yield schemas.SummaryEvent(model=model, usage=_usage(collector), warnings=warnings)
 
 
-def _usage(collector: Collector) -> schemas.Usage:
-    return schemas.Usage(
+def _usage(collector: Collector) -> schemas.TranslationUsage:
+    return schemas.TranslationUsage(
         prompt_tokens=collector.prompt_tokens,
         completion_tokens=collector.completion_tokens,
         total_tokens=collector.prompt_tokens + collector.completion_tokens,

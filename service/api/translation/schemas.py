@@ -23,6 +23,7 @@ _NOT_IN_TERM = re.compile(f"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff{RESERVED}
 
 
 def source_code(tag: str) -> str:
+    """Validate a source language: a BCP 47 tag, or `auto`."""
     return AUTO if tag.strip().lower() == AUTO else tag_of(tag)
 
 
@@ -50,7 +51,7 @@ def _glossary(terms: dict[str, str]) -> dict[str, str]:
 
 
 def _format(name: object) -> object:
-    """By its name or its suffix."""
+    """A format's own name, given that or a file suffix such as `md`."""
     name = lower_case(name)
     return next((each.name for each in FORMATS.values() if f".{name}" in each.suffixes), name)
 
@@ -64,8 +65,8 @@ def _known_format(name: str) -> str:
 Texts = Annotated[str | list[str], BeforeValidator(_texts)]
 
 
-class Options(StrictBody):
-    """What texts and files have in common."""
+class TranslationFields(StrictBody):
+    """The fields that the text route and the file route have in common."""
 
     target: Annotated[str, AfterValidator(tag_of)] = Field(
         description="A BCP 47 code, in any letter case. Its script counts, and its region does "
@@ -104,7 +105,7 @@ class Options(StrictBody):
     stream: bool = Field(default=False, description="Send server-sent events.")
 
 
-class TranslateRequest(Options):
+class TranslateRequest(TranslationFields):
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"text": "The house is wonderful.", "target": "de"}]},
     )
@@ -121,7 +122,7 @@ class TranslateRequest(Options):
     )
 
 
-class FileOptions(Options):
+class FileFields(TranslationFields):
     format: Annotated[str, AfterValidator(_known_format), BeforeValidator(_format)] | None = Field(
         default=None, description=f"One of {', '.join(FORMATS)}. By default, the file's name tells."
     )
@@ -133,7 +134,7 @@ class FileOptions(Options):
     )
 
 
-class Usage(BaseModel):
+class TranslationUsage(BaseModel):
     prompt_tokens: int = Field(description="Tokens that the model read.", examples=[11])
     completion_tokens: int = Field(description="Tokens in the best translations.", examples=[6])
     total_tokens: int = Field(description="The two together.", examples=[17])
@@ -160,10 +161,10 @@ class TranslateResponse(BaseModel):
         description="The models that answered, joined by `+`.", examples=["t5-small"]
     )
     translations: list[Translation] = Field(description="One for each text, in order.")
-    usage: Usage
+    usage: TranslationUsage
 
 
-class FileResponse(BaseModel):
+class TranslatedFileResponse(BaseModel):
     filename: str = Field(description="With the target in it.", examples=["guide.de.md"])
     content_base64: str
     source: str = Field(description="The language that it was translated from.", examples=["en"])
@@ -185,7 +186,7 @@ class IndexedWarning(TranslationWarning):
 
 class SummaryEvent(BaseModel):
     model: str = Field(description="The model that answered.")
-    usage: Usage
+    usage: TranslationUsage
     warnings: list[IndexedWarning]
 
 

@@ -12,10 +12,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import regex
 from numpy.typing import NDArray
-
-from attendant.service.tasks.translation.masking import Anchor, MaskedSource, Placeholder
-from attendant.service.tasks.translation.segments import UNSPACED, Span
 from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.segments import UNSPACED
+from attendant.service.tasks.translation.masking import Placeholder
+from attendant.service.tasks.translation.masking import Anchor
+from attendant.service.tasks.translation.masking import MaskedSource
+
 
 SAME_WORD = 1.0
 """The bonus for a word that is spelt the same on both sides, as names and numbers are."""
@@ -87,9 +90,9 @@ def align(
 
 
 def _words(text: str, placeholders: Sequence[Placeholder], *, amounts: bool = True) -> list[Span]:
-    """The ranges of words, numbers and single signs. A placeholder is one word, and so is `29 $`."""
+    """The ranges of words, numbers and single signs. A placeholder is one word, as is `29 $`."""
     characters = list(text.replace("\0", "?").replace("\x01", "?"))
-    for start, stop in (placeholder.span for placeholder in placeholders):
+    for start, stop in (each.span for each in placeholders):
         characters[start:stop] = "\0".ljust(stop - start, "\x01")
     pattern = _AMOUNT_OR_WORD if amounts else _WORD
     return [word.span() for word in pattern.finditer("".join(characters))]
@@ -137,7 +140,7 @@ class _Node:
 
 
 def project_tags(masked: MaskedSource, translated: str, alignment: Alignment) -> list[Edit]:
-    """The edits that put tags and line breaks into a translation. Those at one offset are in order."""
+    """The edits that insert the tags and line breaks. Those at one offset are in order."""
     projector = _Projector(masked, translated, alignment)
     projector.place(_tree(masked, alignment.source), 0, len(alignment.target))
     projector.keep_edge_spaces(len(alignment.target) - 1)
@@ -230,7 +233,7 @@ class _Projector:
         return next((each for each in beside if each in NON_BREAKING), " ")
 
     def _project_pairs(self, parent: _Node, low: int, high: int) -> list[tuple[int, int, _Node]]:
-        """Give each child pair a range of target words. Half pairs choose first, then the surest."""
+        """Give each child pair its target words. Half pairs choose first, then the surest."""
         nodes = [each for each in parent.children if not each.void]
         gains = [(self._shares[low:high, n.first : n.last].sum(1) - INSIDE, n) for n in nodes]
         gains.sort(key=lambda each: (bool(each[1].opening and each[1].closing), -each[0].max()))

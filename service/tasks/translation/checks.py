@@ -20,11 +20,11 @@ from attendant.core.errors import shorten
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.engine import Engine
 from attendant.service.tasks.translation.collector import Piece
+from attendant.service.tasks.translation.segments import Span
 from attendant.service.tasks.translation.detection import detect
+from attendant.service.tasks.translation.segmentation import Segment
 from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.restoration import Candidate
-from attendant.service.tasks.translation.segmentation import Segment
-from attendant.service.tasks.translation.segments import Span
 
 LOOP_NGRAM = 4
 """A loop repeats an n-gram of this many tokens at least twice more than its source repeats any."""
@@ -216,7 +216,7 @@ class Checker:
         """A verdict if the output repeats the source's words, wholly or in part."""
         if len({each.language for each in self.model.conventions}) == 1:
             return None
-        shown = {placeholder.word.lower() for placeholder in candidate.segment.masked.placeholders}
+        shown = {each.word.lower() for each in candidate.segment.masked.placeholders}
         kept = {word for each in shown for word in _WORD.findall(each)}
         src = [
             word
@@ -253,7 +253,7 @@ class Checker:
         return src != tgt and detected.share_of(src) > 0.5 and detected.is_none_of([tgt])
 
     async def _is_invented(self, candidate: Candidate) -> bool:
-        """Whether the output ignores its source. A long one is often settled by its opening alone."""
+        """Whether the output ignores its source. A long one is often settled by its opening."""
         tokens, totals = candidate.hypothesis.tokens, candidate.hypothesis.totals
         if _has_telling_start(candidate):
             opening = await self._forced_scores(tokens[:OPENING_TOKENS], "")
@@ -263,9 +263,9 @@ class Checker:
         return _is_ungrounded(candidate, await self._forced_scores(tokens, ""))
 
     def _possibly_lost(self, candidate: Candidate) -> Iterator[tuple[Fault, Span]]:
-        """The suspects for omission: negations with no counterpart, and a word with no attention."""
+        """What may be omitted: negations with no counterpart, and a word with no attention."""
         source, (src, tgt) = candidate.segment.masked.text, self.model.conventions
-        is_short = self.model.is_short(candidate.segment.prompt.source_ids)
+        is_short = self.model.is_short(candidate.segment.prompt.source)
         negated = _negations(source, src.language)
         if negated := negated or (_negating_prefixes(source, src.language) if is_short else []):
             kept = len(_negations(candidate.output, tgt.language))
@@ -357,7 +357,7 @@ def _may_be_invented(candidate: Candidate) -> bool:
 
 def _has_telling_start(candidate: Candidate) -> bool:
     """Whether an output can be judged by its first tokens: it is long, and not perturbed."""
-    is_long = not candidate.model.is_short(candidate.segment.prompt.source_ids)
+    is_long = not candidate.model.is_short(candidate.segment.prompt.source)
     return (
         is_long
         and len(candidate.hypothesis.tokens) > 3 * OPENING_TOKENS
@@ -449,7 +449,7 @@ def _runs(tokens: Sequence[int]) -> Counter[tuple[int, ...]]:
 
 
 def _negating_prefixes(text: str, language: str) -> list[Span]:
-    """Prefixes such as that of `impolite`. Not `distance`: a model reads `tance` as the same word."""
+    """Prefixes as in `impolite`. Not `distance`: a model reads `tance` as the same word."""
     pattern = _NEGATING_PREFIXES.get(language)
     return [found.span() for found in pattern.finditer(text)] if pattern else []
 

@@ -1,7 +1,8 @@
 """A translation's results: the chunks that are streamed, and the whole texts that they join to."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 
 from attendant.core.warnings import ResultWarning
@@ -73,3 +74,12 @@ class Collector:
         self.texts[chunk.index].add(chunk)
         self.prompt_tokens += chunk.prompt_tokens
         self.completion_tokens += chunk.completion_tokens
+
+
+async def collect(chunks: AsyncGenerator[Piece]) -> Collector:
+    """Run a translation to its end."""
+    collector = Collector()
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            collector.add(chunk)
+    return collector

@@ -12,26 +12,26 @@ from functools import cached_property
 from itertools import islice
 
 import regex
-
+from attendant.service.tasks.translation.quantities import lead_of
+from attendant.service.tasks.translation.tags import ProtectedSpan
+from attendant.service.tasks.translation.quantities import Conventions
+from attendant.service.tasks.translation.quantities import thousands
+from attendant.service.tasks.translation.quantities import plain
+from attendant.service.tasks.translation.quantities import SPACES
+from attendant.service.tasks.translation.quantities import ascii_digits
+from attendant.service.tasks.translation.quantities import Meanings
 from attendant.service.tasks.translation.placeholders import NUMBER
-from attendant.service.tasks.translation.quantities import (
-    MINUS,
-    SEPARATOR,
-    SPACES,
-    Conventions,
-    Meanings,
-    Mention,
-    Quantity,
-    ascii_digits,
-    has_digits,
-    lead_of,
-    measures_after,
-    plain,
-    quantities,
-    thousands,
-)
+from attendant.service.tasks.translation.quantities import SEPARATOR
+from attendant.service.tasks.translation.quantities import has_digits
+from attendant.service.tasks.translation.tags import Kind
 from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import Kind, ProtectedSpan, ProtectedText
+from attendant.service.tasks.translation.quantities import measures_after
+from attendant.service.tasks.translation.quantities import Mention
+from attendant.service.tasks.translation.quantities import Quantity
+from attendant.service.tasks.translation.tags import ProtectedText
+from attendant.service.tasks.translation.quantities import quantities
+from attendant.service.tasks.translation.quantities import MINUS
+
 
 MOST_MATCHES = 8
 """How many numbers of a translation are compared with one quantity of the source."""
@@ -175,7 +175,7 @@ class _Comparer:
         return bool(regex.search(rf"(?<!\p{{L}}){spelt}(?!\p{{L}})", self._translated))
 
     def _is_added(self, meanings: Meanings) -> bool:
-        """Whether a measure is new. A model may infer years for an age, but no currency for a sum."""
+        """Whether a measure is new. A model may infer years for an age, but not a currency."""
         if any(meaning.kind in ("unit", "duration") for meaning in meanings):
             return False
         return not any(meanings & found for _, found in self._read)
@@ -346,12 +346,10 @@ def localized(text: str, src: Conventions, tgt: Conventions) -> str:
 def localized_prices(source: ProtectedText, src: Conventions, tgt: Conventions) -> ProtectedText:
     """Localize the prices that are protected because the model cannot read their currency sign."""
     spans = [
-        replace(protected, written=localized(protected.written, src, tgt))
-        if protected.hint.isdigit()
-        and not protected.is_term
-        and _PRICE.fullmatch(protected.written)
-        else protected
-        for protected in source.spans
+        replace(each, written=localized(each.written, src, tgt))
+        if each.hint.isdigit() and not each.is_term and _PRICE.fullmatch(each.written)
+        else each
+        for each in source.spans
     ]
     return ProtectedText(source.text, spans)
 

@@ -12,17 +12,15 @@ from dataclasses import dataclass, replace
 from itertools import count, cycle
 
 import regex
-
-from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.tags import Kind
 from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import (
-    MARKER,
-    RESERVED,
-    SOFT_HYPHEN,
-    Kind,
-    ProtectedSpan,
-    ProtectedText,
-)
+from attendant.service.tasks.translation.tags import MARKER
+from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.tags import ProtectedSpan
+from attendant.service.tasks.translation.tags import SOFT_HYPHEN
+from attendant.service.tasks.translation.tags import ProtectedText
+
 
 NAMES = (("Xavo", "Zumo", "Kiro", "Wexo", "Jovi", "Brix"), ("ZX1", "KV2", "XR3", "QM4", "WJ5"))
 """Two sets of placeholders that models copy reliably: for the first try, and for a retry."""
@@ -44,7 +42,7 @@ class Placeholder:
     word: str
     """What the translation must contain."""
     span: Span
-    touches_word: tuple[bool, bool] = (False, False)
+    touches: tuple[bool, bool] = (False, False)
     """Whether a letter came right before it, and right after, as in `file%s`."""
 
 
@@ -68,16 +66,10 @@ class MaskedSource:
 
     def locate(self, translated: str) -> list[Placeholder | None]:
         """Find each placeholder in a translation. None for one that was lost or repeated."""
-        own = Counter(placeholder.word for placeholder in self.placeholders)
-        terms = {
-            placeholder.word
-            for placeholder in self.placeholders
-            if placeholder.word == placeholder.protected.written
-        }
-        # Of the model's own choice, "Applikation" is not the term "App".
-        compounds = terms - {
-            placeholder.word for placeholder in self.placeholders if placeholder.protected.original
-        }
+        own = Counter(each.word for each in self.placeholders)
+        terms = {each.word for each in self.placeholders if each.word == each.protected.written}
+        # A term may be in a compound only if the model was shown it: "Applikation" is not "App".
+        compounds = terms - {each.word for each in self.placeholders if each.protected.original}
         ranges: dict[str, Iterator[Span]] = {}
         for word in sorted(own, key=len, reverse=True):
             found = _occurrences(word, translated, is_term=word in compounds)
@@ -86,10 +78,8 @@ class MaskedSource:
             for start, stop in found:
                 translated = translated[:start] + "\0" * (stop - start) + translated[stop:]
         return [
-            replace(placeholder, span=next(ranges[placeholder.word]))
-            if placeholder.word in ranges
-            else None
-            for placeholder in self.placeholders
+            replace(each, span=next(ranges[each.word])) if each.word in ranges else None
+            for each in self.placeholders
         ]
 
 
@@ -102,13 +92,12 @@ def mask(source: ProtectedText, placeholder_set: int = 0) -> MaskedSource:
     text, placeholders, anchors, needs_gap = first, [], [], False
     for protected, offset, words in zip(source.spans, source.offsets, rest, strict=True):
         if protected.kind == Kind.ATOM:
-            touches_word = (_is_latin(source.text[offset - 1 : offset]), _is_latin(words[:1]))
+            touches = (_is_latin(source.text[offset - 1 : offset]), _is_latin(words[:1]))
             text += " " * text[-1:].isalnum()
             word = next(placeholder_words)
             shown = (placeholder_set == 0 and protected.original) or word
-            placeholders.append(
-                Placeholder(protected, word, (len(text), len(text) + len(shown)), touches_word)
-            )
+            span = (len(text), len(text) + len(shown))
+            placeholders.append(Placeholder(protected, word, span, touches))
             text += shown
         elif protected.kind != Kind.SPACE:
             before = _AFTER_SPACE.match(source.text, 0, offset)
@@ -128,12 +117,9 @@ def mask(source: ProtectedText, placeholder_set: int = 0) -> MaskedSource:
 
 def source_span(source: ProtectedText, masked: MaskedSource, span: Span) -> Span | None:
     """Map a range of the masked source back to the source. None if it overlaps a placeholder."""
-    if any(
-        placeholder.span[0] < span[1] and placeholder.span[1] > span[0]
-        for placeholder in masked.placeholders
-    ):
+    if any(each.span[0] < span[1] and each.span[1] > span[0] for each in masked.placeholders):
         return None
-    covered = {at for placeholder in masked.placeholders for at in range(*placeholder.span)}
+    covered = {at for each in masked.placeholders for at in range(*each.span)}
     # Apart from markers, placeholders and white space, the two have the same characters.
     shown = [at for found in _OWN.finditer(masked.text) if (at := found.start()) not in covered]
     own = [found.start() for found in _OWN.finditer(source.text)]
@@ -244,6 +230,6 @@ PERTURBATIONS = (
     _NUMBERED,
     Perturbation(lowers=True),
     _BRACKETED,
-    *(replace(perturbation, lowers=True) for perturbation in (_QUOTED, _SPOKEN, _NUMBERED)),
+    *(replace(each, lowers=True) for each in (_QUOTED, _SPOKEN, _NUMBERED)),
 )
 """In the order in which a retry tries them, the most helpful first."""

@@ -8,9 +8,14 @@ from dataclasses import dataclass, field, replace
 from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import SearchOptions
-from attendant.service.tasks.translation.collector import Collector, Piece
-from attendant.service.tasks.translation.routes import Route, Routes, ServedPair
-from attendant.service.tasks.translation.translator import INLINE_CHARACTERS, TranslationRequest
+from attendant.service.tasks.translation.collector import Piece
+from attendant.service.tasks.translation.collector import Collector
+from attendant.service.tasks.translation.routes import Routes
+from attendant.service.tasks.translation.translator import TranslationRequest
+from attendant.service.tasks.translation.routes import Route
+from attendant.service.tasks.translation.translator import INLINE_CHARACTERS
+from attendant.service.tasks.translation.collector import collect
+from attendant.service.tasks.translation.routes import ServedPair
 
 INLINE_TEXTS = 4
 """The languages of more texts than this are detected in a thread."""
@@ -107,9 +112,7 @@ async def _follow(
     pivot = Collector()
     if len(route.steps) > 1:
         first = replace(options, alternatives=0, streamed=False)
-        async with aclosing(_submit(first, route.steps[0], texts, tagged)) as chunks:
-            async for chunk in chunks:
-                pivot.add(chunk)
+        pivot = await collect(_submit(first, route.steps[0], texts, tagged))
         texts = [text.versions()[0] for text in pivot.texts]
         # The terms are in the target's words by now, and have to stay so.
         options = replace(options, glossary={term: term for term in options.glossary.values()})

@@ -8,9 +8,12 @@ linear.
 from collections.abc import Iterator
 
 import regex
-
+from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.tags import Kind
 from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
+from attendant.service.tasks.translation.tags import Replacement
+from attendant.service.tasks.translation.tags import ProtectedSpan
+
 
 
 def _any_of(words: str) -> str:

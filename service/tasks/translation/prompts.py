@@ -1,7 +1,7 @@
 """Which language pairs a model serves, and how its prompt is built for each."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,8 +12,9 @@ from attendant.runtime.bundle.transformer import Languages, Manifest
 from attendant.runtime.engine.request import Prompt
 from attendant.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.config.schema import ModelConfig
-from attendant.service.tasks.translation.quantities import Conventions, conventions_of
+from attendant.service.tasks.translation.quantities import conventions_of
 from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.quantities import Conventions
 
 SHORT_SENTENCE_TOKENS = 16
 """Up to here one word changes the meaning, so the checks get the search's cross-attention."""
@@ -55,10 +56,10 @@ class PairModel:
         aligned = aligned or (self.checks and self.is_short(tokenized.ids))
         return Prompt(array("i", tokenized.ids), start, max_tokens, aligned=aligned)
 
-    def fits(self, source: Sequence[int]) -> bool:
+    def fits(self, source: Sized) -> bool:
         return len(source) <= self.manifest.shape.max_source_tokens
 
-    def is_short(self, source: Sequence[int]) -> bool:
+    def is_short(self, source: Sized) -> bool:
         return len(source) - self.prefix_length <= SHORT_SENTENCE_TOKENS
 
     def token_spans(self, text: str) -> list[Span]:

@@ -9,26 +9,22 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import regex
-
-from attendant.service.tasks.translation.facts import localized_prices
-from attendant.service.tasks.translation.placeholders import (
-    NUMBER,
-    find_icu_syntax,
-    find_patterns,
-    likeness_of,
-)
-from attendant.service.tasks.translation.prompts import PairModel
+from attendant.service.tasks.translation.placeholders import likeness_of
+from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.tags import Kind
 from attendant.service.tasks.translation.segments import UNSPACED
-from attendant.service.tasks.translation.tags import (
-    MARKER,
-    RESERVED,
-    SOFT_HYPHEN,
-    Kind,
-    ProtectedSpan,
-    ProtectedText,
-    Replacement,
-)
+from attendant.service.tasks.translation.facts import localized_prices
+from attendant.service.tasks.translation.tags import Replacement
 from attendant.service.tasks.translation.transcripts import find_layout
+from attendant.service.tasks.translation.tags import MARKER
+from attendant.service.tasks.translation.prompts import PairModel
+from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.tags import ProtectedSpan
+from attendant.service.tasks.translation.placeholders import find_icu_syntax
+from attendant.service.tasks.translation.tags import SOFT_HYPHEN
+from attendant.service.tasks.translation.placeholders import find_patterns
+from attendant.service.tasks.translation.tags import ProtectedText
+
 
 _UNSEEN = f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}{Kind.SOFT}{Kind.SPACE}"
 _SEEN = str.maketrans(f"{Kind.SOFT}{Kind.SPACE}", "  ", f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}")
@@ -45,7 +41,7 @@ _TAG = regex.compile(
     rf"|(?P<formula>\b(?:[^\W_]{{1,3}}(?:{_INDEX}))++[A-Z]{{0,3}}+)"
     rf"|(?P<footnote>(?<=\S)(?:{_INDEX}))"
     # Android's tag for what is not to be translated.
-    rf"|<xliff:g(?: [^<>{_IN}]{{0,200}})?>(?P<placeholder>[^<{_IN}]{{1,200}})</xliff:g>"
+    rf"|<xliff:g(?: [^<>{_IN}]{{0,200}})?>(?P<variable>[^<{_IN}]{{1,200}})</xliff:g>"
     rf"|(?P<code><(?P<element>code|kbd|tt|pre)>[^<{RESERVED}]{{0,500}}</(?P=element)>"
     rf"|\[(?P<element>code|kbd|noparse|img|url|email|youtube|video)\](?:[^\[{RESERVED}]"
     rf"|\[(?!/?(?P=element)\b)){{0,2000}}+\[/(?P=element)\]"
@@ -120,14 +116,6 @@ class Glossary:
         return 1, None
 
 
-def _if_legible(words: str, reads: Callable[[str], bool]) -> str:
-    return words if words.isprintable() and all(map(reads, words.replace(" ", ""))) else ""
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.split()).replace("’", "'")
-
-
 def protect(
     source: ProtectedText, glossary: Glossary, model: PairModel, *, has_layout: bool
 ) -> ProtectedText:
@@ -156,6 +144,14 @@ def _with_counts(source: ProtectedText) -> ProtectedText:
     return ProtectedText(source.text, spans)
 
 
+def _if_legible(words: str, reads: Callable[[str], bool]) -> str:
+    return words if words.isprintable() and all(map(reads, words.replace(" ", ""))) else ""
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split()).replace("’", "'")
+
+
 def find_inline_tags(text: str) -> Iterator[Replacement]:
     """Protect the BBCode and HTML tags of a text that is not parsed as markup.
 
@@ -170,8 +166,8 @@ def find_inline_tags(text: str) -> Iterator[Replacement]:
         name, protected = (found["name"] or "").lower(), ProtectedSpan(Kind.ATOM, found[0])
         if found["formula"]:
             protected = replace(protected, hint=_formula_hint(found[0]))
-        elif found["placeholder"]:
-            protected = replace(protected, hint=likeness_of(found["placeholder"]))
+        elif found["variable"]:
+            protected = replace(protected, hint=likeness_of(found["variable"]))
         elif found["footnote"]:
             protected = replace(protected, kind=Kind.VOID)
         elif name in _BREAKS or (index in kinds and _BLOCKS.fullmatch(name)):
@@ -216,7 +212,7 @@ def _are_mentioned(opening: regex.Match[str], closing: regex.Match[str]) -> bool
 
 
 def find_unreadable(text: str, reads: Callable[[str], bool]) -> Iterator[Replacement]:
-    """Protect each word with a character that the model lacks, and each phrase in another script."""
+    """Protect words with characters that the model lacks, and phrases in another script."""
     lacking = {
         grapheme: (_LETTER if grapheme[0].isalnum() else _SIGN) * len(grapheme)
         for grapheme in set(text if text.isascii() else _GRAPHEME.findall(text))

@@ -10,21 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from attendant.runtime.engine.request import Hypothesis
-from attendant.service.tasks.translation.alignment import (
-    NON_BREAKING,
-    Alignment,
-    Edit,
-    ProjectionError,
-    Weights,
-    align,
-    project_tags,
-)
-from attendant.service.tasks.translation.facts import Comparison, compare
-from attendant.service.tasks.translation.masking import Placeholder
-from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.segmentation import Segment
-from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.alignment import ProjectionError
 from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.alignment import Alignment
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.alignment import align
+from attendant.service.tasks.translation.alignment import Weights
+from attendant.service.tasks.translation.masking import Placeholder
+from attendant.service.tasks.translation.alignment import Edit
+from attendant.service.tasks.translation.segmentation import Segment
+from attendant.service.tasks.translation.prompts import PairModel
+from attendant.service.tasks.translation.facts import compare
+from attendant.service.tasks.translation.alignment import project_tags
+from attendant.service.tasks.translation.facts import Comparison
+from attendant.service.tasks.translation.alignment import NON_BREAKING
 
 _NO_WORDS = re.compile(f"[\t-\r\x1c-\x1e\x85\u2028\u2029{RESERVED}]")
 """Line breaks and markers. A model that writes bytes can write these, and change the layout."""
@@ -64,9 +63,8 @@ class Candidate:
     def source_spans(self) -> list[Span]:
         """Where in the masked source each of the prompt's tokens lies, if anywhere."""
         text, perturbation = self.segment.masked.text, self.segment.perturbation
-        spans = np.array(self.model.token_spans(perturbation.apply(text))) - len(
-            perturbation.before
-        )
+        spans = np.array(self.model.token_spans(perturbation.apply(text)))
+        spans -= len(perturbation.before)
         return [(start, stop) for start, stop in spans.clip(0, len(text)).tolist()]
 
     @cached_property
@@ -96,22 +94,13 @@ def restore(model: PairModel, segment: Segment, hypothesis: Hypothesis) -> Candi
         return replace(candidate, text=_edited(translated, facts.edits))
 
     located = masked.locate(translated)
-    placeholders = [placeholder for placeholder in located if placeholder is not None]
-    by_position = [
-        placeholder.span for placeholder in placeholders if placeholder.protected.is_positional
-    ]
+    placeholders = [each for each in located if each is not None]
+    by_position = [each.span for each in placeholders if each.protected.is_positional]
     if len(placeholders) < len(located) or by_position != sorted(by_position):
-        return replace(
-            candidate,
-            lost=[index for index, placeholder in enumerate(located) if placeholder is None],
-        )
+        return replace(candidate, lost=[at for at, each in enumerate(located) if each is None])
     translated, placeholders = _set_apart(translated, placeholders)
-    edits: list[Edit] = [
-        (placeholder.span, placeholder.protected.written) for placeholder in placeholders
-    ]
-    edits += (
-        edit for edit in facts.edits if not any(_overlap(edit[0], a.span) for a in placeholders)
-    )
+    edits: list[Edit] = [(each.span, each.protected.written) for each in placeholders]
+    edits += [edit for edit in facts.edits if not any(_overlap(edit[0], at) for at, _ in edits)]
     if masked.anchors:
         alignment = align(masked, translated, placeholders, _token_alignment(candidate))
         try:
@@ -137,19 +126,16 @@ def _set_apart(translated: str, placeholders: list[Placeholder]) -> tuple[str, l
     An ending or a hyphen that a placeholder gained would become part of an address or a name. A
     space that masking put beside it is taken out again.
     """
-    starts, stops = ({placeholder.span[side] for placeholder in placeholders} for side in (0, 1))
+    starts, stops = ({each.span[side] for each in placeholders} for side in (0, 1))
     apart = []
     for placeholder in placeholders:
         (start, stop), protected = placeholder.span, placeholder.protected
         is_open = protected.written[-1:].isalnum() or protected.written.endswith(("/", "_", "="))
         follows_word = _JOINT.match(translated, max(start - 2, 0), start) and start - 1 not in stops
-        if placeholder.touches_word[0] and follows_word:
+        touches_before, touches_after = placeholder.touches
+        if touches_before and follows_word:
             start -= 1
-        if (
-            placeholder.touches_word[1]
-            and translated[stop : stop + 1] == " "
-            and stop + 1 not in starts
-        ):
+        if touches_after and translated[stop : stop + 1] == " " and stop + 1 not in starts:
             stop += translated[stop + 1 : stop + 2].isalpha()
         elif is_open and not protected.is_term and not protected.written.isalpha():
             ending = _ENDING.match(translated, stop)
@@ -199,8 +185,8 @@ class _Space(NamedTuple):
 def keep_spaces(source: str, translated: str) -> str:
     """Give a translation its source's non-breaking spaces, which a tokenizer reads as plain ones.
 
-    A space is known by the words beside it: `10 miles` by its number in `10 Meilen`, and `Mr.
-    Smith` by the name. Between two words that were both translated, it goes by position.
+    A space is known by the words beside it: `10 miles` by its number in `10 Meilen`, and
+    `Mr. Smith` by the name. Between two words that were both translated, it goes by position.
     """
     if not _HAS_NON_BREAKING.search(source):
         return translated

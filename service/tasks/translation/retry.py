@@ -19,25 +19,29 @@ from attendant.core.errors import InvalidRequestError, shorten
 from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
-from attendant.service.tasks.translation.checks import LOOP_NGRAM, Checker, Fault, Verdict, accept
 from attendant.service.tasks.translation.collector import Piece
+from attendant.service.tasks.translation.checks import Checker
+from attendant.service.tasks.translation.checks import Verdict
+from attendant.service.tasks.translation.segmentation import make_segment
+from attendant.service.tasks.translation.masking import source_span
+from attendant.service.tasks.translation.checks import Fault
+from attendant.service.tasks.translation.masking import UNPERTURBED
+from attendant.service.tasks.translation.segmentation import Segment
+from attendant.service.tasks.translation.segmentation import has_words
+from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.masking import Perturbation
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.segmentation import pass_through
 from attendant.service.tasks.translation.detection import detect
-from attendant.service.tasks.translation.facts import Protection, protect_all
-from attendant.service.tasks.translation.masking import (
-    PERTURBATIONS,
-    UNPERTURBED,
-    Perturbation,
-    source_span,
-)
+from attendant.service.tasks.translation.masking import PERTURBATIONS
+from attendant.service.tasks.translation.checks import LOOP_NGRAM
+from attendant.service.tasks.translation.tags import ProtectedText
+from attendant.service.tasks.translation.checks import accept
+from attendant.service.tasks.translation.facts import protect_all
+from attendant.service.tasks.translation.segments import halves
 from attendant.service.tasks.translation.restoration import restore
-from attendant.service.tasks.translation.segmentation import (
-    Segment,
-    has_words,
-    make_segment,
-    pass_through,
-)
-from attendant.service.tasks.translation.segments import Span, halves, trimmed
-from attendant.service.tasks.translation.tags import Kind, ProtectedText
+from attendant.service.tasks.translation.segments import trimmed
+from attendant.service.tasks.translation.facts import Protection
 
 WIDER_BEAM = 4
 FIRST_PERTURBATIONS = 4
@@ -104,14 +108,8 @@ class Retrier:
         for perturbations in self._rounds(attempts, cuts):
             if not self._passing(attempts):
                 attempts += await self._perturbed(segment, perturbations)
-        if (
-            not self._passing(attempts)
-            and not cuts
-            and (plainer := self._without_numbers(attempts[0]))
-        ):
-            attempts += await self._perturbed(
-                plainer, [UNPERTURBED, *self._perturbations(plainer)[:1]]
-            )
+        if not (self._passing(attempts) or cuts):
+            attempts += await self._without_numbers(attempts[0])
         if passing := self._passing(attempts):
             return accept(segment, passing)
 
@@ -129,11 +127,8 @@ class Retrier:
 
     def _passing(self, attempts: Sequence[_Attempt]) -> list[Verdict]:
         """The passing verdicts of the attempt with the best score. Empty if none passed."""
-        found = [
-            passing
-            for each in attempts
-            if (passing := [*filter(self.checker.passes, each.verdicts)])
-        ]
+        passing = (list(filter(self.checker.passes, each.verdicts)) for each in attempts)
+        found = list(filter(None, passing))
         if Fault.COPIED in attempts[0].faults and _may_be_a_name(attempts[0].segment):
             found = [each for each in found if _is_confirmed(each[0], [best for best, *_ in found])]
         return max(found, key=lambda each: each[0].candidate.score, default=[])
@@ -141,12 +136,11 @@ class Retrier:
     async def _checked(
         self, segment: Segment, search: SearchOptions, hypotheses: Sequence[Hypothesis]
     ) -> _Attempt:
-        """Check hypotheses until enough pass. Those below an invention or a copy are much like it."""
+        """Check hypotheses until enough pass. Those below an invention or a copy resemble it."""
         verdicts: list[Verdict] = []
         for hypothesis in hypotheses:
-            verdicts.append(
-                await self.checker.check(restore(self.checker.model, segment, hypothesis))
-            )
+            candidate = restore(self.checker.model, segment, hypothesis)
+            verdicts.append(await self.checker.check(candidate))
             has_enough = sum(map(self.checker.passes, verdicts)) > self.alternatives
             if has_enough or verdicts[0].fault in (Fault.INVENTED, Fault.COPIED):
                 break
@@ -183,9 +177,8 @@ class Retrier:
             return None
         if Fault.LOST_SPAN in faults:
             for placeholders in (_least_lost(failed.verdicts), None):
-                if (forced := segment.source.forcing_terms(placeholders)).spans != list(
-                    segment.source.spans
-                ):
+                forced = segment.source.forcing_terms(placeholders)
+                if forced.spans != list(segment.source.spans):
                     return self._remasked(segment, forced), search
         changed = (
             each.candidate.facts for each in failed.verdicts if each.fault == Fault.CHANGED_FACT
@@ -196,11 +189,8 @@ class Retrier:
             source = _with_protections(first, (is_first and facts.protections) or everything)
             if source and source.text != segment.source.text:
                 return self._remasked(segment, source), search
-        if (
-            segment.masked.placeholders
-            and not segment.placeholder_set
-            and faults - {Fault.UNKNOWN_CHARACTER}
-        ):
+        has_other_placeholders = segment.masked.placeholders and not segment.placeholder_set
+        if has_other_placeholders and faults - {Fault.UNKNOWN_CHARACTER}:
             return self._remasked(replace(segment, placeholder_set=1), segment.source), search
         if not faults & _SEARCH_FAULTS or segment.source.text != first.source.text:
             return None
@@ -231,25 +221,19 @@ class Retrier:
         )
 
     def _rounds(self, attempts: Sequence[_Attempt], cuts: int) -> list[Sequence[Perturbation]]:
-        """The perturbations to try, in rounds: several at once for a short sentence, else singly."""
+        """The perturbations to try, in rounds: several at once only for a short sentence."""
         model, segment = self.checker.model, attempts[0].segment
         least = min(fault for each in attempts for fault in each.faults)
         if not model.checks or least == Fault.UNKNOWN_CHARACTER:
             return []
-        perturbations, is_short = (
-            self._perturbations(segment),
-            model.is_short(segment.prompt.source_ids),
-        )
+        suited, is_short = self._perturbations(segment), model.is_short(segment.prompt.source)
         if not (is_short or cuts) and least in (Fault.CHANGED_FACT, Fault.LOST_SPAN):
             return []  # The model has left a clause out, and translating in parts brings it back.
         if cuts == MOST_CUTS or not (least.is_fatal or (is_short and not cuts)):
-            return [perturbations[:1]]
+            return [suited[:1]]
         if is_short and not cuts:
-            return [
-                perturbations[:FIRST_PERTURBATIONS],
-                perturbations[FIRST_PERTURBATIONS:] * least.is_fatal,
-            ]
-        return [[perturbation] for perturbation in perturbations[:FIRST_PERTURBATIONS]]
+            return [suited[:FIRST_PERTURBATIONS], suited[FIRST_PERTURBATIONS:] * least.is_fatal]
+        return [[each] for each in suited[:FIRST_PERTURBATIONS]]
 
     def _perturbations(self, segment: Segment) -> list[Perturbation]:
         reads, text = self.checker.model.tokenizer.reads, segment.masked.text
@@ -257,15 +241,15 @@ class Retrier:
             each for each in PERTURBATIONS if each.suits(text) and all(map(reads, each.apply("")))
         ]
 
-    def _without_numbers(self, first: _Attempt) -> Segment | None:
-        """The segment with all its numbers protected, since a price can set a model inventing."""
+    async def _without_numbers(self, first: _Attempt) -> list[_Attempt]:
+        """Try with all the numbers protected, since a price alone can set a model inventing."""
         if not first.faults & {Fault.INVENTED, Fault.COPIED}:
-            return None
-        segment = first.segment
-        source = _with_protections(
-            segment, protect_all(segment.masked.text, *self.checker.model.conventions)
-        )
-        return self._remasked(segment, source) if source else None
+            return []
+        numbers = protect_all(first.segment.masked.text, *self.checker.model.conventions)
+        if not (source := _with_protections(first.segment, numbers)):
+            return []
+        segment = self._remasked(first.segment, source)
+        return await self._perturbed(segment, [UNPERTURBED, *self._perturbations(segment)[:1]])
 
     async def _perturbed(
         self, segment: Segment, perturbations: Sequence[Perturbation]
@@ -277,7 +261,7 @@ class Retrier:
             hypotheses = await self._decode(changed, self.search)
             return await self._repaired(await self._checked(changed, self.search, hypotheses))
 
-        tasks = [asyncio.create_task(tried(perturbation)) for perturbation in perturbations]
+        tasks = [asyncio.create_task(tried(each)) for each in perturbations]
         try:
             return [each for attempts in await asyncio.gather(*tasks) for each in attempts]
         finally:
@@ -307,11 +291,8 @@ class Retrier:
             else:
                 chunk = _untranslated(part, UNREADABLE)
             start, stop = part.span
-            ending = view[stop:].strip()
-            texts += (
-                pass_through(model, source[done, start]),
-                _unended(chunk.versions[0], part, ending),
-            )
+            translated = _unended(chunk.versions[0], part, view[stop:].strip())
+            texts += pass_through(model, source[done, start]), translated
             found += (warning for warning in chunk.warnings if warning.code != found[0].code)
             done, tokens = stop, tokens + chunk.completion_tokens
         texts.append(pass_through(model, source[done, len(view)]))
@@ -336,12 +317,8 @@ def _may_be_a_name(segment: Segment) -> bool:
 def _is_confirmed(verdict: Verdict, others: Sequence[Verdict]) -> bool:
     """Whether two perturbations agree. Pressed to translate a name, a model writes anything."""
     text = verdict.candidate.text.lower()
-    perturbations = [
-        each.candidate.segment.perturbation
-        for each in others
-        if each.candidate.text.lower() == text
-    ]
-    return len(perturbations) > 1 and not all(perturbation.lowers for perturbation in perturbations)
+    agreeing = [each.candidate.segment for each in others if each.candidate.text.lower() == text]
+    return len(agreeing) > 1 and not all(each.perturbation.lowers for each in agreeing)
 
 
 def _with_protections(segment: Segment, protections: Sequence[Protection]) -> ProtectedText | None:
@@ -359,9 +336,7 @@ def _parts(segment: Segment, verdicts: Sequence[Verdict], least: Fault, cuts: in
     source, view = segment.source, segment.source.view()
     if least in (Fault.LOST_SPAN, Fault.EMPTY) and source.spans:
         offsets = source.offsets
-        own = [
-            verdict for verdict in verdicts if verdict.candidate.segment.source.text == source.text
-        ]
+        own = [each for each in verdicts if each.candidate.segment.source.text == source.text]
         if (lost := _least_lost(own)) and cuts < MOST_CUTS:
             placeholders = [at for at in offsets if source.text[at] == Kind.ATOM]
             offsets = [placeholders[index] for index in lost]
@@ -375,9 +350,7 @@ def _parts(segment: Segment, verdicts: Sequence[Verdict], least: Fault, cuts: in
 
 def _least_lost(verdicts: Sequence[Verdict]) -> Sequence[int]:
     """The lost placeholders of the candidate that lost the fewest."""
-    return min(
-        (each.candidate.lost for each in verdicts if each.candidate.lost), key=len, default=()
-    )
+    return min(filter(None, (each.candidate.lost for each in verdicts)), key=len, default=())
 
 
 def _badness(verdict: Verdict) -> tuple[Fault, int]:

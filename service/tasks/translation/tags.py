@@ -13,8 +13,8 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import Self
-
 from attendant.service.tasks.translation.segments import Span
+
 
 END = "\ufdef"
 RESERVED = "\ufdd0-\ufdef"
@@ -67,7 +67,7 @@ class ProtectedSpan:
     written: str
     """What the translation has in its place."""
     hint: str = ""
-    """The placeholder that suits it best, such as a number for `%d`. Empty if any will do."""
+    """Its preferred placeholder, if any, such as a number for `%d`. A space if it parts words."""
     is_term: bool = False
     """Whether it is a word that the translation must use, such as a glossary's."""
     is_positional: bool = False
@@ -119,7 +119,7 @@ class ProtectedText:
 
     def plain(self) -> str:
         """The text on one line and without markup, to quote in a warning."""
-        words = (protected.original or protected.written for protected in self.spans)
+        words = (each.original or each.written for each in self.spans)
         return " ".join(untagged(MARKER.sub(lambda _: next(words), self.text)).split())
 
     def replace(self, found: Iterable[Replacement]) -> "ProtectedText":
@@ -127,31 +127,28 @@ class ProtectedText:
         parts: list[ProtectedText] = []
         done = 0
         for (start, stop), spans in found:
-            parts += (
-                self[done, start],
-                ProtectedText("".join(protected.kind for protected in spans), spans),
-            )
+            parts += self[done, start], ProtectedText("".join(each.kind for each in spans), spans)
             done = stop
         if not parts:
             return self
         parts.append(self[done, len(self.text)])
         text = "".join(part.text for part in parts)
-        return ProtectedText(text, [protected for part in parts for protected in part.spans])
+        return ProtectedText(text, [each for part in parts for each in part.spans])
 
     def around(self, protected: ProtectedSpan) -> list[ProtectedSpan]:
-        """The spans that replace this whole text with `protected`, and keep its markup around that."""
+        """What replaces this whole text: `protected`, with the text's own markup around it."""
         inner = [each for each in self.spans if each.kind != Kind.SPACE]
         opening = list(takewhile(lambda each: each.kind == Kind.OPEN, inner))
         return [*opening, protected, *inner[len(opening) :]]
 
     def forcing_terms(self, placeholders: Collection[int] | None = None) -> "ProtectedText":
         """Show the model the target words of these glossary terms (by placeholder), or of all."""
-        numbers = accumulate(protected.kind == Kind.ATOM for protected in self.spans)
+        numbers = accumulate(each.kind == Kind.ATOM for each in self.spans)
         spans = [
-            replace(protected, original="")
+            replace(each, original="")
             if placeholders is None or number - 1 in placeholders
-            else protected
-            for protected, number in zip(self.spans, numbers, strict=True)
+            else each
+            for each, number in zip(self.spans, numbers, strict=True)
         ]
         return ProtectedText(self.text, spans)
 

@@ -6,9 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import regex
-
+from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.tags import Kind
 from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
+from attendant.service.tasks.translation.tags import Replacement
+from attendant.service.tasks.translation.tags import ProtectedSpan
+
 
 WIDTHS = range(30, 133)
 """How long a paragraph's longest line can be, if the paragraph was wrapped by a program."""
@@ -84,8 +87,8 @@ SPEAKER = regex.compile(rf"{_SPEAKER}{_GAP}*+")
 
 def find_layout(text: str) -> Iterator[Replacement]:
     """Protect each line's prefix, and each line break that falls inside a sentence."""
-    prefixes = dict(_prefixes(text))
-    found = [*_timed_lines(text, prefixes), *_margins(text, prefixes)]
+    timed = dict(prefixes(text))
+    found = [*_timed_lines(text, timed), *_margins(text, timed)]
     found += (
         (span, [ProtectedSpan(Kind.VOID, text[slice(*span)], " ")]) for span in _inner_times(text)
     )
@@ -96,10 +99,10 @@ def find_layout(text: str) -> Iterator[Replacement]:
             done = stop
 
 
-def _timed_lines(text: str, prefixes: dict[int, int]) -> Iterator[Replacement]:
+def _timed_lines(text: str, timed: dict[int, int]) -> Iterator[Replacement]:
     """Protect the timed prefixes. A sentence may run over a few of Whisper's lines."""
     above, above_stop, count = "", 0, 0
-    for start, stop in prefixes.items():
+    for start, stop in timed.items():
         line = _WORDS.match(text, stop) if _CUE_TIMES.fullmatch(text, start, stop) else None
         words = line[0].rstrip() if line else ""
         is_next = above and words and text[above_stop:start].strip(" \t") in _LINE_ENDS
@@ -134,10 +137,11 @@ def _paragraph_key(line: re.Match[str]) -> tuple[int, bool]:
 
 def _wraps(lines: Sequence[re.Match[str]], timed: Collection[int]) -> list[bool]:
     """For each line but the last, whether the next line continues it."""
-    turns = _turns(lines[0].string, (line.start("words") for line in lines))
+    labelled = turns(lines[0].string, (line.start("words") for line in lines))
 
     def is_new(line: re.Match[str]) -> bool:
-        return bool(line["bullet"]) or line.start("words") in timed or line.start("words") in turns
+        start = line.start("words")
+        return bool(line["bullet"]) or start in timed or start in labelled
 
     width = max(len(line[0].rstrip()) for line in lines)
     full = [
@@ -159,7 +163,7 @@ def _wraps(lines: Sequence[re.Match[str]], timed: Collection[int]) -> list[bool]
     return full if width in WIDTHS and is_prose and is_filled else [False] * len(full)
 
 
-def _prefixes(text: str) -> Iterator[Span]:
+def prefixes(text: str) -> Iterator[Span]:
     """What stands before the words of each timed line: its time, speaker, log level and so on.
 
     A bare `10:30` may as well be a sentence's subject. It counts if other lines begin so too.
@@ -181,7 +185,7 @@ def _prefixes(text: str) -> Iterator[Span]:
         yield each.start("prefix"), each.end("label") if is_speaker else stop
 
 
-def _turns(text: str, line_starts: Iterable[int]) -> set[int]:
+def turns(text: str, line_starts: Iterable[int]) -> set[int]:
     """Which of a paragraph's lines begin with a label, if several do, as in a dialogue."""
     starts = {start for start in line_starts if SPEAKER.match(text, start)}
     return starts if len(starts) > 1 else set()

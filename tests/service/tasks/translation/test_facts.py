@@ -6,10 +6,11 @@ import pytest
 from babel.numbers import format_decimal, parse_decimal
 from hypothesis import given
 from hypothesis import strategies as st
-
-from attendant.service.tasks.translation.conventions import conventions_of
 from attendant.service.tasks.translation.facts import compare
-from attendant.service.tasks.translation.localization import localized, protect_all
+from attendant.service.tasks.translation.quantities import conventions_of
+from attendant.service.tasks.translation.facts import localized
+from attendant.service.tasks.translation.facts import protect_all
+
 
 
 def compared(source, translated, pair):
@@ -112,7 +113,9 @@ def test_the_same_value_in_other_words_is_no_change(pair, source, translated):
 def test_a_changed_fact_is_protected_as_the_target_writes_it(pair, source, translated, protected):
     found = compared(source, translated, pair)
     assert found.is_changed
-    assert {source[slice(*span)]: mark.written for span, mark in found.protections} == protected
+    assert {
+        source[slice(*span)]: protected.written for span, protected in found.protections
+    } == protected
 
 
 @pytest.mark.parametrize(
@@ -163,8 +166,8 @@ def test_a_price_passes_only_with_its_own_value(value, other, source, target):
     for each in (value, other):
         found = compared(written, f"{format_decimal(each, locale=target)} €", f"{source}-{target}")
         assert found.is_changed == (each != value)
-    (_, mark), *_ = protect_all(written, conventions_of(source), conventions_of(target))
-    assert parse_decimal(mark.written.removesuffix(" €"), target) == value
+    (_, protected), *_ = protect_all(written, conventions_of(source), conventions_of(target))
+    assert parse_decimal(protected.written.removesuffix(" €"), target) == value
 
 
 _PARTS = [*"0159.,:-/ $£%°h", "000", "th", "pm", " km", " million", "s", "A", "٣", "twelve ", "²"]

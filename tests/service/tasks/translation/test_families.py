@@ -18,9 +18,9 @@ from attendant.service.api.app import make_api
 from attendant.service.api.state import make_services
 from attendant.service.config.sources import validate_config
 from attendant.service.serve.bundles import ensure_bundles
-from attendant.service.tasks.translation.plan import Planner
 from tests import tiny_barts
 from tests.graph_samples import ThreadWorkers
+from attendant.service.tasks.translation.prompts import PairModel
 
 SAVERS = {
     "opus": tiny_barts.save_marian,
@@ -115,11 +115,11 @@ def test_the_tokens_are_those_of_transformers(
 ):
     tokenizer = Tokenizer(bundles[name])
     prefix = bundles[name].manifest.languages.target_prompts.get(target, "")
-    planner = Planner(tokenizer, bundles[name].manifest, source, prefix, target)
+    model = PairModel(tokenizer, bundles[name].manifest, source, prefix, target)
     answer = translate(client, LINES, source=source, target=target, beam_size=beam_size).json()
     assert answer["model"] == name
     for line, ours in zip(LINES, answer["translations"], strict=True):
-        prompt = planner.exactly(line).prompt
+        prompt = model.encode(line)
         room = prompt.max_tokens + len(prompt.start) - 1
         read, written = generated(folders[name], line, beam_size, room, **cues)
         assert (list(prompt.source), list(prompt.start)) == (read, written[: len(prompt.start)])
@@ -221,7 +221,7 @@ def test_without_a_direct_pair_a_text_goes_through_english(client):
     assert through["usage"] == {k: n + second["usage"][k] for k, n in first["usage"].items()}
 
 
-def test_a_placeholder_a_tag_and_a_term_survive_both_legs(client):
+def test_a_placeholder_a_tag_and_a_term_survive_both_models_of_a_pivot(client):
     options = {"source": "de", "target": "fr", "format": "html", "glossary": {"cat": "chat noir"}}
     (result,) = translate(client, "the <b>cat</b> is {x} late", **options).json()["translations"]
     assert [result["text"].count(part) for part in ("<b>", "</b>", "{x}", "chat noir")] == [1] * 4

@@ -9,7 +9,8 @@ from attendant.core.concurrency import ConcurrencyLimit
 from attendant.core.language_pairs import Pair
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
-from attendant.service.tasks.translation.translator import TranslationRequest, Translator
+from attendant.service.tasks.translation.translator import TranslationRequest
+from attendant.service.tasks.translation.translator import Translator
 
 PAIR = Pair("en", "de")
 PRAISE = "Sehr gutes Hotel."
@@ -49,16 +50,16 @@ def translate(int8):
         engine = Scripted(Tokenizer(int8), write)
         translator = Translator(engine, engine.tokenizer, int8.manifest, {PAIR: ""}, checks=checks)
         options = {"alternatives": alternatives, "split_sentences": split, "deadline": math.inf}
-        job = TranslationRequest(
+        request = TranslationRequest(
             texts=[text], pair=PAIR, search=SearchOptions(), glossary=glossary, **options
         )
 
-        async def pieces():
-            return [piece async for piece in translator.translate(job)]
+        async def chunks():
+            return [chunk async for chunk in translator.translate(request)]
 
-        found = asyncio.run(pieces())
-        codes = [warning.code for piece in found for warning in piece.warnings]
-        return "".join(" | ".join(piece.versions) for piece in found), codes, engine.read
+        found = asyncio.run(chunks())
+        codes = [warning.code for chunk in found for warning in chunk.warnings]
+        return "".join(" | ".join(chunk.versions) for chunk in found), codes, engine.read
 
     return run
 
@@ -67,7 +68,7 @@ def test_a_sound_sentence_is_decoded_once(translate):
     assert translate("hi {a}.", lambda text, _: text.upper()) == ("HI {a}.", [], ["hi Xavo."])
 
 
-def test_a_lost_placeholder_gets_another_stand_in_and_the_order_holds(translate):
+def test_a_lost_placeholder_gets_another_word_and_sentences_stay_in_order(translate):
     result, codes, _ = translate("Hi {a}. Then go.", lambda text, _: text.replace("Xavo", "you"))
     assert (result, codes) == ("Hi {a}. Then go.", [])
 
@@ -136,13 +137,13 @@ def test_a_placeholder_still_touches_its_word(translate, text):
         ("It is late.", "Es ist 9 Uhr."),
     ],
 )
-def test_if_every_try_has_a_fatal_fault_the_source_comes_back(translate, text, always, split):
+def test_if_every_attempt_has_a_fatal_fault_the_source_comes_back(translate, text, always, split):
     result, codes, read = translate(text, lambda *_: always, split, checks=True)
     assert (result, codes) == (text, ["not_translated"])
     assert 1 < len(read) <= 20
 
 
-def test_an_invention_is_decoded_again_in_a_frame_that_is_then_taken_off(translate):
+def test_an_invention_is_decoded_again_with_a_perturbation_that_is_then_undone(translate):
     def write(text, _):
         return "(1) das Bett." if text.startswith("(1) ") else PRAISE
 

@@ -9,10 +9,11 @@ from attendant.core.errors import InvalidRequestError, StartupError
 from attendant.core.language_pairs import Pair, parse_pair, tag_of
 from attendant.export.language_tags import opus_languages, token_languages
 from attendant.service.config.schema import ModelConfig
-from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.routes import Leg, Routes
 from tests import tiny_barts
 from tests.service.tasks.translation.test_families import serving
+from attendant.service.tasks.translation.routes import Routes
+from attendant.service.tasks.translation.routes import ServedPair
+from attendant.service.tasks.translation.prompts import prompts_for
 
 OPUS_TAGS = ["por", "pob", "deu", "srp_Cyrl", "srp_Latn", "cmn", "cmn_Hans", "cmn_Hant", "fr_CA"]
 NLLB = token_languages({tag: token for token, tag in enumerate(FAIRSEQ_LANGUAGE_CODES)}, [])
@@ -25,7 +26,7 @@ NAMES = """José María Fernández García|Johann Wolfgang von Goethe|Maria da C
 
 
 def routes_for(pairs):
-    return Routes([Leg(None, pair) for pair in pairs])
+    return Routes([ServedPair(None, pair) for pair in pairs])
 
 
 def pairs_of(languages, wanted=None):
@@ -101,7 +102,7 @@ def test_among_many_languages_a_word_is_in_the_likeliest(nllb, text, target):
 def test_the_target_is_a_candidate(nllb):
     for routes in (nllb, routes_of("en-de")):
         (route,) = routes.detect(["Ich liebe dich."], "de")
-        assert (route.source, route.legs) == ("de", ())
+        assert (route.source, route.steps) == ("de", ())
 
 
 @pytest.mark.parametrize("text", ["Haus", "Danke", "Ja", "12:30"])
@@ -120,7 +121,7 @@ def test_short_texts_take_the_language_of_the_rest(nllb):
 def test_a_detected_text_has_its_script(nllb):
     simplified, traditional = "我的订单还没有送到", "我的訂單還沒有送到"
     assert sources(nllb, [simplified, traditional], "de") == ["zh", "zh-Hant"]
-    assert [len(r.legs) for r in nllb.detect([simplified, traditional], "zh")] == [0, 1]
+    assert [len(r.steps) for r in nllb.detect([simplified, traditional], "zh")] == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +139,7 @@ def test_a_detected_text_has_its_script(nllb):
 )
 def test_a_code_chooses_the_models_own_tag(languages, tags, expected):
     routes = routes_for([Pair("en", code) for code in languages.targets])
-    targets = {code: routes.find("en", tag_of(code)).legs[0].pair.target for code in expected}
+    targets = {code: routes.find("en", tag_of(code)).steps[0].pair.target for code in expected}
     assert {code: tags[languages.targets[target]] for code, target in targets.items()} == expected
 
 
@@ -153,7 +154,7 @@ def test_a_script_that_no_model_writes_is_refused(nllb, code):
 def test_a_source_is_read_in_any_script_but_is_not_its_own_translation():
     routes = routes_of("zh-en", "en-zh", "pt-en", "en-pt-BR")
     assert routes.find("zh-TW", "en").source == "zh"
-    assert routes.find("pt", "pt-BR").legs == ()
+    assert routes.find("pt", "pt-BR").steps == ()
     with pytest.raises(InvalidRequestError, match="from zh-Hant into zh"):
         routes.find("zh-Hant", "zh")
 
@@ -167,7 +168,9 @@ def test_the_codes_of_many_language_models_are_bcp_47():
     assert [code for code in codes if tag_of(code) != code] == []
 
 
-@pytest.mark.parametrize("group", ["mul", "ROMANCE", "roa", "zlw", "gmq", "ces_slk", "itc", "sla"])
+@pytest.mark.parametrize(
+    "group", ["mul", "ROMANCE", "roa", "zlw", "gmq", "ces_slk", "itc", "sla"]
+)
 def test_the_name_of_a_group_is_no_language(group):
     assert opus_languages(group, "en", {}).sources == {}
 

@@ -3,18 +3,17 @@ import textwrap
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-from attendant.service.tasks.translation.lines import layout
-from attendant.service.tasks.translation.marks import Marked
-from attendant.service.tasks.translation.segments import sentences
+from attendant.service.tasks.translation.transcripts import find_layout
 from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.tags import ProtectedText
+
 
 SIGNS = str.maketrans({Kind.WALL.value: "|", Kind.SOFT.value: "~", Kind.VOID.value: "°"})
 
 
 def shown(text):
     """With | for what is kept before a line's words, and ~ for a line's end inside a sentence."""
-    return Marked(text).replace(layout(text)).text.translate(SIGNS)
+    return ProtectedText(text).replace(find_layout(text)).text.translate(SIGNS)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def shown(text):
         "[3/12/24, 10:15:02\u202fAM] Rose: ",
         "2024-03-01 12:00:00,123 INFO [main] app.db.pool: ",
         "2024-03-01T12:00:00Z | ERROR | ",
-        "Mar  1 12:00:00 core_limiter sshd[123]: ",
+        "Mar  1 12:00:00 gate sshd[123]: ",
         "[    1.250000] ",
         "[ERROR] ",
         "INFO:root:",
@@ -122,25 +121,6 @@ BITS = [
 
 @given(st.lists(st.sampled_from([*BITS, " ", "go on " * 6, "End."]), max_size=20).map("".join))
 def test_the_layout_loses_nothing(text):
-    assert Marked(text).replace(layout(text)).written() == text
+    assert ProtectedText(text).replace(find_layout(text)).written() == text
 
 
-@pytest.mark.parametrize(
-    ("language", "expected"),
-    [
-        ("en", ["No, no, no, no. ", "Wait..."]),
-        ("en", ["No. ", "Wait."]),
-        ("en", ["It is me. ", "Open the door."]),
-        ("en", ["I am ill. ", "Call Dr. Smith."]),
-        ("en", ['He said "no." ', '"Wait," I said.']),
-        ("en", ["Neither do I. ", "Wait here."]),
-        ("en", ["Oh… ", "Wait…"]),
-        ("en", ["See No. 5, fig. 2 and art. IV now."]),
-        ("en", ["Well… maybe not."]),
-        ("de", ["Das ist für mich. ", "Warte hier."]),
-        ("es", ["No, no. ", "Espera."]),
-    ],
-)
-def test_a_word_that_looks_like_an_abbreviation_ends_a_sentence(language, expected):
-    text = "".join(expected)
-    assert [text[slice(*span)] for span in sentences(text, language)] == expected

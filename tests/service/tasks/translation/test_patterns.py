@@ -3,10 +3,12 @@
 import time
 
 import pytest
-
-from attendant.service.tasks.translation.inline_tags import inline_tags
-from attendant.service.tasks.translation.placeholders import NUMBER, likeness_of, placeholders
+from attendant.service.tasks.translation.placeholders import likeness_of
 from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.protection import find_inline_tags
+from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.placeholders import find_patterns
+
 
 WORDS = r"""
     :name :Attribute :min-:max %count% @string/app_name @android:string/ok @:common.ok {'@'} \times
@@ -33,7 +35,7 @@ PHRASES = [
 
 
 def spans(text):
-    return [text[slice(*span)] for span, _ in placeholders(text)]
+    return [text[slice(*span)] for span, _ in find_patterns(text)]
 
 
 @pytest.mark.parametrize("kept", [*WORDS.split(), *PHRASES])
@@ -58,7 +60,7 @@ def test_a_decimal_is_a_version_only_after_a_name():
     ],
 )
 def test_prose_has_none(text):
-    assert spans(text) == [*inline_tags(text)] == []
+    assert spans(text) == [*find_inline_tags(text)] == []
 
 
 @pytest.mark.parametrize("name", ["wmt14/newstest2014.en-de.en", "tatoeba/test.en"])
@@ -90,8 +92,8 @@ def test_nothing_else_does(other):
         (f"[b]a {Kind.OPEN}b[/b]{Kind.CLOSE}", "VOID"),
     ],
 )
-def test_a_pair_of_tags_is_a_stretch(text, kinds):
-    assert [mark.kind.name for _, (mark,) in inline_tags(text)] == kinds.split()
+def test_inline_tags_are_paired_where_they_nest(text, kinds):
+    assert [protected.kind.name for _, (protected,) in find_inline_tags(text)] == kinds.split()
 
 
 UNITS = r"""
@@ -104,7 +106,7 @@ def test_the_search_is_linear(unit):
     def seconds(length):
         text = "[/" + unit * (length // len(unit)) + "("
         start = time.process_time()
-        spans(text), list(inline_tags(text))
+        spans(text), list(find_inline_tags(text))
         return time.process_time() - start
 
     assert seconds(16_000) < 8 * seconds(4000) + 0.05

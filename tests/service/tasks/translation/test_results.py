@@ -1,6 +1,7 @@
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.translation.collector import NOTICES_PER_CODE, Collector
-from attendant.service.tasks.translation.translator import Piece
+from attendant.service.tasks.translation.collector import WARNINGS_PER_CODE
+from attendant.service.tasks.translation.collector import Piece
+from attendant.service.tasks.translation.collector import Collector
 
 
 def test_alternatives_join_by_rank_without_repeats():
@@ -12,8 +13,8 @@ def test_alternatives_join_by_rank_without_repeats():
 
 def test_many_warnings_are_counted_rather_than_dropped():
     collector = Collector()
-    for number in range(NOTICES_PER_CODE + 7):
+    for number in range(WARNINGS_PER_CODE + 7):
         collector.add(Piece(0, ["x"], [ResultWarning("length_limit", f"sentence {number}")]))
     *listed, rest = collector.texts[0].warnings()
-    assert len(listed) == NOTICES_PER_CODE
+    assert len(listed) == WARNINGS_PER_CODE
     assert "7 more" in rest.message

@@ -5,17 +5,25 @@ from hypothesis import strategies as st
 
 from attendant.core.errors import InvalidRequestError
 from attendant.runtime.tokenizer import Tokenizer
-from attendant.service.tasks.translation.plan import LONG_SENTENCE_TOKENS, Planner
+from attendant.service.tasks.translation.segmentation import segment_text
+from attendant.service.tasks.translation.segmentation import LONG_SENTENCE_TOKENS
+from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.segments import WINDOW
+from attendant.service.tasks.translation.tags import ProtectedText
+from attendant.service.tasks.translation.segments import sentences
 
 
 @pytest.fixture(scope="module")
-def planner(int8):
-    return Planner(Tokenizer(int8), int8.manifest, "en", "translate: ")
+def model(int8):
+    return PairModel(Tokenizer(int8), int8.manifest, "en", "translate: ")
 
 
-def parts(planner, text):
-    return [text[slice(*sentence.span)] for sentence in planner.split(text)]
+def segments(model, text, index=0, split=True):
+    return list(segment_text(model, ProtectedText(text), index, split=split))
+
+
+def parts(model, text):
+    return [text[slice(*segment.span)] for segment in segments(model, text)]
 
 
 @pytest.mark.parametrize(
@@ -37,13 +45,13 @@ def parts(planner, text):
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_sentences(planner, text, expected):
-    assert parts(planner, text) == expected
+def test_sentences(model, text, expected):
+    assert parts(model, text) == expected
 
 
-def test_a_long_sentence_is_cut_at_a_clause(planner):
+def test_a_long_sentence_is_cut_at_a_clause(model):
     clause = "we walk and we talk and we walk and we talk and we go on and on and on and on and on,"
-    assert parts(planner, " ".join([clause] * 3)) == [clause] * 3
+    assert parts(model, " ".join([clause] * 3)) == [clause] * 3
 
 
 FRAGMENTS = [
@@ -64,10 +72,10 @@ FRAGMENTS = [
 
 
 @given(st.lists(st.sampled_from([*FRAGMENTS, "x" * 300, "and so " * 60]) | st.text(), max_size=30))
-def test_every_letter_is_in_one_sentence_of_bounded_length(planner, fragments):
+def test_every_letter_is_in_one_sentence_of_bounded_length(model, fragments):
     text = "".join(fragments)
     done = 0
-    for sentence in planner.split(text):
+    for sentence in segments(model, text):
         start, stop = sentence.span
         assert done <= start < stop
         assert not any(map(str.isalpha, text[done:start]))
@@ -77,13 +85,13 @@ def test_every_letter_is_in_one_sentence_of_bounded_length(planner, fragments):
     assert not any(map(str.isalpha, text[done:]))
 
 
-def test_unsplit_text_that_is_too_long_is_refused_with_both_numbers(planner):
+def test_unsplit_text_that_is_too_long_is_refused_with_both_numbers(model):
     with pytest.raises(InvalidRequestError, match=r"text\[3\] is 6\d\d tokens long.*reads 512"):
-        list(planner.whole("x" * 600, 3))
+        segments(model, "x" * 600, 3, split=False)
 
 
 @pytest.mark.parametrize("unit", ["好。", "“a. ", "x", "Go. " + "on " * 600])
-def test_the_splitter_sees_bounded_windows_and_a_linear_total(planner, monkeypatch, unit):
+def test_the_splitter_sees_bounded_windows_and_a_linear_total(model, monkeypatch, unit):
     seen, split = [], sentencex.get_sentence_boundaries
 
     def watched(language, text):
@@ -92,6 +100,27 @@ def test_the_splitter_sees_bounded_windows_and_a_linear_total(planner, monkeypat
 
     monkeypatch.setattr(sentencex, "get_sentence_boundaries", watched)
     text = unit * (20_000 // len(unit))
-    assert parts(planner, text)
+    assert parts(model, text)
     assert max(seen) <= WINDOW
     assert sum(seen) <= 3 * len(text)
+
+
+@pytest.mark.parametrize(
+    ("language", "expected"),
+    [
+        ("en", ["No, no, no, no. ", "Wait..."]),
+        ("en", ["No. ", "Wait."]),
+        ("en", ["It is me. ", "Open the door."]),
+        ("en", ["I am ill. ", "Call Dr. Smith."]),
+        ("en", ['He said "no." ', '"Wait," I said.']),
+        ("en", ["Neither do I. ", "Wait here."]),
+        ("en", ["Oh… ", "Wait…"]),
+        ("en", ["See No. 5, fig. 2 and art. IV now."]),
+        ("en", ["Well… maybe not."]),
+        ("de", ["Das ist für mich. ", "Warte hier."]),
+        ("es", ["No, no. ", "Espera."]),
+    ],
+)
+def test_a_word_that_looks_like_an_abbreviation_ends_a_sentence(language, expected):
+    text = "".join(expected)
+    assert [text[slice(*span)] for span in sentences(text, language)] == expected
