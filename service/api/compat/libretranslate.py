@@ -25,11 +25,9 @@ from attendant.service.api.translation.routes import (
 from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.store.downloads import fetch_download, keep_download
 from attendant.service.tasks.documents.formats import FORMATS, SUFFIXES
-from attendant.service.tasks.translation.detection import with_script
-from attendant.service.tasks.translation.detection import with_prior
-from attendant.service.tasks.translation.detection import detect
-from attendant.service.tasks.translation.routes import PIVOT
 from attendant.service.tasks.translation.collector import collect
+from attendant.service.tasks.translation.detection import detect, with_prior, with_script
+from attendant.service.tasks.translation.routes import PIVOT
 
 router = APIRouter(tags=["LibreTranslate"], responses=LIBRETRANSLATE.responses)
 

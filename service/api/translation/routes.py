@@ -17,13 +17,9 @@ from attendant.service.api.translation import schemas
 from attendant.service.api.translation.schemas import AUTO, TranslationFields
 from attendant.service.tasks.documents.formats import FORMATS, Reader, check_markup
 from attendant.service.tasks.documents.translation import translate_marked_up
-from attendant.service.tasks.translation.collector import Piece
-from attendant.service.tasks.translation.collector import Collector
-from attendant.service.tasks.translation.orders import Order
-from attendant.service.tasks.translation.orders import translate_texts
-from attendant.service.tasks.translation.orders import Translating
+from attendant.service.tasks.translation.collector import Collector, Piece, collect
+from attendant.service.tasks.translation.orders import Order, Translating, translate_texts
 from attendant.service.tasks.translation.placeholders import MESSAGE_SYNTAX
-from attendant.service.tasks.translation.collector import collect
 
 router = APIRouter(prefix="/v1", tags=["Translation"], route_class=JsonRoute)
 

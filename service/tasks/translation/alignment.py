@@ -12,13 +12,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import regex
 from numpy.typing import NDArray
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.segments import UNSPACED
-from attendant.service.tasks.translation.masking import Placeholder
-from attendant.service.tasks.translation.masking import Anchor
-from attendant.service.tasks.translation.masking import MaskedSource
 
+from attendant.service.tasks.translation.masking import Anchor, MaskedSource, Placeholder
+from attendant.service.tasks.translation.segments import UNSPACED, Span
+from attendant.service.tasks.translation.tags import Kind
 
 SAME_WORD = 1.0
 """The bonus for a word that is spelt the same on both sides, as names and numbers are."""

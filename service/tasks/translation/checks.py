@@ -20,11 +20,11 @@ from attendant.core.errors import shorten
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.engine import Engine
 from attendant.service.tasks.translation.collector import Piece
-from attendant.service.tasks.translation.segments import Span
 from attendant.service.tasks.translation.detection import detect
-from attendant.service.tasks.translation.segmentation import Segment
 from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.restoration import Candidate
+from attendant.service.tasks.translation.segmentation import Segment
+from attendant.service.tasks.translation.segments import Span
 
 LOOP_NGRAM = 4
 """A loop repeats an n-gram of this many tokens at least twice more than its source repeats any."""

@@ -12,26 +12,26 @@ from functools import cached_property
 from itertools import islice
 
 import regex
-from attendant.service.tasks.translation.quantities import lead_of
-from attendant.service.tasks.translation.tags import ProtectedSpan
-from attendant.service.tasks.translation.quantities import Conventions
-from attendant.service.tasks.translation.quantities import thousands
-from attendant.service.tasks.translation.quantities import plain
-from attendant.service.tasks.translation.quantities import SPACES
-from attendant.service.tasks.translation.quantities import ascii_digits
-from attendant.service.tasks.translation.quantities import Meanings
-from attendant.service.tasks.translation.placeholders import NUMBER
-from attendant.service.tasks.translation.quantities import SEPARATOR
-from attendant.service.tasks.translation.quantities import has_digits
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.quantities import measures_after
-from attendant.service.tasks.translation.quantities import Mention
-from attendant.service.tasks.translation.quantities import Quantity
-from attendant.service.tasks.translation.tags import ProtectedText
-from attendant.service.tasks.translation.quantities import quantities
-from attendant.service.tasks.translation.quantities import MINUS
 
+from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.quantities import (
+    MINUS,
+    SEPARATOR,
+    SPACES,
+    Conventions,
+    Meanings,
+    Mention,
+    Quantity,
+    ascii_digits,
+    has_digits,
+    lead_of,
+    measures_after,
+    plain,
+    quantities,
+    thousands,
+)
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.tags import Kind, ProtectedSpan, ProtectedText
 
 MOST_MATCHES = 8
 """How many numbers of a translation are compared with one quantity of the source."""

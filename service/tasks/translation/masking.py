@@ -12,15 +12,17 @@ from dataclasses import dataclass, replace
 from itertools import count, cycle
 
 import regex
-from attendant.service.tasks.translation.tags import RESERVED
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import MARKER
-from attendant.service.tasks.translation.placeholders import NUMBER
-from attendant.service.tasks.translation.tags import ProtectedSpan
-from attendant.service.tasks.translation.tags import SOFT_HYPHEN
-from attendant.service.tasks.translation.tags import ProtectedText
 
+from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.tags import (
+    MARKER,
+    RESERVED,
+    SOFT_HYPHEN,
+    Kind,
+    ProtectedSpan,
+    ProtectedText,
+)
 
 NAMES = (("Xavo", "Zumo", "Kiro", "Wexo", "Jovi", "Brix"), ("ZX1", "KV2", "XR3", "QM4", "WJ5"))
 """Two sets of placeholders that models copy reliably: for the first try, and for a retry."""

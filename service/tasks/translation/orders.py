@@ -8,14 +8,9 @@ from dataclasses import dataclass, field, replace
 from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import SearchOptions
-from attendant.service.tasks.translation.collector import Piece
-from attendant.service.tasks.translation.collector import Collector
-from attendant.service.tasks.translation.routes import Routes
-from attendant.service.tasks.translation.translator import TranslationRequest
-from attendant.service.tasks.translation.routes import Route
-from attendant.service.tasks.translation.translator import INLINE_CHARACTERS
-from attendant.service.tasks.translation.collector import collect
-from attendant.service.tasks.translation.routes import ServedPair
+from attendant.service.tasks.translation.collector import Collector, Piece, collect
+from attendant.service.tasks.translation.routes import Route, Routes, ServedPair
+from attendant.service.tasks.translation.translator import INLINE_CHARACTERS, TranslationRequest
 
 INLINE_TEXTS = 4
 """The languages of more texts than this are detected in a thread."""

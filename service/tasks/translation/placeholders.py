@@ -8,12 +8,9 @@ linear.
 from collections.abc import Iterator
 
 import regex
-from attendant.service.tasks.translation.tags import RESERVED
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import Replacement
-from attendant.service.tasks.translation.tags import ProtectedSpan
 
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
 
 
 def _any_of(words: str) -> str:

@@ -1,8 +1,8 @@
 """`PairModel` as the attention task calls it."""
 
 from types import SimpleNamespace
-from attendant.service.tasks.translation.prompts import PairModel
 
+from attendant.service.tasks.translation.prompts import PairModel
 
 
 class Planner(PairModel):

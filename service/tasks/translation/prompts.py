@@ -12,9 +12,8 @@ from attendant.runtime.bundle.transformer import Languages, Manifest
 from attendant.runtime.engine.request import Prompt
 from attendant.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.config.schema import ModelConfig
-from attendant.service.tasks.translation.quantities import conventions_of
+from attendant.service.tasks.translation.quantities import Conventions, conventions_of
 from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.quantities import Conventions
 
 SHORT_SENTENCE_TOKENS = 16
 """Up to here one word changes the meaning, so the checks get the search's cross-attention."""

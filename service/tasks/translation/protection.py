@@ -9,22 +9,26 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import regex
-from attendant.service.tasks.translation.placeholders import likeness_of
-from attendant.service.tasks.translation.tags import RESERVED
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import UNSPACED
-from attendant.service.tasks.translation.facts import localized_prices
-from attendant.service.tasks.translation.tags import Replacement
-from attendant.service.tasks.translation.transcripts import find_layout
-from attendant.service.tasks.translation.tags import MARKER
-from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.placeholders import NUMBER
-from attendant.service.tasks.translation.tags import ProtectedSpan
-from attendant.service.tasks.translation.placeholders import find_icu_syntax
-from attendant.service.tasks.translation.tags import SOFT_HYPHEN
-from attendant.service.tasks.translation.placeholders import find_patterns
-from attendant.service.tasks.translation.tags import ProtectedText
 
+from attendant.service.tasks.translation.facts import localized_prices
+from attendant.service.tasks.translation.placeholders import (
+    NUMBER,
+    find_icu_syntax,
+    find_patterns,
+    likeness_of,
+)
+from attendant.service.tasks.translation.prompts import PairModel
+from attendant.service.tasks.translation.segments import UNSPACED
+from attendant.service.tasks.translation.tags import (
+    MARKER,
+    RESERVED,
+    SOFT_HYPHEN,
+    Kind,
+    ProtectedSpan,
+    ProtectedText,
+    Replacement,
+)
+from attendant.service.tasks.translation.transcripts import find_layout
 
 _UNSEEN = f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}{Kind.SOFT}{Kind.SPACE}"
 _SEEN = str.maketrans(f"{Kind.SOFT}{Kind.SPACE}", "  ", f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}")

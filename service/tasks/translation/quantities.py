@@ -20,9 +20,8 @@ from babel.numbers import (
 )
 from babel.units import format_unit
 from unicode_rbnf import FormatPurpose, RbnfEngine
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.segments import UNSPACED
 
+from attendant.service.tasks.translation.segments import UNSPACED, Span
 
 _SCALES = {"3": "k K", "6": "m M mn MM", "9": "bn B", "12": "tn"}
 _CURRENCY_CODES = {

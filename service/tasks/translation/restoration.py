@@ -10,20 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from attendant.runtime.engine.request import Hypothesis
-from attendant.service.tasks.translation.alignment import ProjectionError
-from attendant.service.tasks.translation.tags import RESERVED
-from attendant.service.tasks.translation.alignment import Alignment
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.alignment import align
-from attendant.service.tasks.translation.alignment import Weights
+from attendant.service.tasks.translation.alignment import (
+    NON_BREAKING,
+    Alignment,
+    Edit,
+    ProjectionError,
+    Weights,
+    align,
+    project_tags,
+)
+from attendant.service.tasks.translation.facts import Comparison, compare
 from attendant.service.tasks.translation.masking import Placeholder
-from attendant.service.tasks.translation.alignment import Edit
-from attendant.service.tasks.translation.segmentation import Segment
 from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.facts import compare
-from attendant.service.tasks.translation.alignment import project_tags
-from attendant.service.tasks.translation.facts import Comparison
-from attendant.service.tasks.translation.alignment import NON_BREAKING
+from attendant.service.tasks.translation.segmentation import Segment
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.tags import RESERVED
 
 _NO_WORDS = re.compile(f"[\t-\r\x1c-\x1e\x85\u2028\u2029{RESERVED}]")
 """Line breaks and markers. A model that writes bytes can write these, and change the layout."""

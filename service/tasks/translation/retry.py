@@ -19,29 +19,25 @@ from attendant.core.errors import InvalidRequestError, shorten
 from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
+from attendant.service.tasks.translation.checks import LOOP_NGRAM, Checker, Fault, Verdict, accept
 from attendant.service.tasks.translation.collector import Piece
-from attendant.service.tasks.translation.checks import Checker
-from attendant.service.tasks.translation.checks import Verdict
-from attendant.service.tasks.translation.segmentation import make_segment
-from attendant.service.tasks.translation.masking import source_span
-from attendant.service.tasks.translation.checks import Fault
-from attendant.service.tasks.translation.masking import UNPERTURBED
-from attendant.service.tasks.translation.segmentation import Segment
-from attendant.service.tasks.translation.segmentation import has_words
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.masking import Perturbation
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.segmentation import pass_through
 from attendant.service.tasks.translation.detection import detect
-from attendant.service.tasks.translation.masking import PERTURBATIONS
-from attendant.service.tasks.translation.checks import LOOP_NGRAM
-from attendant.service.tasks.translation.tags import ProtectedText
-from attendant.service.tasks.translation.checks import accept
-from attendant.service.tasks.translation.facts import protect_all
-from attendant.service.tasks.translation.segments import halves
+from attendant.service.tasks.translation.facts import Protection, protect_all
+from attendant.service.tasks.translation.masking import (
+    PERTURBATIONS,
+    UNPERTURBED,
+    Perturbation,
+    source_span,
+)
 from attendant.service.tasks.translation.restoration import restore
-from attendant.service.tasks.translation.segments import trimmed
-from attendant.service.tasks.translation.facts import Protection
+from attendant.service.tasks.translation.segmentation import (
+    Segment,
+    has_words,
+    make_segment,
+    pass_through,
+)
+from attendant.service.tasks.translation.segments import Span, halves, trimmed
+from attendant.service.tasks.translation.tags import Kind, ProtectedText
 
 WIDER_BEAM = 4
 FIRST_PERTURBATIONS = 4

@@ -20,11 +20,13 @@ from attendant.core.language_pairs import (
 from attendant.core.languages import canonical
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.service.tasks.model import Model
-from attendant.service.tasks.translation.detection import with_script
-from attendant.service.tasks.translation.detection import detect
-from attendant.service.tasks.translation.detection import context_of
+from attendant.service.tasks.translation.detection import (
+    SourceChooser,
+    context_of,
+    detect,
+    with_script,
+)
 from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.detection import SourceChooser
 
 PIVOT = "en"
 

@@ -7,21 +7,23 @@ from attendant.core.errors import InvalidRequestError
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import Prompt
 from attendant.runtime.tokenizer import Tokenized
-from attendant.service.tasks.translation.segments import halves
-from attendant.service.tasks.translation.segments import cut_to_length
 from attendant.service.tasks.translation.collector import Piece
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.masking import Perturbation
-from attendant.service.tasks.translation.masking import UNPERTURBED
 from attendant.service.tasks.translation.facts import localized
-from attendant.service.tasks.translation.segments import trimmed
+from attendant.service.tasks.translation.masking import (
+    UNPERTURBED,
+    MaskedSource,
+    Perturbation,
+    mask,
+)
 from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.masking import mask
-from attendant.service.tasks.translation.masking import MaskedSource
-from attendant.service.tasks.translation.tags import SOFT_HYPHEN
-from attendant.service.tasks.translation.tags import ProtectedText
-from attendant.service.tasks.translation.segments import sentences
+from attendant.service.tasks.translation.segments import (
+    Span,
+    cut_to_length,
+    halves,
+    sentences,
+    trimmed,
+)
+from attendant.service.tasks.translation.tags import SOFT_HYPHEN, Kind, ProtectedText
 
 LONG_SENTENCE_TOKENS = 128
 """Models trained on sentences begin to drop clauses from inputs much longer than this."""

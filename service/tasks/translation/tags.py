@@ -13,8 +13,8 @@ from enum import StrEnum
 from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import Self
-from attendant.service.tasks.translation.segments import Span
 
+from attendant.service.tasks.translation.segments import Span
 
 END = "\ufdef"
 RESERVED = "\ufdd0-\ufdef"

@@ -6,12 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import regex
-from attendant.service.tasks.translation.tags import RESERVED
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import Replacement
-from attendant.service.tasks.translation.tags import ProtectedSpan
 
+from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
 
 WIDTHS = range(30, 133)
 """How long a paragraph's longest line can be, if the paragraph was wrapped by a program."""

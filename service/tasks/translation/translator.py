@@ -30,20 +30,13 @@ from attendant.runtime.engine.request import Bans, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.model import Handler, LoadedModel, Task, TaskRequest
-from attendant.service.tasks.translation.retry import Retrier
-from attendant.service.tasks.translation.segmentation import segment_text
+from attendant.service.tasks.translation.checks import Checker, accept
 from attendant.service.tasks.translation.collector import Piece as Piece
-from attendant.service.tasks.translation.checks import Checker
-from attendant.service.tasks.translation.protection import protect
-from attendant.service.tasks.translation.protection import Glossary
-from attendant.service.tasks.translation.retry import not_translated
-from attendant.service.tasks.translation.segmentation import pass_through
-from attendant.service.tasks.translation.checks import accept
-from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.segmentation import Segment
+from attendant.service.tasks.translation.prompts import PairModel, prompts_for
+from attendant.service.tasks.translation.protection import Glossary, protect
 from attendant.service.tasks.translation.restoration import restore
-from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.retry import UNREADABLE
+from attendant.service.tasks.translation.retry import UNREADABLE, Retrier, not_translated
+from attendant.service.tasks.translation.segmentation import Segment, pass_through, segment_text
 from attendant.service.tasks.translation.tags import ProtectedText
 
 INLINE_CHARACTERS = 1000

@@ -6,11 +6,9 @@ import pytest
 from babel.numbers import format_decimal, parse_decimal
 from hypothesis import given
 from hypothesis import strategies as st
-from attendant.service.tasks.translation.facts import compare
-from attendant.service.tasks.translation.quantities import conventions_of
-from attendant.service.tasks.translation.facts import localized
-from attendant.service.tasks.translation.facts import protect_all
 
+from attendant.service.tasks.translation.facts import compare, localized, protect_all
+from attendant.service.tasks.translation.quantities import conventions_of
 
 
 def compared(source, translated, pair):

@@ -18,9 +18,9 @@ from attendant.service.api.app import make_api
 from attendant.service.api.state import make_services
 from attendant.service.config.sources import validate_config
 from attendant.service.serve.bundles import ensure_bundles
+from attendant.service.tasks.translation.prompts import PairModel
 from tests import tiny_barts
 from tests.graph_samples import ThreadWorkers
-from attendant.service.tasks.translation.prompts import PairModel
 
 SAVERS = {
     "opus": tiny_barts.save_marian,

@@ -3,10 +3,9 @@ import textwrap
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from attendant.service.tasks.translation.transcripts import find_layout
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.tags import ProtectedText
 
+from attendant.service.tasks.translation.tags import Kind, ProtectedText
+from attendant.service.tasks.translation.transcripts import find_layout
 
 SIGNS = str.maketrans({Kind.WALL.value: "|", Kind.SOFT.value: "~", Kind.VOID.value: "°"})
 
@@ -122,5 +121,3 @@ BITS = [
 @given(st.lists(st.sampled_from([*BITS, " ", "go on " * 6, "End."]), max_size=20).map("".join))
 def test_the_layout_loses_nothing(text):
     assert ProtectedText(text).replace(find_layout(text)).written() == text
-
-

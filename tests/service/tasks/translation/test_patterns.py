@@ -3,12 +3,10 @@
 import time
 
 import pytest
-from attendant.service.tasks.translation.placeholders import likeness_of
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.protection import find_inline_tags
-from attendant.service.tasks.translation.placeholders import NUMBER
-from attendant.service.tasks.translation.placeholders import find_patterns
 
+from attendant.service.tasks.translation.placeholders import NUMBER, find_patterns, likeness_of
+from attendant.service.tasks.translation.protection import find_inline_tags
+from attendant.service.tasks.translation.tags import Kind
 
 WORDS = r"""
     :name :Attribute :min-:max %count% @string/app_name @android:string/ok @:common.ok {'@'} \times

@@ -1,6 +1,6 @@
 import pytest
-from attendant.service.tasks.translation.restoration import keep_spaces
 
+from attendant.service.tasks.translation.restoration import keep_spaces
 
 
 @pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u2007"])

@@ -1,7 +1,5 @@
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.translation.collector import WARNINGS_PER_CODE
-from attendant.service.tasks.translation.collector import Piece
-from attendant.service.tasks.translation.collector import Collector
+from attendant.service.tasks.translation.collector import WARNINGS_PER_CODE, Collector, Piece
 
 
 def test_alternatives_join_by_rank_without_repeats():

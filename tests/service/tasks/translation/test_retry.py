@@ -9,8 +9,7 @@ from attendant.core.concurrency import ConcurrencyLimit
 from attendant.core.language_pairs import Pair
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
-from attendant.service.tasks.translation.translator import TranslationRequest
-from attendant.service.tasks.translation.translator import Translator
+from attendant.service.tasks.translation.translator import TranslationRequest, Translator
 
 PAIR = Pair("en", "de")
 PRAISE = "Sehr gutes Hotel."

@@ -9,11 +9,10 @@ from attendant.core.errors import InvalidRequestError, StartupError
 from attendant.core.language_pairs import Pair, parse_pair, tag_of
 from attendant.export.language_tags import opus_languages, token_languages
 from attendant.service.config.schema import ModelConfig
+from attendant.service.tasks.translation.prompts import prompts_for
+from attendant.service.tasks.translation.routes import Routes, ServedPair
 from tests import tiny_barts
 from tests.service.tasks.translation.test_families import serving
-from attendant.service.tasks.translation.routes import Routes
-from attendant.service.tasks.translation.routes import ServedPair
-from attendant.service.tasks.translation.prompts import prompts_for
 
 OPUS_TAGS = ["por", "pob", "deu", "srp_Cyrl", "srp_Latn", "cmn", "cmn_Hans", "cmn_Hant", "fr_CA"]
 NLLB = token_languages({tag: token for token, tag in enumerate(FAIRSEQ_LANGUAGE_CODES)}, [])
@@ -168,9 +167,7 @@ def test_the_codes_of_many_language_models_are_bcp_47():
     assert [code for code in codes if tag_of(code) != code] == []
 
 
-@pytest.mark.parametrize(
-    "group", ["mul", "ROMANCE", "roa", "zlw", "gmq", "ces_slk", "itc", "sla"]
-)
+@pytest.mark.parametrize("group", ["mul", "ROMANCE", "roa", "zlw", "gmq", "ces_slk", "itc", "sla"])
 def test_the_name_of_a_group_is_no_language(group):
     assert opus_languages(group, "en", {}).sources == {}
 

@@ -5,12 +5,10 @@ from hypothesis import strategies as st
 
 from attendant.core.errors import InvalidRequestError
 from attendant.runtime.tokenizer import Tokenizer
-from attendant.service.tasks.translation.segmentation import segment_text
-from attendant.service.tasks.translation.segmentation import LONG_SENTENCE_TOKENS
 from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.segments import WINDOW
+from attendant.service.tasks.translation.segmentation import LONG_SENTENCE_TOKENS, segment_text
+from attendant.service.tasks.translation.segments import WINDOW, sentences
 from attendant.service.tasks.translation.tags import ProtectedText
-from attendant.service.tasks.translation.segments import sentences
 
 
 @pytest.fixture(scope="module")
