@@ -16,7 +16,7 @@ from attendant.runtime.bundle.files import TOKENIZER
 Integers = NDArray[np.int32]
 Text = str | tuple[str, str]
 SPECIAL = -1
-"""The sequence id and word id of a special token that the tokenizer adds, such as `[CLS]`."""
+"""In `sides` and `word_ids`: a special token that the tokenizer adds, such as `[CLS]`."""
 
 
 class TextOrigins:
@@ -27,9 +27,8 @@ class TextOrigins:
 
     @cached_property
     def sides(self) -> Integers:
-        return np.array(
-            [SPECIAL if s is None else s for s in self._encoding.sequence_ids], np.int32
-        )
+        ids = self._encoding.sequence_ids
+        return np.array([SPECIAL if each is None else each for each in ids], np.int32)
 
     @cached_property
     def offsets(self) -> Integers:
@@ -44,9 +43,8 @@ class IdOrigins:
     """Replaces `TextOrigins` for an input of token ids, in which each token counts as a word."""
 
     def __init__(self, before: int, content: int, after: int) -> None:
-        self.sides: Integers = np.repeat(
-            np.array([SPECIAL, 0, SPECIAL], np.int32), [before, content, after]
-        )
+        parts = np.array([SPECIAL, 0, SPECIAL], np.int32)
+        self.sides: Integers = np.repeat(parts, [before, content, after])
         self.word_ids: Integers = np.arange(len(self.sides), dtype=np.int32)
 
 
@@ -90,9 +88,8 @@ class TokenizedText:
     def truncated(self, max_tokens: int) -> Self:
         """Cut to `max_tokens`, keeping special tokens. In a pair, the longer text is cut first."""
         sides = self.sides
-        ranks = np.where(sides == 0, (sides == 0).cumsum(), (sides == 1).cumsum()) * (
-            sides != SPECIAL
-        )
+        ranks = np.where(sides == 0, (sides == 0).cumsum(), (sides == 1).cumsum())
+        ranks[sides == SPECIAL] = 0
         return self.take(np.sort(np.argsort(ranks, kind="stable")[:max_tokens]))
 
     def _select(self, values: Integers) -> Integers:

@@ -85,17 +85,17 @@ async def embed(body: EmbeddingRequest, request: Request) -> Response:
     """Embed each text as a vector, with the model's own pooling and normalization."""
     manifest = services_of(request).registry.find(body.model, "embedding").bundle.manifest
     prompt = choose_prompt(manifest, body.prompt_name, body.input_type, warnings := Warnings())
-    model, result = await run_encoder(request, body, "embedding", body.input, prompt=prompt)
+    model, encoded = await run_encoder(request, body, "embedding", body.input, prompt=prompt)
     if isinstance(body.input[0], str):
-        result = replace(result, warnings=[*result.warnings, *warnings])
-    if body.dimensions and body.dimensions > (width := len(result.results[0])):
+        encoded = replace(encoded, warnings=[*encoded.warnings, *warnings])
+    if body.dimensions and body.dimensions > (width := len(encoded.results[0])):
         raise InvalidRequestError(f"{model} has only {width} dimensions", param="dimensions")
-    inline = len(result.results) <= INLINE_VECTORS
-    answer = await offload(lambda: _json(body, model, result), inline=inline)
+    inline = len(encoded.results) <= INLINE_VECTORS
+    answer = await offload(lambda: _json(body, model, encoded), inline=inline)
     return Response(answer, media_type="application/json")
 
 
-def _json(body: EmbeddingRequest, model: str, result: EncoderResult[Floats]) -> bytes:
+def _json(body: EmbeddingRequest, model: str, encoded: EncoderResult[Floats]) -> bytes:
     """Serialize an `EmbeddingResponse` without pydantic, which would validate every number."""
 
     def entry(index: int, vector: Floats) -> bytes:
@@ -105,7 +105,7 @@ def _json(body: EmbeddingRequest, model: str, result: EncoderResult[Floats]) -> 
         value = b64encode(vector.astype("<f4").tobytes()) if is_base64 else vector.tolist()
         return to_json({"object": "embedding", "index": index, "embedding": value})
 
-    usage = {"prompt_tokens": result.tokens, "total_tokens": result.tokens}
-    rest = to_json({"model": model, "usage": usage, "warnings": result.warnings})
-    data = b",".join(entry(*each) for each in enumerate(result.results))
+    usage = {"prompt_tokens": encoded.tokens, "total_tokens": encoded.tokens}
+    rest = to_json({"model": model, "usage": usage, "warnings": encoded.warnings})
+    data = b",".join(entry(*each) for each in enumerate(encoded.results))
     return b'{"object":"list","data":[%b],%b' % (data, rest[1:])

@@ -30,9 +30,6 @@ async def classify_image(request: Request) -> schemas.ClassifyResponse:
         top_k=options.top_k,
         deadline=deadline_of(request),
     )
-    answer = {
-        "model": model.name,
-        "results": (await model.answer(task_request)).results,
-        "warnings": warnings,
-    }
+    encoded = await model.answer(task_request)
+    answer = {"model": model.name, "results": encoded.results, "warnings": warnings}
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)

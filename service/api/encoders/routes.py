@@ -53,47 +53,42 @@ async def run_encoder(
 async def classify(body: schemas.ClassifyRequest, request: Request) -> schemas.ClassifyResponse:
     """Classify texts, or pairs of texts."""
     inputs = [i.text if i.text_pair is None else (i.text, i.text_pair) for i in body.input]
-    model, result = await run_encoder(request, body, "classification", inputs, top_k=body.top_k)
-    answer = {"model": model, "results": result.results, "warnings": result.warnings}
+    model, encoded = await run_encoder(request, body, "classification", inputs, top_k=body.top_k)
+    answer = {"model": model, "results": encoded.results, "warnings": encoded.warnings}
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)
 
 
 @router.post("/rerank")
 async def rerank(body: schemas.RerankRequest, request: Request) -> schemas.RerankResponse:
-    """Sort documents by relevance to a query. For the size limit, it counts once for each."""
+    """Sort documents by relevance to a query. The size limit counts it once per document."""
     pairs = [(body.query, document) for document in body.documents]
-    model, result = await run_encoder(request, body, "rerank", pairs, field="documents")
-    logits = np.array(result.results, np.float32)
+    model, encoded = await run_encoder(request, body, "rerank", pairs, field="documents")
+    logits = np.array(encoded.results, np.float32)
     scores = ACTIVATIONS["raw" if body.raw_scores else "sigmoid"](logits).tolist()
-    ranked = [
-        schemas.RerankResult(
-            index=index,
-            relevance_score=scores[index],
-            document=schemas.RerankDocument(text=pairs[index][1])
-            if body.return_documents
-            else None,
-        )
-        for index in np.argsort(-logits, kind="stable")[: body.top_n].tolist()
-    ]
-    return schemas.RerankResponse(model=model, results=ranked, warnings=list(result.warnings))
+    ranked = []
+    for index in np.argsort(-logits, kind="stable")[: body.top_n].tolist():
+        document = schemas.RerankDocument(text=pairs[index][1]) if body.return_documents else None
+        score = scores[index]
+        ranked.append(schemas.RerankResult(index=index, relevance_score=score, document=document))
+    return schemas.RerankResponse(model=model, results=ranked, warnings=list(encoded.warnings))
 
 
 @router.post("/fill-mask")
 async def fill_mask(body: schemas.FillMaskRequest, request: Request) -> schemas.FillMaskResponse:
     """The likeliest tokens for each mask of a text."""
-    model, result = await run_encoder(request, body, "fill-mask", [body.input], top_k=body.top_k)
+    model, encoded = await run_encoder(request, body, "fill-mask", [body.input], top_k=body.top_k)
     results = [
         [schemas.MaskCandidate(token=each.label, score=each.score) for each in mask]
-        for mask in result.results[0]
+        for mask in encoded.results[0]
     ]
-    return schemas.FillMaskResponse(model=model, results=results, warnings=list(result.warnings))
+    return schemas.FillMaskResponse(model=model, results=results, warnings=list(encoded.warnings))
 
 
 @router.post("/entities")
 async def entities(body: schemas.EntitiesRequest, request: Request) -> schemas.EntitiesResponse:
     """Find named entities: people, places, and whatever else the model labels."""
-    model, result = await run_encoder(request, body, "entities", body.input)
-    answer = {"model": model, "results": result.results, "warnings": result.warnings}
+    model, encoded = await run_encoder(request, body, "entities", body.input)
+    answer = {"model": model, "results": encoded.results, "warnings": encoded.warnings}
     return schemas.EntitiesResponse.model_validate(answer, from_attributes=True)
 
 
@@ -101,13 +96,13 @@ async def entities(body: schemas.EntitiesRequest, request: Request) -> schemas.E
 async def answer(body: schemas.AnswerRequest, request: Request) -> schemas.AnswerResponse:
     """Extract the answer to a question from a context, which may be of any length."""
     pair = (body.question, body.context)
-    model, result = await run_encoder(request, body, "answer", [pair], field="context")
-    (span,) = result.results
+    model, encoded = await run_encoder(request, body, "answer", [pair], field="context")
+    (span,) = encoded.results
     return schemas.AnswerResponse(
         model=model,
         answer=span.text,
         start=span.start,
         end=span.end,
         score=span.score,
-        warnings=list(result.warnings),
+        warnings=list(encoded.warnings),
     )

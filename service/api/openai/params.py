@@ -19,7 +19,7 @@ from attendant.service.api.openai.schemas import (
 )
 from attendant.service.api.state import deadline_of, services_of, tenant_of
 from attendant.service.tasks.generation.defaults import generation_defaults
-from attendant.service.tasks.generation.request import GenerationRequest, prompt_size
+from attendant.service.tasks.generation.generator import GenerationRequest, prompt_size
 
 Body = CompletionRequest | ChatRequest
 

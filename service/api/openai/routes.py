@@ -20,7 +20,7 @@ from attendant.service.api.openai import schemas
 from attendant.service.api.openai.params import Body, to_generation_request
 from attendant.service.api.state import services_of
 from attendant.service.config.schema import Limits
-from attendant.service.tasks.generation.request import ChoiceDelta, GenerationOutput, TokenCounts
+from attendant.service.tasks.generation.generator import ChoiceDelta, GenerationOutput, TokenCounts
 from attendant.service.tasks.model import Model
 from attendant.service.tasks.offload import offload
 

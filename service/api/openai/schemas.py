@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from attendant.core.errors import InvalidRequestError, quote
 from attendant.core.warnings import ResultWarning
 from attendant.service.api.fields import StrictBody, Text, Whole, whole_characters
-from attendant.service.tasks.generation.request import Conversation, FinishReason, RawPrompt
+from attendant.service.tasks.generation.generator import Conversation, FinishReason, RawPrompt
 
 DEFAULT_COMPLETION_TOKENS = 16
 MAX_STOPS = 32

@@ -100,7 +100,7 @@ class Reader:
         return prompt + (MASK.sub(lambda _: mask, text) if mask else text)
 
     def _from_ids(self, ids: list[int], request: EncoderRequest) -> TokenizedText:
-        """Accept ids only with this model's special tokens: another tokenizer's are in range too."""
+        """Require this model's special tokens, since another tokenizer's ids are in range too."""
         before, after = self.tokenizer.special_tokens
         if not (before or after):
             raise InvalidRequestError(

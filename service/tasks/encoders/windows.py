@@ -1,5 +1,6 @@
 """Splits a text that exceeds the model's context into windows, and merges their outputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -31,9 +32,8 @@ def adjacent_windows(whole: TokenizedText, content: Positions, size: int) -> lis
     repeated = np.setdiff1d(np.arange(len(whole)), content, assume_unique=True)
     room = size - len(repeated)
     slack = min(LONGEST_WORD, room // 4)
-    edges = (
-        np.linspace(0, len(content), -(-len(content) // (room - slack)) + 1).astype(int).tolist()
-    )
+    count = math.ceil(len(content) / (room - slack))
+    edges = np.linspace(0, len(content), count + 1).astype(int).tolist()
     words = whole.word_ids[content]
     edges[1:-1] = (_word_start(words, edge, slack) for edge in edges[1:-1])
     return [_window(whole, repeated, content[start:stop]) for start, stop in pairwise(edges)]
@@ -68,11 +68,8 @@ def stitch_logits(
         positions, order = window.passage.kept, np.arange(len(rows))
         assert positions is not None
         margin = np.minimum(order, order[::-1])
-        is_better = margin > margins[positions]
-        joined[positions[is_better]], margins[positions[is_better]] = (
-            rows[is_better],
-            margin[is_better],
-        )
+        better = margin > margins[positions]
+        joined[positions[better]], margins[positions[better]] = rows[better], margin[better]
     return joined
 
 

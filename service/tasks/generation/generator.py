@@ -3,13 +3,14 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from attendant.core.errors import InvalidRequestError, quote_all, shorten
-from attendant.core.warnings import Warnings
+from attendant.core.warnings import ResultWarning, Warnings
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.transformer import Bundle, Manifest
-from attendant.runtime.chat_template import ChatTokenizer
+from attendant.runtime.chat_template import ChatTokenizer, Message
 from attendant.runtime.detokenizer import DetokenizedPrompt, IncrementalDetokenizer, OutputToken
 from attendant.runtime.engine.engine import Engine
 from attendant.runtime.engine.grammar import Grammar, Grammars
@@ -24,18 +25,67 @@ from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.generation.defaults import generation_defaults
-from attendant.service.tasks.generation.request import (
-    ChoiceDelta,
-    Conversation,
-    FinishReason,
-    GenerationOutput,
-    GenerationRequest,
-    RawPrompt,
-    TokenCounts,
-    prompt_size,
-)
-from attendant.service.tasks.model import LoadedModel, Task
+from attendant.service.tasks.model import LoadedModel, Task, TaskRequest
 from attendant.service.tasks.offload import is_short, offload
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: Sequence[Message]
+
+
+RawPrompt = str | Sequence[int] | Conversation
+"""A prompt as the user sent it: a text, token ids, or the messages of a chat."""
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationRequest(TaskRequest["GenerationOutput"]):
+    prompts: Sequence[RawPrompt]
+    n: int
+    """The number of choices for each prompt."""
+    search: SearchOptions
+    seed: int | None
+    min_tokens: int
+    min_length: int
+    max_tokens: int | None
+    default_max_tokens: int | None
+    """Applies if neither the request nor the model sets a limit. None allows a full context."""
+    stop: Sequence[str]
+    json_schema: Mapping[str, object] | None
+    echo: bool
+    tenant: str
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return bool(self.search.sampling and self.search.sampling.log_probs is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceDelta:
+    """The text and tokens that one choice has gained since its previous delta."""
+
+    index: int
+    """The choice's number. The `n` choices of the first prompt come first."""
+    text: str
+    tokens: Sequence[OutputToken]
+    finish_reason: FinishReason | None
+    warnings: Sequence[ResultWarning]
+    """Only the last delta of a choice has any."""
+    token_bytes: Mapping[int, bytes]
+    """If logprobs are wanted: the bytes of each token and of its alternatives, by token id."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCounts:
+    """A request's last output. A prompt counts once, however many choices it has."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+
+
+GenerationOutput = ChoiceDelta | TokenCounts
 
 
 class Generator:
@@ -236,6 +286,13 @@ class _Choice:
             return {}
         ids = (i for each in tokens for i in (each.token.id, *dict(each.token.alternatives)))
         return {token: self._token_bytes[token] for token in ids}
+
+
+def prompt_size(prompt: RawPrompt) -> int:
+    """The prompt's length in characters, or in tokens if it is token ids."""
+    if isinstance(prompt, Conversation):
+        return sum(len(text) for message in prompt.messages for text in message.values())
+    return len(prompt)
 
 
 def _split_output(output: BeamSearchOutput | SamplerOutput, n: int) -> Iterator[SamplerOutput]:

@@ -272,6 +272,6 @@ def test_a_bundle_of_format_4_follows_a_checkpoint_that_is_at_hand(
         manifest |= {"source": str(folder), "revision": None}
     (old / MANIFEST).write_text(json.dumps(manifest))
     bundle = ensure_bundles(validate_config({"models": {"m": {"source": str(old)}}})).by_name["m"]
-    wanted = None if kept == "nowhere" else exported.bundle.manifest.generation
-    assert bundle.manifest.generation == wanted
+    stated = {"num_beams": 1} if kept == "nowhere" else exported.bundle.manifest.generation.stated
+    assert bundle.manifest.generation.stated == stated
     assert ("export some/bart again" in capsys.readouterr().err) == (kept == "nowhere")

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from attendant.core.warnings import Warnings
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
-from attendant.service.tasks.generation.generator import PromptTokenizer
-from attendant.service.tasks.generation.request import Conversation
+from attendant.service.tasks.generation.generator import Conversation, PromptTokenizer
 from tests.tiny_decoders import END, SPECIAL
 
 
