@@ -62,7 +62,7 @@ class Client:
 
     def delete_model(self, name: str) -> None:
         """Delete a model that was fitted on a graph."""
-        self._transport.json("DELETE", f"/v1/models/{_path_segment(name)}", idempotent=False)
+        self._transport.json("DELETE", f"/v1/models/{_path_segment(name)}", resend=False)
 
     def close(self) -> None:
         self._transport.http.close()
@@ -240,9 +240,8 @@ class Client:
     ) -> results.Fitted:
         """Fit on the known labels and classify every node. With `csv`, write the result there."""
         body = {"async": True, "output": "csv" if csv else "json", **fields}
-        job = self._parse(
-            results.Job, self._post_graph("/v1/graphs/label", graph, body, idempotent=False)
-        )
+        answer = self._post_graph("/v1/graphs/label", graph, body, resend=False)
+        job = self._parse(results.Job, answer)
         try:
             fitted = self.wait(job, on_progress=on_progress)
             if csv:
@@ -256,7 +255,7 @@ class Client:
     def upload(self, graph: object, **fields: Unpack[options.ReadOptions]) -> results.StoredGraph:
         if stored := _stored_id(graph):
             return self.graph(stored)
-        answer = self._post_graph("/v1/graphs", graph, fields, idempotent=False)
+        answer = self._post_graph("/v1/graphs", graph, fields, resend=False)
         return self._parse(results.StoredGraph, answer)
 
     def graphs(self) -> Iterator[results.StoredGraph]:
@@ -278,7 +277,7 @@ class Client:
         return self._parse(results.Neighborhood, answer)
 
     def delete_graph(self, graph: Stored) -> None:
-        self._transport.json("DELETE", _graph_path(graph), idempotent=False)
+        self._transport.json("DELETE", _graph_path(graph), resend=False)
 
     def fit(
         self,
@@ -291,7 +290,7 @@ class Client:
     ) -> results.Job:
         """Start a job that fits a model. Once `wait` returns, the model is served as `name`."""
         body = as_json({"name": name, "task": task, "replace": replace, **fields})
-        answer = self._transport.json("POST", f"{_graph_path(graph)}/fit", idempotent=False, **body)
+        answer = self._transport.json("POST", f"{_graph_path(graph)}/fit", resend=False, **body)
         return self._parse(results.Job, answer)
 
     def job(self, job: str | results.Job) -> results.Job:
@@ -320,9 +319,8 @@ class Client:
 
     def cancel(self, job: str | results.Job) -> results.Job:
         """Cancel a job, or delete the record of one that has ended."""
-        return self._parse(
-            results.Job, self._transport.json("DELETE", _job_path(job), idempotent=False)
-        )
+        answer = self._transport.json("DELETE", _job_path(job), resend=False)
+        return self._parse(results.Job, answer)
 
     def classify_nodes(
         self, model: str, graph: object, **fields: Unpack[options.NodeOptions]
@@ -355,14 +353,14 @@ class Client:
                     yield self._parse(results.Delta, part)
 
     def _post_graph(
-        self, path: str, graph: object, fields: Mapping[str, Any], idempotent: bool = True
+        self, path: str, graph: object, fields: Mapping[str, Any], resend: bool = True
     ) -> Any:
         """Post a request about a graph: by its id if it is stored, or else as an upload."""
         if stored := _stored_id(graph):
             request = as_json({"graph": stored, **fields})
-            return self._transport.json("POST", path, idempotent=idempotent, **request)
+            return self._transport.json("POST", path, resend=resend, **request)
         with as_upload(graph, fields) as request:
-            return self._transport.json("POST", path, idempotent=idempotent, **request)
+            return self._transport.json("POST", path, resend=resend, **request)
 
     def _parse(self, kind: type[ResultType], answer: object) -> ResultType:
         try:

@@ -56,24 +56,24 @@ class Transport:
 
     @contextmanager
     def stream(
-        self, method: str, path: str, *, idempotent: bool = True, **request: Any
+        self, method: str, path: str, *, resend: bool = True, **request: Any
     ) -> Iterator[httpx.Response]:
-        """Yield a successful response, unread. Only an `idempotent` request is resent if lost."""
+        """Yield a successful response, unread. With `resend`, a lost request is sent again."""
         with self.reaching():
-            response = self._send(self.http.build_request(method, path, **request), idempotent)
+            response = self._send(self.http.build_request(method, path, **request), resend)
             try:
                 yield _checked(response)
             finally:
                 response.close()
 
-    def _send(self, request: httpx.Request, idempotent: bool) -> httpx.Response:
+    def _send(self, request: httpx.Request, resend: bool) -> httpx.Response:
         """Send with retries. A dying replica cuts the connection, or HAProxy gives a bare 5xx."""
         for attempt in range(self._retries):
             pause = FIRST_PAUSE_S * 2**attempt
             try:
                 response = self.http.send(request, stream=True)
             except CONNECTION_LOST:
-                if not idempotent:
+                if not resend:
                     raise
             except httpx.ConnectError:
                 if not self._has_answered:  # More likely a wrong address than a restart.
@@ -81,7 +81,7 @@ class Transport:
             else:
                 self._has_answered = True
                 is_ours = "json" in response.headers.get("content-type", "")
-                was_lost = response.is_server_error and idempotent and not is_ours
+                was_lost = response.is_server_error and resend and not is_ours
                 pause = _retry_after(response, pause)
                 if not (was_lost or response.status_code in RETRY_STATUSES):
                     return response

@@ -5,24 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
-import regex
-
-from attendant.core.errors import InvalidRequestError, shorten
+from attendant.core.errors import InvalidRequestError
 from attendant.core.text import line_at
 from attendant.core.warnings import ResultWarning
 from attendant.service.tasks.translation.tags import untagged
-
-_REST = r"(?:[\p{L}\p{M}\d-]|['’](?=\p{L})){0,40}+"
-_WORDS = rf"\p{{L}}{_REST}(?:[,.:;!?]? {{1,2}}+[\p{{L}}\d]{_REST})"
-_PHRASE = rf"(?!\p{{Ll}}){_WORDS}{{1,200}}+[.:!?…。]?"
-_QUOTED = regex.compile(
-    r"(?<!(?:name|author)[\"']?[:=] ?)"
-    rf"(?:(?P<quote>[\"'`])(?P<words>{_PHRASE})(?P=quote)|>\s{{0,80}}+(?P<words>{_PHRASE})\s*+[<{{])"
-)
-_SENTENCE = regex.compile(
-    rf"^[ \t*-]*+(?:(?!\p{{Ll}}){_WORDS}{{3,200}}+|{_WORDS}{{8,200}}+)[.,:!?]?[ \t]*+\r?$", regex.M
-)
-"""A line of words that begins with a capital, or a long one from the middle of a paragraph."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,21 +93,3 @@ def postprocess(item: Item, finish: Callable[[str], str], original: str) -> Item
     return TranslationUnit(
         item.texts, lambda new: original if new == item.texts else finish(item.write(new))
     )
-
-
-def not_translated(what: str, words: str) -> ResultWarning:
-    """The warning for text that stays in the source language. `what` is "a textarea", say."""
-    quoted = repr(shorten(" ".join(words.split())))
-    return ResultWarning("not_translated", f"the text of {what} is left as it is: {quoted}")
-
-
-def warn_of_phrase(what: str, code: str) -> list[ResultWarning]:
-    """Warn if a string or an element in untranslated code holds a phrase for people to read."""
-    found = _QUOTED.search(" ".join(code.split()))
-    return [not_translated(what, found["words"])] if found else []
-
-
-def warn_of_sentence(what: str, code: str) -> list[ResultWarning]:
-    """Warn if a whole line of untranslated code reads as a sentence."""
-    found = _SENTENCE.search(code)
-    return [not_translated(what, found[0])] if found else []

@@ -12,11 +12,7 @@ from attendant.service.tasks.documents.document import (
     postprocess,
     splice,
 )
-from attendant.service.tasks.documents.unit_builder import (
-    MARKUP_ESCAPES,
-    UnitBuilder,
-    add_markup_text,
-)
+from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
 from attendant.service.tasks.translation.tags import Kind
 
 
@@ -179,5 +175,5 @@ def attribute_value(source: str, escapes: Mapping[str, str] = MARKUP_ESCAPES) ->
         if index % 2:
             builder.add_tag(Kind.ATOM if part.startswith(TEMPLATE_OUTPUT) else Kind.WALL, part)
         else:
-            add_markup_text(builder, part)
+            builder.add_escaped_text(part)
     return postprocess(builder.build(), lambda value: quote + value + quote, source)

@@ -58,24 +58,16 @@ def decode_file(
     decoded = decode(data, given, declared or legacy_of(language))
     text, encoding = decoded.text, decoded.encoding
     output_encoding = encoding if encoding.startswith("utf-") and format_name != "po" else "utf-8"
-    if format_name == "html" and declared and _is_in(data, text, label.decode()):
-        output_encoding = _codec(label.decode()) or output_encoding
+    if format_name == "html" and declared:
+        with suppress(LookupError, UnicodeError):
+            if text.encode(label.decode()) == data:
+                output_encoding = codecs.lookup(label.decode()).name
     is_known = given or declared or not decoded.is_legacy
-    return DecodedFile(
-        text,
-        format_name,
-        output_encoding,
-        [] if is_known else [assumed("the file", encoding, text)],
-    )
+    warnings = [] if is_known else [assumed("the file", encoding, text)]
+    return DecodedFile(text, format_name, output_encoding, warnings)
 
 
 def _codec(label: str) -> str | None:
     with suppress(LookupError):
         return codecs.lookup(label).name
     return None
-
-
-def _is_in(data: bytes, text: str, label: str) -> bool:
-    with suppress(LookupError, UnicodeError):
-        return text.encode(label) == data
-    return False

@@ -10,14 +10,9 @@ from typing import NamedTuple
 
 import yaml
 
-from attendant.service.tasks.documents.document import (
-    Document,
-    Replacement,
-    not_translated,
-    postprocess,
-    splice,
-)
-from attendant.service.tasks.documents.unit_builder import UnitBuilder
+from attendant.service.tasks.documents.document import Document, Replacement, postprocess, splice
+from attendant.service.tasks.documents.errors import not_translated
+from attendant.service.tasks.documents.unit_builder import text_unit
 
 MAX_CHARACTERS = 20_000
 
@@ -65,9 +60,7 @@ def read_front_matter(found: re.Match[str], target: str) -> Document:
         if field.key == "lang":
             values.append((field.start, field.stop, _format_value(target, field)))
         elif _TRANSLATED_KEYS.fullmatch(field.key):
-            builder = UnitBuilder()
-            builder.add_text(field.value)
-            item = postprocess(builder.build(), partial(_format_value, field=field), written)
+            item = postprocess(text_unit(field.value), partial(_format_value, field=field), written)
             values.append((field.start, field.stop, item))
         elif _PHRASE.match(field.value) and not _NAME_OR_DATE_KEYS.fullmatch(field.key):
             warnings.append(not_translated("a field of the front matter", field.value))

@@ -13,9 +13,7 @@ from attendant.service.tasks.documents.document import (
     Item,
     MalformedDocumentError,
     concat,
-    not_translated,
     postprocess,
-    warn_of_phrase,
 )
 from attendant.service.tasks.documents.elements import (
     HTML,
@@ -26,11 +24,8 @@ from attendant.service.tasks.documents.elements import (
     Dialect,
     Tag,
 )
-from attendant.service.tasks.documents.unit_builder import (
-    MARKUP_ESCAPES,
-    UnitBuilder,
-    add_markup_text,
-)
+from attendant.service.tasks.documents.errors import not_translated, warn_of_phrase
+from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder, text_unit
 from attendant.service.tasks.translation.tags import Kind
 
 _MARKUP = re.compile(r"<(?:(?P<other>!--|!\[CDATA\[|!|\?(?=\w|=)|%(?=[-=@#\s]))|/?[^\W\d])")
@@ -154,7 +149,7 @@ class MarkupReader:
             self.hold(source)
         elif source:
             self._stack[-1].has_words |= any(map(str.isalpha, source))
-            add_markup_text(self.builder, source)
+            self.builder.add_escaped_text(source)
 
     def _other(self, begun: re.Match[str]) -> int:
         """Read a comment, a declaration, CDATA or template code, and return where it ends."""
@@ -187,12 +182,8 @@ class MarkupReader:
             self.builder.add_text(content)
             self.builder.close_tag(_CDATA, _CDATA_END)
             return
-        if _HOLDS_HTML.search(content):
-            item = self._subflow(content, HTML, "a CDATA section")
-        else:
-            builder = UnitBuilder()
-            builder.add_text(content)
-            item = builder.build()
+        is_html = _HOLDS_HTML.search(content)
+        item = self._subflow(content, HTML, "a CDATA section") if is_html else text_unit(content)
         item = postprocess(item, lambda new: new.replace("]]>", f"]]]]>{_CDATA}>"), content)
         self.builder.add_tag(Kind.ATOM, concat([_CDATA, item, _CDATA_END]))
 

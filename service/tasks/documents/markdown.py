@@ -17,12 +17,14 @@ from attendant.service.tasks.documents.document import (
     Item,
     MalformedDocumentError,
     concat,
-    not_translated,
     postprocess,
+)
+from attendant.service.tasks.documents.elements import HTML, JSX, Dialect
+from attendant.service.tasks.documents.errors import (
+    not_translated,
     warn_of_phrase,
     warn_of_sentence,
 )
-from attendant.service.tasks.documents.elements import HTML, JSX, Dialect
 from attendant.service.tasks.documents.front_matter import FRONT_MATTER, read_front_matter
 from attendant.service.tasks.documents.html import MarkupReader
 from attendant.service.tasks.documents.markdown_parser import (

@@ -17,11 +17,12 @@ from attendant.service.tasks.documents.document import (
     MalformedDocumentError,
     concat,
     postprocess,
-    warn_of_phrase,
+    splice,
 )
 from attendant.service.tasks.documents.elements import HTML, JSX, Dialect
+from attendant.service.tasks.documents.errors import warn_of_phrase
 from attendant.service.tasks.documents.html import MarkupReader
-from attendant.service.tasks.documents.unit_builder import UnitBuilder
+from attendant.service.tasks.documents.unit_builder import UnitBuilder, text_unit
 from attendant.service.tasks.translation import transcripts
 from attendant.service.tasks.translation.tags import Kind
 
@@ -290,7 +291,6 @@ def _with_reference(closing: str, label: str) -> str | None:
 def _with_title(closing: str) -> Item:
     if not closing.startswith("](") or not (found := _TITLE.search(closing)):
         return closing
-    builder = UnitBuilder({found[1]: f"\\{found[1]}"})
-    builder.add_text(found[2].replace(f"\\{found[1]}", found[1]))
-    title = postprocess(builder.build(), str, found[2])
-    return concat([closing[: found.start(2)], title, closing[found.end(2) :]])
+    quote, escaped = found[1], f"\\{found[1]}"
+    title = text_unit(found[2].replace(escaped, quote), {quote: escaped})
+    return concat(splice(closing, [(*found.span(2), postprocess(title, str, found[2]))]))

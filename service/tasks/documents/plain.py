@@ -2,21 +2,15 @@
 
 import re
 
-from attendant.service.tasks.documents.document import Document, Item
-from attendant.service.tasks.documents.unit_builder import UnitBuilder
+from attendant.service.tasks.documents.document import Document
+from attendant.service.tasks.documents.unit_builder import UnitBuilder, text_unit
 from attendant.service.tasks.translation.tags import Kind
 
 _BLANK_LINE = re.compile(r"((?:\r\n|\n|\r(?!\n))[ \t]*+(?:\r\n|\n|\r))")
 
 
 def read_plain(text: str, target: str) -> Document:
-    return Document(list(map(_paragraph, _BLANK_LINE.split(text))))
-
-
-def _paragraph(text: str) -> Item:
-    builder = UnitBuilder()
-    builder.add_text(text)
-    return builder.build()
+    return Document(list(map(text_unit, _BLANK_LINE.split(text))))
 
 
 def read_flowing(text: str, target: str) -> Document:

@@ -16,14 +16,10 @@ from attendant.service.tasks.documents.document import (
     Document,
     Item,
     MalformedDocumentError,
-    not_translated,
     splice,
 )
-from attendant.service.tasks.documents.unit_builder import (
-    MARKUP_ESCAPES,
-    UnitBuilder,
-    add_markup_text,
-)
+from attendant.service.tasks.documents.errors import not_translated
+from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
 from attendant.service.tasks.translation.tags import Kind
 from attendant.service.tasks.translation.transcripts import (
     MOST_LINES,
@@ -185,7 +181,7 @@ class _CueReader:
 
     def _plain(self, text: str) -> None:
         if self._is_vtt:
-            add_markup_text(self.builder, text)
+            self.builder.add_escaped_text(text)
         else:
             self.builder.add_text(text)
 
@@ -285,14 +281,12 @@ def _read_cues(text: str, *, is_vtt: bool) -> list[Item]:
 
 def _sentences(cues: Sequence[_Cue]) -> Iterator[list[_Line]]:
     """Group the cues by sentence, and yield the lines of each group."""
-    group: list[_Cue] = []
+    groups: list[list[_Cue]] = []
     for cue in cues:
-        if group and (len(group) == MOST_LINES or not _continues(group[-1], cue)):
-            yield [line for each in group for line in each.lines]
-            group = []
-        group.append(cue)
-    if group:
-        yield [line for each in group for line in each.lines]
+        if not groups or len(groups[-1]) == MOST_LINES or not _continues(groups[-1][-1], cue):
+            groups.append([])
+        groups[-1].append(cue)
+    return ([line for cue in group for line in cue.lines] for group in groups)
 
 
 def _continues(earlier: _Cue, cue: _Cue) -> bool:

@@ -6,10 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from attendant.service.tasks.documents.document import (
-    Document,
-    TranslationUnit,
-)
+from attendant.service.tasks.documents.document import Document, TranslationUnit
 from attendant.service.tasks.documents.formats import Reader, locating_errors
 from attendant.service.tasks.documents.messages.reader import read_plain_message
 from attendant.service.tasks.translation.collector import Collector, by_rank
@@ -68,12 +65,13 @@ async def translate_documents(
 async def _pieces(
     order: Order, routes: Sequence[Route], documents: Sequence[Document | TranslationUnit]
 ) -> AsyncGenerator[Piece]:
+    """Translate the documents' texts as one request, and write each unit once its texts are in."""
     queue: list[tuple[Route, str]] = []
-    numbers: dict[tuple[Route, str], int] = {}
+    positions: dict[tuple[Route, str], int] = {}
     for each, document in zip(routes, documents, strict=True):
         for text in document.texts:
             is_shared = isinstance(document, Document)
-            if not is_shared or numbers.setdefault((each, text), len(queue)) == len(queue):
+            if not is_shared or positions.setdefault((each, text), len(queue)) == len(queue):
                 queue.append((each, text))
     stream = run(order, [key[0] for key in queue], [key[1] for key in queue], tagged=True)
     collector, done = Collector(), 0
@@ -93,7 +91,7 @@ async def _pieces(
                 if not isinstance(item, TranslationUnit):
                     before.append(item)
                     continue
-                wanted = [numbers[each, text] for text in item.texts]
+                wanted = [positions[each, text] for text in item.texts]
                 read, wrote = collector.prompt_tokens, collector.completion_tokens
                 while done <= max(wanted):
                     collector.add(piece := await anext(stream))

@@ -39,7 +39,7 @@ class _Token:
     kind: Kind | None
     """None for text."""
     text: str
-    """The unescaped text. For a tag, the sample value that the model sees in its place, if any."""
+    """The unescaped text. For a tag, its hint: what the model should see in its place."""
     source: Item
     translated: Item | None = None
     """What the tag is written as once the unit is translated, if that differs from `source`."""
@@ -73,8 +73,22 @@ class UnitBuilder:
             for index, part in enumerate(_RESERVED.split(text)):
                 self._tokens.append(_Token(Kind.VOID if index % 2 else None, part, part))
 
-    def add_tag(self, kind: Kind, source: Item, sample: str = "") -> None:
-        self._tokens.append(_Token(kind, sample, source))
+    def add_escaped_text(self, source: str) -> None:
+        """Add the text between two tags of HTML, XML or WebVTT, with its entities decoded."""
+        done = 0
+        for found in _SPECIAL.finditer(source):
+            self.add_text(source[done : found.start()])
+            done = found.end()
+            if found.lastgroup in _KINDS:
+                self.add_tag(_KINDS[found.lastgroup], found[0])
+            elif (character := html.unescape(found[0])) and len(character) <= 2:
+                self.add_text(character, found[0])
+            else:
+                self.add_tag(Kind.ATOM, found[0])
+        self.add_text(source[done:])
+
+    def add_tag(self, kind: Kind, source: Item, hint: str = "") -> None:
+        self._tokens.append(_Token(kind, hint, source))
 
     def open_tag(self, name: str, source: Item) -> None:
         self.add_tag(self._unpaired, source)
@@ -139,16 +153,8 @@ def _write(
     return "".join(parts) + own[done:].translate(escapes)
 
 
-def add_markup_text(builder: UnitBuilder, source: str) -> None:
-    """Add the text between two tags of HTML, XML or WebVTT, with its entities decoded."""
-    done = 0
-    for found in _SPECIAL.finditer(source):
-        builder.add_text(source[done : found.start()])
-        done = found.end()
-        if found.lastgroup in _KINDS:
-            builder.add_tag(_KINDS[found.lastgroup], found[0])
-        elif (character := html.unescape(found[0])) and len(character) <= 2:
-            builder.add_text(character, found[0])
-        else:
-            builder.add_tag(Kind.ATOM, found[0])
-    builder.add_text(source[done:])
+def text_unit(text: str, escapes: Mapping[str, str] | None = None) -> Item:
+    """Make the unit for a text that has no markup."""
+    builder = UnitBuilder(escapes)
+    builder.add_text(text)
+    return builder.build()

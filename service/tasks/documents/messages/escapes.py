@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+import regex
+
 from attendant.service.tasks.documents.unit_builder import UnitBuilder
 from attendant.service.tasks.translation.placeholders import PROTECTED
 from attendant.service.tasks.translation.tags import Kind
@@ -65,7 +67,7 @@ class Escapes:
         if self.spellings.get("'") == APOSTROPHE:
             words = typographic(words)
         table = str.maketrans(dict(self.spellings))
-        words = _outside_protected(words, lambda part: part.translate(table))
+        words = map_between(PROTECTED, words, lambda part: part.translate(table))
         return _NOT_ASCII.sub(_code_units, words) if self.is_ascii else words
 
     def read(self, builder: UnitBuilder, text: str) -> None:
@@ -87,13 +89,16 @@ def typographic(words: str) -> str:
     """Replace straight apostrophes and single quotes by curly ones."""
     if "'" not in words:
         return words
-    curly = _outside_protected(words, lambda part: part.replace("'", APOSTROPHE))
+    curly = map_between(PROTECTED, words, lambda part: part.replace("'", APOSTROPHE))
     return _OPENING_QUOTE.sub("‘", curly)
 
 
-def _outside_protected(words: str, change: Callable[[str], str]) -> str:
+def map_between(
+    pattern: "re.Pattern[str] | regex.Pattern[str]", words: str, change: Callable[[str], str]
+) -> str:
+    """Apply `change` to the text between the matches of `pattern`."""
     parts, done = list[str](), 0
-    for found in PROTECTED.finditer(words):
+    for found in pattern.finditer(words):
         parts += change(words[done : found.start()]), found[0]
         done = found.end()
     return "".join(parts) + change(words[done:])

@@ -130,7 +130,7 @@ class _PluralRule:
     singular: int | None
     """The index of the form for 1, or None if the language has no separate one."""
     is_only_one: bool
-    """Whether that form is for 1 alone, and not for 21 or 101 too, as it is in Russian."""
+    """Whether that form is for 1 alone. In Russian, 21 and 101 take it too."""
 
 
 def read_po(text: str, target: str) -> Document:

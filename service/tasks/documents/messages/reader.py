@@ -16,26 +16,9 @@ from attendant.service.tasks.documents.document import (
     render,
     texts_of,
 )
-from attendant.service.tasks.documents.messages import icu
-from attendant.service.tasks.documents.messages.escapes import (
-    Escapes,
-    find_access_key,
-    typographic,
-    with_access_key,
-)
-from attendant.service.tasks.documents.messages.icu import (
-    Argument,
-    Node,
-    Pound,
-    Verbatim,
-    expand_to_sentences,
-)
-from attendant.service.tasks.documents.messages.plurals import (
-    counting_placeholder,
-    pipe_forms,
-    plural_forms,
-    with_target_forms,
-)
+from attendant.service.tasks.documents.messages import escapes, icu, plurals
+from attendant.service.tasks.documents.messages.escapes import Escapes, map_between, typographic
+from attendant.service.tasks.documents.messages.icu import Argument, Node, Pound, Verbatim
 from attendant.service.tasks.documents.unit_builder import UnitBuilder
 from attendant.service.tasks.translation.placeholders import NUMBER, PROTECTED, likeness_of
 from attendant.service.tasks.translation.tags import END, TAG, Kind
@@ -67,18 +50,19 @@ def read_message(
     For a plural form, `count` is its sample number, and `counter` a placeholder that stands for it
     though its name does not say so. `keys` are the signs that may mark an access key.
     """
-    key = find_access_key(text, keys)
+    key = escapes.find_access_key(text, keys)
     words = text if key is None else text[:key] + text[key + 1 :]
     item = _MessageReader(target, Escapes.of(text), count, counter, in_file=True).message(words)
     if key is None:
         return postprocess(item, str, text)
-    return postprocess(item, partial(with_access_key, sign=text[key], letter=text[key + 1]), text)
+    restore = partial(escapes.with_access_key, sign=text[key], letter=text[key + 1])
+    return postprocess(item, restore, text)
 
 
 def read_plain_message(text: str, target: str) -> Document | TranslationUnit:
     """Read a request's plain text. Without branches it is a bare unit, streamed by sentence."""
     item = postprocess(_MessageReader(target, Escapes.of(text)).message(text), str, text)
-    has_branches = icu.COMPLEX_ARGUMENT.search(text) or pipe_forms(text)
+    has_branches = icu.COMPLEX_ARGUMENT.search(text) or plurals.pipe_forms(text)
     if isinstance(item, str) or has_branches:
         return Document([item])
     return item
@@ -109,9 +93,9 @@ class _MessageReader:
         is_doubled = "''" in text and (
             chooses or bool(_DOUBLED.search(text) and not _LONE_APOSTROPHE.search(text))
         )
-        if not chooses and (forms := pipe_forms(text)):
+        if not chooses and (forms := plurals.pipe_forms(text)):
             items: list[Item] = []
-            counter = counting_placeholder(forms[-2].text, forms[-1].text)
+            counter = plurals.counting_placeholder(forms[-2].text, forms[-1].text)
             for form in forms:
                 reader = replace(self, count=form.count, counter=counter)
                 items += form.before, reader._form(form.text, is_doubled)
@@ -123,7 +107,7 @@ class _MessageReader:
         if nodes is None:
             return replace(self, quotes_placeholders="'{" in text)._unit([text])
         limit = max(MAX_SENTENCES * LONG_MESSAGE // max(len(text), LONG_MESSAGE), MIN_SENTENCES)
-        nodes = expand_to_sentences(with_target_forms(nodes, self.target), limit)
+        nodes = icu.expand_to_sentences(plurals.with_target_forms(nodes, self.target), limit)
         return replace(self, is_icu=True, doubles_apostrophes=is_doubled)._sentences(nodes)
 
     def _sentences(self, nodes: Sequence[Node]) -> Item:
@@ -170,7 +154,7 @@ class _MessageReader:
         numbered = self._unit(icu.merge_text([*nodes[:at], str(number), *nodes[at + 1 :]]))
         bare = self._unit([*nodes[: at + 1], after[2:], *nodes[at + 2 :]])
         # "premier" is right where no other number takes its form.
-        may_be_spelt = plural_forms(self.target, ordinal=True).get("one") == [number]
+        may_be_spelt = plurals.plural_forms(self.target, ordinal=True).get("one") == [number]
 
         def write(translations: Sequence[str]) -> str:
             best, other = render([numbered, bare], translations)
@@ -187,7 +171,7 @@ class _MessageReader:
             if isinstance(node, str):
                 self._add_text(builder, node)
             else:
-                builder.add_tag(Kind.ATOM, source, self._sample(node))
+                builder.add_tag(Kind.ATOM, source, self._hint(node))
         item, wordless = builder.build(), concat(sources)
         if isinstance(item, str) or len(item.texts) == len(texts_of(wordless)):
             return wordless
@@ -208,7 +192,7 @@ class _MessageReader:
         is_own = parent and parent.is_plural and Pound(parent.name, parent.offset) == pound
         return "#" if is_own else f"{{{pound.name}, number}}"
 
-    def _sample(self, node: Node) -> str:
+    def _hint(self, node: Node) -> str:
         """Return the number that the model sees in place of a placeholder, or "" for none."""
         if isinstance(node, Pound):
             count = self.counts.get(node.name)
@@ -228,7 +212,7 @@ class _MessageReader:
             name = icu.NAME.match(found[0])
             if found[0] == self.counter or (name and name[1] in self.counts):
                 self._add_markup(builder, text[done : found.start()])
-                builder.add_tag(Kind.ATOM, found[0], self._sample(found[0]))
+                builder.add_tag(Kind.ATOM, found[0], self._hint(found[0]))
                 done = found.end()
         self._add_markup(builder, text[done:])
 
@@ -252,11 +236,8 @@ class _MessageReader:
 
     def _escaped(self, tagged: str) -> str:
         """Escape and quote a translation as the message's syntax requires, except in its tags."""
-        parts, done, tagged = list[str](), 0, self._apostrophes(tagged)
-        for found in TAG.finditer(tagged):
-            parts += self._quoted(self.escapes.write(tagged[done : found.start()])), found[0]
-            done = found.end()
-        return "".join(parts) + self._quoted(self.escapes.write(tagged[done:]))
+        tagged = self._apostrophes(tagged)
+        return map_between(TAG, tagged, lambda words: self._quoted(self.escapes.write(words)))
 
     def _apostrophes(self, tagged: str) -> str:
         """Double or curl the apostrophes that would be syntax, as in `d'{name}`."""

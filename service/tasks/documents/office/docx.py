@@ -15,11 +15,11 @@ from attendant.service.tasks.documents.document import (
     Document,
     MalformedDocumentError,
     Replacement,
-    not_translated,
     splice,
 )
+from attendant.service.tasks.documents.errors import not_translated
 from attendant.service.tasks.documents.office.paragraphs import XML_ESCAPES, read_part
-from attendant.service.tasks.documents.unit_builder import UnitBuilder, add_markup_text
+from attendant.service.tasks.documents.unit_builder import UnitBuilder
 
 TAG_BYTES = 20
 """Each XML tag counts as at least this many bytes, since many short tags take more memory."""
@@ -84,7 +84,8 @@ def _other_part(xml: str, name: str) -> Document:
         return read_part(xml, name, is_drawing=True)
     titles: list[Replacement] = []
     for found in _TITLE.finditer(xml):
-        add_markup_text(builder := UnitBuilder(XML_ESCAPES), found[2])
+        builder = UnitBuilder(XML_ESCAPES)
+        builder.add_escaped_text(found[2])
         titles.append((*found.span(2), builder.build()))
     return Document(splice(xml, titles))
 

@@ -18,11 +18,11 @@ from attendant.service.tasks.documents.document import (
     Item,
     MalformedDocumentError,
     concat,
-    not_translated,
     postprocess,
     splice,
 )
 from attendant.service.tasks.documents.elements import attribute_value
+from attendant.service.tasks.documents.errors import not_translated
 from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
 from attendant.service.tasks.translation.tags import Kind
 
