@@ -113,7 +113,7 @@ class MarkupReader:
         done = 0
         while begun := _MARKUP.search(text, done):
             self._text(text[done : begun.start()])
-            done = self._other(begun) if begun["other"] else self._tag(begun)
+            done = self._read_declaration(begun) if begun["other"] else self._read_tag(begun)
         self._text(text[done:])
 
     def feed_jsx(self, text: str) -> None:
@@ -140,9 +140,9 @@ class MarkupReader:
         if not tag.opts_out(self.keeps):
             self.warnings += warn_of_phrase("a component's prop", tag.untranslated_values())
         if tag.found["end"]:
-            self._end(tag)
+            self._end_element(tag)
         else:
-            self._start(tag)
+            self._start_element(tag)
 
     def _text(self, source: str) -> None:
         if self.keeps:
@@ -151,7 +151,7 @@ class MarkupReader:
             self._stack[-1].has_words |= any(map(str.isalpha, source))
             self.builder.add_escaped_text(source)
 
-    def _other(self, begun: re.Match[str]) -> int:
+    def _read_declaration(self, begun: re.Match[str]) -> int:
         """Read a comment, a declaration, CDATA or template code, and return where it ends."""
         text, start, end = begun.string, begun.start(), _ENDS[begun["other"]]
         if subset := _SUBSET_START.match(text, start):
@@ -170,9 +170,8 @@ class MarkupReader:
             goes_on = self._stack[-1].has_words or bool(_WORD_FOLLOWS.match(text, stop))
             self._cdata(source[len(_CDATA) : -len(_CDATA_END)], in_sentence=goes_on)
         else:
-            self.builder.add_tag(
-                Kind.ATOM if source.startswith(TEMPLATE_OUTPUT) else Kind.WALL, source
-            )
+            kind = Kind.ATOM if source.startswith(TEMPLATE_OUTPUT) else Kind.WALL
+            self.builder.add_tag(kind, source)
         return stop
 
     def _cdata(self, content: str, *, in_sentence: bool) -> None:
@@ -199,15 +198,15 @@ class MarkupReader:
         self.warnings += reader.warnings
         return item
 
-    def _tag(self, begun: re.Match[str]) -> int:
+    def _read_tag(self, begun: re.Match[str]) -> int:
         text, start = begun.string, begun.start()
         if not (found := TAG.match(text, start)):
             raise MalformedDocumentError.at(text, start, f"{quote(text[start:][:20])} has no >")
         tag = Tag(found, self._dialect)
         if found["end"]:
-            self._end(tag)
+            self._end_element(tag)
             return found.end()
-        self._start(tag)
+        self._start_element(tag)
         if tag.name not in RAW_TEXT or tag.is_empty or self._dialect.is_xml:
             return found.end()
         if not (end := re.compile(rf"</{tag.name}\b", re.I).search(text, found.end())):
@@ -218,7 +217,7 @@ class MarkupReader:
         self.hold(content)
         return end.start()
 
-    def _start(self, tag: Tag) -> None:
+    def _start_element(self, tag: Tag) -> None:
         kind, block = tag.kind, self._stack[self._stack[-1].block]
         follows = any(tag.name in names and block.name in names for names in _SIBLINGS)
         if kind is None and not self._dialect.is_xml and (follows or block.name == "p"):
@@ -262,7 +261,7 @@ class MarkupReader:
         else:
             self.builder.open_tag(tag.name, item)
 
-    def _end(self, tag: Tag) -> None:
+    def _end_element(self, tag: Tag) -> None:
         depth = len(self._stack)
         if self._counts[tag.name]:
             depth = next(at for at in reversed(range(depth)) if self._stack[at].name == tag.name)

@@ -55,36 +55,6 @@ _COMPONENT = re.compile(
 _FENCE = re.compile(r'\s*+"\s*+(?:`{3,}|~{3,}) ?([\w+#-]++)')
 
 
-class _Anchors:
-    """Keeps a page's links to its own headings working, though the headings' words change."""
-
-    def __init__(self, markdown: str) -> None:
-        self._linked = {
-            _anchor_key(name): name for name in map(unquote, _ANCHOR_LINK.findall(markdown))
-        }
-        self._seen: Counter[str] = Counter()
-
-    def keep_anchor(self, heading: Item, source: str) -> Item:
-        """Add the old anchor to a heading that is linked to.
-
-        Call it for every heading in order, since renderers number the anchors that repeat.
-        """
-        key = _anchor_key(source)
-        name = self._linked.get(f"{key}{self._seen[key] or ''}")
-        self._seen[key] += 1
-        if name is None:
-            return heading
-        anchor = f'<a id="{escape(name)}"></a>'
-        return postprocess(
-            heading, lambda new: new if _anchor_key(new) == key else new + anchor, source
-        )
-
-
-def _anchor_key(text: str) -> str:
-    """Reduce a heading or an anchor to its letters and digits, on which all renderers agree."""
-    return _NOT_WORDS.sub("", text).lower()
-
-
 def read_markdown(text: str, target: str) -> Document:
     """Read Markdown, or MDX if it has imports or components, as Docusaurus does with `.md`."""
     reader = _BlockReader(text, target, HTML)
@@ -123,10 +93,8 @@ class _BlockReader:
         self._masked = _masked(text, self._done)
         self._starts = [0, *accumulate(map(len, _LINE.findall(text)))]
         self._env: EnvType = {}
-        self._inline, self._html = (
-            InlineReader(target, self._env, dialect),
-            MarkupReader(target, dialect),
-        )
+        self._inline = InlineReader(target, self._env, dialect)
+        self._html = MarkupReader(target, dialect)
         self._anchors = _Anchors(text)
         self._items: list[Item] = []
         self._warnings: list[ResultWarning] = []
@@ -213,9 +181,8 @@ class _BlockReader:
         """Make a paragraph's unit. Above a definition, each line that is a term gets its own."""
         text, terms = self._text, len(spans)
         if len(spans) > 1 and _DEFINITION.match(text, self._starts[next_line]):
-            terms = (
-                len(spans) - 1 if _DEFINITION.match(text, self._starts[next_line - terms]) else 1
-            )
+            in_definition = _DEFINITION.match(text, self._starts[next_line - terms])
+            terms = len(spans) - 1 if in_definition else 1
         items = [self._unit(spans[:terms])]
         for (_, stop), span in pairwise(spans[terms - 1 :]):
             items += text[stop : span[0]], self._unit([span])
@@ -250,3 +217,30 @@ def _warn_of_prose(code: Token) -> list[ResultWarning]:
     if code.info.startswith(("{", "mdx-code-block")) and "code}" not in code.info:
         return warn_of_sentence("a fenced directive", code.content)
     return []
+
+
+class _Anchors:
+    """Keeps a page's links to its own headings working, though the headings' words change."""
+
+    def __init__(self, markdown: str) -> None:
+        names = map(unquote, _ANCHOR_LINK.findall(markdown))
+        self._linked = {_slug(name): name for name in names}
+        self._seen: Counter[str] = Counter()
+
+    def keep_anchor(self, heading: Item, source: str) -> Item:
+        """Add the old anchor to a heading that is linked to.
+
+        Call it for every heading in order, since renderers number the anchors that repeat.
+        """
+        key = _slug(source)
+        name = self._linked.get(f"{key}{self._seen[key] or ''}")
+        self._seen[key] += 1
+        if name is None:
+            return heading
+        anchor = f'<a id="{escape(name)}"></a>'
+        return postprocess(heading, lambda new: new if _slug(new) == key else new + anchor, source)
+
+
+def _slug(text: str) -> str:
+    """Reduce a heading or an anchor to its letters and digits, on which all renderers agree."""
+    return _NOT_WORDS.sub("", text).lower()

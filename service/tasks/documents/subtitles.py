@@ -59,6 +59,24 @@ _NOTE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s|\Z)")
 _LANGUAGE = re.compile(r"(?<=[\r\n])(Language[ \t]*+:[ \t]*+)[\w-]++", re.I)
 
 
+def read_srt(text: str, target: str) -> Document:
+    items = _read_cues(text, is_vtt=False)
+    title = " ".join(takewhile(lambda line: not _TIMING.fullmatch(line), _LINE.findall(text)))
+    has_title = any(map(str.isalpha, title))
+    return Document(
+        items, [not_translated("the lines before the first cue", title)] if has_title else []
+    )
+
+
+def read_vtt(text: str, target: str) -> Document:
+    if not text.lstrip().upper().startswith("WEBVTT"):
+        raise MalformedDocumentError("line 1", "a WebVTT file begins with WEBVTT")
+    header = takewhile(lambda line: not _TIMING.fullmatch(line[0]), next(_blocks(text)))
+    stop = max(line.end() for line in header)
+    text = _LANGUAGE.sub(lambda found: found[1] + target, text[:stop]) + text[stop:]
+    return Document(_read_cues(text, is_vtt=True))
+
+
 def _speaker_names(cues: Iterable[Sequence[str]]) -> set[str]:
     """Find the speakers' names: as in a transcript, plus full names and those that share a cue."""
     labels: list[str] = []
@@ -190,24 +208,6 @@ class _Cue(NamedTuple):
     start_s: int
     stop_s: int
     lines: list[_Line]
-
-
-def read_srt(text: str, target: str) -> Document:
-    items = _read_cues(text, is_vtt=False)
-    title = " ".join(takewhile(lambda line: not _TIMING.fullmatch(line), _LINE.findall(text)))
-    has_title = any(map(str.isalpha, title))
-    return Document(
-        items, [not_translated("the lines before the first cue", title)] if has_title else []
-    )
-
-
-def read_vtt(text: str, target: str) -> Document:
-    if not text.lstrip().upper().startswith("WEBVTT"):
-        raise MalformedDocumentError("line 1", "a WebVTT file begins with WEBVTT")
-    header = takewhile(lambda line: not _TIMING.fullmatch(line[0]), next(_blocks(text)))
-    stop = max(line.end() for line in header)
-    text = _LANGUAGE.sub(lambda found: found[1] + target, text[:stop]) + text[stop:]
-    return Document(_read_cues(text, is_vtt=True))
 
 
 def _parse_cues(text: str, *, is_vtt: bool) -> list[_Cue]:

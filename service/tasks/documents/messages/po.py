@@ -46,6 +46,30 @@ ENGLISH_RULE = "nplurals=2; plural=(n != 1);"
 _RULE = re.compile(r"\s*nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]{1,500});?\s*")
 
 
+def read_po(text: str, target: str) -> Document:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    found = list(_parse(text))
+    header = next((e for e in found if not e["msgid"] and "msgctxt" not in e.strings), None)
+    fields = _header_fields(header["msgstr"] if header else "")
+    has_translations = any(entry.is_filled for entry in found if entry is not header)
+    plurals = _retarget(fields, target, has_translations=has_translations)
+    new_header = _format_field("msgstr", "".join(f"{k}:{v}\n" for k, v in fields.items()), newline)
+
+    items: list[Item] = [] if header else [f'msgid ""{newline}{new_header}{newline * 2}']
+    done = 0
+    for entry in found:
+        assert entry.msgstr is not None
+        if entry is header and fields != _header_fields(header["msgstr"]):
+            items += text[done : entry.msgstr[0]], new_header
+        elif entry["msgid"] not in ("", "translator-credits") and not entry.is_filled:
+            filled = _translated_fields(entry, target, plurals, newline)
+            items += _with_fuzzy_flag(text, done, entry, newline), filled
+        else:
+            continue
+        done = entry.msgstr[1]
+    return Document([*items, text[done:]])
+
+
 @dataclass
 class _Entry:
     """One entry of a po file: its strings by keyword, and its offsets in the text."""
@@ -87,7 +111,7 @@ def _parse(text: str) -> Iterator[_Entry]:
             start = flags_end = None
         if entry is None or named in entry.strings:
             fault = (
-                "has no msgid before it" if named != "msgid" else "follows a msgid with no msgstr"
+                "follows a msgid with no msgstr" if named == "msgid" else "has no msgid before it"
             )
             raise MalformedDocumentError.at(text, line.start(), f"{quote(stripped)} {fault}")
         keyword = named or keyword
@@ -131,30 +155,6 @@ class _PluralRule:
     """The index of the form for 1, or None if the language has no separate one."""
     is_only_one: bool
     """Whether that form is for 1 alone. In Russian, 21 and 101 take it too."""
-
-
-def read_po(text: str, target: str) -> Document:
-    newline = "\r\n" if "\r\n" in text else "\n"
-    found = list(_parse(text))
-    header = next((e for e in found if not e["msgid"] and "msgctxt" not in e.strings), None)
-    fields = _header_fields(header["msgstr"] if header else "")
-    has_translations = any(entry.is_filled for entry in found if entry is not header)
-    plurals = _retarget(fields, target, has_translations=has_translations)
-    new_header = _format_field("msgstr", "".join(f"{k}:{v}\n" for k, v in fields.items()), newline)
-
-    items: list[Item] = [] if header else [f'msgid ""{newline}{new_header}{newline * 2}']
-    done = 0
-    for entry in found:
-        assert entry.msgstr is not None
-        if entry is header and fields != _header_fields(header["msgstr"]):
-            items += text[done : entry.msgstr[0]], new_header
-        elif entry["msgid"] not in ("", "translator-credits") and not entry.is_filled:
-            filled = _translated_fields(entry, target, plurals, newline)
-            items += _with_fuzzy_flag(text, done, entry, newline), filled
-        else:
-            continue
-        done = entry.msgstr[1]
-    return Document([*items, text[done:]])
 
 
 def _header_fields(header: str) -> dict[str, str]:

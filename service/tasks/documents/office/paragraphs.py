@@ -78,6 +78,12 @@ _ATTRIBUTE = re.compile(rf"\s(?:\w++:)?(\w++)\s*+=\s*+({_VALUE})")
 _CODE = re.compile(r"""[rp]Style [^>]*["'](?:\w*Code\w*|Verbatim\w*|HTMLPreformatted)["']""")
 
 
+def read_part(xml: str, name: str, *, is_drawing: bool = False) -> Document:
+    found = (_DRAWING if is_drawing else _NAMESPACE).search(xml)
+    part = _PartReader(xml, f"{found[1]}:" if found and found[1] else "", is_drawing=is_drawing)
+    return Document(part.items(_parse_xml(xml, name)), part.warnings)
+
+
 @dataclass(slots=True)
 class _Element:
     """An XML element, with the offsets of its tags and of its content, which ElementTree lacks."""
@@ -120,12 +126,6 @@ def _parse_xml(xml: str, name: str) -> _Element:
             place = f"{name}, {line_at(xml, found.start())}"
             raise MalformedDocumentError(place, "it is nested too deeply")
     return stack[0]
-
-
-def read_part(xml: str, name: str, *, is_drawing: bool = False) -> Document:
-    found = (_DRAWING if is_drawing else _NAMESPACE).search(xml)
-    part = _PartReader(xml, f"{found[1]}:" if found and found[1] else "", is_drawing=is_drawing)
-    return Document(part.items(_parse_xml(xml, name)), part.warnings)
 
 
 class _PartReader:
