@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from attendant.export.gcn.lowering import write_gcn
-from attendant.export.gcn.sample import check_sample, with_edge_reading
-from attendant.export.gcn.verify import verify
+from attendant.export.gcn.verify import check_sample, verify, with_edge_reading
 from attendant.export.staging import check_destination, disk_faults, staged
 from attendant.models.gcn.checkpoint import GraphCheckpoint
 from attendant.models.gcn.pyg import import_pyg, read_pyg_config

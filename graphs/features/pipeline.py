@@ -1,6 +1,6 @@
 """The feature pipeline: applies a feature schema to node columns, giving a model's input matrix."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Protocol
@@ -84,8 +84,8 @@ class FeaturePipeline:
             for part in schema.parts
         ]
 
-    def bind(self, graph: Overlay, warnings: Warnings) -> "NodeFeatures":
-        """Check that the graph has what the schema needs, and return its lazy features."""
+    def bind(self, graph: Overlay, warnings: Warnings) -> Callable[[Indices], Floats]:
+        """Check the graph against the schema. Return a function from sorted nodes to features."""
         own = self.schema.placement
         if own is not None and own.fingerprint != graph.base.fingerprint:
             raise GraphError(
@@ -95,9 +95,18 @@ class FeaturePipeline:
                 code="model_bound_to_graph",
             )
         added = graph.added and self._select_columns(graph.added, "the added nodes lack")
-        return NodeFeatures(
-            self, graph, self._select_columns(graph.base.nodes, "the graph lacks"), added, warnings
-        )
+        base = self._select_columns(graph.base.nodes, "the graph lacks")
+
+        def features(rows: Indices) -> Floats:
+            old, new = np.split(rows, [np.searchsorted(rows, len(base))])
+            blocks = [
+                self._encode(nodes.take(part - offset), graph, part, warnings)
+                for nodes, part, offset in ((base, old, 0), (added, new, len(base)))
+                if nodes is not None and len(part)
+            ]
+            return blocks[0] if len(blocks) == 1 else np.vstack(blocks)
+
+        return features
 
     def _select_columns(self, nodes: Nodes, subject: str) -> Nodes:
         """Keep only the schema's columns, renamed to the schema's spelling."""
@@ -110,7 +119,7 @@ class FeaturePipeline:
             )
         return replace(nodes, table=nodes.table.select(found).rename_columns(self._columns))
 
-    def encode(self, nodes: Nodes, graph: Overlay, rows: Indices, warnings: Warnings) -> Floats:
+    def _encode(self, nodes: Nodes, graph: Overlay, rows: Indices, warnings: Warnings) -> Floats:
         """Compute the features of `nodes`, the graph's `rows`: all base nodes, or all added."""
         if self.schema.embedded:
             assert self._embed is not None
@@ -138,37 +147,6 @@ class FeaturePipeline:
         if rows[0] >= len(base.nodes):  # Added nodes have no precomputed features.
             return np.zeros((len(rows), self._positional_encoding.shape[1]), np.float32)
         return np.asarray(self._positional_encoding[base.ranks[rows]])
-
-
-class NodeFeatures:
-    """The features of one graph's nodes, computed on demand so that all need not fit in memory."""
-
-    def __init__(
-        self,
-        pipeline: FeaturePipeline,
-        graph: Overlay,
-        base: Nodes,
-        added: Nodes | None,
-        warnings: Warnings,
-    ) -> None:
-        self._pipeline, self._graph, self._warnings = pipeline, graph, warnings
-        self._base, self._added = base, added
-
-    def of(self, rows: Indices) -> Floats:
-        """Return the features [rows, inputs] of these nodes, whose indices must be sorted."""
-        old, new = np.split(rows, [np.searchsorted(rows, len(self._base))])
-        blocks = [
-            self._pipeline.encode(nodes.take(part - offset), self._graph, part, self._warnings)
-            for nodes, part, offset in ((self._base, old, 0), (self._added, new, len(self._base)))
-            if nodes is not None and len(part)
-        ]
-        return blocks[0] if len(blocks) == 1 else np.vstack(blocks)
-
-    def blocks(self) -> Iterator[Floats]:
-        step, count = self._pipeline.block_rows, len(self._graph)
-        return (
-            self.of(np.arange(start, min(start + step, count))) for start in range(0, count, step)
-        )
 
 
 def _encode_numbers(part: NumericFeature, nodes: Nodes) -> list[Floats]:

@@ -62,14 +62,11 @@ def read_paths(paths: Sequence[Path], options: ReadOptions) -> GraphDataset:
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> GraphDataset:
-    warnings = Warnings()
     if _find_file(folder, ".allx"):
-        tables = _guarded(_read_planetoid, folder)
-        return GraphDataset(assemble(tables, options, NO_LIMITS, warnings), warnings, "y", "split")
+        return _read_benchmark(_read_planetoid, folder, options, "split")
     if _find_file(folder, "_graph_indicator.txt"):
         options = options.model_copy(update={"graph_column": "graph"})
-        tables = _guarded(_read_tu, folder)
-        return GraphDataset(assemble(tables, options, NO_LIMITS, warnings), warnings, "y")
+        return _read_benchmark(_read_tu, folder, options, None)
     content, cites = _find_file(folder, ".content"), _find_file(folder, ".cites")
     if content and cites:
         ends = {"header": False, "source_column": "1", "target_column": "0"}  # Cited, then citing.
@@ -87,11 +84,14 @@ def _find_file(folder: Path, ending: str) -> Path | None:
     return next((file for pattern in patterns for file in sorted(folder.glob(pattern))), None)
 
 
-def _guarded(read: Callable[[Path], Tables], folder: Path) -> Tables:
+def _read_benchmark(
+    read: Callable[[Path], Tables], folder: Path, options: ReadOptions, split_column: str | None
+) -> GraphDataset:
     try:
-        return read(folder)
+        tables, warnings = read(folder), Warnings()
     except (pickle.UnpicklingError, ValueError, IndexError, EOFError, AttributeError) as error:
         raise GraphError(f"the data set in {folder} is damaged: {first_line(error)}") from None
+    return GraphDataset(assemble(tables, options, NO_LIMITS, warnings), warnings, "y", split_column)
 
 
 def _read_planetoid(folder: Path) -> Tables:

@@ -33,7 +33,7 @@ class Api:
         return str(self.post("", files=files, data=fields)["id"])
 
     def fit(self, graph: str, name: str, **options: object) -> Any:
-        """The job's result."""
+        """Wait for the job, and return its result."""
         job = self.post(f"/{graph}/fit", json={"name": name, "replace": True, **options})
         while job["status"] in ("queued", "running"):
             time.sleep(0.1)
@@ -45,7 +45,7 @@ class Api:
 
 @contextmanager
 def graph_server(*models: str) -> Iterator[tuple[Server, Api]]:
-    """With a store of its own."""
+    """Start a server that has a temporary store."""
     command = [ATTENDANT, "serve", *(f"--model={model}" for model in models or [EXAMPLE])]
     with (
         TemporaryDirectory() as home,

@@ -36,7 +36,7 @@ class Measured:
 
 
 def attendant(folder: Path) -> Forward:
-    """As a replica runs a stored graph. It normalises the edges anew in every pass."""
+    """Run as a replica runs a stored graph, which includes normalising the edges in each pass."""
     from attendant.core.metrics import Metrics
     from attendant.core.warnings import Warnings
     from attendant.graphs.options import ReadOptions

@@ -27,7 +27,7 @@ class Arrays:
 
 
 def power_law(nodes: int, edges: int, width: int = 128, classes: int = 40, seed: int = 0) -> Arrays:
-    """Degrees with the exponent 2.5. Half of the edges stay within a class."""
+    """Degrees follow a power law of exponent 2.5. Half of the edges stay within a class."""
     rng = np.random.default_rng(seed)
     pull = np.arange(1, nodes + 1) ** (-1 / 1.5)
     sources, targets = np.searchsorted(
@@ -71,7 +71,7 @@ def _features(
 
 
 def _simple(sources: NDArray[np.int64], targets: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Without loops and repeats."""
+    """Drop self-loops and repeated edges."""
     keys = np.unique(
         (np.minimum(sources, targets) << 32 | np.maximum(sources, targets))[sources != targets]
     )

@@ -45,9 +45,8 @@ def fit(
         nodes = with_text_embeddings(graph.nodes, embedded, text_model.embed, warnings)
         graph = replace(graph, nodes=nodes)
     problem = PROBLEMS[task](graph.take(graph.nodes.order), options, warnings)
-    with _torch_set_for(graph, task):
-        result = search(problem, options.seed, on_progress)
-    run, validation = result.run, result.validation
+    with _torch_settings(graph, task):
+        run, validation = search(problem, options.seed, on_progress)
     if validation is None:
         warnings.add(
             "no_validation", "there are too few labels to hold any out, so there is no score"
@@ -67,7 +66,7 @@ def fit(
         single_loops=False,
         weight_column=None if config.flow == "none" else graph.weight_column,
     )
-    card = Card(
+    metadata = Card(
         config=config,
         recipe=schema,
         classes=problem.classes,
@@ -76,11 +75,11 @@ def fit(
     )
     archive = text_model.archive if text_model and used else None
     uses = tuple(problem.selection.uses(schema))
-    return GraphCheckpoint(run.model, card, run.positional_encoding, archive, uses)
+    return GraphCheckpoint(run.model, metadata, run.positional_encoding, archive, uses)
 
 
 @contextmanager
-def _torch_set_for(graph: Graph, task: Task) -> Iterator[None]:
+def _torch_settings(graph: Graph, task: Task) -> Iterator[None]:
     threads = torch.get_num_threads()
     if task == "graph" or len(graph.nodes) <= ONE_THREAD_NODES:
         torch.set_num_threads(1)

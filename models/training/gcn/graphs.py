@@ -10,19 +10,13 @@ from torch.nn import functional
 
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Floats, Indices
-from attendant.graphs.columns import find_column
 from attendant.graphs.features.schema import DegreeFeature
 from attendant.graphs.graph import Graph
 from attendant.models.gcn.model import States, normalized_adjacency
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.training.gcn.inputs import as_states, input_matrix
-from attendant.models.training.gcn.labels import class_weights, per_graph, read_labels
+from attendant.models.training.gcn.data import ClassificationProblem, as_states, input_matrix
 from attendant.models.training.gcn.loop import Hyperparameters, build_model
 from attendant.models.training.gcn.options import FitOptions
-from attendant.models.training.gcn.scores import majority_baseline
-from attendant.models.training.gcn.selection import select_columns
-from attendant.models.training.gcn.splits import make_split, read_split
-from attendant.runtime.gcn.card import Baselines
 from attendant.runtime.gcn.subgraph import mean_pool_matrix
 
 SUMS = Hyperparameters(
@@ -43,42 +37,13 @@ POOLED = replace(SUMS, hidden=(32,), self_weight=False, flow="none", learning_ra
 BATCH_GRAPHS = 64
 
 
-class GraphProblem:
+class GraphProblem(ClassificationProblem):
     def __init__(self, graph: Graph, options: FitOptions, warnings: Warnings) -> None:
-        nodes = graph.nodes
-        self.graph = graph
-        names, self.graph_of_node = graph.graph_membership()
-        labels = read_labels(nodes, options, warnings)
-        self.classes = labels.classes
-        self.labels = per_graph(labels.values, self.graph_of_node, names, labels.column)
-        column = options.split_column and find_column(
-            nodes.names, options.split_column, "split_column"
-        )
-        given = (
-            per_graph(read_split(nodes, column), self.graph_of_node, names, column)
-            if column
-            else None
-        )
-        self.split = make_split(self.labels, given, 5, 1, np.random.default_rng(options.seed))
-        weights = class_weights(self.labels[self.split.final], self.classes, options, warnings)
-        self.class_weights = torch.from_numpy(weights)
-        self.selection = select_columns(
-            graph,
-            options,
-            {labels.column: "label", column: "split"},
-            warnings,
-            self.labels,
-            self.split.test,
-            np.unique(self.graph_of_node, return_index=True)[1],
-        )
+        super().__init__(graph, options, warnings, folds=1, by_graph=True)
         self.matrix = input_matrix(graph, self.selection.schema.with_feature(DegreeFeature()))
-        self.mean_pool = mean_pool_matrix(self.graph_of_node, len(names))
+        self.mean_pool = mean_pool_matrix(graph.graph_membership()[1], len(self.labels))
         self.candidates = [SUMS, MEANS]
         self.no_graph_candidates = [POOLED] if self.selection.schema.parts else []
-
-    def baselines(self) -> Baselines:
-        scores = majority_baseline(self.labels, self.split, self.classes)
-        return Baselines(majority=scores, no_graph=scores)
 
     def start(self, hparams: Hyperparameters, items: Indices) -> "GraphRun":
         return GraphRun(self, hparams, items)
@@ -112,9 +77,8 @@ class GraphRun:
 
     def losses(self) -> Iterator[Tensor]:
         for index in torch.randperm(len(self._batches)).tolist():
-            yield functional.cross_entropy(
-                *self._run(self._batches[index]), self._problem.class_weights
-            )
+            logits, labels = self._run(self._batches[index])
+            yield functional.cross_entropy(logits, labels, self._problem.class_weights)
 
     def evaluate(self, items: Indices) -> tuple[Tensor, Tensor]:
         if self._evaluated is None or self._evaluated[0] is not items:

@@ -17,7 +17,7 @@ from attendant.graphs.features.schema import DegreeFeature, FeatureSchema, Posit
 from attendant.graphs.features.structure import diffusion_coordinates, random_walk_matrix
 from attendant.graphs.graph import Graph
 from attendant.models.gcn.model import normalized_adjacency
-from attendant.models.training.gcn.inputs import append_columns, as_states, input_matrix
+from attendant.models.training.gcn.data import append_columns, as_states, input_matrix
 from attendant.models.training.gcn.loop import Hyperparameters, build_model
 from attendant.models.training.gcn.options import FitOptions
 from attendant.models.training.gcn.scores import compute_scores

@@ -1,4 +1,4 @@
-"""Node classification."""
+"""Train a node classifier, choosing among GCNs for graphs with and without homophily."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Adjacency, Floats, Indices
-from attendant.graphs.columns import find_column
 from attendant.graphs.features.schema import DegreeFeature, FeatureSchema, PositionalEncoding
 from attendant.graphs.features.structure import (
     diffusion_coordinates,
@@ -23,14 +22,16 @@ from attendant.graphs.features.structure import (
 from attendant.graphs.graph import Flow, Graph
 from attendant.models.gcn.model import GCN, States, normalized_adjacency
 from attendant.models.gcn.sparse import SparseMatrix
-from attendant.models.training.gcn.inputs import Matrix, append_columns, as_states, input_matrix
-from attendant.models.training.gcn.labels import RARE, class_weights, read_labels
+from attendant.models.training.gcn.data import (
+    ClassificationProblem,
+    Matrix,
+    append_columns,
+    as_states,
+    input_matrix,
+)
+from attendant.models.training.gcn.labels import RARE
 from attendant.models.training.gcn.loop import Hyperparameters, build_model
 from attendant.models.training.gcn.options import FitOptions
-from attendant.models.training.gcn.scores import majority_baseline
-from attendant.models.training.gcn.selection import select_columns
-from attendant.models.training.gcn.splits import make_split, read_split
-from attendant.runtime.gcn.card import Baselines
 
 HOMOPHILIC = Hyperparameters(dropout=0.6, weight_decay=6e-3)
 """A plain GCN, for graphs in which neighbours mostly share their class."""
@@ -52,36 +53,17 @@ ROUNDS = 5
 """Training masks the labels in this many parts, so that no node sees its own as an input."""
 
 
-class NodeProblem:
+class NodeProblem(ClassificationProblem):
     def __init__(self, graph: Graph, options: FitOptions, warnings: Warnings) -> None:
-        nodes = graph.nodes
-        self.graph, self.seed = graph, options.seed
-        self.labels = read_labels(nodes, options, warnings)
-        self.classes, values = self.labels.classes, self.labels.values
-        column = options.split_column and find_column(
-            nodes.names, options.split_column, "split_column"
-        )
-        folds = 5 if len(nodes) <= SMALL_NODES else 1
-        rng = np.random.default_rng(options.seed)
-        self.split = make_split(
-            values, read_split(nodes, column) if column else None, 5, folds, rng
-        )
-        weights = class_weights(values[self.split.final], self.classes, options, warnings)
-        self.class_weights = torch.from_numpy(weights)
-        self.selection = select_columns(
-            graph,
-            options,
-            {self.labels.column: "label", column: "split"},
-            warnings,
-            values,
-            self.split.test,
-        )
+        folds = 5 if len(graph.nodes) <= SMALL_NODES else 1
+        super().__init__(graph, options, warnings, folds=folds, by_graph=False)
+        self.seed = options.seed
         columns = bool(self.selection.schema.parts)
         self.schema = self.selection.schema if columns else FeatureSchema(parts=(DegreeFeature(),))
         self.matrix = input_matrix(graph, self.schema)
-        counts = np.bincount(values[self.split.final], minlength=len(self.classes))
+        counts = np.bincount(self.labels[self.split.final], minlength=len(self.classes))
         rare = counts.min() < RARE * counts.max()
-        size = len(nodes), len(counts) * int(np.quantile(counts, 0.1))
+        size = len(graph.nodes), len(counts) * int(np.quantile(counts, 0.1))
         flow: Flow = "both" if graph.directed else "source_to_target"
         self.candidates = [
             _scaled_to_size(replace(hparams, flow=flow), *size)
@@ -98,15 +80,10 @@ class NodeProblem:
     def start(self, hparams: Hyperparameters, items: Indices) -> "NodeRun | ColumnRun":
         return (ColumnRun if hparams.flow == "none" else NodeRun)(self, hparams, items)
 
-    def baselines(self) -> Baselines:
-        """Score the majority class. `search` replaces `no_graph` if there are columns to use."""
-        scores = majority_baseline(self.labels.values, self.split, self.classes)
-        return Baselines(majority=scores, no_graph=scores)
-
     def build_model(self, hparams: Hyperparameters, schema: FeatureSchema, items: Indices) -> GCN:
         width, classes = len(schema.input_names()), len(self.classes)
         model = build_model("node", hparams, width, classes, self.graph.directed)
-        counts = torch.from_numpy(np.bincount(self.labels.values[items], minlength=classes))
+        counts = torch.from_numpy(np.bincount(self.labels[items], minlength=classes))
         _init_output_layer(model, counts * self.class_weights, hparams.structure)
         return model
 
@@ -129,7 +106,7 @@ class ColumnRun:
             self._rows[key] = (
                 as_states(self._problem.matrix[items]),
                 SparseMatrix.of(eye_array(len(items), format="csr")),
-                torch.from_numpy(self._problem.labels.values[items].astype(np.int64)),
+                torch.from_numpy(self._problem.labels[items].astype(np.int64)),
             )
         inputs, loops, labels = self._rows[key]
         return self.model(inputs, loops), labels
@@ -138,11 +115,11 @@ class ColumnRun:
 class NodeRun:
     def __init__(self, problem: NodeProblem, hparams: Hyperparameters, items: Indices) -> None:
         self._problem = problem
-        self._labels = torch.from_numpy(problem.labels.values.astype(np.int64))
+        self._labels = torch.from_numpy(problem.labels.astype(np.int64))
         self.schema = problem.schema
         self.positional_encoding: Floats | None = None
         if hparams.structure:
-            rounds = self._add_positional_encoding(items, not hparams.labels_only)
+            rounds = self._add_structure(items, not hparams.labels_only)
         else:
             self._inputs = as_states(problem.matrix)
             rounds = [(self._inputs, items)]
@@ -158,9 +135,7 @@ class NodeRun:
     def evaluate(self, items: Indices) -> tuple[Tensor, Tensor]:
         return self.model(self._inputs, self._edges)[items], self._labels[items]
 
-    def _add_positional_encoding(
-        self, items: Indices, columns: bool
-    ) -> list[tuple[States, Indices]]:
+    def _add_structure(self, items: Indices, columns: bool) -> list[tuple[States, Indices]]:
         """Add structural features. Return the inputs and target nodes of each masking round."""
         problem = self._problem
         rng = np.random.default_rng(problem.seed)
@@ -169,9 +144,7 @@ class NodeRun:
         coordinates = diffusion_coordinates(problem.walk, rng) if columns else matrix
 
         def positional(shown: Indices) -> Floats:
-            spread = propagate_labels(
-                problem.walk, shown, problem.labels.values, len(problem.classes)
-            )
+            spread = propagate_labels(problem.walk, shown, problem.labels, len(problem.classes))
             return np.hstack([coordinates, spread])
 
         names = [f"(position {index})" for index in range(coordinates.shape[1])]
@@ -193,16 +166,13 @@ def _candidates(
     sparse = not isinstance(matrix, np.ndarray)
     deep = [replace(hparams, input_dropout=0.5 * sparse) for hparams in (HOMOPHILIC, HETEROPHILIC)]
     positional = replace(LINEAR, structure=True)
+    propagation = replace(positional, labels_only=True)
     if structure is False or (columns and structure is None):
         linear = [LINEAR]
     elif not columns:
-        return [
-            replace(positional, labels_only=True),
-            positional,
-            replace(HETEROPHILIC, structure=True),
-        ]
+        return [propagation, positional, replace(HETEROPHILIC, structure=True)]
     elif matrix.shape[0] <= SMALL_NODES:  # Its columns have to prove that they are more than noise.
-        return [replace(positional, labels_only=True), positional, *deep, LINEAR]
+        return [propagation, positional, *deep, LINEAR]
     else:
         linear = [positional, LINEAR]
     # A few members of a class are best learnt with the fewest weights.

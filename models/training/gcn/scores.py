@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from attendant.graphs.arrays import Doubles, Floats, Indices, Mask
-from attendant.models.training.gcn.splits import Split
 from attendant.runtime.gcn.card import ClassScores, Scores
 
 
@@ -15,12 +14,11 @@ def compute_scores(probabilities: Floats, labels: Indices, classes: Sequence[str
     for number, name in enumerate(classes):
         actual, claimed = labels == number, predicted == number
         count, claims, hits = int(actual.sum()), int(claimed.sum()), int((actual & claimed).sum())
+        area = average_precision(probabilities[:, number], actual) if count else None
         scores[name] = ClassScores(
             precision=hits / claims if claims else None,
             recall=hits / count if count else None,
-            average_precision=average_precision(probabilities[:, number], actual)
-            if count
-            else None,
+            average_precision=area,
             count=count,
         )
         if count or claims:
@@ -33,13 +31,6 @@ def compute_scores(probabilities: Floats, labels: Indices, classes: Sequence[str
         classes=scores,
         auc=area_under_roc(probabilities[:, 1], labels == 1) if binary else None,
     )
-
-
-def majority_baseline(labels: Indices, split: Split, classes: Sequence[str]) -> Scores:
-    """Score a model that predicts the training set's class frequencies for every case."""
-    counts = np.bincount(labels[np.setdiff1d(split.final, split.test)], minlength=len(classes))
-    shares = np.tile(counts / counts.sum(), (len(split.test), 1)).astype(np.float32)
-    return compute_scores(shares, labels[split.test], classes)
 
 
 def average_precision(scores: Floats, positive: Mask) -> float:

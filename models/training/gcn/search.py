@@ -42,12 +42,6 @@ class Problem(Protocol):
 
 
 @dataclass(frozen=True)
-class SearchResult:
-    run: TrainingRun
-    validation: Validation | None
-
-
-@dataclass(frozen=True)
 class _Trial:
     hparams: Hyperparameters
     folds: list[TrainingResult]
@@ -92,7 +86,9 @@ class _Trainer:
         return best
 
 
-def search(problem: Problem, seed: int, on_progress: Callable[[float], object]) -> SearchResult:
+def search(
+    problem: Problem, seed: int, on_progress: Callable[[float], object]
+) -> tuple[TrainingRun, Validation | None]:
     split = problem.split
     can_choose = len(split.folds[0].val) > 0
     candidates = problem.candidates if can_choose else problem.candidates[:1]
@@ -119,13 +115,13 @@ def search(problem: Problem, seed: int, on_progress: Callable[[float], object]) 
         hparams = replace(best.hparams, epochs=epochs)
         final = trainer.train(hparams, split.final, split.final[:0]).run
     if not len(split.test):
-        return SearchResult(final, None)
+        return final, None
     scores = _score(runs if np.isin(split.test, split.final).any() else [final], problem)
     baselines = problem.baselines()
     if no_graph:
         own = scores if no_graph is best else _score([each.run for each in no_graph.folds], problem)
         baselines = baselines.model_copy(update={"no_graph": own})
-    return SearchResult(final, Validation(**dict(scores), baselines=baselines))
+    return final, Validation(**dict(scores), baselines=baselines)
 
 
 def _lead(challenger: _Trial, holder: _Trial) -> float:

@@ -43,14 +43,11 @@ async def label(request: Request) -> Response:
         await asyncio.to_thread(check_fit, loaded.graph, "node", options)
         graphs.jobs.queue.check()
         if isinstance(body.graph, str):
-            blob, staged_blob = body.graph, None
+            blob, staged = body.graph, None
         else:
-            staged = await asyncio.to_thread(loaded.stage, graphs.store, scratch.path)
-            blob = staged_blob = staged.blob
+            blob = staged = (await asyncio.to_thread(loaded.stage, graphs.store, scratch.path)).blob
     fit = FitSpec(blob, "node", options, tuple(loaded.warnings), text_model)
-    started = await graphs.jobs.start(
-        graphs.store, partial(label_nodes, fit, body.output), staged_blob
-    )
+    started = await graphs.jobs.start(graphs.store, partial(label_nodes, fit, body.output), staged)
     del loaded
     if body.in_background:
         return accepted_response(started)

@@ -40,11 +40,11 @@ class GraphModel:
             )
         features = self.pipeline.bind(graph, warnings)
         subgraph = k_hop_subgraph(graph, config, targets)
-        lazy = GcnInput(subgraph, lambda rows: features.of(subgraph.nodes[rows]))
+        lazy = GcnInput(subgraph, lambda rows: features(subgraph.nodes[rows]))
         if self.cost(lazy) > BATCH_COST:
             return lazy
         # Computed before batching, so that an invalid cell fails only its own request.
-        return GcnInput.of(subgraph, features.of(subgraph.nodes))
+        return GcnInput.of(subgraph, features(subgraph.nodes))
 
     def cost(self, gcn_input: GcnInput) -> int:
         """Estimate the time and memory that an input takes, as a number of values."""

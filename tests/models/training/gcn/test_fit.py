@@ -83,7 +83,7 @@ def test_class_weights_favour_the_rare_class():
     assert balanced.classes["1"].recall > plain.classes["1"].recall
 
 
-def test_two_labels_are_enough_and_the_lack_of_a_score_is_said():
+def test_two_labels_are_enough_and_the_lack_of_a_score_gives_a_warning():
     graph = read(nodes="id,label\na,x\nb,\nc,\nd,y\n", edges="source,target\na,b\nb,c\nc,d\n")
     checkpoint = fit(graph, "node", FitOptions(), warnings := Warnings())
     assert (checkpoint.card.validation, [warning.code for warning in warnings]) == (

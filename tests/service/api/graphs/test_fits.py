@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import time
 
 import pytest
 
@@ -113,7 +114,8 @@ def test_a_fitted_model_is_served_by_every_replica_until_it_is_deleted(
 
     assert client.post(path, json=options).status_code == 409
     job, versions = client.post(path, json=options | {"replace": True}).json(), set()
-    while other.get(f"/v1/jobs/{job['id']}").json()["status"] in ("queued", "running"):
+    while (state := other.get(f"/v1/jobs/{job['id']}").json())["status"] in ("queued", "running"):
+        time.sleep(0.2 * (1 - state["progress"]) ** 2)  # Leaves the GIL to the fit's thread.
         versions.add(other.post("/v1/graphs/classify-nodes", json=new).json()["model_version"])
     versions.add(other.post("/v1/graphs/classify-nodes", json=new).json()["model_version"])
     assert versions == {

@@ -109,13 +109,13 @@ def test_a_hashtag_is_no_comment():
     assert read("#python,#java\n#java,#go\n").nodes.ids.to_pylist() == ["#python", "#java", "#go"]
 
 
-def test_a_guess_about_the_header_is_said():
+def test_a_guess_about_the_header_gives_a_warning():
     graph, codes = read_with_warnings("ann,bo\ncy,di\n")
     assert (graph.edge_count, codes) == (2, ["assumed_header"])
     assert read("ann,bo\ncy,di\n", header=True).edge_count == 1
 
 
-def test_a_row_of_totals_and_a_missing_weight_are_said():
+def test_a_row_of_totals_and_a_missing_weight_give_warnings():
     codes = read_with_warnings(nodes=NODES + "Total,6.5,\n", edges=EDGES + "ann,cé,\n")[1]
     assert codes == ["missing_weights", "suspect_node"]
 
@@ -233,8 +233,8 @@ def test_limits_count_what_is_unpacked(limit):
     ],
 )
 def test_tables_that_look_like_something_else(text, edges, codes):
-    graph, said = read_with_warnings(text, directed=True)
-    assert ({f"{a}>{b}" for a, b in edges_of(graph)}, said) == (set(edges.split("/")), codes)
+    graph, warned = read_with_warnings(text, directed=True)
+    assert ({f"{a}>{b}" for a, b in edges_of(graph)}, warned) == (set(edges.split("/")), codes)
 
 
 @pytest.mark.parametrize(
@@ -248,8 +248,8 @@ def test_tables_that_look_like_something_else(text, edges, codes):
     ids=["padded quotes", "decimal commas", "two that fit", "a title"],
 )
 def test_delimiters_that_library_sniffers_get_wrong(text, edges, codes):
-    graph, said = read_with_warnings(text, directed=True)
-    assert ({f"{a}>{b}" for a, b in edges_of(graph)}, said) == (set(edges.split("/")), codes)
+    graph, warned = read_with_warnings(text, directed=True)
+    assert ({f"{a}>{b}" for a, b in edges_of(graph)}, warned) == (set(edges.split("/")), codes)
 
 
 def test_a_header_may_be_meant_for_the_nodes_alone():

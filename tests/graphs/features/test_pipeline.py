@@ -47,7 +47,7 @@ def encoder_for(*names, columns=COLUMNS):
 
 def encoded(pipeline, graph, warnings=None):
     inputs = pipeline.bind(Overlay(graph), Warnings() if warnings is None else warnings)
-    return dict(zip(pipeline.names, inputs.of(np.arange(len(graph.nodes))).T.tolist(), strict=True))
+    return dict(zip(pipeline.names, inputs(np.arange(len(graph.nodes))).T.tolist(), strict=True))
 
 
 def test_each_column_is_told_by_what_it_holds():
@@ -113,7 +113,7 @@ def test_columns_are_matched_by_name_in_any_order_case_or_format():
     }
 
 
-def test_an_unknown_category_is_said():
+def test_an_unknown_category_gives_a_warning():
     encoded(encoder_for("team"), graph_of({"team": ["green"]}), warnings := Warnings())
     assert [warning.code for warning in warnings] == ["unknown_categories"]
 
