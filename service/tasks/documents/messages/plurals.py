@@ -80,7 +80,8 @@ def counting_placeholder(singular: str, plural: str) -> str:
     It is the one just before a word that the singular lacks. Returns "" if there is none.
     """
     found = list(PROTECTED.finditer(plural))
-    if any(likeness_of(each[0]) for each in found) or sum(bool(f["ordered"]) for f in found) > 1:
+    positional = sum(bool(each["positional"]) for each in found)
+    if positional > 1 or any(likeness_of(each[0]) for each in found):
         return ""
     own = set(_WORD.findall(singular))
     for each in found:
