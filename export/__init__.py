@@ -1,1 +1,1 @@
-"""From a checkpoint to a verified ONNX bundle, and the code that runs a bundle."""
+"""Turns a checkpoint into a verified ONNX bundle: tracing, quantization and verification."""

@@ -7,23 +7,23 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from attendant.core.errors import CheckpointError, first_line
-from attendant.models.checkpoint import WEIGHT_FILES, read_family
+from attendant.models.checkpoint import WEIGHT_FILES, read_header
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 PROBE_TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedCheckpoint:
     folder: Path
     revision: str | None
 
 
-def locate(source: str, revision: str | None) -> Located:
+def locate(source: str, revision: str | None) -> LocatedCheckpoint:
     if Path(source).is_dir():
         if revision is not None:
             raise CheckpointError(f"{source} is a folder, which has no revision; leave that out")
-        return Located(Path(source), None)
+        return LocatedCheckpoint(Path(source), None)
     if Path(source).exists():
         raise CheckpointError(f"{source} is a file; give the folder that holds the checkpoint")
     try:
@@ -41,7 +41,7 @@ def locate(source: str, revision: str | None) -> Located:
         ) from None
     except Exception as error:  # The hub's client passes on whatever its HTTP library raises.
         if isinstance(error, OSError) and error.errno:
-            raise  # Of this machine, such as a full disk.
+            raise  # A local failure, such as a full disk.
         raise CheckpointError(
             f"cannot download {source} from the Hugging Face hub "
             f"({first_line(error.__cause__ or error)}); check the name and the network, "
@@ -49,7 +49,7 @@ def locate(source: str, revision: str | None) -> Located:
         ) from None
 
 
-def _download(source: str, revision: str | None) -> Located:
+def _download(source: str, revision: str | None) -> LocatedCheckpoint:
     config_url = huggingface_hub.hf_hub_url(source, "config.json", revision=revision)
     try:
         # A download would spend half a minute on retries before it said that there is no network.
@@ -64,7 +64,7 @@ def _download(source: str, revision: str | None) -> Located:
     config_file = huggingface_hub.hf_hub_download(
         source, "config.json", revision=revision, local_files_only=offline
     )
-    read_family(Path(config_file))  # Refuse an architecture before its weights are downloaded.
+    read_header(Path(config_file))  # Refuse an architecture before its weights are downloaded.
     folder = Path(config_file).parent
     for weights in WEIGHT_FILES:
         huggingface_hub.snapshot_download(
@@ -77,4 +77,4 @@ def _download(source: str, revision: str | None) -> Located:
         if any(folder.glob(weights)):
             break
     # The hub's cache names a snapshot after its commit.
-    return Located(folder, folder.name)
+    return LocatedCheckpoint(folder, folder.name)

@@ -1,4 +1,4 @@
-"""A model's languages, as its tokeniser's tags tell them."""
+"""Finds a translation model's languages from the language tokens in its vocabulary."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ _OPUS_NAMES = {"jap": "ja"}
 
 
 def opus_targets(ids: Mapping[str, int]) -> dict[str, int]:
-    """Where a model has several targets, a token such as `>>fra<<` before the source names one."""
+    """An OPUS-MT model's target tokens, such as `>>fra<<`, which go before the source."""
     return _tags(_OPUS_TARGET, ids)
 
 
@@ -41,11 +41,11 @@ def madlad_languages(ids: Mapping[str, int]) -> Languages | None:
 
 
 def token_languages(
-    ids: Mapping[str, int], marks: Iterable[int], only_target: int | None = None
+    ids: Mapping[str, int], added: Iterable[int], only_target: int | None = None
 ) -> Languages:
-    """As in M2M100, NLLB and mBART-50. `marks` are what the tokeniser puts around a text."""
+    """The languages of M2M100, NLLB or mBART-50. The tokenizer puts `added` around any text."""
     tokens = by_code(_tags(_LANGUAGE_TOKEN, ids))
-    default = next((mark for mark in marks if mark in tokens.values()), None)
+    default = next((token for token in added if token in tokens.values()), None)
     only = {code: token for code, token in tokens.items() if token == only_target}
     return Languages(sources=tokens, targets=only or tokens, default_source=default)
 
@@ -57,7 +57,7 @@ def _tags(pattern: re.Pattern[str], ids: Mapping[str, int]) -> dict[str, int]:
 
 
 def _single(name: str | None) -> dict[str, int | None]:
-    """Nothing for a group of languages, such as `mul`, `ROMANCE` or `ces_slk`."""
+    """The one language with this name. Empty for a group, such as `mul` or `ces_slk`."""
     code = _OPUS_NAMES.get(name or "", name or "")
     is_language = re.fullmatch("[a-z]{2,3}", code) and meaning(code).script
     return {shortest(code): None} if is_language else {}

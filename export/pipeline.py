@@ -1,4 +1,4 @@
-"""The export, from a source's name to a verified bundle."""
+"""The stages of an export, in order: fetch a checkpoint, load it, write ONNX graphs, verify."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,29 +11,42 @@ from torch import Tensor
 
 from attendant.core.errors import AccuracyError
 from attendant.export.encoders.pipeline import EncoderExport
-from attendant.export.hub import Located, locate
-from attendant.export.lowering.open_attention import extent_of
-from attendant.export.lowering.products import Mixing
-from attendant.export.lowering.sensitivity import Batch, most_harmed
-from attendant.export.lowering.smoothquant import calibration_text, condition, mix_all
+from attendant.export.hub import LocatedCheckpoint, locate
+from attendant.export.lowering.attention_weights import attention_shape
+from attendant.export.lowering.common import head_layout
+from attendant.export.lowering.linear import HadamardRotation
+from attendant.export.lowering.quantization import (
+    Batch,
+    calibration_text,
+    hadamard_rotations,
+    sensitive_layers,
+    smooth_quant,
+)
 from attendant.export.lowering.write import write_graphs
-from attendant.export.original import Original
-from attendant.export.staging import check_destination, disk_faults, staged
+from attendant.export.reference import ReferenceModel
+from attendant.export.staging import check_destination, disk_faults, staged, write_manifest
 from attendant.export.verify import verify
-from attendant.models.checkpoint import Checkpoint, load_checkpoint, read_header, reads_only
+from attendant.models.checkpoint import (
+    GenerativeCheckpoint,
+    is_encoder_only,
+    load_checkpoint,
+    read_header,
+)
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import (
-    MANIFEST,
     TARGET_TOKENIZER,
     TOKENIZER,
     Device,
     Precision,
-    checksum,
     precision_on,
 )
-from attendant.runtime.bundle.generation_config import generation_config, not_followed, spelled
+from attendant.runtime.bundle.generation_config import (
+    describe_settings,
+    generation_config,
+    not_followed,
+)
 from attendant.runtime.bundle.transformer import Bundle, Manifest, Shape, open_bundle
 
 STAGES = ("Fetching the checkpoint", "Loading it", "Writing ONNX", "Verifying")
@@ -42,12 +55,12 @@ CALIBRATION_TOKENS = 24
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     bundle: Bundle | EncoderBundle
     error: float
-    """As `verify` measured it."""
+    """The error that verification measured, relative to the spread of the reference's outputs."""
     notes: Sequence[str] = ()
-    """What its user should know."""
+    """Sentences to show to the user."""
 
 
 def export_bundle(
@@ -58,7 +71,7 @@ def export_bundle(
     device: Device = "cpu",
     revision: str | None = None,
     on_stage: Callable[[str], object] = lambda stage: None,
-) -> Exported:
+) -> ExportResult:
     """Export a hub id or a checkpoint folder. `out` ends up whole and verified, or untouched.
 
     It is verified on the CPU, whatever device it is for.
@@ -70,27 +83,27 @@ def export_bundle(
         on_stage(fetching)
         located = locate(source, revision)
         on_stage(loading)
-        if reads_only(read_header(located.folder / "config.json")):
+        if is_encoder_only(read_header(located.folder / "config.json")):
             encoder = EncoderExport(located.folder, source, located.revision, device)
             with staged(out) as folder:
                 on_stage(writing)
                 made, error = encoder.write(folder, precision, lambda: on_stage(verifying))
-            return Exported(EncoderBundle(out, made), error)
-        return _GeneratorExport(located, source, out, device, on_stage).run(precision)
+            return ExportResult(EncoderBundle(out, made), error)
+        return _GenerativeExport(located, source, out, device, on_stage).run(precision)
 
 
 @dataclass(frozen=True)
-class _GeneratorExport:
-    """Of a model that writes text."""
+class _GenerativeExport:
+    """The export of an encoder-decoder or a decoder-only model."""
 
-    located: Located
+    located: LocatedCheckpoint
     source: str
     out: Path
     device: Device
     on_stage: Callable[[str], object]
 
-    def run(self, precision: Precision) -> Exported:
-        """Where int8 fails, the layers that it harms most are refined. After that comes fp32."""
+    def run(self, precision: Precision) -> ExportResult:
+        """If int8 fails verification, try it with its sensitive layers refined, and then fp32."""
         if precision != "int8":
             return self._attempt(precision)
         for refines in (False, True):
@@ -98,28 +111,28 @@ class _GeneratorExport:
                 return self._attempt("int8", refines=refines)
         return self._attempt("fp32")
 
-    def _attempt(self, precision: Precision, *, refines: bool = False) -> Exported:
+    def _attempt(self, precision: Precision, *, refines: bool = False) -> ExportResult:
         *_, writing, verifying = STAGES
         checkpoint = load_checkpoint(self.located.folder)
-        original = Original(self.located.folder)
+        reference = ReferenceModel(self.located.folder)
         with staged(self.out) as folder:
             self.on_stage(writing)
-            manifest, ignored = self._describe(checkpoint, original, precision)
-            manifest = _write(checkpoint.model, original, folder, manifest, refines)
+            manifest, ignored = self._describe(checkpoint, reference, precision)
+            manifest = _write(checkpoint.model, reference, folder, manifest, refines)
             notes = _notes(manifest, checkpoint.model, ignored)
-            del checkpoint  # Verifying loads the original's weights.
+            del checkpoint  # Verification loads the reference model's weights.
             self.on_stage(verifying)
-            error = verify(open_bundle(folder), original, torch.get_num_threads())
-        return Exported(Bundle(self.out, manifest), error, notes)
+            error = verify(open_bundle(folder), reference, torch.get_num_threads())
+        return ExportResult(Bundle(self.out, manifest), error, notes)
 
     def _describe(
-        self, checkpoint: Checkpoint, original: Original, precision: Precision
+        self, checkpoint: GenerativeCheckpoint, reference: ReferenceModel, precision: Precision
     ) -> tuple[Manifest, dict[str, object]]:
         """The manifest, and the generation settings that it leaves out."""
         config, blueprint = checkpoint.model.config, checkpoint.blueprint
-        is_decoder, ends = not config.encoder_layers, original.end_tokens(blueprint.end_token)
+        is_decoder, ends = not config.encoder, reference.end_tokens(blueprint.end_token)
         generation, ignored = generation_config(
-            original.generation_settings,
+            reference.generation_settings,
             config.output_vocabulary,
             frozenset(ends),
             is_decoder=is_decoder,
@@ -133,18 +146,18 @@ class _GeneratorExport:
             device=self.device,
             created=int(time.time()),
             shape=_shape(checkpoint),
-            start_tokens=original.start_tokens(
+            start_tokens=reference.start_tokens(
                 blueprint.start_tokens, generation.forced_bos_token_id
             ),
             end_token=ends[0],
             other_end_tokens=tuple(ends[1:]),
-            unknown_token=original.unknown_token,
+            unknown_token=reference.unknown_token,
             prompts=dict(blueprint.prompts),
-            languages=original.languages(),
-            banned_tokens=original.banned_tokens(),
+            languages=reference.languages(),
+            banned_tokens=reference.banned_tokens(),
             generation=generation,
-            chat=original.chat() if is_decoder else None,
-            attention=extent_of(config),
+            chat=reference.chat() if is_decoder else None,
+            attention=attention_shape(config),
             native=gets_native(precision),
             sha256={},
         )
@@ -152,33 +165,29 @@ class _GeneratorExport:
 
 
 def _write(
-    model: Transformer, original: Original, folder: Path, manifest: Manifest, refines: bool
+    model: Transformer, reference: ReferenceModel, folder: Path, manifest: Manifest, refines: bool
 ) -> Manifest:
-    mixings: Mapping[Tensor, Mixing] = {}
+    rotations: Mapping[Tensor, HadamardRotation] = {}
     refined: list[str] = []
     if manifest.kind == "decoder" and manifest.precision == "int8":
-        mixings = condition(model, original.encode(calibration_text()))
+        rotations = smooth_quant(model, reference.encode(calibration_text()))
     if refines:
-        mixings = mixings or mix_all(model)
-        refined = most_harmed(model, mixings, *_calibration(original, manifest))
+        rotations = rotations or hadamard_rotations(model)
+        refined = sensitive_layers(model, rotations, *_calibration(reference, manifest))
     weights = [model.get_parameter(f"{name}.weight") for name in refined]
-    write_graphs(model, manifest.precision, folder, mixings, manifest.device, weights)
-    (folder / TOKENIZER).write_text(original.tokenizer_json(), encoding="utf-8")
-    if target_tokenizer := original.target_tokenizer_json():
+    write_graphs(model, manifest.precision, folder, rotations, manifest.device, weights)
+    (folder / TOKENIZER).write_text(reference.tokenizer_json(), encoding="utf-8")
+    if target_tokenizer := reference.target_tokenizer_json():
         (folder / TARGET_TOKENIZER).write_text(target_tokenizer, encoding="utf-8")
-    manifest = manifest.model_copy(
-        update={"target_tokenizer": bool(target_tokenizer), "refined_layers": tuple(refined)}
-    )
-    manifest.sha256.update({name: checksum(folder / name) for name in manifest.files})
-    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-    return manifest
+    update = {"target_tokenizer": bool(target_tokenizer), "refined_layers": tuple(refined)}
+    return write_manifest(folder, manifest.model_copy(update=update))
 
 
-def _calibration(original: Original, manifest: Manifest) -> tuple[Batch, Batch]:
-    """Sources and targets, each cut to one length. They are not those that `verify` uses."""
+def _calibration(reference: ReferenceModel, manifest: Manifest) -> tuple[Batch, Batch]:
+    """Sources and targets of one length, to measure sensitivity on. Verification uses others."""
     lines = sorted(calibration_text().splitlines(), key=len)[-CALIBRATION_LINES:]
-    sources = [original.encode(line) for line in lines]
-    targets = [[*manifest.start_tokens, *original.encode(line, target=True)] for line in lines]
+    sources = [reference.encode(line) for line in lines]
+    targets = [[*manifest.start_tokens, *reference.encode(line, target=True)] for line in lines]
     size = min(CALIBRATION_TOKENS, manifest.shape.max_target_tokens, *map(len, sources + targets))
     sources = [[*ids[: size - 1], ids[-1]] for ids in sources if manifest.kind != "decoder"]
     return sources, [ids[:size] for ids in targets]
@@ -195,18 +204,20 @@ def _notes(manifest: Manifest, model: Transformer, ignored: Mapping[str, object]
             f"weights) have twice the bits. It harms {refined[0]} the most."
         )
     if manifest.generation and (stated := manifest.generation.stated):
-        notes.append(f"Completions and chats follow its generation settings: {spelled(stated)}.")
+        notes.append(
+            f"Completions and chats follow its generation settings: {describe_settings(stated)}."
+        )
     return notes + [not_followed(manifest.source, ignored)] * bool(ignored)
 
 
-def _shape(checkpoint: Checkpoint) -> Shape:
-    config = checkpoint.model.config
+def _shape(checkpoint: GenerativeCheckpoint) -> Shape:
+    config, layout = checkpoint.model.config, head_layout(checkpoint.model.config)
     return Shape(
-        layers=config.decoder_layers,
-        heads=config.key_heads,
-        head_size=config.head_size,
+        layers=len(config.decoder),
+        heads=layout.kv_heads,
+        head_size=layout.head_size,
         vocabulary=config.output_vocabulary,
         source_vocabulary=config.vocabulary if config.target_vocabulary else None,
-        max_source_tokens=config.max_positions if config.encoder_layers else 0,
+        max_source_tokens=config.max_positions if config.encoder else 0,
         max_target_tokens=config.max_positions,
     )

@@ -1,4 +1,4 @@
-"""Export in a process of its own, with progress on the terminal. The caller never loads torch."""
+"""Runs an export in a subprocess, with progress on the terminal, so that no server loads torch."""
 
 import signal
 import subprocess
@@ -25,7 +25,7 @@ def export_in_subprocess(
 
 
 def run_exporter(module: str, source: str, arguments: list[str]) -> None:
-    """The module's main code has to run inside `as_exporter`."""
+    """Run `python -m module`, whose main code uses `as_exporter`, and raise its error here."""
     command = [sys.executable, "-P", "-m", module, source, *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         try:
@@ -50,6 +50,7 @@ def say(line: str) -> None:
 
 @contextmanager
 def as_exporter() -> Iterator[None]:
+    """In the subprocess: clean up on SIGTERM, and pass an error's message to `run_exporter`."""
     # Ctrl-C reaches the parent too, which answers with one SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))

@@ -1,4 +1,4 @@
-"""Rebuild for `tokenizers` what Marian and M2M100 ship: a SentencePiece model, numbered anew."""
+"""Converts the SentencePiece model and `vocab.json` of Marian or M2M100 to a fast tokenizer."""
 
 from collections.abc import Collection, Mapping
 
@@ -15,7 +15,7 @@ from tokenizers import (
 )
 
 NEVER = -1e4
-"""The score of a letter that only the target's side has. Its longer pieces are never chosen."""
+"""A Unigram score so low that a piece is chosen only where nothing else covers the text."""
 
 
 def rebuild_tokenizer(
@@ -52,7 +52,7 @@ def rebuild_tokenizer(
 
 
 def _merges(scores: Mapping[str, float]) -> list[tuple[str, str]]:
-    """SentencePiece joins whichever two neighbours make the piece with the best score."""
+    """The BPE merges, in SentencePiece's order: by the score of the piece that each one makes."""
     return [
         (piece[:cut], piece[cut:])
         for piece in sorted(scores, key=lambda piece: -scores[piece])

@@ -1,20 +1,30 @@
-"""Build a bundle out of sight, and put it in place only when it is whole."""
+"""Builds a bundle in a temporary folder, and moves it into place only when it is complete."""
 
-import errno
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from glob import escape
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from attendant.core.errors import ExportError, ResourceError
-from attendant.runtime.bundle.encoder import GRAPHS
-from attendant.runtime.bundle.files import MANIFEST, NATIVE, PREPACKED, is_bundle
-from attendant.runtime.bundle.transformer import FILES_BY_KIND
+from attendant.core.system import is_disk_full
+from attendant.runtime.bundle.encoder import GRAPHS, EncoderManifest
+from attendant.runtime.bundle.files import (
+    MANIFEST,
+    NATIVE,
+    PREPACKED,
+    TARGET_TOKENIZER,
+    checksum,
+    is_bundle,
+)
+from attendant.runtime.bundle.transformer import FILES_BY_KIND, Manifest
 from attendant.runtime.gcn.bundle import FILE_PATTERN
+
+AnyManifest = TypeVar("AnyManifest", Manifest, EncoderManifest)
 
 
 def check_destination(out: Path) -> None:
@@ -25,7 +35,7 @@ def check_destination(out: Path) -> None:
         raise ExportError(f"{out} is a file; give a new or an empty folder")
     held = {file.name for file in out.iterdir()}
     unlisted = held.difference(
-        [MANIFEST, PREPACKED], NATIVE.values(), GRAPHS, *FILES_BY_KIND.values()
+        [MANIFEST, PREPACKED, TARGET_TOKENIZER], NATIVE.values(), GRAPHS, *FILES_BY_KIND.values()
     )
     foreign = [name for name in unlisted if not FILE_PATTERN.fullmatch(name)]
     if held and (foreign or not is_bundle(out)):
@@ -34,12 +44,21 @@ def check_destination(out: Path) -> None:
         )
 
 
+def write_manifest(folder: Path, manifest: AnyManifest) -> AnyManifest:
+    """Add the checksums of the folder's files to the manifest, and save it there."""
+    sums = {name: checksum(folder / name) for name in manifest.files}
+    manifest = manifest.model_copy(update={"sha256": sums})
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+    return manifest
+
+
 @contextmanager
 def disk_faults(source: str, out: Path) -> Iterator[None]:
+    """Turn an `OSError` during an export into a `ResourceError` for the user."""
     try:
         yield
     except OSError as failure:
-        if failure.errno in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(failure):
             raise ResourceError(
                 f"the disk is full: no room to export {source} to {out}; free some space"
             ) from None

@@ -1,4 +1,4 @@
-"""Hold a new bundle to the model and the tokeniser that it was made from."""
+"""Verifies a generative model's bundle against the reference model and its tokenizer."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attendant.core.errors import AccuracyError, ExportError
-from attendant.export.original import Original
+from attendant.export.reference import ReferenceModel
 from attendant.runtime.backends.attention import AttentionViewer, Weights
 from attendant.runtime.backends.base import Prediction, Query, RowCopy
 from attendant.runtime.backends.kv_cache import RowKVCache
@@ -36,19 +36,19 @@ CONVERSATION = (
     {"role": "user", "content": 'What does <b>"café"</b> mean?'},
 )
 PROMPT_TOKENS = 3
-"""Of a target, at least so many are read at once, and at most `SINGLE_TOKENS` one by one."""
+"""At least this many tokens of a target are prefilled, and at most `SINGLE_TOKENS` decoded."""
 SINGLE_TOKENS = 24
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
-"""The error of the logits over their spread. Unrelated logits give about 1.4."""
+"""The most error in the logits, relative to their standard deviation. Random ones give 1.4."""
 
 
-def verify(bundle: Bundle, original: Original, threads: int) -> float:
+def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
     """Return the bundle's largest error on the samples, or refuse the bundle."""
     manifest = bundle.manifest
     tokenizer, vocabulary = Tokenizer(bundle), Vocabulary(bundle)
     chat = manifest.chat
-    if chat and ChatTemplate(chat).render(CONVERSATION) != original.render(CONVERSATION):
+    if chat and ChatTemplate(chat).render(CONVERSATION) != reference.render(CONVERSATION):
         raise ExportError("the bundle's chat template disagrees with the original")
     by_target = manifest.languages.target_prompts if manifest.languages else {}
     prompt = manifest.prompts.get("en-de") or next(iter(by_target.values()), "")
@@ -56,22 +56,21 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
     for source, target in SAMPLES:
         if manifest.kind == "decoder":
             source, target = "", f"{source} {target}"
-        read = _checked_tokens(prompt + source, tokenizer, original, target=False)
-        written = _checked_tokens(target, tokenizer.target, original, target=True)
+        read = _checked_tokens(prompt + source, tokenizer, reference, target=False)
+        written = _checked_tokens(target, tokenizer.target, reference, target=True)
         for ids in [written] if manifest.target_tokenizer else [read, written]:
-            _check_text(ids, tokenizer, vocabulary, original)
-        source_ids = original.encode(prompt + source)
-        target_ids = original.encode(target, target=True)
+            _check_text(ids, tokenizer, vocabulary, reference)
+        source_ids = reference.encode(prompt + source)
+        target_ids = reference.encode(target, target=True)
         sources.append(source_ids[: manifest.shape.max_source_tokens])
         targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
 
-    expected = list(map(original.logits, sources, targets))
+    expected = list(map(reference.logits, sources, targets))
     errors: list[float] = []
-    for form in variants_of(bundle):
-        cache = RowKVCache(form, rows=2 * len(sources), tokens=max(map(len, targets)))
-        errors += map(
-            _error, _decode(OnnxBackend(Sessions(form, threads), cache), sources, targets), expected
-        )
+    for variant in variants_of(bundle):
+        cache = RowKVCache(variant, rows=2 * len(sources), tokens=max(map(len, targets)))
+        backend = OnnxBackend(Sessions(variant, threads), cache)
+        errors += map(_error, _decode(backend, sources, targets), expected)
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
         way_out = "; try --precision fp32, on a CPU" if manifest.precision != "fp32" else ""
@@ -81,50 +80,48 @@ def verify(bundle: Bundle, original: Original, threads: int) -> float:
         )
     viewer = AttentionViewer(bundle.folder, manifest.attention, threads)
     pair = sources[1], targets[1]
-    check_attention(viewer.weights(*pair), original.attention(*pair), manifest.precision)
+    check_attention(viewer.weights(*pair), reference.attention(*pair), manifest.precision)
     return error
 
 
 def check_attention(
     found: Mapping[Side, Weights], expected: Mapping[Side, Weights], precision: Precision
 ) -> None:
-    """By the share of a query's attention that goes elsewhere, on average."""
+    """Refuse weights whose mean total variation distance from the reference's is too large."""
     for side, weights in expected.items():
-        if (
-            not (moved := np.abs(found[side] - weights).sum(axis=-1).mean() / 2)
-            <= TOLERANCE[precision]
-        ):
+        moved = np.abs(found[side] - weights).sum(axis=-1).mean() / 2
+        if not moved <= TOLERANCE[precision]:
             raise AccuracyError(
                 f"the bundle's {side} attention is off the original's by {moved:.2g}"
             )
 
 
 def _checked_tokens(
-    text: str, tokenizer: Tokenizer, original: Original, *, target: bool
+    text: str, tokenizer: Tokenizer, reference: ReferenceModel, *, target: bool
 ) -> list[int]:
-    comparable = original.comparable(text, target=target)
-    if tokenizer.encode(comparable).ids != (ids := original.encode(comparable, target=target)):
+    comparable = reference.comparable(text, target=target)
+    if tokenizer.encode(comparable).ids != (ids := reference.encode(comparable, target=target)):
         raise _disagreement(text)
     return ids
 
 
 def _check_text(
-    ids: list[int], tokenizer: Tokenizer, vocabulary: Vocabulary, original: Original
+    ids: list[int], tokenizer: Tokenizer, vocabulary: Vocabulary, reference: ReferenceModel
 ) -> None:
     spelled = b"".join(map(vocabulary.text_of, ids)).decode(errors="replace")
     decoded = {tokenizer.decode(ids), spelled.removeprefix(" " * vocabulary.opens_with_space)}
-    if decoded != {text := original.decode(ids)}:
+    if decoded != {text := reference.decode(ids)}:
         raise _disagreement(text)
 
 
 def _disagreement(text: str) -> ExportError:
-    return ExportError(f"the bundle's tokeniser disagrees with the original on {text[:40]!r}")
+    return ExportError(f"the bundle's tokenizer disagrees with the original on {text[:40]!r}")
 
 
 def _decode(
     backend: OnnxBackend, sources: Sequence[list[int]], targets: Sequence[list[int]]
 ) -> list[list[Prediction]]:
-    """Feed the targets through every graph: a prompt, a move to other rows, then single tokens."""
+    """Run the targets through every graph: prefill, a copy to other rows, then decode steps."""
     count = len(sources)
     backend.encode(dict(enumerate(sources)))
     cuts = [max(PROMPT_TOKENS, len(target) - SINGLE_TOKENS) for target in targets]

@@ -1,4 +1,4 @@
-"""Read the files in which sentence-transformers says how it embeds."""
+"""Reads a sentence-transformers checkpoint's modules: pooling, dense layers and prompts."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, RootModel, Valid
 
 from attendant.core.errors import CheckpointError, bad_config
 from attendant.models.families import ENCODERS
+from attendant.models.families.blueprint import CheckpointHeader
 from attendant.models.transformer.config import HeadLayer
-from attendant.runtime.bundle.encoder_task import Embedding, Header, Pooling
+from attendant.runtime.bundle.encoder_task import Embedding, Pooling
 
 OLD_SWITCHES: dict[str, Pooling] = {
     "cls_token": "cls",
@@ -39,7 +40,7 @@ Schema = TypeVar("Schema", bound=BaseModel)
 class SentenceModules:
     embedding: Embedding
     dense: dict[str, HeadLayer]
-    """By their folders, in order."""
+    """The Dense modules in order, by their folders."""
     max_tokens: int | None = None
     lower_case: bool = False
 
@@ -50,7 +51,7 @@ class _Module(BaseModel):
 
     @property
     def kind(self) -> str:
-        """Another package's class may do anything, so it keeps its whole name."""
+        """The class's name. A custom class keeps its full path, and so matches none of ours."""
         is_standard = self.type.startswith("sentence_transformers.")
         return self.type.rpartition(".")[2] if is_standard else self.type
 
@@ -71,7 +72,7 @@ class _Pooling(BaseModel):
 
 
 class _OfSentence(BaseModel):
-    """Dense and Normalize may also work on each token, or give a reranker's score."""
+    """Requires a Dense or Normalize module to act on the sentence embedding, not on tokens."""
 
     module_input_name: Literal["sentence_embedding"] = "sentence_embedding"
     module_output_name: Literal["sentence_embedding"] | None = None
@@ -111,10 +112,10 @@ class _Prompts(BaseModel):
     truncate_dim: PositiveInt | None = None
 
 
-def read_sentence_modules(folder: Path, header: Header) -> SentenceModules | None:
+def read_sentence_modules(folder: Path, header: CheckpointHeader) -> SentenceModules | None:
     """None unless the checkpoint is an embedder of sentence-transformers.
 
-    One whose modules a bundle cannot follow is refused: without them it is another model.
+    Modules that a bundle cannot reproduce are refused, since leaving them out changes the vectors.
     """
     if not (folder / "modules.json").exists():
         return None
@@ -152,7 +153,7 @@ def read_sentence_modules(folder: Path, header: Header) -> SentenceModules | Non
     )
 
 
-def _check_stack(folder: Path, modules: list[_Module], header: Header) -> None:
+def _check_stack(folder: Path, modules: list[_Module], header: CheckpointHeader) -> None:
     kinds = [module.kind for module in modules]
     last = ["Normalize"] * (kinds[-1:] == ["Normalize"])
     if kinds != ["Transformer", "Pooling", *["Dense"] * kinds.count("Dense"), *last]:

@@ -11,7 +11,7 @@ SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 END = 2
 MERGES = [("o", "k"), ("E", "N"), ("Ġ", "EN"), ("D", "!"), ("h", "e"), ("t", "he"), ("Ġ", "the")]
 VOCABULARY = 272
-"""A few more than the tokeniser has, as in checkpoints whose embeddings are padded."""
+"""A few more than the tokenizer has, as in checkpoints whose embeddings are padded."""
 CONTEXT = 640
 TEMPLATE = (
     "{% for message in messages %}"

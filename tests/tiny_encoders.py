@@ -75,7 +75,7 @@ def save_checkpoint(folder, family, task, labels=("no", "maybe", "yes"), **setti
 
 
 def load_reference(folder, task):
-    """The model, and its tokeniser or its image processor."""
+    """The model, and its tokenizer or its image processor."""
     model = auto_class(task).from_pretrained(folder, attn_implementation="eager")
     if task == "image-classification":
         return model, transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")

@@ -1,1 +1,1 @@
-"""Export the models that read their input once: encoders, and other classifiers."""
+"""Exports the models that generate no text: encoders, and classifiers of any family."""

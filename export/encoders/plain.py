@@ -1,4 +1,4 @@
-"""Trace a classifier of any family as transformers runs it, in fp32, for one input at a time."""
+"""The fallback for a classifier outside our families: `torch.onnx.export` of its model, in fp32."""
 
 import warnings
 from bisect import bisect_left
@@ -12,7 +12,7 @@ import torch
 from onnx import numpy_helper
 
 from attendant.core.errors import ExportError, first_line
-from attendant.export.encoders.original import OriginalEncoder
+from attendant.export.encoders.reference import ReferenceEncoder
 from attendant.export.encoders.verify import TOLERANCE, relative_error
 from attendant.export.lowering.graph import INLINE_BYTES, WeightFile
 from attendant.runtime.backends.encoder import Input, PlainRunner, is_padded, plain_inputs
@@ -21,8 +21,8 @@ from attendant.runtime.bundle.encoder import (
     PLAIN,
     EncoderBundle,
     EncoderManifest,
-    Plain,
     Texts,
+    TracedModel,
 )
 from attendant.runtime.bundle.files import WEIGHTS
 from attendant.runtime.encoder_tokenizer import TokenizedText
@@ -31,36 +31,36 @@ OPSET = 18
 
 
 def write_plain(
-    folder: Path, manifest: EncoderManifest, original: OriginalEncoder, inputs: Sequence[Input]
+    folder: Path, manifest: EncoderManifest, reference: ReferenceEncoder, inputs: Sequence[Input]
 ) -> EncoderManifest:
-    """A trace follows one branch of the model's code. BigBird takes another for a long text.
+    """Trace the model, and return the manifest with what the trace turned out to support.
 
-    So the trace is tried on longer texts. From the length at which it fails, a text is padded to
-    the longest, and runs in a second trace that is made for that length alone.
+    A trace follows one branch of the model's code, and BigBird takes another for a long text. So
+    from the length at which the trace fails, texts are padded and run in a second, fixed-size one.
     """
     with (folder / WEIGHTS).open("wb") as stream:
         weights = WeightFile(stream)
-        _trace(original, inputs[1], manifest, weights, folder / PLAIN)
+        _trace(reference, inputs[1], manifest, weights, folder / PLAIN)
         stream.flush()
         if not isinstance(text := inputs[-1], TokenizedText):
             return manifest
         assert isinstance(manifest.inputs, Texts)
         longest = manifest.inputs.max_tokens
-        free = _free_tokens(EncoderBundle(folder, manifest), original, inputs, longest)
+        free = _free_tokens(EncoderBundle(folder, manifest), reference, inputs, longest)
         if free == longest:
             return manifest
         if not free:
             (folder / PLAIN).unlink()
-        plain = Plain(free_tokens=free, pad_token=original.tokenizer.pad_token_id or 0)
+        plain = TracedModel(free_tokens=free, pad_token=reference.tokenizer.pad_token_id or 0)
         manifest = manifest.model_copy(update={"plain": plain})
         # Traced on a text with padding, or a model may leave out its mask.
         padded = stretched(text, max(free + 1, longest - 1))
-        _trace(original, padded, manifest, weights, folder / PADDED)
+        _trace(reference, padded, manifest, weights, folder / PADDED)
         return manifest
 
 
 def stretched(passage: TokenizedText, length: int) -> TokenizedText:
-    """With the same marks, and its last text repeated or cut to fill `length` tokens."""
+    """The same special tokens, with the last text repeated or cut to make `length` tokens."""
     sides = passage.sides
     last = np.flatnonzero(sides == sides.max())
     before, after = np.arange(last[0]), np.arange(last[-1] + 1, len(sides))
@@ -70,14 +70,14 @@ def stretched(passage: TokenizedText, length: int) -> TokenizedText:
 
 
 def _free_tokens(
-    bundle: EncoderBundle, original: OriginalEncoder, inputs: Sequence[Input], longest: int
+    bundle: EncoderBundle, reference: ReferenceEncoder, inputs: Sequence[Input], longest: int
 ) -> int:
-    """Up to which length the trace is right. 0 if it fails on a shorter sample too."""
+    """The greatest length at which the trace is right, or 0 if it fails on a shorter sample too."""
     runner, text = PlainRunner(bundle, torch.get_num_threads()), inputs[-1]
     assert isinstance(text, TokenizedText)
 
     def fails(given: Input) -> bool:
-        expected = original.scores(plain_inputs(given, bundle.manifest))
+        expected = reference.scores(plain_inputs(given, bundle.manifest))
         try:
             return not relative_error(runner.run([given])[0], expected) <= TOLERANCE["fp32"]
         except Exception:  # A shape that was traced as a constant.
@@ -90,22 +90,22 @@ def _free_tokens(
 
 
 def _trace(
-    original: OriginalEncoder,
+    reference: ReferenceEncoder,
     given: Input,
     manifest: EncoderManifest,
     weights: WeightFile,
     file: Path,
 ) -> None:
-    scoring = original.scoring()
+    scoring = reference.scoring()
     varies = isinstance(given, TokenizedText) and not is_padded(given, manifest)
     axes = {name: {1: "tokens"} for name in scoring.names if varies}
     with TemporaryDirectory(dir=file.parent) as scratch, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # What the tracer warns of, verifying finds out.
+        warnings.simplefilter("ignore")  # Verification catches what the tracer warns of.
         try:
             # `torch.export` fails on Swin, and on BigBird's sparse attention.
             torch.onnx.export(
                 scoring,
-                original.tensors(plain_inputs(given, manifest)),
+                reference.tensors(plain_inputs(given, manifest)),
                 traced := str(Path(scratch, file.name)),
                 input_names=scoring.names,
                 output_names=["logits"],

@@ -1,13 +1,13 @@
-"""Put a checkpoint's tokeniser or image processor into a form that needs no transformers."""
+"""Converts a checkpoint's tokenizer or image processor to run without transformers."""
 
 import json
 from typing import Any
 
 from attendant.core.errors import ExportError
-from attendant.export.original import unpadded
+from attendant.export.reference import unpadded
+from attendant.export.sentencepiece_model import NEVER
 from attendant.runtime.bundle.encoder import Images, Size
 
-NEVER = -1e4
 WHOLE_FROM = 384
 """ConvNeXt's processor crops only below this size."""
 
@@ -32,7 +32,7 @@ def tokenizer_json(
 
 
 def images_of(processor: Any, patch_size: int | None) -> Images:
-    """The usual steps. Verifying refuses a processor that does anything else."""
+    """Read how a processor resizes, crops and normalizes. Verification refuses any other step."""
 
     def setting(name: str) -> Any:
         return getattr(processor, name, None)
@@ -63,7 +63,7 @@ def images_of(processor: Any, patch_size: int | None) -> Images:
 
 
 def _one_segment(part: Any) -> None:
-    """For a model that has no second one, whatever its tokeniser's template says."""
+    """Set every token type in a post-processor to 0, for a model that has only one type."""
     if isinstance(part, dict) and "type_id" in part:
         part["type_id"] = 0
     elif isinstance(part, dict | list):

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from attendant.export.lowering.smoothquant import calibration_text
+from attendant.export.lowering.quantization import calibration_text
 from attendant.export.verify import SAMPLES
 from attendant.runtime.bundle.encoder import EncoderManifest
 from attendant.runtime.encoder_tokenizer import Text
@@ -13,7 +13,7 @@ SHORT = ("ok", "A cat sat on the mat.", "I did not enjoy this film at all.", "An
 
 
 def sample_texts(manifest: EncoderManifest, mask: str) -> list[Text]:
-    """Of several lengths, with the longest last."""
+    """Texts or pairs that suit the model's task, of several lengths, with the longest last."""
     texts = [*SHORT, *(source for source, _ in SAMPLES[1:3]), calibration_text()[:600]]
     if manifest.task == "fill-mask":
         return [f"A {mask} said: {text}" for text in texts]
@@ -24,7 +24,7 @@ def sample_texts(manifest: EncoderManifest, mask: str) -> list[Text]:
 
 
 def sample_images(seed: int = 0) -> list[Image.Image]:
-    """Clouds of colour. As in a photograph, coarse detail is stronger than fine."""
+    """Random images in which, as in a photograph, coarse detail is stronger than fine."""
     chance, images = np.random.default_rng(seed), []
     for size in IMAGE_SIZES:
         layers = (

@@ -1,4 +1,4 @@
-"""Hold an encoder's bundle to the model and the preprocessing that it was made from."""
+"""Verifies an encoder's bundle against the reference model, and against its preprocessing."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from attendant.core.errors import ExportError
-from attendant.export.encoders.original import OriginalEncoder
+from attendant.export.encoders.reference import ReferenceEncoder
 from attendant.export.encoders.samples import sample_images, sample_texts
 from attendant.export.verify import check_attention
-from attendant.models.encoder_checkpoint import EncoderCheckpoint
+from attendant.models.checkpoint import EncoderCheckpoint
 from attendant.runtime.backends.attention import AttentionViewer
 from attendant.runtime.backends.encoder import (
     Floats,
@@ -27,17 +27,17 @@ from attendant.runtime.encoder_tokenizer import PassageReader, TokenizedText
 from attendant.runtime.pixels import channels, fitted
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
-"""The error of the outputs over their spread. For an embedding, 0.1 is a cosine of 0.995."""
+"""The most that `relative_error` may be. For an embedding, 0.1 is a cosine of 0.995."""
 PIXEL_LEVELS = 0.1
 
 
 def checked_inputs(
-    folder: Path, manifest: EncoderManifest, original: OriginalEncoder
+    folder: Path, manifest: EncoderManifest, reference: ReferenceEncoder
 ) -> list[Input]:
-    """The samples as a server would prepare them, which has to be as transformers does."""
+    """Preprocess the samples as a server would, and check that transformers gives the same."""
     if isinstance(manifest.inputs, Images):
-        return _checked_images(manifest.inputs, original)
-    tokenizer, reader = original.tokenizer, PassageReader(folder)
+        return _checked_images(manifest.inputs, reference)
+    tokenizer, reader = reference.tokenizer, PassageReader(folder)
     texts = sample_texts(manifest, tokenizer.mask_token)
     normalizer = reader.tokenizer.normalizer
     folds_case = normalizer is not None and normalizer.normalize_str("A") == "a"
@@ -45,17 +45,17 @@ def checked_inputs(
     for text, passage in zip(texts, passages, strict=True):
         parts = [text] if isinstance(text, str) else text
         theirs = tokenizer(*(p.lower() if folds_case and manifest.embedding else p for p in parts))
-        segments = theirs["token_type_ids"] if original.has_segments else [0] * len(passage)
+        segments = theirs["token_type_ids"] if reference.has_segments else [0] * len(passage)
         if (passage.ids.tolist(), passage.segments.tolist()) != (theirs["input_ids"], segments):
-            raise ExportError(f"the bundle's tokeniser disagrees with the original on {text!r:.40}")
+            raise ExportError(f"the bundle's tokenizer disagrees with the original on {text!r:.40}")
     return [passage.truncated(manifest.inputs.max_tokens) for passage in passages]
 
 
 def expected_outputs(
-    given: Input, manifest: EncoderManifest, original: OriginalEncoder, ours: EncoderCheckpoint
+    given: Input, manifest: EncoderManifest, reference: ReferenceEncoder, ours: EncoderCheckpoint
 ) -> Floats:
-    """transformers has no part in pooling and what follows, so ours in PyTorch stands in there."""
-    scores = original.scores(plain_inputs(given, manifest))
+    """The reference outputs. transformers does no pooling, so an embedding is finished by ours."""
+    scores = reference.scores(plain_inputs(given, manifest))
     if manifest.embedding and ours.model:
         with torch.no_grad():
             vector = ours.model.head(torch.from_numpy(pooled(scores, manifest.embedding)))
@@ -67,36 +67,37 @@ def expected_outputs(
 
 
 def error_of(bundle: EncoderBundle, inputs: Sequence[Input], expected: Sequence[Floats]) -> float:
-    """The root mean square of the error, over that of the outputs, in the worse of its forms."""
-    found = (load_runner(form, torch.get_num_threads()).run(inputs) for form in variants_of(bundle))
+    """The bundle's `relative_error` on these inputs, in the worse of its graph variants."""
+    found = (load_runner(each, torch.get_num_threads()).run(inputs) for each in variants_of(bundle))
     return float(np.max([relative_error(*map(np.concatenate, (each, expected))) for each in found]))
 
 
 def relative_error(found: Floats, expected: Floats) -> float:
+    """The root mean square error, divided by the standard deviation of the expected values."""
     if found.shape != expected.shape:
         return np.inf
     spread = expected.std() if expected.size > 1 else np.abs(expected).max()
     return float(np.sqrt(np.square(found - expected).mean()) / max(spread, 1e-6))
 
 
-def verify_attention(bundle: EncoderBundle, given: Input, original: OriginalEncoder) -> None:
+def verify_attention(bundle: EncoderBundle, given: Input, reference: ReferenceEncoder) -> None:
     manifest = bundle.manifest
     if manifest.attention and isinstance(given, TokenizedText):
         viewer = AttentionViewer(bundle.folder, manifest.attention, torch.get_num_threads())
         found = viewer.weights(given.ids.tolist(), segments=given.segments.tolist())
-        expected = original.attention(plain_inputs(given, manifest))
+        expected = reference.attention(plain_inputs(given, manifest))
         check_attention(found, {"encoder": expected}, manifest.precision)
 
 
-def _checked_images(images: Images, original: OriginalEncoder) -> list[Input]:
+def _checked_images(images: Images, reference: ReferenceEncoder) -> list[Input]:
     inputs: list[Input] = []
     for image in sample_images():
         inputs.append(pixels := fitted(image, images))
-        theirs = original.processor(image, return_tensors="np")["pixel_values"][0]
+        theirs = reference.processor(image, return_tensors="np")["pixel_values"][0]
         ours, allowed = channels(pixels, images), PIXEL_LEVELS * max(images.scales)
         if ours.shape != theirs.shape or np.abs(ours - theirs).max() > allowed:
             raise ExportError(
-                f"{type(original.processor).__name__} does more than resize, crop and normalise, "
+                f"{type(reference.processor).__name__} does more than resize, crop and normalise, "
                 "which is all that a bundle can do"
             )
     return inputs

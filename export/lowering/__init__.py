@@ -1,1 +1,1 @@
-"""Write the Transformer as ONNX graphs with fused attention over a cache."""
+"""Lowers the PyTorch Transformer to ONNX graphs with fused attention over a KV cache."""

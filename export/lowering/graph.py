@@ -29,7 +29,7 @@ def ints(*values: int) -> NDArray[np.int64]:
 
 
 class WeightFile:
-    """The weights of all graphs of a bundle. Equal arrays are stored once."""
+    """The ONNX external data file that a bundle's graphs share. Equal arrays are stored once."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -59,6 +59,8 @@ class WeightFile:
 
 
 class Graph:
+    """Builds an ONNX graph node by node. A value in it is known by its name."""
+
     def __init__(self, weights: WeightFile) -> None:
         self._weights = weights
         self._proto = onnx.GraphProto()
@@ -91,6 +93,7 @@ class Graph:
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
+        """Add a node with `count` outputs. An attribute that is None is left out."""
         inputs = [
             self.constant(operand) if isinstance(operand, np.ndarray) else operand or ""
             for operand in operands

@@ -1,4 +1,4 @@
-"""Run the PyTorch modules on symbols instead of tensors, so that they write their own graph.
+"""Symbolic tracing: runs the PyTorch modules on symbols, so that they write their own ONNX graph.
 
 PyTorch hands any call with a `Symbol` among its arguments to `Symbol.__torch_function__`, which
 adds the matching ONNX node. The forward pass thus exists once, in `attendant.models`.
@@ -13,14 +13,14 @@ from torch import Tensor
 
 from attendant.core.errors import ExportError
 from attendant.export.lowering.graph import Graph, Operand
-from attendant.export.lowering.products import (
+from attendant.export.lowering.linear import (
     Floats,
-    Fp16Products,
-    Fp32Products,
-    Int8Products,
-    Mixing,
-    Products,
-    RefinedProducts,
+    Fp16Linear,
+    Fp32Linear,
+    HadamardRotation,
+    Int8Linear,
+    LinearLowering,
+    RefinedLinear,
 )
 from attendant.runtime.backends.kv_tensors import cache_type
 from attendant.runtime.bundle.files import Device, Precision
@@ -36,34 +36,33 @@ def name_of(tensor: Tensor) -> str:
 
 
 class Tracer:
-    """Has a method for each function of `torch.nn.functional` that the model calls."""
+    """Lowers PyTorch calls to ONNX nodes, with a method named for each function that is called."""
 
     def __init__(
         self,
         graph: Graph,
         precision: Precision,
-        mixings: Mapping[Tensor, Mixing] | None = None,
+        rotations: Mapping[Tensor, HadamardRotation] | None = None,
         device: Device = "cpu",
         many_rows: bool = False,
         refined: Collection[Tensor] = (),
     ) -> None:
-        """In int8, the weights in `refined` get more bits."""
         self.graph = graph
-        self._mixings = mixings or {}
+        self._rotations = rotations or {}
         self._refined = set(refined)
         self.device = device
         self._is_int8 = precision == "int8"
         self.cache_type = cache_type(precision)
         self._normed: set[str] = set()
-        products: dict[Precision, Products] = {
-            "fp32": Fp32Products(graph),
-            "fp16": Fp16Products(graph, self._normed),
-            "int8": Int8Products(graph, many_rows),
+        lowerings: dict[Precision, LinearLowering] = {
+            "fp32": Fp32Linear(graph),
+            "fp16": Fp16Linear(graph, self._normed),
+            "int8": Int8Linear(graph, many_rows),
         }
-        self._products = products[precision]
+        self._linear = lowerings[precision]
 
     def tensor(self, name: str) -> Tensor:
-        """A stand-in for the graph's value `name`, to be given to a module."""
+        """The graph's value `name` as a `Symbol`, typed so that it can be passed to a module."""
         return cast(Tensor, Symbol(self, name))
 
     def emit(self, kind: str, *operands: Operand, **attributes: Any) -> "Symbol":
@@ -75,12 +74,12 @@ class Tracer:
     def linear(self, x: "Symbol", weight: Tensor, bias: Tensor | None) -> "Symbol":
         offset = None if bias is None else floats(bias)
         name, matrix, signed = x.name, floats(weight), x.signed
-        if mixing := self._mixings.get(weight):
-            (name, matrix), signed = mixing.apply(self.graph, name, matrix), True
-        products = self._products
-        if weight in self._refined:
-            products = RefinedProducts(self.graph, products)
-        return Symbol(self, products.linear(name, matrix, offset, signed=signed))
+        if rotation := self._rotations.get(weight):
+            (name, matrix), signed = rotation.apply(self.graph, name, matrix), True
+        linear = (
+            RefinedLinear(self.graph, self._linear) if weight in self._refined else self._linear
+        )
+        return Symbol(self, linear.linear(name, matrix, offset, signed=signed))
 
     def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
         return self._norm("RMSNormalization", x.name, floats(weight), epsilon=eps)
@@ -95,7 +94,7 @@ class Tracer:
         return Symbol(self, self.graph.op("Relu", x.name), signed=False)
 
     def gelu(self, x: "Symbol", approximate: str = "none") -> "Symbol":
-        """The faster form is off by less than 0.001, which int8's own rounding drowns."""
+        # The faster tanh approximation is off by less than 0.001, far below int8's own rounding.
         return self.emit("Gelu", x.name, approximate="tanh" if self._is_int8 else approximate)
 
     def tanh(self, x: "Symbol") -> "Symbol":
@@ -115,7 +114,7 @@ class Tracer:
 
 @dataclass(frozen=True)
 class Symbol:
-    """A value in the graph, of shape [tokens, ...]."""
+    """A value of [tokens, ...] in the graph. Unless it is `signed`, it is never negative."""
 
     tracer: Tracer
     name: str

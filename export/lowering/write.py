@@ -1,27 +1,27 @@
-"""Write all graphs of a bundle."""
+"""Decides which graphs a Transformer's bundle has, and writes them with their weights."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
-from attendant.export.lowering.cache_copy import write_cache_copy, write_cache_transfer
-from attendant.export.lowering.decoder import write_decoder
-from attendant.export.lowering.encoder import write_encoder
+from attendant.export.lowering.attention_weights import write_attention_weights
+from attendant.export.lowering.common import head_layout, write_cache_copy
 from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.linear import HadamardRotation
 from attendant.export.lowering.native import (
     NativeTracer,
     write_native_decoder,
     write_native_encoder,
 )
-from attendant.export.lowering.open_attention import write_attention
-from attendant.export.lowering.products import Mixing
-from attendant.export.lowering.tracing import Tracer
+from attendant.export.lowering.portable import write_decoder, write_encoder
+from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.kv_tensors import NATIVE_CACHE, cache_type
 from attendant.runtime.backends.variants import gets_native
+from attendant.runtime.bundle.encoder import HEAD
 from attendant.runtime.bundle.files import (
     ATTENTION,
     CACHE_COPY,
@@ -35,65 +35,82 @@ from attendant.runtime.bundle.files import (
     Precision,
 )
 
+Writers = dict[str, Callable[[Graph], None]]
+"""By file name, the function that builds that graph."""
+
 
 def write_graphs(
     model: Transformer,
     precision: Precision,
     folder: Path,
-    mixings: Mapping[Tensor, Mixing] | None = None,
+    rotations: Mapping[Tensor, HadamardRotation] | None = None,
     device: Device = "cpu",
     refined: Collection[Tensor] = (),
 ) -> None:
-    head_size, dtype = model.config.head_size, cache_type(precision)
+    """Write the portable graphs and, in int8 where our kernels run, their native variants.
 
-    def tracer(graph: Graph) -> Tracer:
-        return Tracer(graph, precision, mixings, device, refined=refined)
-
-    writers: dict[str, Callable[[Graph], None]] = {
-        DECODER: lambda graph: write_decoder(tracer(graph), model),
-        ATTENTION: lambda graph: write_attention(tracer(graph), model),
-        CACHE_COPY: lambda graph: write_cache_copy(graph, head_size, dtype),
-    }
-    if model.config.encoder_layers:
-        writers[ENCODER] = lambda graph: write_encoder(tracer(graph), model)
-    else:
-        writers[CACHE_TRANSFER] = lambda graph: write_cache_transfer(graph, head_size, dtype)
-    with native_writers(model, precision, folder, mixings, refined) as twins:
-        write_all(writers | twins, folder)
-
-
-@contextmanager
-def native_writers(
-    model: Transformer,
-    precision: Precision,
-    folder: Path,
-    mixings: Mapping[Tensor, Mixing] | None,
-    refined: Collection[Tensor] = (),
-) -> Iterator[dict[str, Callable[[Graph], None]]]:
-    """For the native graphs, if the bundle gets them. Their panels' file is open in the block."""
+    `rotations` and `refined` name linear layers by their weights; see `quantization.py`.
+    """
+    many_rows = not model.config.decoder
+    writers = _portable_writers(
+        model,
+        precision,
+        lambda graph: Tracer(graph, precision, rotations, device, many_rows, refined),
+    )
     if not gets_native(precision):
-        yield {}
+        write_all(writers, folder)
         return
     with (folder / PREPACKED).open("wb") as stream:
-        tracer = partial(NativeTracer, panels=stream, mixings=mixings, refined=refined)
-        writers: dict[str, Callable[[Graph], None]] = {}
-        config = model.config
-        slots = config.key_heads * config.head_size, NATIVE_CACHE
-        if config.encoder_layers:
-            writers[NATIVE[ENCODER]] = lambda graph: write_native_encoder(tracer(graph), model)
-        else:
-            writers[NATIVE[CACHE_TRANSFER]] = lambda graph: write_cache_transfer(graph, *slots)
-        if config.decoder_layers:
-            writers[NATIVE[CACHE_COPY]] = lambda graph: write_cache_copy(graph, *slots)
-            writers[NATIVE[DECODER]] = lambda graph: write_native_decoder(tracer(graph), model)
-        yield writers
+        writers |= _native_writers(
+            model, lambda graph: NativeTracer(graph, stream, rotations, refined)
+        )
+        write_all(writers, folder)
 
 
-def write_all(writers: Mapping[str, Callable[[Graph], None]], folder: Path) -> None:
-    """Each graph to the file of its name, and their weights to one."""
+def write_all(writers: Writers, folder: Path) -> None:
+    """Write each graph to its file, and the weights of all of them to one."""
     with (folder / WEIGHTS).open("wb") as stream:
         weights = WeightFile(stream)
         for name, write in writers.items():
             graph = Graph(weights)
             write(graph)
             graph.save(folder / name)
+
+
+def _portable_writers(
+    model: Transformer, precision: Precision, tracer: Callable[[Graph], Tracer]
+) -> Writers:
+    config, size = model.config, head_layout(model.config).head_size
+    copy = partial(write_cache_copy, slot_size=size, dtype=cache_type(precision))
+    writers: Writers = {
+        DECODER: lambda graph: write_decoder(tracer(graph), model),
+        ATTENTION: lambda graph: write_attention_weights(tracer(graph), model),
+        ENCODER: lambda graph: write_encoder(tracer(graph), model),
+        HEAD: partial(_write_head, model),
+        CACHE_COPY: partial(copy, transfer=False),
+        CACHE_TRANSFER: partial(copy, transfer=True),
+    }
+    if config.decoder:
+        names = [DECODER, ATTENTION, CACHE_COPY, ENCODER if config.encoder else CACHE_TRANSFER]
+    else:
+        names = [ENCODER, *[HEAD] * bool(config.head), *[ATTENTION] * (not config.input_features)]
+    return {name: writers[name] for name in names}
+
+
+def _native_writers(model: Transformer, tracer: Callable[[Graph], NativeTracer]) -> Writers:
+    size = head_layout(model.config).kv_width
+    copy = partial(write_cache_copy, slot_size=size, dtype=NATIVE_CACHE)
+    writers: Writers = {}
+    if model.config.encoder:
+        writers[NATIVE[ENCODER]] = lambda graph: write_native_encoder(tracer(graph), model)
+    else:
+        writers[NATIVE[CACHE_TRANSFER]] = partial(copy, transfer=True)
+    if model.config.decoder:
+        writers[NATIVE[CACHE_COPY]] = partial(copy, transfer=False)
+        writers[NATIVE[DECODER]] = lambda graph: write_native_decoder(tracer(graph), model)
+    return writers
+
+
+def _write_head(model: Transformer, graph: Graph) -> None:
+    states = graph.input("states", np.float32, ["rows", model.config.head[0].inputs])
+    graph.output("scores", np.float32, name_of(model.head(Tracer(graph, "fp32").tensor(states))))

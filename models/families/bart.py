@@ -8,13 +8,33 @@ from typing import Self
 from pydantic import BaseModel, PositiveInt, field_validator, model_validator
 from torch import Tensor
 
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
+from attendant.models.families.blueprint import (
+    ACTIVATIONS,
+    ActivationName,
+    Blueprint,
+    stack_modules,
+    weights_of,
+)
 from attendant.models.families.embeddings import find_embeddings
-from attendant.models.transformer.config import Sinusoids, TransformerConfig
+from attendant.models.transformer.config import AttentionSpec, Sinusoids, TransformerConfig
 
 FIRST_POSITION = 2
-"""In BART, mBART and M2M100, which count on from the padding token's id."""
+"""BART, mBART and M2M100 number their positions from the padding token's id plus one."""
 LOGITS_BIAS = "final_logits_bias"
+LAYER = {
+    "self_attention.norm": ["self_attn_layer_norm"],
+    "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],
+    "self_attention.output": ["self_attn.out_proj"],
+    "feed_forward.norm": ["final_layer_norm"],
+    "feed_forward.hidden": ["fc1"],
+    "feed_forward.output": ["fc2"],
+}
+DECODER_LAYER = LAYER | {
+    "cross_attention.norm": ["encoder_attn_layer_norm"],
+    "cross_attention.query": ["encoder_attn.q_proj"],
+    "cross_attention.key_value": [f"encoder_attn.{part}_proj" for part in "kv"],
+    "cross_attention.output": ["encoder_attn.out_proj"],
+}
 
 
 class BartSettings(BaseModel):
@@ -96,14 +116,13 @@ def m2m100(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
 
 
 def _config(settings: BartSettings, stored: Mapping[str, Tensor]) -> TransformerConfig:
+    attention = AttentionSpec.multi_head(settings.d_model, settings.encoder_attention_heads)
     return TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.d_model,
-        heads=settings.encoder_attention_heads,
-        head_size=settings.d_model // settings.encoder_attention_heads,
         feed_forward=settings.encoder_ffn_dim,
-        encoder_layers=settings.encoder_layers,
-        decoder_layers=settings.decoder_layers,
+        encoder=(attention,) * settings.encoder_layers,
+        decoder=(replace(attention, causal=True),) * settings.decoder_layers,
         max_positions=settings.max_position_embeddings,
         activation=ACTIVATIONS[settings.activation_function],
         dropout=settings.dropout,
@@ -118,7 +137,7 @@ def _blueprint(
     stored: Mapping[str, Tensor],
     target_vocabulary: int | None = None,
 ) -> Blueprint:
-    """With `target_vocabulary`, the two sides share no embedding."""
+    """`target_vocabulary` is given if the encoder and the decoder have separate embeddings."""
     embeddings = find_embeddings(
         _unprefixed(stored), shared=target_vocabulary is None, tied=settings.tie_word_embeddings
     )
@@ -149,38 +168,13 @@ def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
     names: dict[str, tuple[str, ...]] = {}
     if config.generator_bias:
         names["generator.bias"] = (LOGITS_BIAS,)
-    for stack, depth in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
-        modules = {
-            f"layers.{index}.{ours}": [f"layers.{index}.{part}" for part in theirs]
-            for index in range(depth)
-            for ours, theirs in _layer(is_decoder=stack == "decoder").items()
-        }
+    for stack, layer in (("encoder", LAYER), ("decoder", DECODER_LAYER)):
+        modules = stack_modules(stack, len(getattr(config, stack)), f"{stack}.layers", layer)
         if config.norm_first:
-            modules["final_norm"] = ["layer_norm"]
+            modules[f"{stack}.final_norm"] = [f"{stack}.layer_norm"]
         if config.embedding_norm:
-            modules["embedding_norm"] = ["layernorm_embedding"]
+            modules[f"{stack}.embedding_norm"] = [f"{stack}.layernorm_embedding"]
         if config.positions == "learned":
             names[f"{stack}.positions.weight"] = (f"{stack}.embed_positions.weight",)
-        names |= with_biases(
-            {f"{stack}.{ours}": [f"{stack}.{p}" for p in parts] for ours, parts in modules.items()}
-        )
-    return names
-
-
-def _layer(*, is_decoder: bool) -> dict[str, list[str]]:
-    names = {
-        "self_attention.norm": ["self_attn_layer_norm"],
-        "self_attention.query_key_value": [f"self_attn.{part}_proj" for part in "qkv"],
-        "self_attention.output": ["self_attn.out_proj"],
-        "feed_forward.norm": ["final_layer_norm"],
-        "feed_forward.hidden": ["fc1"],
-        "feed_forward.output": ["fc2"],
-    }
-    if is_decoder:
-        names |= {
-            "cross_attention.norm": ["encoder_attn_layer_norm"],
-            "cross_attention.query": ["encoder_attn.q_proj"],
-            "cross_attention.key_value": [f"encoder_attn.{part}_proj" for part in "kv"],
-            "cross_attention.output": ["encoder_attn.out_proj"],
-        }
+        names |= weights_of(modules, bias=True)
     return names

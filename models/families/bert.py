@@ -7,12 +7,19 @@ from typing import Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
-from attendant.models.transformer.config import HeadLayer, TransformerConfig
-from attendant.runtime.bundle.encoder_task import Header, Task
+from attendant.models.families.blueprint import (
+    ACTIVATIONS,
+    ActivationName,
+    Blueprint,
+    CheckpointHeader,
+    stack_modules,
+    weights_of,
+)
+from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
+from attendant.runtime.bundle.encoder_task import Task
 
 
-class BertSettings(Header):
+class BertSettings(CheckpointHeader):
     """The keys of `config.json` that matter, with the defaults that transformers gives them."""
 
     vocab_size: PositiveInt = 30522
@@ -39,7 +46,7 @@ class DistilBertSettings(BertSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BertLike:
-    """A family, by what its modules are called."""
+    """A family with BERT's architecture, described by its checkpoints' names for each module."""
 
     settings: type[BertSettings] = BertSettings
     body: str
@@ -64,14 +71,12 @@ class BertLike:
         settings = self.settings.model_validate_json(config_json)
         first = (settings.pad_token_id or 0) + 1 if self.counts_from_padding else 0
         head = self._head(settings, task)
+        attention = AttentionSpec.multi_head(settings.hidden_size, settings.num_attention_heads)
         config = TransformerConfig(
             vocabulary=settings.vocab_size,
             width=settings.hidden_size,
-            heads=settings.num_attention_heads,
-            head_size=settings.hidden_size // settings.num_attention_heads,
             feed_forward=settings.intermediate_size,
-            encoder_layers=settings.num_hidden_layers,
-            decoder_layers=0,
+            encoder=(attention,) * settings.num_hidden_layers,
             max_positions=settings.max_position_embeddings - first,
             segments=settings.type_vocab_size if self.has_segments else 0,
             head=tuple(head.values()),
@@ -81,15 +86,14 @@ class BertLike:
             positions="learned",
             scale_embeddings=False,
         )
-        modules = {"encoder.embedding_norm": ["embeddings.LayerNorm"]}
-        for index in range(config.encoder_layers):
-            modules |= self._layer(index)
+        modules = stack_modules("encoder", settings.num_hidden_layers, self.layers, self._layer())
+        modules["encoder.embedding_norm"] = ["embeddings.LayerNorm"]
         modules |= {f"head.{index}.linear": [name] for index, name in enumerate(head)}
         if task == "fill-mask":
             modules["head.0.norm"] = [self.transform_norm]
         tables = {"embedding": "word", "encoder.positions": "position"}
         tables |= {"segments": "token_type"} if config.segments else {}
-        weights = with_biases(modules) | {
+        weights = weights_of(modules, bias=True) | {
             f"{ours}.weight": (f"embeddings.{theirs}_embeddings.weight",)
             for ours, theirs in tables.items()
         }
@@ -97,18 +101,14 @@ class BertLike:
             config=config, weights=weights, adapt=lambda stored: self._adapted(stored, first)
         )
 
-    def _layer(self, index: int) -> dict[str, list[str]]:
-        names = {
+    def _layer(self) -> dict[str, Sequence[str]]:
+        return {
             "self_attention.query_key_value": self.attention,
             "self_attention.output": [self.attention_output],
             "self_attention.norm": [self.attention_norm],
             "feed_forward.hidden": [self.hidden],
             "feed_forward.output": [self.output],
             "feed_forward.norm": [self.output_norm],
-        }
-        return {
-            f"encoder.layers.{index}.{ours}": [f"{self.layers}.{index}.{name}" for name in theirs]
-            for ours, theirs in names.items()
         }
 
     def _head(self, settings: BertSettings, task: Task) -> dict[str, HeadLayer]:

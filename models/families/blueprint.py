@@ -1,9 +1,10 @@
-"""What a family has to say about a checkpoint."""
+"""The interface of a model family: a function from a checkpoint to a `Blueprint`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
 from attendant.models.transformer.config import Activation, TransformerConfig
@@ -18,11 +19,24 @@ ACTIVATIONS: dict[ActivationName, Activation] = {
     "silu": "silu",
     "swish": "silu",
 }
-"""By transformers' names for them."""
+"""From transformers' name for an activation to ours."""
+
+TASKS: dict[str, Task] = {
+    "ForSequenceClassification": "classification",
+    "ForTokenClassification": "entities",
+    "ForQuestionAnswering": "answer",
+    "ForImageClassification": "image-classification",
+    "ForImageClassificationWithTeacher": "image-classification",
+    "ForMaskedLM": "fill-mask",
+    "ForPreTraining": "fill-mask",
+}
+"""An encoder's task, by the suffix of its class name in transformers."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blueprint:
+    """How to build our Transformer from a checkpoint: its config, and where each weight is."""
+
     config: TransformerConfig
     weights: Mapping[str, tuple[str, ...]]
     """For each of our weights, the checkpoint's weights that are stacked to make it."""
@@ -31,23 +45,57 @@ class Blueprint:
     adapt: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]] = dict
     """Renames or reshapes the checkpoint's weights, before `weights` looks them up."""
     start_tokens: tuple[int, ...] = ()
-    """What the decoder reads before it writes."""
+    """The decoder's first input, in an encoder-decoder."""
     end_token: int | None = None
-    """A decoder's checkpoint may name several, in several files. The exporter gathers those."""
+    """None for a decoder-only model, whose end tokens the exporter gathers from several files."""
     prompts: Mapping[str, str] = field(default_factory=dict)
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
 
 
 Family = Callable[[str, Mapping[str, Tensor]], Blueprint]
-"""From the text of `config.json` and the checkpoint's weights."""
+"""A generative family. It takes the text of `config.json` and the checkpoint's weights."""
 EncoderFamily = Callable[[str, Task], Blueprint]
-"""From the text of `config.json`, and the task that its head is for."""
+"""An encoder-only family. It takes the text of `config.json` and the task of the head."""
 
 
-def with_biases(modules: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    """From a map of modules, the map of their weights and biases."""
+def stack_modules(
+    stack: str, depth: int, prefix: str, layer: Mapping[str, Sequence[str]]
+) -> dict[str, list[str]]:
+    """Repeat one layer's map of module names. The checkpoint numbers its layers under `prefix`."""
+    return {
+        f"{stack}.layers.{index}.{ours}": [f"{prefix}.{index}.{name}" for name in theirs]
+        for index in range(depth)
+        for ours, theirs in layer.items()
+    }
+
+
+def weights_of(modules: Mapping[str, Sequence[str]], *, bias: bool) -> dict[str, tuple[str, ...]]:
+    """Expand a map of module names into a map of their `.weight` and `.bias` names."""
     return {
         f"{ours}.{part}": tuple(f"{name}.{part}" for name in theirs)
         for ours, theirs in modules.items()
-        for part in ("weight", "bias")
+        for part in (("weight", "bias") if bias else ("weight",))
     }
+
+
+class CheckpointHeader(BaseModel):
+    """The keys of `config.json` that say what a checkpoint is."""
+
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_type: str
+    architectures: list[str] | None = None
+    id2label: dict[int, str] | None = None
+    num_labels: PositiveInt = 2
+    problem_type: str | None = None
+
+    @property
+    def task(self) -> Task | None:
+        names = self.architectures or ()
+        return next((TASKS[end] for name in names for end in TASKS if name.endswith(end)), None)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        named = self.id2label or {}
+        count = len(named) or self.num_labels
+        return tuple(named.get(index, f"LABEL_{index}") for index in range(count))

@@ -1,7 +1,7 @@
-"""Which stored tensors are an encoder-decoder's two embeddings and its generator.
+"""Finds an encoder-decoder's two embeddings and its generator among a checkpoint's tensors.
 
-A checkpoint may hold any few of the four, since safetensors keeps one name of those that are tied.
-As in transformers, a tensor that is stored is used whatever the config says about tying.
+A checkpoint may hold any subset of the four names, since safetensors keeps one of those that are
+tied. As in transformers, a tensor that is stored is used whatever the config says about tying.
 """
 
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ HEAD = "lm_head.weight"
 
 @dataclass(frozen=True)
 class Embeddings:
-    """The checkpoint's names. Tensors that are equal go by one name."""
+    """The checkpoint's name for each of the three matrices. Tied ones have the same name."""
 
     source: str
     target: str
@@ -38,7 +38,7 @@ class Embeddings:
 
     @property
     def weights(self) -> dict[str, tuple[str, ...]]:
-        """Their part of `Blueprint.weights`."""
+        """Their entries in `Blueprint.weights`."""
         names: dict[str, tuple[str, ...]] = {"embedding.weight": (self.source,)}
         if self.target != self.source:
             names["target_embedding.weight"] = (self.target,)

@@ -1,19 +1,26 @@
 """GPT-2 and DistilGPT-2."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
 
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
-from attendant.models.transformer.config import TransformerConfig
+from attendant.models.families.blueprint import (
+    ACTIVATIONS,
+    ActivationName,
+    Blueprint,
+    stack_modules,
+    weights_of,
+)
+from attendant.models.transformer.config import AttentionSpec, TransformerConfig
 
-NORMS = {"self_attention.norm": "ln_1", "feed_forward.norm": "ln_2"}
+NORMS = {"self_attention.norm": ["ln_1"], "feed_forward.norm": ["ln_2"]}
 LINEARS = {
-    "self_attention.query_key_value": "attn.c_attn",
-    "self_attention.output": "attn.c_proj",
-    "feed_forward.hidden": "mlp.c_fc",
-    "feed_forward.output": "mlp.c_proj",
+    "self_attention.query_key_value": ["attn.c_attn"],
+    "self_attention.output": ["attn.c_proj"],
+    "feed_forward.hidden": ["mlp.c_fc"],
+    "feed_forward.output": ["mlp.c_proj"],
 }
 
 
@@ -36,14 +43,14 @@ class Gpt2Settings(BaseModel):
 
 def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
     settings = Gpt2Settings.model_validate_json(config_json)
+    attention = AttentionSpec.multi_head(settings.n_embd, settings.n_head, causal=True)
+    if not settings.scale_attn_weights:
+        attention = replace(attention, scale=1.0)
     config = TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.n_embd,
-        heads=settings.n_head,
-        head_size=settings.n_embd // settings.n_head,
         feed_forward=settings.n_inner or 4 * settings.n_embd,
-        encoder_layers=0,
-        decoder_layers=settings.n_layer,
+        decoder=(attention,) * settings.n_layer,
         max_positions=settings.n_positions,
         norm_first=True,
         norm_epsilon=settings.layer_norm_epsilon,
@@ -52,18 +59,12 @@ def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
         positions="learned",
         tied_generator="lm_head.weight" not in stored,
         scale_embeddings=False,
-        scale_attention=settings.scale_attn_weights,
     )
     body = "" if "wte.weight" in stored else "transformer."
-    modules = {"decoder.final_norm": f"{body}ln_f"} | {
-        f"decoder.layers.{index}.{ours}": f"{body}h.{index}.{theirs}"
-        for index in range(settings.n_layer)
-        for ours, theirs in (NORMS | LINEARS).items()
-    }
-    weights = {
-        "embedding.weight": (f"{body}wte.weight",),
-        "decoder.positions.weight": (f"{body}wpe.weight",),
-    } | with_biases({ours: [theirs] for ours, theirs in modules.items()})
+    modules = stack_modules("decoder", settings.n_layer, f"{body}h", NORMS | LINEARS)
+    modules["decoder.final_norm"] = [f"{body}ln_f"]
+    tables = {"embedding": [f"{body}wte"], "decoder.positions": [f"{body}wpe"]}
+    weights = weights_of(tables, bias=False) | weights_of(modules, bias=True)
     if not config.tied_generator:
         weights["generator.weight"] = ("lm_head.weight",)
     transposed = {f"{ours}.weight" for ours in modules if ours.endswith(tuple(LINEARS))}

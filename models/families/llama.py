@@ -6,8 +6,14 @@ from typing import Literal
 
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt
 
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint
-from attendant.models.transformer.config import Rotary, TransformerConfig
+from attendant.models.families.blueprint import (
+    ACTIVATIONS,
+    ActivationName,
+    Blueprint,
+    stack_modules,
+    weights_of,
+)
+from attendant.models.transformer.config import AttentionSpec, Rotary, TransformerConfig
 
 LAYER = {
     "self_attention.norm": ["input_layernorm"],
@@ -21,7 +27,7 @@ LAYER = {
 
 
 class RopeSettings(BaseModel):
-    """`dynamic` and `longrope` turn by the length of the text, and so would outdate a cache."""
+    """RoPE scaling. `dynamic` and `longrope` vary with the length, so keys cannot be cached."""
 
     rope_type: Literal["default", "linear", "llama3", "yarn"] = Field(
         "default", validation_alias=AliasChoices("rope_type", "type")
@@ -64,15 +70,20 @@ class LlamaSettings(BaseModel):
 
 def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
     settings = LlamaSettings.model_validate_json(config_json)
+    head_size = settings.head_dim or settings.hidden_size // settings.num_attention_heads
+    attention = AttentionSpec(
+        heads=settings.num_attention_heads,
+        kv_heads=settings.num_key_value_heads or settings.num_attention_heads,
+        head_size=head_size,
+        scale=head_size**-0.5,
+        positions=_rotary(settings),
+        causal=True,
+    )
     config = TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.hidden_size,
-        heads=settings.num_attention_heads,
-        grouped_heads=settings.num_key_value_heads,
-        head_size=settings.head_dim or settings.hidden_size // settings.num_attention_heads,
         feed_forward=settings.intermediate_size,
-        encoder_layers=0,
-        decoder_layers=settings.num_hidden_layers,
+        decoder=(attention,) * settings.num_hidden_layers,
         max_positions=settings.max_position_embeddings,
         norm="rms",
         norm_first=True,
@@ -82,7 +93,7 @@ def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
         bias=False,
         query_key_value_bias=settings.model_type == "qwen2",
         dropout=0,
-        positions=_rotary(settings),
+        positions=None,
         tied_generator=settings.tie_word_embeddings and "lm_head.weight" not in stored,
         scale_embeddings=False,
     )
@@ -108,17 +119,9 @@ def _rotary(settings: LlamaSettings) -> Rotary:
 
 
 def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
-    weights: dict[str, tuple[str, ...]] = {
-        "embedding.weight": ("model.embed_tokens.weight",),
-        "decoder.final_norm.weight": ("model.norm.weight",),
-    }
+    modules = stack_modules("decoder", len(config.decoder), "model.layers", LAYER)
+    modules |= {"embedding": ["model.embed_tokens"], "decoder.final_norm": ["model.norm"]}
     if not config.tied_generator:
-        weights["generator.weight"] = ("lm_head.weight",)
-    for index in range(config.decoder_layers):
-        for ours, theirs in LAYER.items():
-            has_bias = config.query_key_value_bias and ours.endswith("query_key_value")
-            for part in ("weight", "bias") if has_bias else ("weight",):
-                weights[f"decoder.layers.{index}.{ours}.{part}"] = tuple(
-                    f"model.layers.{index}.{name}.{part}" for name in theirs
-                )
-    return weights
+        modules["generator"] = ["lm_head"]
+    inputs = {ours: theirs for ours, theirs in modules.items() if ours.endswith("query_key_value")}
+    return weights_of(modules, bias=False) | weights_of(inputs, bias=config.query_key_value_bias)

@@ -2,14 +2,20 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
-from attendant.models.families.blueprint import Blueprint
+from attendant.models.families.blueprint import Blueprint, stack_modules, weights_of
 from attendant.models.families.embeddings import find_embeddings
-from attendant.models.transformer.config import Activation, TransformerConfig
+from attendant.models.transformer.config import (
+    Activation,
+    AttentionSpec,
+    RelativePositions,
+    TransformerConfig,
+)
 
 ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",
@@ -20,7 +26,7 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-class Task(BaseModel):
+class TaskParams(BaseModel):
     prefix: str = ""
 
 
@@ -44,21 +50,29 @@ class T5Settings(BaseModel):
     scale_decoder_outputs: bool | None = None
     decoder_start_token_id: int = 0
     eos_token_id: int = 1
-    task_specific_params: dict[str, Task] | None = None
+    task_specific_params: dict[str, TaskParams] | None = None
 
 
 def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = T5Settings.model_validate_json(config_json)
     # transformers 5 saves every T5 as tied, and keeps the scaling in a key of its own.
     scale_output = settings.scale_decoder_outputs
+    attention = AttentionSpec(
+        heads=settings.num_heads,
+        kv_heads=settings.num_heads,
+        head_size=settings.d_kv,
+        scale=1.0,
+        positions=RelativePositions(
+            settings.relative_attention_num_buckets, settings.relative_attention_max_distance
+        ),
+    )
+    causal = replace(attention, causal=True)
     config = TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.d_model,
-        heads=settings.num_heads,
-        head_size=settings.d_kv,
         feed_forward=settings.d_ff,
-        encoder_layers=settings.num_layers,
-        decoder_layers=settings.num_decoder_layers or settings.num_layers,
+        encoder=(attention,) * settings.num_layers,
+        decoder=(causal,) * (settings.num_decoder_layers or settings.num_layers),
         max_positions=settings.n_positions,
         norm="rms",
         norm_first=True,
@@ -67,11 +81,8 @@ def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
         gated=settings.feed_forward_proj.startswith("gated-"),
         bias=False,
         dropout=settings.dropout_rate,
-        positions="relative",
-        relative_buckets=settings.relative_attention_num_buckets,
-        relative_max_distance=settings.relative_attention_max_distance,
+        positions=None,
         scale_embeddings=False,
-        scale_attention=False,
         scale_output=settings.tie_word_embeddings if scale_output is None else scale_output,
     )
     embeddings = find_embeddings(stored)
@@ -90,20 +101,14 @@ def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
 
 def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
     names: dict[str, list[str]] = {}
-    for stack, depth in (("encoder", config.encoder_layers), ("decoder", config.decoder_layers)):
+    for stack, depth in (("encoder", len(config.encoder)), ("decoder", len(config.decoder))):
+        layer = _layer(config, is_decoder=stack == "decoder")
+        names |= stack_modules(stack, depth, f"{stack}.block", layer)
         names[f"{stack}.final_norm"] = [f"{stack}.final_layer_norm"]
         names[f"{stack}.relative_bias.table"] = [
             f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
         ]
-        for index in range(depth):
-            for ours, theirs in _layer(config, is_decoder=stack == "decoder").items():
-                names[f"{stack}.layers.{index}.{ours}"] = [
-                    f"{stack}.block.{index}.layer.{part}" for part in theirs
-                ]
-    return {
-        f"{ours}.weight": tuple(f"{part}.weight" for part in theirs)
-        for ours, theirs in names.items()
-    }
+    return weights_of(names, bias=False)
 
 
 def _layer(config: TransformerConfig, *, is_decoder: bool) -> dict[str, list[str]]:
@@ -125,4 +130,4 @@ def _layer(config: TransformerConfig, *, is_decoder: bool) -> dict[str, list[str
             "cross_attention.key_value": [f"1.EncDecAttention.{part}" for part in "kv"],
             "cross_attention.output": ["1.EncDecAttention.o"],
         }
-    return names
+    return {ours: [f"layer.{name}" for name in theirs] for ours, theirs in names.items()}

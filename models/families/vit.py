@@ -1,7 +1,7 @@
 """The Vision Transformer: an encoder whose tokens are the patches of an image.
 
-The class token is read as a patch of zeros. What it would add, and the bias of the other
-patches' projection, go into the table of positions.
+The class token is fed as a patch of zeros. Its embedding, and the bias of the patch projection,
+are folded into the position embeddings.
 """
 
 from collections.abc import Mapping
@@ -12,9 +12,16 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from attendant.core.errors import CheckpointError
-from attendant.models.families.blueprint import ACTIVATIONS, ActivationName, Blueprint, with_biases
-from attendant.models.transformer.config import HeadLayer, TransformerConfig
-from attendant.runtime.bundle.encoder_task import Header, Task
+from attendant.models.families.blueprint import (
+    ACTIVATIONS,
+    ActivationName,
+    Blueprint,
+    CheckpointHeader,
+    stack_modules,
+    weights_of,
+)
+from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
+from attendant.runtime.bundle.encoder_task import Task
 
 PROJECTION = "vit.embeddings.patch_embeddings.projection"
 POSITIONS = "vit.embeddings.position_embeddings"
@@ -30,7 +37,7 @@ LAYER = {
 }
 
 
-class VitSettings(Header):
+class VitSettings(CheckpointHeader):
     """The keys of `config.json` that matter, with the defaults that transformers gives them."""
 
     hidden_size: PositiveInt = 768
@@ -49,33 +56,28 @@ def blueprint(config_json: str, task: Task) -> Blueprint:
     if task != "image-classification":
         raise CheckpointError("a ViT is served as a classifier of images, and this one has no head")
     settings = VitSettings.model_validate_json(config_json)
+    attention = AttentionSpec.multi_head(settings.hidden_size, settings.num_attention_heads)
     config = TransformerConfig(
-        vocabulary=settings.num_channels * settings.patch_size**2,
+        vocabulary=0,
+        input_features=settings.num_channels * settings.patch_size**2,
         patch_size=settings.patch_size,
         width=settings.hidden_size,
-        heads=settings.num_attention_heads,
-        head_size=settings.hidden_size // settings.num_attention_heads,
         feed_forward=settings.intermediate_size,
-        encoder_layers=settings.num_hidden_layers,
-        decoder_layers=0,
+        encoder=(attention,) * settings.num_hidden_layers,
         max_positions=1 + (settings.image_size // settings.patch_size) ** 2,
         head=(HeadLayer(settings.hidden_size, len(settings.labels)),),
         norm_first=True,
         norm_epsilon=settings.layer_norm_eps,
         activation=ACTIVATIONS[settings.hidden_act],
         positions="learned",
-        scale_embeddings=False,
     )
-    modules = {"encoder.final_norm": ["vit.layernorm"], "head.0.linear": ["classifier"]} | {
-        f"encoder.layers.{index}.{ours}": [f"vit.encoder.layer.{index}.{name}" for name in theirs]
-        for index in range(config.encoder_layers)
-        for ours, theirs in LAYER.items()
-    }
-    tables = {
-        "embedding.weight": (f"{PROJECTION}.weight",),
+    modules = stack_modules("encoder", settings.num_hidden_layers, "vit.encoder.layer", LAYER)
+    modules |= {"encoder.final_norm": ["vit.layernorm"], "head.0.linear": ["classifier"]}
+    weights = weights_of(modules, bias=True) | {
+        "feature_projection.weight": (f"{PROJECTION}.weight",),
         "encoder.positions.weight": (POSITIONS,),
     }
-    return Blueprint(config=config, weights=with_biases(modules) | tables, adapt=_adapted)
+    return Blueprint(config=config, weights=weights, adapt=_adapted)
 
 
 def _adapted(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:

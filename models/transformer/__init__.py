@@ -1,1 +1,1 @@
-"""One Transformer, shaped by a config, under the names of "Attention Is All You Need"."""
+"""The one PyTorch Transformer that every family loads into, shaped by a `TransformerConfig`."""

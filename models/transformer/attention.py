@@ -1,7 +1,7 @@
-"""The one place where tokens see each other.
+"""The interface through which the layers call attention, and its implementation in PyTorch.
 
 Every other part of a layer treats each token alone. So the layers take attention as an argument,
-and the same layers run on padded batches in PyTorch and on a key-value cache in ONNX.
+and the same layers run on padded batches in PyTorch and over a KV cache in ONNX.
 """
 
 from collections.abc import Sequence
@@ -12,51 +12,53 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attendant.models.transformer.config import Rotary, TransformerConfig
-from attendant.models.transformer.rotary import rotary_tables, rotate
+from attendant.models.transformer.config import AttentionSpec, Rotary
+from attendant.models.transformer.positions import rotary_tables, rotate
 
 
 class Attention(Protocol):
-    """softmax(Q K^T * scale + bias) V for all heads, joined as [..., heads * head_size]."""
+    """Computes softmax(Q K^T * scale + bias) V for a stack's layers, as [..., query_width]."""
 
-    def over_self(self, layer: int, query_key_value: Tensor) -> Tensor: ...
+    def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor: ...
 
-    def over_source(self, layer: int, query: Tensor) -> Tensor: ...
+    def cross_attention(self, layer: int, query: Tensor) -> Tensor:
+        raise TypeError("only the decoder of an encoder-decoder has cross-attention")
 
 
 @dataclass(frozen=True)
-class PaddedAttention:
-    """Attention over whole sequences, [batch, length, ...]. A bias of -inf hides a key."""
+class PaddedAttention(Attention):
+    """Attention over whole sequences, as [batch, length, ...]. A bias of -inf masks a key."""
 
-    config: TransformerConfig
-    self_bias: Tensor
+    specs: Sequence[AttentionSpec]
+    self_biases: Sequence[Tensor]
     source_bias: Tensor | None = None
     source_key_values: Sequence[Tensor] = ()
 
-    def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
-        config = self.config
-        parts = query_key_value.split(config.query_key_value_widths, dim=-1)
-        query, key, value = map(self._by_head, parts)
-        if isinstance(config.positions, Rotary):
-            positions = torch.arange(query.shape[2], device=query.device)
-            tables = rotary_tables(config.positions, config.head_size, positions)
-            query, key = rotate(query, *tables), rotate(key, *tables)
-        return self._attend(query, key, value, self.self_bias)
+    def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
+        spec = self.specs[layer]
+        parts = query_key_value.split(spec.query_key_value_widths, dim=-1)
+        return attend(spec, parts, self.self_biases[layer])
 
-    def over_source(self, layer: int, query: Tensor) -> Tensor:
-        key, value = map(self._by_head, self.source_key_values[layer].chunk(2, dim=-1))
-        return self._attend(self._by_head(query), key, value, self.source_bias)
-
-    def _by_head(self, x: Tensor) -> Tensor:
-        return torch.unflatten(x, -1, (-1, self.config.head_size)).transpose(1, 2)
-
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-        mixed = functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=bias, scale=self.config.attention_scale, enable_gqa=True
-        )
-        return mixed.transpose(1, 2).flatten(2)
+    def cross_attention(self, layer: int, query: Tensor) -> Tensor:
+        parts = query, *self.source_key_values[layer].chunk(2, dim=-1)
+        return attend(self.specs[layer].cross, parts, self.source_bias)
 
 
-def hide(visible: Tensor) -> Tensor:
+def attend(spec: AttentionSpec, query_key_value: Sequence[Tensor], bias: Tensor | None) -> Tensor:
+    """Scaled dot-product attention, on tensors of [batch, length, heads * head_size]."""
+    query, key, value = (
+        torch.unflatten(part, -1, (-1, spec.head_size)).transpose(1, 2) for part in query_key_value
+    )
+    if isinstance(spec.positions, Rotary):
+        positions = torch.arange(query.shape[2], device=query.device)
+        tables = rotary_tables(spec.positions, spec.head_size, positions)
+        query, key = rotate(query, *tables), rotate(key, *tables)
+    output = functional.scaled_dot_product_attention(
+        query, key, value, attn_mask=bias, scale=spec.scale, enable_gqa=True
+    )
+    return output.transpose(1, 2).flatten(2)
+
+
+def mask_to_bias(visible: Tensor) -> Tensor:
     """Turn a mask of the keys that may be seen into a bias on attention scores."""
     return torch.where(visible, 0.0, -torch.inf)

@@ -1,19 +1,21 @@
-"""A layer and its sublayers. Activations are [..., width] throughout."""
+"""A Transformer layer, its sublayers, and the layers of a task head. Inputs are [..., width]."""
 
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from attendant.models.transformer.attention import Attention
-from attendant.models.transformer.config import Activation, TransformerConfig
+from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
 
-ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
+    "tanh": torch.tanh,
 }
 
 
@@ -44,30 +46,27 @@ class Sublayer(nn.Module):
 
 
 class SelfAttention(Sublayer):
-    def __init__(self, config: TransformerConfig, layer: int) -> None:
-        super().__init__(config, config.attention_width)
-        self.layer = layer
-        self.query_key_value = nn.Linear(
-            config.width,
-            sum(config.query_key_value_widths),
-            bias=config.bias or config.query_key_value_bias,
-        )
+    def __init__(self, config: TransformerConfig, spec: AttentionSpec, layer: int) -> None:
+        super().__init__(config, spec.query_width)
+        self.layer, self.widths = layer, spec.query_key_value_widths
+        bias = config.bias or config.query_key_value_bias
+        self.query_key_value = nn.Linear(config.width, sum(self.widths), bias=bias)
 
     def transform(self, x: Tensor, attention: Attention) -> Tensor:
-        return attention.over_self(self.layer, self.query_key_value(x))
+        return attention.self_attention(self.layer, self.query_key_value(x))
 
 
 class CrossAttention(Sublayer):
-    """Attention to the source. `key_value` is applied once a source, by `Transformer.remember`."""
+    """Attention to the encoder's states. `Transformer.cross_key_values` applies `key_value`."""
 
-    def __init__(self, config: TransformerConfig, layer: int) -> None:
-        super().__init__(config, config.attention_width)
+    def __init__(self, config: TransformerConfig, spec: AttentionSpec, layer: int) -> None:
+        super().__init__(config, spec.query_width)
         self.layer = layer
-        self.query = nn.Linear(config.width, config.attention_width, bias=config.bias)
-        self.key_value = nn.Linear(config.width, 2 * config.attention_width, bias=config.bias)
+        self.query = nn.Linear(config.width, spec.query_width, bias=config.bias)
+        self.key_value = nn.Linear(config.width, 2 * spec.kv_width, bias=config.bias)
 
     def transform(self, x: Tensor, attention: Attention) -> Tensor:
-        return attention.over_source(self.layer, self.query(x))
+        return attention.cross_attention(self.layer, self.query(x))
 
 
 class FeedForward(Sublayer):
@@ -84,10 +83,12 @@ class FeedForward(Sublayer):
 
 
 class Layer(nn.Module):
-    def __init__(self, config: TransformerConfig, index: int, *, reads_source: bool) -> None:
+    def __init__(
+        self, config: TransformerConfig, spec: AttentionSpec, index: int, *, cross_attends: bool
+    ) -> None:
         super().__init__()
-        self.self_attention = SelfAttention(config, index)
-        self.cross_attention = CrossAttention(config, index) if reads_source else None
+        self.self_attention = SelfAttention(config, spec, index)
+        self.cross_attention = CrossAttention(config, spec.cross, index) if cross_attends else None
         self.feed_forward = FeedForward(config)
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
@@ -95,3 +96,17 @@ class Layer(nn.Module):
             if sublayer is not None:
                 x = sublayer(x, attention)
         return x
+
+
+class Dense(nn.Module):
+    """One layer of an encoder's task head."""
+
+    def __init__(self, config: TransformerConfig, layer: HeadLayer) -> None:
+        super().__init__()
+        self.linear = nn.Linear(layer.inputs, layer.outputs, bias=layer.bias)
+        self.activation = ACTIVATIONS[layer.activation] if layer.activation else nn.Identity()
+        self.norm = make_norm(config) if layer.norm else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.norm(self.activation(self.linear(x)))
+        return output

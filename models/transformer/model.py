@@ -1,31 +1,41 @@
-"""The whole model: embeddings, an encoder with a head, a decoder with a generator, or both."""
+"""The whole model: embeddings, then an encoder with a head, a decoder with a generator, or both."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from attendant.models.transformer.attention import Attention, PaddedAttention, hide
-from attendant.models.transformer.config import TransformerConfig
-from attendant.models.transformer.head import make_head
-from attendant.models.transformer.layers import CrossAttention, Layer, make_norm
+from attendant.models.transformer.attention import Attention, PaddedAttention, mask_to_bias
+from attendant.models.transformer.config import (
+    AttentionSpec,
+    RelativePositions,
+    TransformerConfig,
+    per_layer,
+)
+from attendant.models.transformer.layers import CrossAttention, Dense, Layer, make_norm
 from attendant.models.transformer.positions import RelativeBias, absolute_positions
 
 
 class Stack(nn.Module):
-    """The encoder or the decoder: positions, then layers."""
+    """The encoder or the decoder: position embeddings, a layer for each spec, and a final norm."""
 
-    def __init__(self, config: TransformerConfig, depth: int, *, is_decoder: bool) -> None:
+    def __init__(
+        self, config: TransformerConfig, specs: Sequence[AttentionSpec], *, cross_attends: bool
+    ) -> None:
         super().__init__()
+        self.specs = specs
         self.positions = absolute_positions(config)
-        self.relative_bias = (
-            RelativeBias(config, causal=is_decoder) if config.positions == "relative" else None
-        )
+        if sizes := [
+            (spec.positions.buckets, spec.heads)
+            for spec in specs
+            if isinstance(spec.positions, RelativePositions)
+        ]:
+            self.relative_bias = RelativeBias(*max(sizes))
         self.embedding_norm = make_norm(config) if config.embedding_norm else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
-        reads_source = is_decoder and config.encoder_layers > 0
         self.layers = nn.ModuleList(
-            Layer(config, index, reads_source=reads_source) for index in range(depth)
+            Layer(config, spec, index, cross_attends=cross_attends)
+            for index, spec in enumerate(specs)
         )
         self.final_norm = make_norm(config) if config.norm_first else nn.Identity()
 
@@ -38,33 +48,42 @@ class Stack(nn.Module):
         output: Tensor = self.final_norm(x)
         return output
 
-    def self_bias(self, positions: Tensor, visible: Tensor) -> Tensor:
-        """The bias on self-attention, broadcast against [batch, heads, queries, keys]."""
-        bias = hide(visible)
-        if self.relative_bias is not None:
-            bias = bias + self.relative_bias(positions - positions[:, None]).permute(2, 0, 1)
-        return bias
+    def self_biases(self, positions: Tensor, is_real: Tensor | bool = True) -> list[Tensor]:
+        """Each layer's mask and position bias, broadcastable to [batch, heads, queries, keys]."""
+        offsets = positions - positions[:, None]
+
+        def bias(spec: AttentionSpec) -> Tensor:
+            visible = (offsets <= 0) & is_real if spec.causal else torch.as_tensor(is_real)
+            if not isinstance(spec.positions, RelativePositions):
+                return mask_to_bias(visible)
+            relative: Tensor = self.relative_bias(offsets, spec.positions, spec.causal)
+            return mask_to_bias(visible) + relative.permute(2, 0, 1)
+
+        return per_layer(self.specs, bias)
 
 
 class Transformer(nn.Module):
-    """`encode`, `remember` and `decode` serve any `Attention`; `forward` joins them in PyTorch."""
+    """The one model class, for all families.
+
+    `encode`, `cross_key_values` and `decode` work with any `Attention`, and are what the exporter
+    traces. `forward` and its two halves run them in PyTorch, on padded batches.
+    """
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.config = config
-        self.embedding = (
-            nn.Linear(config.vocabulary, config.width, bias=False)
-            if config.patch_size
-            else nn.Embedding(config.vocabulary, config.width)
-        )
+        if config.vocabulary:
+            self.embedding = nn.Embedding(config.vocabulary, config.width)
+        if config.input_features:
+            self.feature_projection = nn.Linear(config.input_features, config.width, bias=False)
         if config.segments:
             self.segments = nn.Embedding(config.segments, config.width)
-        if config.encoder_layers:
-            self.encoder = Stack(config, config.encoder_layers, is_decoder=False)
-        if not config.decoder_layers:
-            self.head = make_head(config)
+        if config.encoder:
+            self.encoder = Stack(config, config.encoder, cross_attends=False)
+        if not config.decoder:
+            self.head = nn.Sequential(*(Dense(config, layer) for layer in config.head))
             return
-        self.decoder = Stack(config, config.decoder_layers, is_decoder=True)
+        self.decoder = Stack(config, config.decoder, cross_attends=bool(config.encoder))
         if config.target_vocabulary:
             self.target_embedding = nn.Embedding(config.target_vocabulary, config.width)
         self.generator = nn.Linear(
@@ -74,24 +93,28 @@ class Transformer(nn.Module):
             self.generator.weight = self.decoder_embedding.weight
 
     @property
-    def decoder_embedding(self) -> nn.Embedding | nn.Linear:
+    def decoder_embedding(self) -> nn.Embedding:
         return self.target_embedding if self.config.target_vocabulary else self.embedding
 
     def encode(
         self,
-        tokens: Tensor,
+        source: Tensor,
         positions: Tensor,
         attention: Attention,
         segments: Tensor | None = None,
     ) -> Tensor:
-        x = self._scaled(self.embedding(tokens))
+        """The encoder's hidden states, for token ids or for [..., input_features]."""
+        if self.config.input_features:
+            x = self.feature_projection(source)
+        else:
+            x = self._scaled(self.embedding(source))
         if segments is not None:
             x = x + self.segments(segments)
         memory: Tensor = self.encoder(x, positions, attention)
         return memory
 
-    def remember(self, memory: Tensor) -> list[Tensor]:
-        """Each decoder layer's keys and values for the source, [..., 2 * attention_width]."""
+    def cross_key_values(self, memory: Tensor) -> list[Tensor]:
+        """Each decoder layer's keys and values for the encoder's states, [..., 2 * kv_width]."""
         return [
             module.key_value(memory)
             for module in self.decoder.modules()
@@ -99,7 +122,7 @@ class Transformer(nn.Module):
         ]
 
     def decode(self, tokens: Tensor, positions: Tensor, attention: Attention) -> Tensor:
-        """The generator's input for each target token."""
+        """The decoder's hidden states, which the generator turns into logits."""
         x = self._scaled(self.decoder_embedding(tokens))
         hidden: Tensor = self.decoder(x, positions, attention)
         return hidden * self.config.width**-0.5 if self.config.scale_output else hidden
@@ -109,22 +132,21 @@ class Transformer(nn.Module):
 
         Both sides are padded on the right, and `source_mask` is true at real tokens.
         """
-        remembered = self.remember(self.read(source, source_mask))
-        return self.predict(target, hide(source_mask[:, None, None, :]), remembered)
+        key_values = self.cross_key_values(self.forward_encoder(source, source_mask))
+        return self.forward_decoder(target, mask_to_bias(source_mask[:, None, None]), key_values)
 
-    def read(self, source: Tensor, source_mask: Tensor, segments: Tensor | None = None) -> Tensor:
-        """The encoder's half of `forward`, and so all of it for a model without a decoder."""
+    def forward_encoder(self, source: Tensor, source_mask: Tensor) -> Tensor:
         positions = torch.arange(source.shape[1], device=source.device)
-        bias = self.encoder.self_bias(positions, source_mask[:, None, None, :])
-        return self.encode(source, positions, PaddedAttention(self.config, bias), segments)
+        biases = self.encoder.self_biases(positions, source_mask[:, None, None])
+        return self.encode(source, positions, PaddedAttention(self.config.encoder, biases))
 
-    def predict(
-        self, target: Tensor, source_bias: Tensor | None = None, source: Sequence[Tensor] = ()
+    def forward_decoder(
+        self, target: Tensor, source_bias: Tensor | None = None, key_values: Sequence[Tensor] = ()
     ) -> Tensor:
-        """The decoder's half of `forward`, and so all of it for a model without an encoder."""
+        """The logits. For a decoder-only model this is the whole forward pass."""
         positions = torch.arange(target.shape[1], device=target.device)
-        causal = self.decoder.self_bias(positions, positions <= positions[:, None])
-        attention = PaddedAttention(self.config, causal, source_bias, source)
+        biases = self.decoder.self_biases(positions)
+        attention = PaddedAttention(self.config.decoder, biases, source_bias, key_values)
         logits: Tensor = self.generator(self.decode(target, positions, attention))
         return logits
 

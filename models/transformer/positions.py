@@ -1,11 +1,16 @@
-"""How a model learns where a token stands: added to its embedding, or to attention scores."""
+"""Position encodings: absolute embeddings, T5's relative bias, and rotary embeddings (RoPE)."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from attendant.models.transformer.config import Sinusoids, TransformerConfig
+from attendant.models.transformer.config import (
+    RelativePositions,
+    Rotary,
+    Sinusoids,
+    TransformerConfig,
+)
 
 
 def absolute_positions(config: TransformerConfig) -> nn.Embedding | None:
@@ -17,8 +22,7 @@ def absolute_positions(config: TransformerConfig) -> nn.Embedding | None:
 
 
 def sinusoid_table(config: TransformerConfig) -> Tensor | None:
-    kind = Sinusoids() if config.positions == "sinusoidal" else config.positions
-    if not isinstance(kind, Sinusoids):
+    if not isinstance(kind := config.positions, Sinusoids):
         return None
     steps = torch.arange(0, config.width, 2, dtype=torch.float64)
     rates = 10_000 ** (-steps / (config.width - 2 * kind.reaches_base))
@@ -28,30 +32,60 @@ def sinusoid_table(config: TransformerConfig) -> Tensor | None:
 
 
 class RelativeBias(nn.Module):
-    """T5's learned bias on attention scores: one value a head for each bucket of distances.
+    """T5's learned bias on attention scores, with one table for all layers of a stack.
 
     Half of the buckets hold one distance each. The others widen logarithmically, and the last
-    takes everything past `relative_max_distance`.
+    takes everything past `max_distance`.
     """
 
-    def __init__(self, config: TransformerConfig, *, causal: bool) -> None:
+    def __init__(self, buckets: int, heads: int) -> None:
         super().__init__()
-        self.table = nn.Embedding(config.relative_buckets, config.heads)
-        self.max_distance = config.relative_max_distance
-        self.causal = causal
+        self.table = nn.Embedding(buckets, heads)
 
-    def forward(self, offsets: Tensor) -> Tensor:
+    def forward(self, offsets: Tensor, kind: RelativePositions, causal: bool) -> Tensor:
         """Map offsets (the key's position minus the query's) of any shape to [..., heads]."""
-        buckets = self.table.num_embeddings
-        if self.causal:
-            chosen = self._bucket((-offsets).clamp(min=0), buckets)
+        if causal:
+            chosen = _bucket((-offsets).clamp(min=0), kind.buckets, kind.max_distance)
         else:
-            one_side = buckets // 2
-            chosen = self._bucket(offsets.abs(), one_side) + (offsets > 0) * one_side
+            one_side = kind.buckets // 2
+            chosen = _bucket(offsets.abs(), one_side, kind.max_distance) + (offsets > 0) * one_side
         return self.table.weight[chosen]
 
-    def _bucket(self, distance: Tensor, buckets: int) -> Tensor:
-        exact = buckets // 2
-        reach = torch.log(distance.clamp(min=exact) / exact) / math.log(self.max_distance / exact)
-        far = (exact + (reach * (buckets - exact)).long()).clamp(max=buckets - 1)
-        return torch.where(distance < exact, distance, far)
+
+def _bucket(distance: Tensor, buckets: int, max_distance: int) -> Tensor:
+    exact = buckets // 2
+    reach = torch.log(distance.clamp(min=exact) / exact) / math.log(max_distance / exact)
+    far = (exact + (reach * (buckets - exact)).long()).clamp(max=buckets - 1)
+    return torch.where(distance < exact, distance, far)
+
+
+def rotary_tables(rotary: Rotary, head_size: int, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """The cosines and the sines of the rotation angles, each as [positions, head_size / 2]."""
+    pairs = torch.arange(head_size // 2, device=positions.device)
+    rates = 1 / rotary.base ** (2 * pairs / head_size)
+    slowed = _slowed(rotary, pairs, rates)
+    angles = positions[:, None] * (rates / rotary.factor * slowed + rates * (1 - slowed))
+    return angles.cos() * rotary.amplitude, angles.sin() * rotary.amplitude
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotate x of [..., positions, head_size]. Coordinate i pairs with i + head_size / 2."""
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+
+
+def _slowed(rotary: Rotary, pairs: Tensor, rates: Tensor) -> Tensor:
+    """How fully `factor` applies to each pair, from 0 to 1."""
+    if rotary.scaling == "linear":
+        return torch.ones_like(rates)
+    few, many = rotary.turns
+    if rotary.scaling == "llama3":
+        turns = rates * rotary.trained_positions / math.tau
+        return ((many - turns) / (many - few)).clamp(0, 1)
+
+    def pair_with(turns: float) -> float:
+        return len(pairs) * math.log(rotary.trained_positions / (turns * math.tau), rotary.base)
+
+    first = max(math.floor(pair_with(many)), 0)
+    last = min(math.ceil(pair_with(few)), 2 * len(pairs) - 1)
+    return ((pairs - first) / max(last - first, 1e-3)).clamp(0, 1)

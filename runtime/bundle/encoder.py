@@ -50,7 +50,7 @@ class Images(Frozen):
     patch_size: PositiveInt | None = None
 
 
-class Plain(Frozen):
+class TracedModel(Frozen):
     """Marks a classifier that was traced from transformers, and runs one input at a time."""
 
     free_tokens: int | None = None
@@ -73,7 +73,7 @@ class EncoderManifest(Frozen):
     scores: Literal["softmax", "sigmoid", "raw"] = "softmax"
     embedding: Embedding | None = None
     has_head: bool = True
-    plain: Plain | None = None
+    plain: TracedModel | None = None
     attention: AttentionShape | None = None
     native: bool = False
     sha256: dict[str, str] = Field(default_factory=dict)

@@ -52,11 +52,11 @@ LIBRARY_DEFAULTS: dict[str, object] = {
     "top_k": 50,
     "top_p": 1,
 }
-"""Those of transformers. Its older releases wrote them all into `config.json`."""
+"""The defaults of transformers, whose older releases wrote them all into `config.json`."""
 
 
 class GenerationConfig(Frozen):
-    """None leaves a setting to the API's default."""
+    """The settings that we follow of `generation_config.json`. None means the API's default."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -101,7 +101,7 @@ class GenerationConfig(Frozen):
         return (value,) if isinstance(value, int) else value or ()
 
     def overridden(self, other: Self) -> Self:
-        """A setting of `other` also replaces those that would keep it from having an effect."""
+        """Apply `other` on top. A setting of it also resets those that would cancel its effect."""
         changes = other.stated
         samples = other.do_sample or (other.do_sample is None and changes.keys() & SAMPLING)
         if samples and other.temperature != 0:
@@ -112,7 +112,7 @@ class GenerationConfig(Frozen):
         return self.model_copy(update=changes)
 
     def unusable(self, vocabulary: int, ends: frozenset[int], *, is_decoder: bool) -> list[str]:
-        """The settings that such a model cannot follow."""
+        """The names of the settings that a model with this vocabulary and end tokens cannot use."""
         listed = (
             "forced_bos_token_id",
             "suppress_tokens",
@@ -127,7 +127,7 @@ class GenerationConfig(Frozen):
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """As the checkpoint states them: in `generation_config.json`, or else in `config.json`."""
+    """A checkpoint's generation settings, from `generation_config.json` or else `config.json`."""
     has_own = (folder / "generation_config.json").exists()
     file = folder / ("generation_config.json" if has_own else "config.json")
     try:
@@ -144,7 +144,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
 def generation_config(
     settings: Mapping[str, Any], vocabulary: int, ends: frozenset[int], *, is_decoder: bool
 ) -> tuple[GenerationConfig, dict[str, Any]]:
-    """What is followed of a checkpoint's settings, and the rest of those that change a result."""
+    """Split a checkpoint's settings into those that we follow, and ignored ones that matter."""
     known = {name: settings[name] for name in GenerationConfig.model_fields if name in settings}
     faulty = []
     try:
@@ -159,7 +159,7 @@ def generation_config(
 
 
 def _implied(stated: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint that says how to decode counts on transformers' defaults for the rest."""
+    """The defaults of transformers that a checkpoint relies on when it states these settings."""
     if stated.get("do_sample"):
         return {"top_k": LIBRARY_DEFAULTS["top_k"]}
     changed = {name for name, value in stated.items() if value != LIBRARY_DEFAULTS.get(name)}
@@ -168,8 +168,8 @@ def _implied(stated: Mapping[str, Any]) -> dict[str, Any]:
     return {"do_sample": False} if changed & {*SEARCH} and not changed & {*SAMPLING} else {}
 
 
-def spelled(settings: Mapping[str, Any]) -> str:
-    """For a message. A long value is left out."""
+def describe_settings(settings: Mapping[str, Any]) -> str:
+    """List settings for a message to the user, leaving out long values."""
     values = {name: json.dumps(value) for name, value in settings.items()}
     return ", ".join(f"{k} {value}" if len(value) < 20 else k for k, value in values.items())
 
@@ -177,5 +177,5 @@ def spelled(settings: Mapping[str, Any]) -> str:
 def not_followed(source: str, ignored: Mapping[str, Any]) -> str:
     return (
         f"Replies may differ from those of transformers, since these generation settings of "
-        f"{source} are not followed: {spelled(ignored)}."
+        f"{source} are not followed: {describe_settings(ignored)}."
     )

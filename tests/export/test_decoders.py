@@ -7,9 +7,9 @@ import torch
 from attendant.core.errors import ExportError
 from attendant.export import pipeline
 from attendant.export.lowering.graph import Graph, WeightFile
-from attendant.export.lowering.smoothquant import condition
-from attendant.export.original import Original
+from attendant.export.lowering.quantization import smooth_quant
 from attendant.export.pipeline import export_bundle
+from attendant.export.reference import ReferenceModel
 from attendant.models.checkpoint import load_checkpoint
 from attendant.runtime.backends.session import Session
 from tests.tiny_decoders import END, load_reference, random_prompt, save_checkpoint
@@ -27,17 +27,17 @@ def test_each_family_exports(tmp_path, family, precision, tolerance):
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2"])
-def test_conditioning_changes_the_weights_and_not_the_logits(tmp_path, family):
+def test_smooth_quant_changes_the_weights_and_not_the_logits(tmp_path, family):
     model = load_checkpoint(save_checkpoint(tmp_path, family)).model
     norm = model.decoder.layers[0].feed_forward.norm.weight
     tokens, before = torch.tensor([random_prompt(30)]), norm.clone()
-    expected = model.predict(tokens)
-    condition(model, random_prompt(100, seed=1))
+    expected = model.forward_decoder(tokens)
+    smooth_quant(model, random_prompt(100, seed=1))
     assert not torch.allclose(norm, before, rtol=0.05)
-    torch.testing.assert_close(model.predict(tokens), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(model.forward_decoder(tokens), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_conditioning_saves_a_model_with_outlying_channels(llama, tmp_path, monkeypatch):
+def test_smooth_quant_saves_a_model_with_outlying_channels(llama, tmp_path, monkeypatch):
     model = load_reference(llama)
     with torch.no_grad():
         for layer in model.model.layers:
@@ -50,10 +50,10 @@ def test_conditioning_saves_a_model_with_outlying_channels(llama, tmp_path, monk
         manifest = exported.bundle.manifest
         return manifest.precision == "int8" and not manifest.refined_layers
 
-    conditioned = export_bundle(str(checkpoint), tmp_path / "out")
-    assert is_plain_int8(conditioned)
-    assert conditioned.error < 0.08
-    monkeypatch.setattr(pipeline, "condition", lambda *_: {})
+    smoothed = export_bundle(str(checkpoint), tmp_path / "out")
+    assert is_plain_int8(smoothed)
+    assert smoothed.error < 0.08
+    monkeypatch.setattr(pipeline, "smooth_quant", lambda *_: {})
     assert not is_plain_int8(export_bundle(str(checkpoint), tmp_path / "out"))
 
 
@@ -65,7 +65,7 @@ def test_end_tokens_are_gathered_from_all_files(tmp_path):
 
 
 def test_a_template_that_renders_otherwise_is_refused(llama, tmp_path, monkeypatch):
-    monkeypatch.setattr(Original, "render", lambda self, messages: "")
+    monkeypatch.setattr(ReferenceModel, "render", lambda self, messages: "")
     with pytest.raises(ExportError, match="chat template disagrees"):
         export_bundle(str(llama), tmp_path / "out")
 

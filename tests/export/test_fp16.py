@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from attendant.core.errors import DeviceError, StartupError
 from attendant.export.lowering.graph import Graph, WeightFile
-from attendant.export.lowering.products import Fp16Products
+from attendant.export.lowering.linear import Fp16Linear
 from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends import cuda, kv_tensors
 from attendant.runtime.backends.kv_cache import cache_sizes
@@ -73,7 +73,7 @@ def test_a_product_past_the_range_of_fp16_is_right(tmp_path, inputs, weights):
     def product(normed):
         with (tmp_path / "weights").open("wb") as stream:
             graph = Graph(WeightFile(stream))
-            products, name = Fp16Products(graph, normed), graph.input("x", np.float32, x.shape)
+            products, name = Fp16Linear(graph, normed), graph.input("x", np.float32, x.shape)
             graph.output("y", np.float32, products.linear(name, weight, None, signed=True))
             graph.save(tmp_path / "graph")
         return ReferenceEvaluator(onnx.load(tmp_path / "graph")).run(None, {"x": x})[0]
@@ -110,7 +110,9 @@ def test_on_a_gpu_all_rows_fit_the_budget_at_their_longest(llama_for_cuda):
 
 @pytest.mark.skipif(cuda.count_gpus() > 0, reason="this machine has a GPU")
 def test_a_gpu_that_is_not_there_is_an_error(for_cuda, monkeypatch):
-    bundle = ensure_bundles(Config(models={"tiny": {"source": str(for_cuda.folder)}})).text["tiny"]
+    bundle = ensure_bundles(Config(models={"tiny": {"source": str(for_cuda.folder)}})).by_name[
+        "tiny"
+    ]
     with pytest.raises(DeviceError, match="no NVIDIA GPU"):
         Sessions(bundle, 1)
     monkeypatch.setattr(cuda, "count_gpus", lambda: 1)  # A driver, but CUDA does not start.

@@ -8,11 +8,12 @@ import torch
 from attendant.core.errors import CheckpointError, ExportError
 from attendant.export import pipeline
 from attendant.export.lowering.graph import WeightFile
-from attendant.export.original import Original
 from attendant.export.pipeline import STAGES, export_bundle
+from attendant.export.reference import ReferenceModel
+from attendant.export.staging import check_destination
 from attendant.runtime.bundle.files import DECODER, ENCODER
 from attendant.runtime.bundle.transformer import open_bundle
-from tests import tiny
+from tests import tiny, tiny_barts
 
 
 def test_a_bundle_records_where_it_came_from(checkpoint, tmp_path):
@@ -51,10 +52,12 @@ def test_a_bundle_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch, p
     assert not list(tmp_path.iterdir())
 
 
-def test_a_tokeniser_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch):
-    encode = Original.encode
-    monkeypatch.setattr(Original, "encode", lambda self, text, **_: encode(self, text.lower()))
-    with pytest.raises(ExportError, match="tokeniser disagrees"):
+def test_a_tokenizer_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch):
+    encode = ReferenceModel.encode
+    monkeypatch.setattr(
+        ReferenceModel, "encode", lambda self, text, **_: encode(self, text.lower())
+    )
+    with pytest.raises(ExportError, match="tokenizer disagrees"):
         export_bundle(str(checkpoint), tmp_path / "out")
 
 
@@ -78,6 +81,13 @@ def test_an_export_replaces_a_bundle_and_sweeps_up_after_a_killed_one(checkpoint
     assert list(tmp_path.iterdir()) == [out]
 
 
+def test_a_bundle_with_a_target_tokenizer_can_be_replaced(tmp_path):
+    source = str(tiny_barts.save_marian_with_two_vocabularies(tmp_path / "marian"))
+    exported = export_bundle(source, tmp_path / "out", precision="fp32")
+    assert exported.bundle.manifest.target_tokenizer
+    check_destination(tmp_path / "out")
+
+
 def test_other_files_are_never_replaced(checkpoint, fp32, tmp_path):
     out = shutil.copytree(fp32.folder, tmp_path / "out")
     (out / "notes.txt").write_text("mine")
@@ -86,7 +96,7 @@ def test_other_files_are_never_replaced(checkpoint, fp32, tmp_path):
     assert (out / "notes.txt").read_text() == "mine"
 
 
-def test_a_checkpoint_without_a_tokeniser_is_refused(checkpoint, tmp_path):
+def test_a_checkpoint_without_a_tokenizer_is_refused(checkpoint, tmp_path):
     bare = shutil.copytree(checkpoint, tmp_path / "bare", ignore=shutil.ignore_patterns("token*"))
-    with pytest.raises(CheckpointError, match="no tokeniser"):
+    with pytest.raises(CheckpointError, match="no tokenizer"):
         export_bundle(str(bare), tmp_path / "out")

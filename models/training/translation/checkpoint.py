@@ -1,6 +1,6 @@
-"""Write a trained model as transformers would: Marian with sinusoids, BART with learned positions.
+"""Saves a trained model as a Hugging Face checkpoint: Marian, or BART if positions are learned.
 
-So the exporter holds it to an independent implementation, and it is of use without Attendant.
+The exporter can then verify it against transformers, and it is usable without Attendant.
 """
 
 import json
@@ -19,8 +19,8 @@ from attendant.core.validation import Frozen
 from attendant.core.versions import TRAINED_CHECKPOINT, check_version
 from attendant.models.families import FAMILIES
 from attendant.models.families.bart import FIRST_POSITION
+from attendant.models.training.translation.corpus import END, PAD, SPECIAL_TOKENS, START
 from attendant.models.training.translation.settings import Settings
-from attendant.models.training.translation.vocabulary import END, PAD, SPECIAL_TOKENS, START
 
 ARCHITECTURES = {
     "sinusoidal": ("marian", "MarianMTModel"),
@@ -30,7 +30,7 @@ TRAINED_KEY = "attendant"
 
 
 class Trained(Frozen):
-    """What `config.json` holds under `TRAINED_KEY`."""
+    """The language pair that a model was trained for, kept in `config.json` under `TRAINED_KEY`."""
 
     format_version: int = TRAINED_CHECKPOINT.current
     source: str
@@ -98,7 +98,7 @@ class CheckpointWriter:
 
 @contextmanager
 def replacing(file: Path) -> Iterator[Path]:
-    """Yields a path to write to. The file is the old one or the new, wherever a run is killed."""
+    """Yield a temporary path to write to, and then replace `file` with it atomically."""
     partial = file.with_name(f".{file.name}.partial")
     try:
         yield partial

@@ -1,7 +1,7 @@
-"""Parallel text as tokens, and its batches."""
+"""The training data: a BPE vocabulary for both languages, tokenized pairs, and their batches."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count
@@ -9,18 +9,49 @@ from itertools import chain, count
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from torch import Tensor
 
-from attendant.models.training.translation.vocabulary import PAD
+SPECIAL_TOKENS = {"pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+PAD, END, UNKNOWN = range(3)
+START = PAD
+"""The decoder's start token."""
 
 ENCODED_AT_ONCE = 10_000
 
 Rows = NDArray[np.intp]
-Pair = tuple[str, str]
+SentencePair = tuple[str, str]
 
 
-def fingerprint(pairs: Sequence[Pair]) -> str:
+def learn_vocabulary(texts: Iterable[str], size: int) -> Tokenizer:
+    """Train a BPE tokenizer. It keeps every character, even if those alone exceed `size`."""
+    names = list(SPECIAL_TOKENS.values())
+    tokenizer = Tokenizer(models.BPE(unk_token=names[UNKNOWN]))
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.NFC(), normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip()]
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Metaspace(), pre_tokenizers.Punctuation()]
+    )
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        ["$A", names[END]], special_tokens=[(names[END], END)]
+    )
+    trainer = trainers.BpeTrainer(vocab_size=size, special_tokens=names, show_progress=False)
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer
+
+
+def fingerprint(pairs: Sequence[SentencePair]) -> str:
     digest = hashlib.sha256()
     for source, target in pairs:
         digest.update(f"{source}\0{target}\0".encode())
@@ -28,7 +59,7 @@ def fingerprint(pairs: Sequence[Pair]) -> str:
 
 
 class Sentences:
-    """Their tokens lie end to end, each with its end token."""
+    """One side of a corpus, tokenized into one flat array. Each sentence has its end token."""
 
     def __init__(self, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
         tokenizer.encode_special_tokens = True  # A `</s>` in the text is text.
@@ -53,16 +84,16 @@ class Corpus:
     targets: Sentences
 
     @classmethod
-    def of(cls, tokenizer: Tokenizer, pairs: Sequence[Pair]) -> "Corpus":
+    def of(cls, tokenizer: Tokenizer, pairs: Sequence[SentencePair]) -> "Corpus":
         return cls(*(Sentences(tokenizer, side) for side in zip(*pairs, strict=True)))
 
     @cached_property
     def lengths(self) -> NDArray[np.int_]:
-        """Of each pair's longer side."""
+        """The length of each pair's longer side."""
         return np.asarray(np.maximum(self.sources.lengths, self.targets.lengths))
 
     def batches(self, rows: Rows, tokens: int, seed: int) -> Iterator[Rows]:
-        """Epoch after epoch. Pairs of like length go together, so that little is padding."""
+        """Yield shuffled batches without end. Pairs are bucketed by length, to save padding."""
         for epoch in count():
             chance = np.random.default_rng([seed, epoch])
             batches = by_length(chance.permutation(rows), self.lengths, tokens)

@@ -1,37 +1,33 @@
-"""Greedy decoding in PyTorch, with which training scores itself."""
+"""Greedy decoding in PyTorch, for the validation BLEU during training."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from attendant.models.training.translation.corpus import Sentences, by_length
-from attendant.models.training.translation.vocabulary import END, PAD, START
-from attendant.models.transformer.attention import PaddedAttention, hide
+from attendant.models.training.translation.corpus import END, PAD, START, Sentences, by_length
+from attendant.models.transformer.attention import PaddedAttention, attend, mask_to_bias
 from attendant.models.transformer.model import Transformer
 
 BATCH_TOKENS = 2000
 EXTRA_TOKENS = 10
-"""A translation may have twice its source's tokens, and these."""
+"""A translation may have twice as many tokens as its source, plus this many."""
 
 
-class GrowingAttention:
-    """For one token a row at a time. It keeps the keys and values of those before."""
+@dataclass(frozen=True)
+class IncrementalAttention(PaddedAttention):
+    """Decodes one token at a time over a KV cache, for a model with absolute positions."""
 
-    def __init__(self, over_source: PaddedAttention) -> None:
-        self._padded = over_source
-        self._kept: dict[int, Tensor] = {}
-        self.over_source = over_source.over_source
+    cache: dict[int, Tensor] = field(default_factory=dict)
 
-    def over_self(self, layer: int, query_key_value: Tensor) -> Tensor:
-        width = self._padded.config.attention_width
-        query, new = query_key_value.split([width, 2 * width], dim=-1)
-        self._kept[layer] = torch.cat([self._kept.get(layer, new[:, :0]), new], dim=1)
-        as_source = replace(self._padded, source_bias=None, source_key_values=[self._kept[layer]])
-        return as_source.over_source(0, query)
+    def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
+        spec = self.specs[layer]
+        query, new = query_key_value.split([spec.query_width, 2 * spec.kv_width], dim=-1)
+        self.cache[layer] = torch.cat([self.cache.get(layer, new[:, :0]), new], dim=1)
+        return attend(spec, (query, *self.cache[layer].chunk(2, dim=-1)), None)
 
 
 @torch.inference_mode()
@@ -46,10 +42,9 @@ def translate(model: Transformer, tokenizer: Tokenizer, texts: Sequence[str]) ->
 
 def _decode(model: Transformer, source: Tensor) -> Tensor:
     is_real = source != PAD
-    source_bias, memory = hide(is_real[:, None, None, :]), model.read(source, is_real)
-    attention = GrowingAttention(
-        PaddedAttention(model.config, source_bias, source_bias, model.remember(memory))
-    )
+    key_values = model.cross_key_values(model.forward_encoder(source, is_real))
+    source_bias = mask_to_bias(is_real[:, None, None])
+    attention = IncrementalAttention(model.config.decoder, (), source_bias, key_values)
     tokens, written = torch.full_like(source[:, :1], START), []
     has_ended = torch.zeros_like(tokens, dtype=torch.bool)
     steps = min(2 * source.shape[1] + EXTRA_TOKENS, model.config.max_positions)

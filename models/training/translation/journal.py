@@ -1,4 +1,4 @@
-"""What a run keeps in order to resume and to average: the folder `training` in its checkpoint."""
+"""A run's `training` folder: the state to resume from, and the last checkpoints to average."""
 
 from pathlib import Path
 from typing import Any
@@ -17,18 +17,18 @@ FOLDER = "training"
 LOCK = ".lock"
 
 
-class Plan(BaseModel):
+class RunPlan(BaseModel):
     """What has to stay the same when a run is resumed."""
 
     format_version: int = TRAINING_JOURNAL.current
     settings: Settings
     languages: Trained
     text: str
-    """A fingerprint."""
+    """The SHA-256 of the training pairs."""
 
 
 def is_for_training(folder: Path) -> bool:
-    """Whether it holds a run, or nothing that a run could overwrite."""
+    """Whether it is safe to train into this folder: it is empty, or holds a run to resume."""
     if (plan := folder / FOLDER / "plan.json").is_file():
         return b'"format_version"' in plan.read_bytes()
     held = [*folder.glob("*"), *folder.glob(f"{FOLDER}/*")]
@@ -41,14 +41,14 @@ class Journal:
         self._plan, self._state = self.folder / "plan.json", self.folder / "state.pt"
         self._vocabulary = self.folder / "tokenizer.json"
 
-    def begin(self, plan: Plan, tokenizer: Tokenizer) -> None:
+    def begin(self, plan: RunPlan, tokenizer: Tokenizer) -> None:
         for stale in self.kept():
             stale.unlink()
         with replacing(self._plan) as file:
             file.write_text(plan.model_dump_json(indent=2), encoding="utf-8")
         tokenizer.save(str(self._vocabulary))
 
-    def resume(self, plan: Plan) -> tuple[Tokenizer, dict[str, Any]] | None:
+    def resume(self, plan: RunPlan) -> tuple[Tokenizer, dict[str, Any]] | None:
         """The vocabulary and the learner's state, if an earlier run saved any."""
         if not self._state.exists():
             if (self._checkpoint / "model.safetensors").exists():
@@ -60,7 +60,7 @@ class Journal:
         try:
             text = self._plan.read_bytes()
             check_version(TRAINING_JOURNAL, text, str(self.folder), TrainingError)
-            self._check_same(Plan.model_validate_json(text), plan)
+            self._check_same(RunPlan.model_validate_json(text), plan)
             return Tokenizer.from_file(str(self._vocabulary)), _load(self._state)
         except TrainingError:
             raise
@@ -88,7 +88,7 @@ class Journal:
             total = {name: total.get(name, 0) + weight for name, weight in _load(file).items()}
         return {name: weight / len(files) for name, weight in total.items()}
 
-    def _check_same(self, earlier: Plan, plan: Plan) -> None:
+    def _check_same(self, earlier: RunPlan, plan: RunPlan) -> None:
         changes = [
             f"{name} {value}"
             for name, value in earlier.settings

@@ -1,4 +1,4 @@
-"""A training run, from pairs of sentences to a checkpoint."""
+"""Trains a translation model: one optimizer step, and the loop that validates and saves."""
 
 import math
 import statistics
@@ -6,46 +6,143 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
 
 from attendant.core.errors import TrainingError
 from attendant.core.warnings import Warnings
 from attendant.models.training.translation.checkpoint import CheckpointWriter, Trained
-from attendant.models.training.translation.corpus import Corpus, Pair, Rows, fingerprint
+from attendant.models.training.translation.corpus import (
+    PAD,
+    START,
+    Corpus,
+    Rows,
+    SentencePair,
+    by_length,
+    fingerprint,
+    learn_vocabulary,
+)
 from attendant.models.training.translation.greedy import translate
-from attendant.models.training.translation.journal import Journal, Plan
-from attendant.models.training.translation.learner import Learner
+from attendant.models.training.translation.journal import Journal, RunPlan
 from attendant.models.training.translation.settings import Settings
-from attendant.models.training.translation.vocabulary import learn_vocabulary
+from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.model import Transformer
+
+PASS_TOKENS = 4096
+"""The tokens in a micro-batch. A larger batch accumulates gradients, which bounds the memory."""
+MAX_GRADIENT_NORM = 1.0
 
 Score = Callable[[Sequence[str], Sequence[str]], float]
 """BLEU, of translations against their references."""
 
 
+def learning_rate(settings: Settings, step: int) -> float:
+    """A linear warm-up, then decay by the inverse square root. Steps count from 1."""
+    ahead = step / settings.warmup_steps
+    return settings.learning_rate * float(min(ahead, ahead**-0.5))
+
+
+class Learner:
+    """A model and its Adam optimizer, which train on one batch at a time."""
+
+    def __init__(self, config: TransformerConfig, settings: Settings) -> None:
+        torch.manual_seed(settings.seed)
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.in_bfloat16 = _multiplies_bfloat16(self.device)
+        self.model = _initialised(Transformer(config)).to(self.device)
+        self.steps = 0
+        self._settings = settings
+        self._optimiser = torch.optim.Adam(
+            self.model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True
+        )
+
+    def step(self, corpus: Corpus, batch: Rows) -> float:
+        """Train on one batch. Returns its mean loss per target token."""
+        self.steps += 1
+        # Dropout depends on the step alone, so a resumed run goes on as an unbroken one would.
+        torch.manual_seed(self._settings.seed + self.steps)
+        self.model.train()
+        tokens, total = int(corpus.targets.lengths[batch].sum()), 0.0
+        for rows in by_length(batch, corpus.lengths, PASS_TOKENS):
+            loss = self._loss(corpus.sources.padded(rows), corpus.targets.padded(rows)) / tokens
+            loss.backward()
+            total += loss.item()
+        nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM)
+        for group in self._optimiser.param_groups:
+            group["lr"] = learning_rate(self._settings, self.steps)
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        self.model.eval()
+        return total
+
+    def state(self) -> dict[str, Any]:
+        parts = {"model": self.model.state_dict(), "optimiser": self._optimiser.state_dict()}
+        return {"steps": self.steps, **parts}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        self.model.load_state_dict(state["model"])
+        self._optimiser.load_state_dict(state["optimiser"])
+
+    def _loss(self, source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        source, target = source.to(self.device), target.to(self.device)
+        shifted = functional.pad(target[:, :-1], (1, 0), value=START)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.in_bfloat16):
+            return functional.cross_entropy(
+                self.model(source, source != PAD, shifted).flatten(0, 1),
+                target.flatten(),
+                ignore_index=PAD,
+                reduction="sum",
+                label_smoothing=self._settings.label_smoothing,
+            )
+
+
+def _initialised(model: Transformer) -> Transformer:
+    """Xavier initialization, scaled down at each sublayer's output: post-norm is slow without."""
+    small = (2 * len(model.config.decoder)) ** -0.5
+    for name, module in model.named_modules():
+        if isinstance(module, nn.Linear) and module is not model.generator:
+            nn.init.xavier_uniform_(module.weight, gain=small if name.endswith(".output") else 1)
+            nn.init.zeros_(module.bias)
+    nn.init.normal_(model.embedding.weight, std=model.config.width**-0.5)
+    return model.eval()
+
+
+def _multiplies_bfloat16(device: torch.device) -> bool:
+    """Whether the device has bfloat16 instructions. Emulated, bfloat16 is slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
 @dataclass(frozen=True)
-class Progress:
+class TrainingProgress:
     step: int
     loss: float
-    """The mean since the last checkpoint."""
+    """The mean loss since the last checkpoint."""
     bleu: float | None
-    """At a checkpoint."""
+    """The validation BLEU, if this step saved a checkpoint."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     bleu: float
     averaged: int
-    """How many checkpoints are in it: 1 if the last alone scored better than their average."""
+    """How many checkpoints were averaged: 1 if the last alone scored better than their average."""
 
 
 class Run:
-    """Resumes the run in `out`, if there is one. `out` can be served from its first checkpoint."""
+    """Trains a model into `out`, or resumes the run there. Any checkpoint of it can be served."""
 
     def __init__(
         self,
-        pairs: Sequence[Pair],
-        validation: Sequence[Pair],
+        pairs: Sequence[SentencePair],
+        validation: Sequence[SentencePair],
         languages: Trained,
         settings: Settings,
         out: Path,
@@ -53,7 +150,7 @@ class Run:
     ) -> None:
         self._settings, self._out, self._score = settings, out, score
         self._journal, self.warnings = Journal(out), Warnings()
-        plan = Plan(settings=settings, languages=languages, text=fingerprint(pairs))
+        plan = RunPlan(settings=settings, languages=languages, text=fingerprint(pairs))
         earlier = self._journal.resume(plan)
         self._tokenizer = (
             earlier[0] if earlier else learn_vocabulary(chain(*pairs), settings.vocabulary)
@@ -71,7 +168,7 @@ class Run:
         else:
             self._journal.begin(plan, self._tokenizer)
 
-    def steps(self) -> Iterator[Progress]:
+    def steps(self) -> Iterator[TrainingProgress]:
         """Take the steps that are left. Between any two, the caller may `save` and stop."""
         settings, learner, losses = self._settings, self.learner, []
         batches = self._corpus.batches(self.rows, settings.batch_tokens, settings.seed)
@@ -87,16 +184,16 @@ class Run:
                 self._journal.keep(learner.steps, learner.model.state_dict(), settings.average)
                 self.save()
                 losses, bleu = [], self._validate()
-            yield Progress(learner.steps, loss, bleu)
+            yield TrainingProgress(learner.steps, loss, bleu)
 
     def save(self) -> None:
         self._journal.save(self.learner.state())
         self._writer.write(self.learner.model.state_dict(), self._out)
 
-    def finish(self) -> Outcome:
+    def finish(self) -> TrainingResult:
         """Write the average of the last checkpoints, unless the last alone scores better."""
         model, most = self.learner.model, self._settings.average
-        last = Outcome(self._validate(), 1)
+        last = TrainingResult(self._validate(), 1)
         self._writer.write(model.state_dict(), self._out)
         if (count := len(self._journal.kept()[-most:])) < 2:
             return last
@@ -104,14 +201,16 @@ class Run:
         if (bleu := self._validate()) < last.bleu:
             return last
         self._writer.write(model.state_dict(), self._out)
-        return Outcome(bleu, count)
+        return TrainingResult(bleu, count)
 
     def _validate(self) -> float:
         sources, references = zip(*self._validation, strict=True)
         return self._score(translate(self.learner.model, self._tokenizer, sources), references)
 
-    def _unseen(self, validation: list[Pair], pairs: Sequence[Pair]) -> list[Pair]:
-        """Corpora repeat themselves, and a pair that was learnt by heart would inflate BLEU."""
+    def _unseen(
+        self, validation: list[SentencePair], pairs: Sequence[SentencePair]
+    ) -> list[SentencePair]:
+        """The validation pairs that are not in the training set. The others would inflate BLEU."""
         seen = set(validation).intersection(pairs)
         unseen = [pair for pair in validation if pair not in seen]
         if seen:

@@ -1,4 +1,4 @@
-"""What a training run is made of, and its presets."""
+"""The hyperparameters of a training run, and their presets."""
 
 from typing import Annotated, Literal, Self
 

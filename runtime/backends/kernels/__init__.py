@@ -11,12 +11,12 @@ from importlib.util import find_spec
 
 DOMAIN = "attendant"
 PANEL, QUAD, LANES = 32, 4, 8
-"""As in `tiles.h` and `vectors.h`."""
+"""A GEMM panel's outputs, the inputs that one int32 holds, and the floats in a SIMD vector."""
 QUAD_BYTES = PANEL * QUAD
 
 
 class Level(IntEnum):
-    """All that are supported give the same bits."""
+    """The instruction sets that the kernels can use. All give bit-identical results."""
 
     UNSUPPORTED = 0
     AVX2 = 1

@@ -1,4 +1,4 @@
-// Linear: x W^T + b in int8. Each row of x is quantised by its own peak.
+// Linear: x W^T + b in int8. Each row of x is quantized by its own peak.
 
 #include <stdlib.h>
 
@@ -7,7 +7,7 @@
 
 enum {
     BLOCK_ROWS = 128,  // Their bytes stay in the core's cache while all panels pass.
-    QUANTISED_TOGETHER = 16,
+    QUANTIZED_TOGETHER = 16,
 };
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
 } Product;
 
 // Gives the value of one level, which is NaN for a row that is not finite.
-static float quantise_row(const float *x, int64_t width, int zero, uint8_t *bytes) {
+static float quantize_row(const float *x, int64_t width, int zero, uint8_t *bytes) {
     Vector peaks = all(0), faults = all(0);
     for (int64_t at = 0; at < width; at += LANES) {
         Vector v = load_some(x + at, width - at);
@@ -39,11 +39,11 @@ static float quantise_row(const float *x, int64_t width, int zero, uint8_t *byte
     return peak / levels + total(faults);
 }
 
-static void quantise(void *job, size_t task) {
+static void quantize(void *job, size_t task) {
     const Product *p = job;
-    int64_t first = task * QUANTISED_TOGETHER;
-    for (int64_t row = first; row < least(first + QUANTISED_TOGETHER, p->rows); row++)
-        p->steps[row] = quantise_row(p->x + row * p->inputs, p->inputs, p->zero,
+    int64_t first = task * QUANTIZED_TOGETHER;
+    for (int64_t row = first; row < least(first + QUANTIZED_TOGETHER, p->rows); row++)
+        p->steps[row] = quantize_row(p->x + row * p->inputs, p->inputs, p->zero,
                                      (uint8_t *)(p->bytes + row * p->quads));
 }
 
@@ -110,7 +110,7 @@ static Fault linear(Call *call, const Tensor *in) {
     if (!(p.bytes = malloc(p.rows * (p.quads + 1) * QUAD + 1))) return NO_MEMORY;
     p.steps = (float *)(p.bytes + p.rows * p.quads);
     p.panels = (int8_t *)panels.data + first * QUAD_BYTES;
-    in_parallel(call, quantise, parts(p.rows, QUANTISED_TOGETHER), &p);
+    in_parallel(call, quantize, parts(p.rows, QUANTIZED_TOGETHER), &p);
     in_parallel(call, multiply, parts(p.rows, BLOCK_ROWS) * count, &p);
     free(p.bytes);
     return NULL;
@@ -121,7 +121,7 @@ const Operator LINEAR = {
     linear,
     {
         {FLOAT, 2},                    // x [rows, inputs]
-        {INT8, 2},                     // All matrices, with zeros up to whole vectors and panels.
+        {INT8, 2},                     // The prepacked weights, zero-padded to whole panels.
         {INT32, 0},                    // The first quad of this one.
         {INT32, 1},                    // The sum of each output's weights.
         {FLOAT, 1},                    // The value of one level of them, [outputs].

@@ -10,12 +10,11 @@ import transformers
 from safetensors.torch import load_file
 
 from attendant.export.pipeline import export_bundle
-from attendant.models.training.translation import greedy, learner
+from attendant.models.training.translation import greedy
 from attendant.models.training.translation.checkpoint import CheckpointWriter, Trained
-from attendant.models.training.translation.corpus import Corpus
-from attendant.models.training.translation.run import Run
+from attendant.models.training.translation.corpus import Corpus, learn_vocabulary
+from attendant.models.training.translation.run import Learner, Run, learning_rate
 from attendant.models.training.translation.settings import PRESETS, Settings
-from attendant.models.training.translation.vocabulary import learn_vocabulary
 from attendant.models.transformer.model import Transformer
 from attendant.service.cli.main import main
 from tests.tiny_barts import corpus
@@ -82,7 +81,7 @@ def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
     train, tmp_path, monkeypatch, capsys
 ):
     assert train("whole") == 0
-    step = learner.Learner.step
+    step = Learner.step
 
     def interrupted(self, *arguments):
         if self.steps == 2:
@@ -90,7 +89,7 @@ def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
         return step(self, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(learner.Learner, "step", interrupted)
+        patch.setattr(Learner, "step", interrupted)
         assert train("broken") == 130
     assert train("broken") == 0
     assert "from step 3 of 6" in capsys.readouterr().err
@@ -185,13 +184,13 @@ def test_an_epoch_has_each_pair_once_in_batches_within_the_budget():
 @pytest.mark.parametrize("step", [1, 2000, 4000, 100_000])
 def test_the_base_preset_has_the_papers_schedule(step):
     papers = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)
-    assert learner.learning_rate(PRESETS["base"], step) == pytest.approx(papers, rel=0.01)
+    assert learning_rate(PRESETS["base"], step) == pytest.approx(papers, rel=0.01)
 
 
 def test_a_batch_in_several_passes_learns_what_one_pass_does(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(learner, "_multiplies_bfloat16", lambda _: False)
+    monkeypatch.setattr(f"{Run.__module__}._multiplies_bfloat16", lambda _: False)
     assert train("one", "--dropout 0") == 0
-    monkeypatch.setattr(learner, "PASS_TOKENS", 60)
+    monkeypatch.setattr(f"{Run.__module__}.PASS_TOKENS", 60)
     assert train("many", "--dropout 0") == 0
     one, many = (load_file(tmp_path / name / "model.safetensors") for name in ("one", "many"))
     torch.testing.assert_close(

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from attendant.export.lowering.native import NativeProducts
-from attendant.export.lowering.products import quantised
+from attendant.export.lowering.linear import quantize
+from attendant.export.lowering.native import NativeLinear
 from attendant.export.lowering.write import write_all
 from attendant.runtime.backends.session import Session
 from attendant.runtime.bundle.files import PREPACKED
@@ -12,7 +12,7 @@ def load_product(folder, weight, bias=None, signed=True, threads=2):
     def write(graph):
         with (folder / PREPACKED).open("wb") as file:
             x = graph.input("x", np.float32, ["rows", "inputs"])
-            y = NativeProducts(graph, file).linear(x, weight, bias, signed=signed)
+            y = NativeLinear(graph, file).linear(x, weight, bias, signed=signed)
         graph.output("y", np.float32, y)
 
     write_all({"product.onnx": write}, folder)
@@ -25,7 +25,7 @@ def load_product(folder, weight, bias=None, signed=True, threads=2):
 def test_the_product_is_that_of_the_rounded_numbers(tmp_path, level, inputs, outputs, signed):
     random = np.random.default_rng(0)
     weight, bias = (random.standard_normal(s, np.float32) for s in ((outputs, inputs), outputs))
-    product, (rounded, steps) = load_product(tmp_path, weight, bias, signed), quantised(weight)
+    product, (rounded, steps) = load_product(tmp_path, weight, bias, signed), quantize(weight)
     levels = 127 if signed else 255
     whole = random.integers(-levels * signed, levels, (140, inputs))
     whole[:, 0] = levels

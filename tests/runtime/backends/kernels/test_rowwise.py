@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from attendant.models.transformer.config import Rotary
-from attendant.models.transformer.rotary import rotary_tables, rotate
+from attendant.models.transformer.positions import rotary_tables, rotate
 
 
 def normal(*shape):

@@ -1,4 +1,4 @@
-"""A checkpoint as transformers reads it: the reference that a bundle is held to."""
+"""The reference model that a bundle is verified against: the checkpoint in transformers."""
 
 import json
 import warnings
@@ -27,8 +27,11 @@ from attendant.runtime.chat_template import Message
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt", "vocab.txt")
 
 
-class Original:
-    """Its weights load when they are first needed, by when the exporter has let go of its own."""
+class ReferenceModel:
+    """Gives a checkpoint's tokenizer, special tokens, languages and logits, as transformers does.
+
+    The weights load on first use, after the exporter has freed its own copy.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._tokenizer = folder, load_tokenizer(folder)
@@ -38,15 +41,12 @@ class Original:
         if self._config.model_type == "t5":
             _correct_unknown_token(self._tokenizer)
         self.unknown_token: int | None = self._tokenizer.unk_token_id
-        """Among the tokens that the model writes."""
+        """The id of `<unk>` in the output vocabulary."""
         if self._target_ids:
             self.unknown_token = self._target_ids.get(self._tokenizer.unk_token)
 
     def end_tokens(self, own: int | None) -> list[int]:
-        """A chat model's end of a turn may be named in any one of three files.
-
-        An encoder-decoder's family has its `own`, and its generation settings may add to that.
-        """
+        """The family's `own` end token, if any, and all that the checkpoint's files name."""
         stated: Any = self.generation_settings.get("eos_token_id")
         others = self._config.eos_token_id, self._tokenizer.eos_token_id
         holders: list[Any] = [stated, *others] if own is None else [own, stated]
@@ -57,7 +57,7 @@ class Original:
         return ends
 
     def start_tokens(self, own: tuple[int, ...], forced: int | None) -> tuple[int, ...]:
-        """BART's decoder has to write `<s>` first. M2M100's token is chosen by each translation."""
+        """The decoder's prefill. It has BART's forced `<s>`, but no forced language token."""
         stated: Any = self.generation_settings.get("decoder_start_token_id")
         start = (stated,) if own and stated in range(self._config.vocab_size) else own
         is_chosen = self._config.model_type in ("m2m_100", "mbart")
@@ -102,7 +102,7 @@ class Original:
         return text
 
     def target_tokenizer_json(self) -> str | None:
-        """Marian has a SentencePiece model for each side, and may number each side's apart."""
+        """The output's own tokenizer, if there is one. Marian has one for each side."""
         model = getattr(self._tokenizer, "spm_target", None)
         if model is None:
             return None
@@ -110,15 +110,15 @@ class Original:
         return text
 
     def encode(self, text: str, *, target: bool = False) -> list[int]:
-        """With `target`, as the tokeniser of the target's side does, where there is one."""
+        """Tokenize a text. With `target`, use the output's own tokenizer if there is one."""
         if target and hasattr(self._tokenizer, "spm_target"):
             return list(self._tokenizer(text_target=text).input_ids)
         return list(self._tokenizer(text).input_ids)
 
     def comparable(self, text: str, *, target: bool = False) -> str:
-        """What a bundle has to read alike: all of it, but for Marian only the words that it knows.
+        """The part of a text that a bundle must tokenize alike: for Marian, only known words.
 
-        SentencePiece makes one token of a run of unknown characters, of which Marian has some.
+        SentencePiece makes one token of a run of unknown characters, and Marian's may know some.
         """
         if self._config.model_type != "marian":
             return text
@@ -127,7 +127,7 @@ class Original:
         return " ".join(word for word in words if unknown not in self.encode(word, target=target))
 
     def decode(self, ids: list[int]) -> str:
-        """The text of tokens that the model writes."""
+        """Detokenize the model's output."""
         if self._target_ids:
             # transformers would skip the tokens that have a special one's number in the source.
             pieces = map(self._tokenizer.decoder.get, ids)
@@ -143,7 +143,7 @@ class Original:
         )
 
     def logits(self, source: Sequence[int], target: Sequence[int]) -> NDArray[np.float32]:
-        """[target tokens, vocabulary]. A decoder's source is empty."""
+        """Returns [target tokens, vocabulary]. A decoder-only model's source is empty."""
         logits: NDArray[np.float32] = self._run(source, target).logits[0].numpy()
         return logits
 
@@ -166,11 +166,11 @@ class Original:
 
     def _mbart_languages(self) -> Languages:
         """A checkpoint that forces one language's token, as many-to-one does, writes only that."""
-        marks = self.encode("")
+        added = self.encode("")
         languages = token_languages(
-            self._ids, marks, self.generation_settings.get("forced_bos_token_id")
+            self._ids, added, self.generation_settings.get("forced_bos_token_id")
         )
-        if languages.default_source == marks[-1]:
+        if languages.default_source == added[-1]:
             raise CheckpointError(
                 f"{self._folder} names a text's language after the text, as the first mBART did; "
                 "only mBART-50's layout is supported"
@@ -185,10 +185,10 @@ class Original:
         return self._rebuilt(model, self._ids)
 
     def _rebuilt(self, model: Any, ids: Mapping[str, int]) -> tokenizers.Tokenizer:
-        """From a SentencePiece model, and the numbers of its pieces."""
-        tokenizer, marks = self._tokenizer, self.encode("")
-        names = {token: name for name, token in self._ids.items() if token in marks}
-        *before, end = (names[token] for token in marks)
+        """A fast tokenizer, from a SentencePiece model and the id of each of its pieces."""
+        tokenizer, added = self._tokenizer, self.encode("")
+        names = {token: name for name, token in self._ids.items() if token in added}
+        *before, end = (names[token] for token in added)
         special = [
             *tokenizer.all_special_tokens,
             *getattr(tokenizer, "lang_token_to_id", ()),
@@ -209,7 +209,7 @@ class Original:
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        """M2M100's tokeniser numbers its languages apart from its vocabulary."""
+        """The id of each token, with M2M100's language tokens, which its vocabulary leaves out."""
         return {**self._tokenizer.get_vocab(), **getattr(self._tokenizer, "lang_token_to_id", {})}
 
     @cached_property
@@ -230,6 +230,7 @@ class Original:
 
 @contextmanager
 def loading(folder: Path) -> Iterator[None]:
+    """Silence transformers, and turn its failures in the block into a `CheckpointError`."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -241,14 +242,14 @@ def loading(folder: Path) -> Iterator[None]:
 def load_tokenizer(folder: Path) -> Any:
     # Without these files, transformers makes up an empty vocabulary.
     if not any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES):
-        raise CheckpointError(f"{folder} has no tokeniser (tokenizer.json or spiece.model)")
+        raise CheckpointError(f"{folder} has no tokenizer (tokenizer.json or spiece.model)")
     with loading(folder), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's asks for it, unused.
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def _correct_unknown_token(tokenizer: Any) -> None:
-    """transformers reads an unknown character as token 2 in any T5, and MADLAD's is `</s>`."""
+    """Use the real `<unk>`. transformers assumes id 2 for any T5, which in MADLAD is `</s>`."""
     backend, unknown = getattr(tokenizer, "backend_tokenizer", None), tokenizer.unk_token_id
     if backend and isinstance(backend.model, tokenizers.models.Unigram) and unknown is not None:
         model = json.loads(backend.to_str())["model"]

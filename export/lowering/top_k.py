@@ -1,16 +1,16 @@
-"""Choose the likeliest next tokens inside the graph, so that only they leave the device."""
+"""Selects the top-k next tokens inside a portable graph, so that only they leave the device."""
 
 import numpy as np
 
 from attendant.export.lowering.graph import Graph, ints
-from attendant.export.lowering.products import Floats
+from attendant.export.lowering.linear import Floats
 
 MIN_SHORTLIST = 8
 BLOCK_SIZES = range(128, 15, -1)
 
 
-def write_selection(
-    graph: Graph, hidden: str, logits: str, generator: Floats, bias: Floats | None = None
+def write_top_k(
+    graph: Graph, hidden: str, logits: str, generator: Floats, bias: Floats | None
 ) -> None:
     """Output `candidates` and their `log_probs`, best first, as [scored, longest shortlist].
 

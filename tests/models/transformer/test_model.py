@@ -1,22 +1,27 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
-from attendant.models.transformer.config import TransformerConfig
+from attendant.models.transformer.config import (
+    AttentionSpec,
+    RelativePositions,
+    Sinusoids,
+    TransformerConfig,
+)
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.positions import absolute_positions
 
-SIZES = {
-    "vocabulary": 50,
-    "width": 16,
-    "heads": 2,
-    "head_size": 8,
-    "feed_forward": 24,
-    "encoder_layers": 2,
-    "decoder_layers": 2,
-}
+ATTENTION = AttentionSpec.multi_head(16, 2)
+
+
+def make_config(attention=ATTENTION, **choices):
+    encoder, decoder = (attention,) * 2, (replace(attention, causal=True),) * 2
+    return TransformerConfig(
+        vocabulary=50, width=16, feed_forward=24, encoder=encoder, decoder=decoder, **choices
+    )
 
 
 def share_weights(ours, theirs):
@@ -37,13 +42,11 @@ def share_weights(ours, theirs):
 @pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 @pytest.mark.parametrize(
     ("norm_first", "activation", "positions"),
-    [(False, "relu", "sinusoidal"), (True, "gelu", "learned")],
+    [(False, "relu", Sinusoids()), (True, "gelu", "learned")],
 )
 def test_it_matches_pytorchs_own_transformer(norm_first, activation, positions):
     torch.manual_seed(0)
-    config = TransformerConfig(
-        **SIZES, norm_first=norm_first, activation=activation, positions=positions
-    )
+    config = make_config(norm_first=norm_first, activation=activation, positions=positions)
     ours = Transformer(config).eval()
     theirs = nn.Transformer(16, 2, 2, 2, 24, 0, activation, batch_first=True, norm_first=norm_first)
     for stack, their_stack in ((ours.encoder, theirs.encoder), (ours.decoder, theirs.decoder)):
@@ -66,13 +69,19 @@ def test_it_matches_pytorchs_own_transformer(norm_first, activation, positions):
 
 
 def test_sinusoids_follow_the_papers_formula():
-    table = absolute_positions(TransformerConfig(**SIZES)).weight
+    table = absolute_positions(make_config()).weight
     angle = 37 / 10_000 ** (6 / 16)
     assert table[37, 6:8].tolist() == pytest.approx([math.sin(angle), math.cos(angle)], abs=1e-5)
 
 
+def test_a_decoder_that_sees_ahead_is_refused():
+    with pytest.raises(ValueError, match="causal"):
+        replace(make_config(), decoder=(ATTENTION,))
+
+
 def test_every_weight_gets_a_gradient():
-    model = Transformer(TransformerConfig(**SIZES, positions="relative", gated=True, norm="rms"))
+    relative = replace(ATTENTION, positions=RelativePositions())
+    model = Transformer(make_config(relative, positions=None, gated=True, norm="rms"))
     tokens = torch.randint(50, (2, 6))
     model(tokens, torch.ones(2, 6, dtype=torch.bool), tokens).square().sum().backward()
     assert all(weight.grad.isfinite().all() and weight.grad.any() for weight in model.parameters())

@@ -1,4 +1,4 @@
-"""An encoder's checkpoint as transformers runs it: the reference that its bundle is held to."""
+"""The reference model that an encoder's bundle is verified against, as transformers runs it."""
 
 import copy
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ import transformers
 from numpy.typing import NDArray
 
 from attendant.core.errors import CheckpointError, quote_all
-from attendant.export.original import load_tokenizer, loading
-from attendant.models.encoder_checkpoint import EncoderCheckpoint
+from attendant.export.reference import load_tokenizer, loading
+from attendant.models.checkpoint import EncoderCheckpoint
 from attendant.runtime.bundle.encoder_task import Task
 
 LOADERS: dict[Task, str] = {
@@ -24,11 +24,11 @@ LOADERS: dict[Task, str] = {
     "image-classification": "AutoModelForImageClassification",
 }
 UNLIMITED = 10**6
-"""transformers gives a tokeniser without a limit a far larger one."""
+"""A `model_max_length` above this is transformers' way to say that there is no limit."""
 
 
-class Scoring(torch.nn.Module):
-    """A model of transformers as a function from tensors to one tensor."""
+class TraceableModel(torch.nn.Module):
+    """Wraps a transformers model to take positional tensors and return one, as tracing needs."""
 
     def __init__(self, model: torch.nn.Module, names: list[str], task: Task) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ class Scoring(torch.nn.Module):
         return scores
 
 
-class OriginalEncoder:
+class ReferenceEncoder:
     def __init__(self, checkpoint: EncoderCheckpoint) -> None:
         self._folder, self._task = checkpoint.folder, checkpoint.task
         self._is_plain = checkpoint.model is None
@@ -89,7 +89,7 @@ class OriginalEncoder:
         return most if most < UNLIMITED else None
 
     def positions(self) -> int | None:
-        """Of a table with a row for padding, as RoBERTa's, only the later rows are positions."""
+        """The context length. RoBERTa's position table starts after its row for padding."""
         count = getattr(self.model.config, "max_position_embeddings", None) or 0
         table = getattr(
             getattr(self.model.base_model, "embeddings", None), "position_embeddings", None
@@ -97,14 +97,14 @@ class OriginalEncoder:
         padding = getattr(table, "padding_idx", None)
         return count - (0 if padding is None else padding + 1) if count > 0 else None
 
-    def scoring(self) -> Scoring:
-        """A fresh one, with the same weights: BigBird changes itself when it reads a short text."""
+    def scoring(self) -> TraceableModel:
+        """A fresh copy that shares the weights. BigBird changes itself on reading a short text."""
         tensors = [*self.model.parameters(), *self.model.buffers()]
         model = copy.deepcopy(self.model, {id(tensor): tensor for tensor in tensors})
-        return Scoring(model, self._names, self._task).eval()
+        return TraceableModel(model, self._names, self._task).eval()
 
     def scores(self, offered: Mapping[str, NDArray[Any]]) -> NDArray[np.float32]:
-        """[1 or tokens, outputs]. For the task `embedding`, the tokens' states."""
+        """The logits as [1 or tokens, outputs], or an embedding model's hidden states."""
         with torch.no_grad():
             scores: NDArray[np.float32] = self.scoring()(*self.tensors(offered)).numpy()
         return scores.reshape(-1, scores.shape[-1])

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from safetensors.torch import load_file, save_file
 
 from attendant.core.errors import CheckpointError
 from attendant.models.checkpoint import load_checkpoint
+from attendant.models.transformer.model import Transformer
 from tests.tiny_decoders import load_reference, random_prompt, save_checkpoint
 
 SCALED = {"factor": 8.0, "original_max_position_embeddings": 80}
@@ -14,7 +16,7 @@ SCALED = {"factor": 8.0, "original_max_position_embeddings": 80}
 def assert_same_logits(folder, reference):
     tokens = torch.tensor([random_prompt(200), random_prompt(200, seed=1)])
     with torch.inference_mode():
-        actual = load_checkpoint(folder).model.predict(tokens)
+        actual = load_checkpoint(folder).model.forward_decoder(tokens)
         torch.testing.assert_close(actual, reference(tokens).logits, atol=3e-4, rtol=1e-4)
 
 
@@ -48,6 +50,18 @@ def test_rotary_scaling_matches_transformers_in_both_layouts_of_the_config(tmp_p
     reference.config.save_pretrained(tmp_path)
     assert "rope_scaling" not in (tmp_path / "config.json").read_text()
     assert_same_logits(tmp_path, reference)
+
+
+def test_a_scale_for_each_layer_matches_transformers(tmp_path):
+    alike = load_checkpoint(save_checkpoint(tmp_path, "gpt2")).model
+    specs = (replace(spec, scale=spec.scale / n) for n, spec in enumerate(alike.config.decoder, 1))
+    model = Transformer(replace(alike.config, decoder=tuple(specs))).eval()
+    model.load_state_dict(alike.state_dict())
+    rewrite_config(tmp_path, scale_attn_by_inverse_layer_idx=True)
+    tokens = torch.tensor([random_prompt(40)])
+    expected = load_reference(tmp_path)(tokens).logits
+    torch.testing.assert_close(model.forward_decoder(tokens), expected, atol=3e-4, rtol=1e-4)
+    assert not torch.allclose(alike.forward_decoder(tokens), expected, atol=0.01)
 
 
 def test_shards_in_bfloat16_load(llama, tmp_path):

@@ -45,9 +45,9 @@ def test_the_layers_that_int8_harms_get_more_bits(refined, int8):
 
 
 def test_a_result_is_still_the_same_in_any_batch(refined, form):
-    lanes, sources = Workers(form(refined.bundle)), random_sources(6)
-    alone = [decode(lanes, [source], beam_size=2)[0] for source in sources]
-    assert decode(lanes, sources, beam_size=2) == alone
+    workers, sources = Workers(form(refined.bundle)), random_sources(6)
+    alone = [decode(workers, [source], beam_size=2)[0] for source in sources]
+    assert decode(workers, sources, beam_size=2) == alone
 
 
 def test_a_decoder_is_refined_too(llama, tmp_path):

@@ -1,4 +1,4 @@
-"""The matrix product of a linear layer, in each precision."""
+"""Lowers a linear layer to portable ONNX operators, in fp32, fp16 or int8."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -19,21 +19,21 @@ ACTIVATION_LEVELS = 127
 HALF_RANGE = 2**15
 
 
-class Products(Protocol):
+class LinearLowering(Protocol):
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
         """x W^T + b, for x of [tokens, in] and W of [out, in]. Unless `signed`, x >= 0."""
         ...
 
 
 @dataclass(frozen=True)
-class Mixing:
-    """Divide an input by `scales`, then turn each `block` of channels by a Hadamard matrix."""
+class HadamardRotation:
+    """Spreads an input's outliers: divides it by `scales`, then rotates each block of channels."""
 
     block: int
     scales: Floats | None = None
 
     def apply(self, graph: Graph, x: str, weight: Floats) -> tuple[str, Floats]:
-        """Another input and weight, with the same product."""
+        """Returns the rotated input and weight, whose product is the same as before."""
         if self.scales is not None:
             x = graph.op("Mul", x, 1 / self.scales)
         blocks = graph.op("MatMul", graph.op("Reshape", x, ints(-1, self.block)), self._turn)
@@ -54,7 +54,7 @@ class Mixing:
         return (values.reshape(-1, self.block) @ self._turn).reshape(values.shape)
 
 
-class Fp32Products:
+class Fp32Linear:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
@@ -62,8 +62,8 @@ class Fp32Products:
         return self._graph.op("Gemm", x, weight, bias, transB=1)
 
 
-class Fp16Products:
-    """Only the product is in fp16. Sums along the residual stream and norms stay in fp32.
+class Fp16Linear:
+    """Only the matrix product is in fp16. The residual stream and the norms stay in fp32.
 
     T5's activations pass 65,504, fp16's largest number. So a token that is not fresh from a norm is
     divided by its peak before the product, and multiplied by it afterwards.
@@ -92,25 +92,26 @@ class Fp16Products:
         return graph.cast(half, np.float32)
 
 
-def quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """The weights in levels, and the value of one level for each output."""
+def quantize(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """Symmetric quantization. Returns the int8 weights, and a scale for each output channel."""
     steps = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_LEVELS, np.finfo(np.float32).tiny)
     return np.rint(weight / steps[:, None]).astype(np.int8), steps
 
 
-def dequantised(weight: Floats) -> Floats:
-    rounded, steps = quantised(weight)
+def fake_quantize(weight: Floats) -> Floats:
+    """The weights as they are after a round trip through int8."""
+    rounded, steps = quantize(weight)
     values: Floats = rounded * steps[:, None]
     return values
 
 
-class RefinedProducts:
-    """About 14 bits, from three int8 products: two more take up what the first has rounded off.
+class RefinedLinear:
+    """About 14 bits from three int8 products: one as usual, and two for its rounding residuals.
 
     A product in fp32 would be as good, but its last bits would vary with the batch.
     """
 
-    def __init__(self, graph: Graph, int8: Products) -> None:
+    def __init__(self, graph: Graph, int8: LinearLowering) -> None:
         self._graph, self._int8 = graph, int8
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
@@ -118,27 +119,27 @@ class RefinedProducts:
         peak = op("Max", op("ReduceMax", op("Abs", x), ints(-1)), np.array(1e-30, np.float32))
         step = op("Div", peak, np.array(ACTIVATION_LEVELS, np.float32))
         rounded = op("Mul", op("Round", op("Div", x, step)), step)
-        of_weights = product(rounded, weight - dequantised(weight), None)
+        of_weights = product(rounded, weight - fake_quantize(weight), None)
         of_inputs = product(op("Sub", x, rounded), weight, None)
         return op("Add", product(rounded, weight, bias), op("Add", of_weights, of_inputs))
 
 
-class Int8Products:
-    """Weights have a scale for each output channel, and activations one for each token.
+class Int8Linear:
+    """Dynamic quantization, with a scale for each output channel and one for each token.
 
     `DynamicQuantizeMatMul` would share one scale over the batch, and so let a request change
     another's result.
     """
 
     def __init__(self, graph: Graph, many_rows: bool = False) -> None:
-        """With `many_rows`, it is worth three more small operators to save a pass over them."""
+        """`many_rows` spends three more small operators to save one pass over the activations."""
         self._graph, self._many_rows = graph, many_rows
-        self._quantised: dict[str, tuple[str, str]] = {}
+        self._quantized: dict[str, tuple[str, str]] = {}
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
         levels, zero = ACTIVATION_LEVELS if signed else 255, np.array(128 * signed, np.uint8)
         op = self._graph.op
-        if x not in self._quantised:
+        if x not in self._quantized:
             peak = op("ReduceMax", op("Abs", x) if signed else x, ints(-1))
             # A row of zeros divides to NaN. That becomes some byte, which its scale of 0 erases.
             step = np.array(1 / levels, np.float32)
@@ -147,10 +148,10 @@ class Int8Products:
                 made = op("QuantizeLinear", x, each, op("Expand", zero, op("Shape", each)), axis=0)
             else:
                 made = op("QuantizeLinear", op("Div", x, peak), step, zero)
-            self._quantised[x] = made, peak
-        activations, peak = self._quantised[x]
+            self._quantized[x] = made, peak
+        activations, peak = self._quantized[x]
 
-        rounded, steps = quantised(weight)
+        rounded, steps = quantize(weight)
         scales = (steps / levels).astype(np.float32)
         product = op(
             "MatMulIntegerToFloat", activations, rounded.T, peak, scales, zero, domain=MICROSOFT
