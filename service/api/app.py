@@ -86,11 +86,12 @@ def _document_keys(api: FastAPI) -> None:
 
 @asynccontextmanager
 async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
+    """Start sweeping the store and load the language detector. At the end, interrupt the jobs."""
     services: Services = api.state.services
     tenants = {tenant for _, tenant in services.access.keys.tenants}
-    tidying = asyncio.create_task(services.graphs.keep_tidy(tenants))
+    sweeping = asyncio.create_task(services.graphs.sweeper.run(tenants))
     if services.registry.routes().targets:
         await asyncio.to_thread(identifier)
     yield
-    tidying.cancel()
+    sweeping.cancel()
     await services.graphs.jobs.interrupt()

@@ -20,9 +20,9 @@ from attendant.graphs.readers.files import File
 from attendant.service.api.json_body import (
     VALUES_BESIDE_TEXTS,
     ValueLimit,
+    parse_body,
     parse_json,
     read_body,
-    read_json,
     stream_body,
     text_value_limit,
 )
@@ -93,7 +93,7 @@ async def sent(
     fields = {name: query.getlist(name) for name in query}
     try:
         if content_type.startswith("multipart/"):
-            form = MultipartReader(scratch.path, limits, spec)
+            form = _MultipartReader(scratch.path, limits, spec)
             await form.read(request)
             values = await asyncio.to_thread(
                 _parse_fields, fields | form.fields, texts, spec, limits
@@ -106,7 +106,7 @@ async def sent(
             fields |= await asyncio.to_thread(_decode_urlencoded, body, limits)
             parsed: object = {}
         else:
-            parsed = await read_json(request, spec.value_limit(limits), body)
+            parsed = await parse_body(body, limits, spec.value_limit(limits))
         del body  # Or it would stay in memory for the length of the block.
         if not isinstance(parsed, dict):
             kind = "form" if spec.urlencoded else "multipart form"
@@ -119,7 +119,7 @@ async def sent(
 def validate_fields(
     schema: type[Schema], values: Mapping[str, object], explain: Explainer = explain
 ) -> Schema:
-    """Validate in pydantic's lax mode, since a form's values are all text. Null is left out."""
+    """Validate in pydantic's lax mode, since a form's values are all text. Nulls are dropped."""
     known = [info.alias or name for name, info in schema.model_fields.items()]
     given = {
         name: value for name, value in values.items() if value is not None or name not in known
@@ -134,15 +134,8 @@ def validate_fields(
         raise InvalidRequestError(explain(fault, known), param=field_path(fault["loc"])) from None
 
 
-def check_repeats(fields: Mapping[str, list[str]], lists: Collection[str]) -> None:
-    for name, values in fields.items():
-        if len(values) > 1 and name not in lists:
-            raise InvalidRequestError(
-                f"the field {quote(name)} is given more than once", param=name
-            )
-
-
 def parse_json_field(name: str, text: str, limits: Limits, spec: FormSpec = ONE_FILE) -> object:
+    """Parse the JSON in one field of a form. An error names the field."""
     try:
         return parse_json(text.encode(errors="surrogatepass"), limits, spec.value_limit(limits))
     except InvalidRequestError as error:
@@ -183,7 +176,7 @@ def _decode_urlencoded(body: bytearray, limits: Limits) -> dict[str, list[str]]:
         raise InvalidRequestError("the form is not UTF-8") from None
 
 
-class MultipartReader:
+class _MultipartReader:
     """Collects what python-multipart parses from one body: fields in memory, files in `folder`."""
 
     def __init__(self, folder: Path, limits: Limits, spec: FormSpec) -> None:
@@ -217,6 +210,7 @@ class MultipartReader:
             raise _malformed("it ends before its last boundary")
 
     async def _feed(self, parser: multipart.FormParser, chunks: AsyncIterator[bytes]) -> None:
+        """Give the parser the body in a thread, since it writes to disk."""
         pending = bytearray()
         try:
             async for chunk in chunks:

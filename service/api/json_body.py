@@ -58,7 +58,8 @@ class JsonRoute(APIRoute):
         schema: Any = self.body_field.field_info.annotation
 
         async def handle(request: Request) -> Response:
-            parsed = await read_json(request, self.value_limit(limits_of(request)))
+            limits = limits_of(request)
+            parsed = await parse_body(await read_body(request), limits, self.value_limit(limits))
             try:
                 body = schema.model_validate(parsed)
             except ValidationError as error:
@@ -116,12 +117,11 @@ async def read_body(request: Request) -> bytearray:
     return body
 
 
-async def read_json(request: Request, values: ValueLimit, body: bytearray | None = None) -> object:
-    """Parse the request's body. Pass it as `body` if it has been read already."""
-    body = await read_body(request) if body is None else body
+async def parse_body(body: bytearray, limits: Limits, values: ValueLimit) -> object:
+    """Parse JSON without holding up the event loop."""
     if len(body) <= WINDOW:
-        return parse_json(body, limits_of(request), values)
-    return await asyncio.to_thread(parse_json, body, limits_of(request), values)
+        return parse_json(body, limits, values)
+    return await asyncio.to_thread(parse_json, body, limits, values)
 
 
 def parse_json(body: bytes | bytearray, limits: Limits, values: ValueLimit | None = None) -> object:

@@ -13,12 +13,12 @@ def fields_body(
     schema: type[BaseModel], media_types: Collection[str] = (JSON, URLENCODED)
 ) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes fields and no file."""
-    return _request_body(dict.fromkeys(media_types, standalone(schema)))
+    return _request_body(dict.fromkeys(media_types, _inlined_schema(schema)))
 
 
 def file_body(schema: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes a file beside its fields."""
-    form = standalone(schema)
+    form = _inlined_schema(schema)
     form["properties"] = {"file": BINARY, **form["properties"]}
     form["required"] = ["file", *form.get("required", ())]
     return _request_body({"multipart/form-data": form})
@@ -31,9 +31,11 @@ def json_or_upload_body(
     json_only: Collection[str],
 ) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes JSON, or `files`, each given with a description."""
-    as_json = standalone(schema)
+    as_json = _inlined_schema(schema)
     properties = {name: BINARY | {"description": text} for name, text in files.items()}
-    for name, field in (as_json["properties"] | standalone(upload_options)["properties"]).items():
+    for name, field in (
+        as_json["properties"] | _inlined_schema(upload_options)["properties"]
+    ).items():
         if name not in json_only:
             properties.setdefault(name, field)
     form = {"type": "object", "properties": properties, "required": as_json.get("required", [])}
@@ -45,7 +47,7 @@ def _request_body(schemas: Mapping[str, object]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
-def standalone(schema: type[BaseModel]) -> dict[str, Any]:
+def _inlined_schema(schema: type[BaseModel]) -> dict[str, Any]:
     """A model's JSON schema, with each `$ref` replaced by what it refers to."""
     described = schema.model_json_schema()
     definitions = described.pop("$defs", {})

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.errors import InvalidRequestError
-from attendant.service.api import json_body
-from attendant.service.api.json_body import parse_json
+from attendant.service.api.json_body import WINDOW, WindowedDecoder, parse_json
 from attendant.service.api.translation.schemas import TranslateRequest
 from attendant.service.config.schema import Limits
 
@@ -88,9 +87,9 @@ def test_windows_change_neither_a_value_nor_an_error(values, window, indent, los
 
     whole = json.dumps({"values": values}, indent=indent)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_body, "WINDOW", window)
+        patch.setattr("attendant.service.api.json_body.WINDOW", window)
         for text in (whole, whole[:lost] + "x" + whole[lost:], whole[:lost]):
-            assert outcome(text, cls=json_body.WindowedDecoder) == outcome(text)
+            assert outcome(text, cls=WindowedDecoder) == outcome(text)
 
 
 def test_no_call_into_c_parses_much_of_a_large_body(monkeypatch):
@@ -110,7 +109,7 @@ def test_no_call_into_c_parses_much_of_a_large_body(monkeypatch):
     monkeypatch.setattr(json.scanner, "make_scanner", measured)
     graphs = {"graphs": [{"edges": [[at, at + 1] for at in range(30_000)]}]}
     assert parse_json(json.dumps(graphs).encode(), Limits(texts=10**6)) == graphs
-    assert max(spans) <= json_body.WINDOW
+    assert max(spans) <= WINDOW
 
 
 @given(st.dictionaries(st.sampled_from(list(TranslateRequest.model_fields)) | STRINGS, VALUES))
