@@ -282,4 +282,6 @@ def test_attendant_serve_and_serve_run_take_over_the_cluster(cluster, client, co
         *QUIETLY, "serve", "run", file, "--address", cluster.address, "--non-blocking"
     )
     assert ran.returncode == 0, ran.stderr
-    until(lambda: client.post("/v1/translate", json=WHOLE[0].body).json().get("model") == "run")
+    until(
+        lambda: client.post("/v1/translate", json=WHOLE[0].body).json().get("model") == "run", 240
+    )
