@@ -3,7 +3,7 @@
 import json
 import shutil
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
@@ -34,6 +34,12 @@ SAVERS = {
     "madlad": tiny_barts.save_madlad,
 }
 LINES = tiny_barts.corpus(6, seed=1)
+
+
+def exported(folder):
+    """A bundle's folder. Serving the checkpoint would export it in a new process, which is slow."""
+    bundle = export_bundle(str(folder), folder.with_suffix(".fp32"), precision="fp32").bundle
+    return str(bundle.folder)
 
 
 @contextmanager
@@ -77,9 +83,14 @@ def translate(client, text, **fields):
     return client.post("/v1/translate", json={"text": text, "split_sentences": False, **fields})
 
 
-def generated(folder, line, beam_size, room, lead="", source=None, forced=None):
+@cache
+def reference(folder):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    return tokenizer, transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+
+
+def generated(folder, line, beam_size, room, lead="", source=None, forced=None):
+    tokenizer, model = reference(folder)
     options = {"num_beams": beam_size, "forced_eos_token_id": None, "max_new_tokens": room}
     if beam_size > 1:
         options["early_stopping"] = True

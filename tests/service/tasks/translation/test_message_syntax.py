@@ -9,7 +9,7 @@ import pytest
 
 from tests import tiny_barts
 from tests.message_format import formatted
-from tests.service.tasks.translation.test_families import serving
+from tests.service.tasks.translation.test_families import exported, serving
 
 FILES = "{count, plural, =0 {No files} one {# file} other {# files}}"
 LIKED = "{g, select, male {He} female {She} other {They}} liked your post."
@@ -189,7 +189,7 @@ def test_a_message_survives_two_models(tmp_path):
     text = r"the cat {n, plural, one {is # late} other {is # [b]late[/b] in a.json}}"
     first = tiny_barts.save_marian(tmp_path / "first")
     second = tiny_barts.save_marian(tmp_path / "second", source="en", target="fr")
-    with serving({"a": {"source": str(first)}, "b": {"source": str(second)}}) as client:
+    with serving({"a": {"source": exported(first)}, "b": {"source": exported(second)}}) as client:
         result = answer(client, text, "fr", source="de").json()
     said = formatted(result["translations"][0]["text"], "fr", n=987654)
     assert result["model"] == "a+b"

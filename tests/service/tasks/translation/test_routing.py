@@ -12,7 +12,7 @@ from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.translation.prompts import prompts_for
 from attendant.service.tasks.translation.routes import Routes, ServedPair
 from tests import tiny_barts
-from tests.service.tasks.translation.test_families import serving
+from tests.service.tasks.translation.test_families import exported, serving
 
 OPUS_TAGS = ["por", "pob", "deu", "srp_Cyrl", "srp_Latn", "cmn", "cmn_Hans", "cmn_Hant", "fr_CA"]
 NLLB = token_languages({tag: token for token, tag in enumerate(FAIRSEQ_LANGUAGE_CODES)}, [])
@@ -192,7 +192,7 @@ def test_every_route_gives_the_model_its_regional_tag(tmp_path):
         tmp_path / "opus", "en", "mul", ["por", "pob", "deu", "cmn_Hans"]
     )
     text = "We bought the house"
-    model = {"source": str(folder), "precision": "fp32", "quality_checks": False}
+    model = {"source": exported(folder), "quality_checks": False}
     with serving({"opus": model}) as client:
 
         def own(target):
