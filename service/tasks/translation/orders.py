@@ -1,6 +1,5 @@
 """Send each of a request's texts along its route."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
@@ -8,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from attendant.core.language_pairs import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import SearchOptions
+from attendant.service.tasks.offload import is_short, offload
 from attendant.service.tasks.translation.collector import Collector, Piece, collect
 from attendant.service.tasks.translation.routes import Route, Routes, ServedPair
-from attendant.service.tasks.translation.translator import INLINE_CHARACTERS, TranslationRequest
+from attendant.service.tasks.translation.translator import TranslationRequest
 
 INLINE_TEXTS = 4
 """The languages of more texts than this are detected in a thread."""
@@ -51,9 +51,8 @@ class Translating:
 async def translate_texts(options: Order, texts: Sequence[str]) -> Translating:
     """Translate plain texts. Documents have their own entry, in `tasks/documents`."""
     routes = await route(options, texts)
-    return Translating(
-        routes, model_names(options, routes), run(options, routes, texts, tagged=False)
-    )
+    chunks = run(options, routes, texts, tagged=False)
+    return Translating(routes, model_names(options, routes), chunks)
 
 
 async def route(options: Order, texts: Sequence[str]) -> list[Route]:
@@ -62,10 +61,8 @@ async def route(options: Order, texts: Sequence[str]) -> list[Route]:
     if options.source is not None:
         return [given] * len(texts)
     options.routes.check_capacity(options.target)  # Detecting takes far longer than refusing.
-    is_short = len(texts) <= INLINE_TEXTS and sum(map(len, texts)) <= INLINE_CHARACTERS
-    if is_short:
-        return options.routes.detect(texts, options.target)
-    return await asyncio.to_thread(options.routes.detect, texts, options.target)
+    inline = len(texts) <= INLINE_TEXTS and is_short(map(len, texts))
+    return await offload(lambda: options.routes.detect(texts, options.target), inline=inline)
 
 
 def model_names(options: Order, routes: Sequence[Route]) -> str:

@@ -92,7 +92,7 @@ class Routes:
         return dict(sorted(reach.items()))
 
     def simplest(self, tag: str) -> str:
-        """The tag without what changes nothing here: `de` for `de-AT`, unless a model has both."""
+        """Drop subtags that change nothing here: `de` for `de-AT`, unless a model has both."""
         if tag in self._codes or (short := code_of(tag)) == tag:
             return tag
         meant = {among(code, self._codes) for code in (tag, short)}
@@ -167,7 +167,7 @@ class Routes:
 
 
 def _to_serve(source: str, target: str) -> str | None:
-    """What `--languages` would take, if these are two languages."""
+    """The value of `serve --languages` that would add this pair, if it is a pair of languages."""
     if not (is_known(source) and is_known(target)):
         return None
     if canonical(source) == canonical(target) == PIVOT:

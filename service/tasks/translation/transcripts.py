@@ -56,7 +56,8 @@ _COLOUR = r"(?:\x1b\[[\d;]{0,20}m)"
 _SEPARATOR = rf"[-\u2013\u2014|:]++(?=\s)|{_COLOUR}"
 
 _PREFIX = regex.compile(
-    rf"(?<=\A|[\r\n{Kind.WALL}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?(?P<prefix>{_COLOUR}{{0,3}}+"
+    rf"(?<=\A|[\r\n{Kind.WALL}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?"
+    rf"(?P<prefix>{_COLOUR}{{0,3}}+"
     rf"(?:(?P<certain>{_BRACKETED}++|{_NAME} ?{_BRACKETED}:"
     rf"|{_NAME} {{2,8}}{_TIMES}(?=[ \t]*+(?:[\r\n]|\Z))"
     rf"|{_NAME} {_BRACKETED}(?=[ \t]*+(?:[\r\n]|\Z))|\[{_LEVEL}\]"
@@ -67,8 +68,10 @@ _PREFIX = regex.compile(
     rf"(?:{_GAP}*+(?:{_SEPARATOR}|(?P<field>{_LOG_FIELD}))){{0,20}}+{_GAP}*+)"
     rf"(?P<label>{_SPEAKER}{_GAP}*+)?"
 )
-"""What is `certain` to begin no sentence: a time in brackets, a speaker with a time, a log's level,
-a tag of an LRC file. Else a bare time. Then a log's fields, and last a speaker's `label`."""
+"""A line's prefix: a time or a log level, then a log's fields, then a speaker's `label`.
+
+The group `certain` matches what begins no sentence, such as a time in brackets or an LRC tag.
+"""
 _EXACT = regex.compile(r"\A0|:\d\d[:.,]\d")
 _INSIDE = regex.compile(rf"\[{_CLOCK}(?:{_TO}{_CLOCK})?\]|<{_CLOCK}>")
 _ENDED = regex.compile(r"[.!?…。！？♪\])][\"'”’]*\s*\Z")
@@ -76,7 +79,7 @@ _HEADINGS = regex.compile(
     r"(?i)(?:note|warning|caution|danger|attention|important|error|tip|hint|example|question"
     r"|answer|summary|introduction|conclusion|update|remember|step|part|chapter|day)\b"
 )
-"""These stand before a colon as a speaker's name does, and are words to translate."""
+"""Words that stand before a colon as a speaker's name does, but that are to be translated."""
 
 SPEAKER = regex.compile(rf"{_SPEAKER}{_GAP}*+")
 """A label such as `Ann Lee: ` or `MAN 2: `."""

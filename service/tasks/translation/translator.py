@@ -30,6 +30,7 @@ from attendant.runtime.engine.request import Bans, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.model import Handler, LoadedModel, Task, TaskRequest
+from attendant.service.tasks.offload import is_short
 from attendant.service.tasks.translation.checks import Checker, accept
 from attendant.service.tasks.translation.collector import Piece as Piece
 from attendant.service.tasks.translation.prompts import PairModel, prompts_for
@@ -129,7 +130,7 @@ class Translator:
     async def _plan(self, request: TranslationRequest) -> list[Segment | Piece]:
         """Run `_segments`: a long request in a thread and in slices, so that it can be stopped."""
         pending = self._segments(request)
-        if sum(map(len, [*request.texts, *request.glossary])) <= INLINE_CHARACTERS:
+        if is_short(map(len, [*request.texts, *request.glossary])):
             return list(pending)
         segments: list[Segment | Piece] = []
         while found := await asyncio.to_thread(list, islice(pending, SEGMENTS_PER_SLICE)):
@@ -187,9 +188,8 @@ def _names(name: str, config: ModelConfig, bundle: Bundle | EncoderBundle) -> li
 def _load(model: LoadedModel[Bundle, Engine]) -> Handler:
     manifest, checks = model.bundle.manifest, model.config.quality_checks
     prompts = prompts_for(model.name, model.config, manifest)
-    return Translator(
-        model.engine, model.shared(Tokenizer), manifest, prompts, checks=checks
-    ).translate
+    translator = Translator(model.engine, model.shared(Tokenizer), manifest, prompts, checks=checks)
+    return translator.translate
 
 
 TRANSLATION = Task(TranslationRequest, _names, _load)
