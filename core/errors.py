@@ -142,6 +142,13 @@ class StoreError(UnavailableError):
         super().__init__(message, code="store_unavailable")
 
 
+class NewerFormatError(UnavailableError):
+    """A later release wrote something in the store, as during a rolling upgrade."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="newer_format")
+
+
 class DiskFullError(UnavailableError):
     def __init__(self) -> None:
         super().__init__(

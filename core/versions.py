@@ -30,6 +30,7 @@ GRAPH_BUNDLE = GRAPH_CHECKPOINT = FormatVersions(oldest=2, current=3)
 TRAINED_CHECKPOINT = FormatVersions(oldest=1, current=1)
 TRAINING_JOURNAL = FormatVersions(oldest=1, current=1)
 STORE_RECORD = FormatVersions(oldest=1, current=2)
+"""Version 2 adds the column types `date` and `ignore`, and baselines. Other records stay at 1."""
 STORED_GRAPH = FormatVersions(oldest=1, current=2)
 """Version 2 adds column types, the weight column and the unused edge columns."""
 

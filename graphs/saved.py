@@ -1,25 +1,24 @@
 """Save a graph to a folder, and open it again by memory-mapping its files."""
 
 from pathlib import Path
-from typing import Final, Literal
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 from scipy.sparse import csr_array
 
+from attendant.core.errors import NewerFormatError
+from attendant.core.versions import STORED_GRAPH, check_version
 from attendant.graphs.arrays import unchunked
 from attendant.graphs.graph import Graph, Nodes
 from attendant.graphs.options import GivenType
 
-FORMAT_VERSION: Final = 2
-"""Format 2 only adds the last three fields of the header to format 1."""
 HEADER = "graph.json"
 EDGE_ARRAYS = ("data", "indices", "indptr")
 
 
 class _Header(BaseModel):
-    format_version: Literal[1, 2] = FORMAT_VERSION
+    format_version: int = STORED_GRAPH.current
     directed: bool
     graph_column: str | None
     decimal_comma: bool
@@ -47,7 +46,9 @@ def save_graph(graph: Graph, folder: Path) -> None:
 
 
 def open_graph(folder: Path) -> Graph:
-    header = _Header.model_validate_json((folder / HEADER).read_bytes())
+    document = (folder / HEADER).read_bytes()
+    check_version(STORED_GRAPH, document, "the stored graph", NewerFormatError)
+    header = _Header.model_validate_json(document)
     ids, table = (
         pa.ipc.open_file(pa.memory_map(str(folder / f"{name}.arrow"))).read_all()
         for name in ("ids", "columns")

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from attendant.core.system import usable_cores
-from attendant.export.lowering.graph import Graph
+from attendant.export.lowering.graph import GraphBuilder
 from attendant.export.lowering.write import write_all
 from attendant.runtime.backends.session import Session
 from loadtests.generation import compare as generation
@@ -64,7 +64,7 @@ def matrix_limit(precision: str) -> float:
         "fp32": ("MatMul", np.float32, np.float32, np.float32),
     }[precision]
 
-    def write(graph: Graph) -> None:
+    def write(graph: GraphBuilder) -> None:
         x = graph.input("x", given, [4 * SIDE, SIDE])
         graph.output("y", made, graph.op(kind, x, np.ones((SIDE, SIDE), kept)))
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import aiohttp
 import numpy as np
 
-from attendant.service.client.api_key import authorization
+from attendant.service.client.transport import authorization
 
 TIMEOUT_S = 120
 MOST_IN_FLIGHT = 2000

@@ -17,7 +17,7 @@ from attendant.models.transformer.config import HEAD_MULTIPLE, HeadLayer
 from attendant.models.transformer.layers import SelfAttention
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.positions import sinusoid_table
-from attendant.runtime.bundle.encoder_task import Embedding, Task
+from attendant.runtime.bundle.encoder import Embedding, EncoderTask
 
 WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. Each pattern also matches the shards of a large checkpoint."""
@@ -125,7 +125,7 @@ def build_model(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path
 class EncoderCheckpoint:
     folder: Path
     header: CheckpointHeader
-    task: Task
+    task: EncoderTask
     sentences: SentenceModules | None
     """The sentence-transformers settings of an embedding model."""
     model: Transformer | None

@@ -10,7 +10,7 @@ from attendant.core.errors import CheckpointError, bad_config
 from attendant.models.families import ENCODERS
 from attendant.models.families.blueprint import CheckpointHeader
 from attendant.models.transformer.config import HeadLayer
-from attendant.runtime.bundle.encoder_task import Embedding, Pooling
+from attendant.runtime.bundle.encoder import Embedding, Pooling
 
 OLD_SWITCHES: dict[str, Pooling] = {
     "cls_token": "cls",

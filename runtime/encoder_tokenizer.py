@@ -96,7 +96,7 @@ class TokenizedText:
         return values if self.kept is None else values[self.kept]
 
 
-class PassageReader:
+class EncoderTokenizer:
     """Wraps an encoder's `tokenizer.json`.
 
     As in transformers, a name such as `[SEP]` in a text becomes that special token. With `as_text`

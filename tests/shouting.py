@@ -4,8 +4,8 @@ import re
 
 from attendant.service.config.schema import Limits
 from attendant.service.tasks.documents.document import render
-from attendant.service.tasks.documents.formats import FORMATS, File, read_file
-from attendant.service.tasks.translation.tags import TAG
+from attendant.service.tasks.documents.formats import FORMATS, DocumentFile, read_file
+from attendant.service.tasks.translation.spans import TAG
 
 
 def shout(text):
@@ -15,7 +15,7 @@ def shout(text):
 def read(data, kind, target="de", source=None, encoding=None, **limits):
     data = data.encode() if isinstance(data, str) else data
     return read_file(
-        File("sample", data, FORMATS[kind], encoding), source, target, Limits(**limits)
+        DocumentFile("sample", data, FORMATS[kind], encoding), source, target, Limits(**limits)
     )
 
 

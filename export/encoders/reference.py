@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from attendant.core.errors import CheckpointError, quote_all
 from attendant.export.reference import load_tokenizer, loading
 from attendant.models.checkpoint import EncoderCheckpoint
-from attendant.runtime.bundle.encoder_task import Task
+from attendant.runtime.bundle.encoder import EncoderTask
 
-LOADERS: dict[Task, str] = {
+LOADERS: dict[EncoderTask, str] = {
     "embedding": "AutoModel",
     "classification": "AutoModelForSequenceClassification",
     "fill-mask": "AutoModelForMaskedLM",
@@ -30,7 +30,7 @@ UNLIMITED = 10**6
 class TraceableModel(torch.nn.Module):
     """Wraps a transformers model to take positional tensors and return one, as tracing needs."""
 
-    def __init__(self, model: torch.nn.Module, names: list[str], task: Task) -> None:
+    def __init__(self, model: torch.nn.Module, names: list[str], task: EncoderTask) -> None:
         super().__init__()
         self.model, self.names, self._task = model, names, task
 

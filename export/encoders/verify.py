@@ -23,7 +23,7 @@ from attendant.runtime.backends.encoder import (
 from attendant.runtime.backends.variants import variants_of
 from attendant.runtime.bundle.encoder import EncoderBundle, EncoderManifest, Images, Texts
 from attendant.runtime.bundle.files import Precision
-from attendant.runtime.encoder_tokenizer import PassageReader, TokenizedText
+from attendant.runtime.encoder_tokenizer import EncoderTokenizer, TokenizedText
 from attendant.runtime.pixels import channels, fitted
 
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
@@ -37,7 +37,7 @@ def checked_inputs(
     """Preprocess the samples as a server would, and check that transformers gives the same."""
     if isinstance(manifest.inputs, Images):
         return _checked_images(manifest.inputs, reference)
-    tokenizer, reader = reference.tokenizer, PassageReader(folder)
+    tokenizer, reader = reference.tokenizer, EncoderTokenizer(folder)
     texts = sample_texts(manifest, tokenizer.mask_token)
     normalizer = reader.tokenizer.normalizer
     folds_case = normalizer is not None and normalizer.normalize_str("A") == "a"

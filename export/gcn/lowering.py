@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attendant.export.lowering.graph import Graph, WeightFile, ints
+from attendant.export.lowering.graph import GraphBuilder, WeightFile, ints
 from attendant.export.lowering.tracing import floats
 from attendant.models.gcn.model import GCN, GCNLayer
 from attendant.runtime.bundle.files import WEIGHTS
@@ -34,8 +34,8 @@ def write_gcn(model: GCN, folder: Path) -> None:
         weights = WeightFile(stream)
 
         @contextmanager
-        def saved(name: str) -> Iterator[Graph]:
-            yield (graph := Graph(weights))
+        def saved(name: str) -> Iterator[GraphBuilder]:
+            yield (graph := GraphBuilder(weights))
             graph.save(folder / name)
 
         for name in (SUM, MAX):
@@ -49,7 +49,7 @@ def write_gcn(model: GCN, folder: Path) -> None:
             _write_head(graph, model)
 
 
-def _write_aggregation(graph: Graph, maximum: bool) -> None:
+def _write_aggregation(graph: GraphBuilder, maximum: bool) -> None:
     messages = graph.input("messages", np.float32, ["nodes", "width"])
     senders = graph.input("senders", np.int32, ["rows", "degree"])
     weights = graph.input("weights", np.float32, ["rows", "degree"])
@@ -63,7 +63,7 @@ def _write_aggregation(graph: Graph, maximum: bool) -> None:
 
 
 def _write_layer(
-    send: Graph, receive: Graph, layer: GCNLayer, config: GcnConfig, index: int
+    send: GraphBuilder, receive: GraphBuilder, layer: GCNLayer, config: GcnConfig, index: int
 ) -> None:
     """Write a layer's `send` and `receive` graphs. W goes first if that narrows the messages."""
     weight, bias = floats(layer.weight), floats(layer.bias)
@@ -87,7 +87,7 @@ def _write_layer(
     receive.output("states", np.float32, result)
 
 
-def _write_head(graph: Graph, model: GCN) -> None:
+def _write_head(graph: GraphBuilder, model: GCN) -> None:
     config, op = model.config, graph.op
     width = config.widths[-1]
     if config.task == "link":
@@ -116,6 +116,6 @@ def _write_head(graph: Graph, model: GCN) -> None:
     graph.output("logits", np.float32, logits)
 
 
-def _l2_normalize(graph: Graph, rows: str) -> str:
+def _l2_normalize(graph: GraphBuilder, rows: str) -> str:
     lengths = graph.op("Max", graph.op("ReduceL2", rows, ints(1)), np.array(1e-12, np.float32))
     return graph.op("Div", rows, lengths)

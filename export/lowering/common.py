@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from attendant.core.errors import ExportError
-from attendant.export.lowering.graph import Graph, ints
+from attendant.export.lowering.graph import GraphBuilder, ints
 from attendant.export.lowering.linear import Floats
 from attendant.export.lowering.tracing import Tracer, floats, name_of
 from attendant.models.transformer.attention import Attention
@@ -45,7 +45,7 @@ def bias_by_offset(model: Transformer, stack: str, spec: AttentionSpec) -> Float
     return floats(getattr(model, stack).relative_bias(offsets, spec.positions, spec.causal))
 
 
-def gather_bias(graph: Graph, by_offset: Floats, queries: str, keys: str) -> str:
+def gather_bias(graph: GraphBuilder, by_offset: Floats, queries: str, keys: str) -> str:
     """The bias as [rows, heads, queries, keys], for positions of [rows, queries] and [keys]."""
     shifted = graph.op("Add", keys, np.array(len(by_offset) // 2, np.int32))
     offsets = graph.op("Sub", shifted, graph.op("Unsqueeze", queries, ints(-1)))
@@ -93,7 +93,9 @@ def trace_generator(
     return scored, name_of(generator(tracer.tensor(scored))), floats(generator.weight), bias
 
 
-def write_cache_copy(graph: Graph, slot_size: int, dtype: DTypeLike, *, transfer: bool) -> None:
+def write_cache_copy(
+    graph: GraphBuilder, slot_size: int, dtype: DTypeLike, *, transfer: bool
+) -> None:
     """Copy slots within a KV cache or, with `transfer`, from another, on their own device."""
     origin = graph.input("origin", dtype, ["origin_slots", slot_size]) if transfer else "cache"
     cache = graph.input("cache", dtype, ["slots", slot_size])
@@ -101,7 +103,7 @@ def write_cache_copy(graph: Graph, slot_size: int, dtype: DTypeLike, *, transfer
     _write_slots(graph, cache, vectors, dtype)
 
 
-def _write_slots(graph: Graph, cache: str, vectors: str, dtype: DTypeLike) -> None:
+def _write_slots(graph: GraphBuilder, cache: str, vectors: str, dtype: DTypeLike) -> None:
     # With `cache` and `new_cache` bound to the same memory, `ScatterND` writes in place.
     slots = graph.op("Unsqueeze", graph.input("to_slots", np.int64, ["written"]), ints(-1))
     graph.output("new_cache", dtype, graph.op("ScatterND", cache, slots, vectors))

@@ -58,7 +58,7 @@ class WeightFile:
         return tensor
 
 
-class Graph:
+class GraphBuilder:
     """Builds an ONNX graph node by node. A value in it is known by its name."""
 
     def __init__(self, weights: WeightFile) -> None:

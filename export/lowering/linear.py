@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import hadamard
 
-from attendant.export.lowering.graph import MICROSOFT, Graph, ints
+from attendant.export.lowering.graph import MICROSOFT, GraphBuilder, ints
 
 Floats = NDArray[np.float32]
 
@@ -32,7 +32,7 @@ class HadamardRotation:
     block: int
     scales: Floats | None = None
 
-    def apply(self, graph: Graph, x: str, weight: Floats) -> tuple[str, Floats]:
+    def apply(self, graph: GraphBuilder, x: str, weight: Floats) -> tuple[str, Floats]:
         """Returns the rotated input and weight, whose product is the same as before."""
         if self.scales is not None:
             x = graph.op("Mul", x, 1 / self.scales)
@@ -55,7 +55,7 @@ class HadamardRotation:
 
 
 class Fp32Linear:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: GraphBuilder) -> None:
         self._graph = graph
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
@@ -69,7 +69,7 @@ class Fp16Linear:
     divided by its peak before the product, and multiplied by it afterwards.
     """
 
-    def __init__(self, graph: Graph, normed: Collection[str]) -> None:
+    def __init__(self, graph: GraphBuilder, normed: Collection[str]) -> None:
         self._graph = graph
         self._normed = normed
 
@@ -111,7 +111,7 @@ class RefinedLinear:
     A product in fp32 would be as good, but its last bits would vary with the batch.
     """
 
-    def __init__(self, graph: Graph, int8: LinearLowering) -> None:
+    def __init__(self, graph: GraphBuilder, int8: LinearLowering) -> None:
         self._graph, self._int8 = graph, int8
 
     def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
@@ -131,7 +131,7 @@ class Int8Linear:
     another's result.
     """
 
-    def __init__(self, graph: Graph, many_rows: bool = False) -> None:
+    def __init__(self, graph: GraphBuilder, many_rows: bool = False) -> None:
         """`many_rows` spends three more small operators to save one pass over the activations."""
         self._graph, self._many_rows = graph, many_rows
         self._quantized: dict[str, tuple[str, str]] = {}

@@ -18,7 +18,7 @@ from attendant.export.lowering.common import (
     trace_generator,
     write_encoder_output,
 )
-from attendant.export.lowering.graph import Graph, Operand
+from attendant.export.lowering.graph import GraphBuilder, Operand
 from attendant.export.lowering.linear import Floats, HadamardRotation, quantize
 from attendant.export.lowering.tracing import Symbol, Tracer, floats, name_of
 from attendant.models.transformer.attention import Attention
@@ -32,7 +32,7 @@ from attendant.runtime.backends.kv_tensors import NATIVE_CACHE
 class NativeLinear:
     """Prepacks each matrix for the int8 kernel, into a file that is the graph's input `panels`."""
 
-    def __init__(self, graph: Graph, file: BinaryIO) -> None:
+    def __init__(self, graph: GraphBuilder, file: BinaryIO) -> None:
         self._graph, self._file = graph, file
         self._prepacked = graph.input("panels", np.int8, ["quads", QUAD_BYTES])
 
@@ -52,7 +52,7 @@ class NativeTracer(Tracer):
 
     def __init__(
         self,
-        graph: Graph,
+        graph: GraphBuilder,
         prepacked: BinaryIO,
         rotations: Mapping[Tensor, HadamardRotation] | None,
         refined: Collection[Tensor],
@@ -161,7 +161,7 @@ def _settings(spec: AttentionSpec) -> tuple[Operand, ...]:
     return _int(spec.kv_heads), _int(spec.head_size), _float(spec.scale)
 
 
-def _inputs(graph: Graph, *names: str) -> list[str]:
+def _inputs(graph: GraphBuilder, *names: str) -> list[str]:
     """Add inputs that hold one integer for each token."""
     return [graph.input(name, np.int32, ["tokens"]) for name in names]
 

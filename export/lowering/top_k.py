@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from attendant.export.lowering.graph import Graph, ints
+from attendant.export.lowering.graph import GraphBuilder, ints
 from attendant.export.lowering.linear import Floats
 
 MIN_SHORTLIST = 8
@@ -10,7 +10,7 @@ BLOCK_SIZES = range(128, 15, -1)
 
 
 def write_top_k(
-    graph: Graph, hidden: str, logits: str, generator: Floats, bias: Floats | None
+    graph: GraphBuilder, hidden: str, logits: str, generator: Floats, bias: Floats | None
 ) -> None:
     """Output `candidates` and their `log_probs`, best first, as [scored, longest shortlist].
 
@@ -38,7 +38,7 @@ def write_top_k(
     graph.output("log_probs", np.float32, log_probs)
 
 
-def _top(graph: Graph, logits: str, count: str, vocabulary: int) -> tuple[str, str]:
+def _top(graph: GraphBuilder, logits: str, count: str, vocabulary: int) -> tuple[str, str]:
     """`TopK`, in two stages where the vocabulary divides into blocks.
 
     The k best logits lie within the k blocks with the highest maxima, and finding those is
@@ -60,7 +60,7 @@ def _top(graph: Graph, logits: str, count: str, vocabulary: int) -> tuple[str, s
     return values, op("Add", starts, op("Mod", places, ints(block)))
 
 
-def _log_normaliser(graph: Graph, logits: str, tokens: str, rough: str, exact: str) -> str:
+def _log_normaliser(graph: GraphBuilder, logits: str, tokens: str, rough: str, exact: str) -> str:
     """log(sum(exp(logits))), with the exact logits in place of the few best rough ones."""
     op = graph.op
 
@@ -77,6 +77,6 @@ def _log_normaliser(graph: Graph, logits: str, tokens: str, rough: str, exact: s
     return graph.cast(total, np.float32)
 
 
-def _doubles(graph: Graph, values: str) -> str:
+def _doubles(graph: GraphBuilder, values: str) -> str:
     """The last bits of `MatMul`, `Exp` and `Log` vary with the batch. Doubles round them away."""
     return graph.cast(values, np.float64)

@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from attendant.core.errors import ExportError
-from attendant.export.lowering.graph import Graph, Operand
+from attendant.export.lowering.graph import GraphBuilder, Operand
 from attendant.export.lowering.linear import (
     Floats,
     Fp16Linear,
@@ -40,7 +40,7 @@ class Tracer:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: GraphBuilder,
         precision: Precision,
         rotations: Mapping[Tensor, HadamardRotation] | None = None,
         device: Device = "cpu",

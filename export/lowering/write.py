@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attendant.export.lowering.attention_weights import write_attention_weights
 from attendant.export.lowering.common import head_layout, write_cache_copy
-from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.graph import GraphBuilder, WeightFile
 from attendant.export.lowering.linear import HadamardRotation
 from attendant.export.lowering.native import (
     NativeTracer,
@@ -35,7 +35,7 @@ from attendant.runtime.bundle.files import (
     Precision,
 )
 
-Writers = dict[str, Callable[[Graph], None]]
+Writers = dict[str, Callable[[GraphBuilder], None]]
 """By file name, the function that builds that graph."""
 
 
@@ -72,13 +72,13 @@ def write_all(writers: Writers, folder: Path) -> None:
     with (folder / WEIGHTS).open("wb") as stream:
         weights = WeightFile(stream)
         for name, write in writers.items():
-            graph = Graph(weights)
+            graph = GraphBuilder(weights)
             write(graph)
             graph.save(folder / name)
 
 
 def _portable_writers(
-    model: Transformer, precision: Precision, tracer: Callable[[Graph], Tracer]
+    model: Transformer, precision: Precision, tracer: Callable[[GraphBuilder], Tracer]
 ) -> Writers:
     config, size = model.config, head_layout(model.config).head_size
     copy = partial(write_cache_copy, slot_size=size, dtype=cache_type(precision))
@@ -97,7 +97,7 @@ def _portable_writers(
     return {name: writers[name] for name in names}
 
 
-def _native_writers(model: Transformer, tracer: Callable[[Graph], NativeTracer]) -> Writers:
+def _native_writers(model: Transformer, tracer: Callable[[GraphBuilder], NativeTracer]) -> Writers:
     size = head_layout(model.config).kv_width
     copy = partial(write_cache_copy, slot_size=size, dtype=NATIVE_CACHE)
     writers: Writers = {}
@@ -111,6 +111,6 @@ def _native_writers(model: Transformer, tracer: Callable[[Graph], NativeTracer])
     return writers
 
 
-def _write_head(model: Transformer, graph: Graph) -> None:
+def _write_head(model: Transformer, graph: GraphBuilder) -> None:
     states = graph.input("states", np.float32, ["rows", model.config.head[0].inputs])
     graph.output("scores", np.float32, name_of(model.head(Tracer(graph, "fp32").tensor(states))))

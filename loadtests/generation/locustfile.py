@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from locust import HttpUser, events, task
 
-from attendant.service.client.api_key import authorization
+from attendant.service.client.transport import authorization
 from loadtests.texts import REQUESTS, TOPICS
 
 FOLLOW_UP = "Tell me more."

@@ -13,7 +13,7 @@ from locust import FastHttpUser, events, task
 from locust.env import Environment
 
 from attendant.graphs.example import PAPERS, write_example
-from attendant.service.client.api_key import authorization
+from attendant.service.client.transport import authorization
 from loadtests.texts import SMALL_NODES, TITLES, small_graph
 
 HOST = "http://127.0.0.1:8000"

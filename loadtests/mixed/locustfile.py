@@ -10,7 +10,7 @@ import gevent
 from gevent.pool import Group
 from locust import FastHttpUser, events, task
 
-from attendant.service.client.api_key import authorization
+from attendant.service.client.transport import authorization
 from loadtests.mixed.scenarios import asks
 from loadtests.traffic import Ask, is_whole
 

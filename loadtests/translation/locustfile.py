@@ -10,7 +10,7 @@ from pathlib import Path
 
 from locust import FastHttpUser, events, task
 
-from attendant.service.client.api_key import authorization
+from attendant.service.client.transport import authorization
 from loadtests.texts import SENTENCES
 
 PARAGRAPH_SENTENCES = 8

@@ -16,7 +16,7 @@ from attendant.models.families.blueprint import (
     weights_of,
 )
 from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
-from attendant.runtime.bundle.encoder_task import Task
+from attendant.runtime.bundle.encoder import EncoderTask
 
 
 class BertSettings(CheckpointHeader):
@@ -67,7 +67,7 @@ class BertLike:
     counts_from_padding: bool = False
     """Whether the first position is the one after the padding token's id."""
 
-    def __call__(self, config_json: str, task: Task) -> Blueprint:
+    def __call__(self, config_json: str, task: EncoderTask) -> Blueprint:
         settings = self.settings.model_validate_json(config_json)
         first = (settings.pad_token_id or 0) + 1 if self.counts_from_padding else 0
         head = self._head(settings, task)
@@ -111,10 +111,10 @@ class BertLike:
             "feed_forward.norm": [self.output_norm],
         }
 
-    def _head(self, settings: BertSettings, task: Task) -> dict[str, HeadLayer]:
+    def _head(self, settings: BertSettings, task: EncoderTask) -> dict[str, HeadLayer]:
         width = settings.hidden_size
         square, labels = HeadLayer(width, width), HeadLayer(width, len(settings.labels))
-        heads: dict[Task, dict[str, HeadLayer]] = {
+        heads: dict[EncoderTask, dict[str, HeadLayer]] = {
             "classification": {
                 self.pooler: replace(square, activation=self.pooler_activation),
                 self.classifier: labels,

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
 from attendant.models.transformer.config import Activation, TransformerConfig
-from attendant.runtime.bundle.encoder_task import Task
+from attendant.runtime.bundle.encoder import EncoderTask
 
 ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
 ACTIVATIONS: dict[ActivationName, Activation] = {
@@ -21,7 +21,7 @@ ACTIVATIONS: dict[ActivationName, Activation] = {
 }
 """From transformers' name for an activation to ours."""
 
-TASKS: dict[str, Task] = {
+TASKS: dict[str, EncoderTask] = {
     "ForSequenceClassification": "classification",
     "ForTokenClassification": "entities",
     "ForQuestionAnswering": "answer",
@@ -54,7 +54,7 @@ class Blueprint:
 
 Family = Callable[[str, Mapping[str, Tensor]], Blueprint]
 """A generative family. It takes the text of `config.json` and the checkpoint's weights."""
-EncoderFamily = Callable[[str, Task], Blueprint]
+EncoderFamily = Callable[[str, EncoderTask], Blueprint]
 """An encoder-only family. It takes the text of `config.json` and the task of the head."""
 
 
@@ -90,7 +90,7 @@ class CheckpointHeader(BaseModel):
     problem_type: str | None = None
 
     @property
-    def task(self) -> Task | None:
+    def task(self) -> EncoderTask | None:
         names = self.architectures or ()
         return next((TASKS[end] for name in names for end in TASKS if name.endswith(end)), None)
 

@@ -21,7 +21,7 @@ from attendant.models.families.blueprint import (
     weights_of,
 )
 from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
-from attendant.runtime.bundle.encoder_task import Task
+from attendant.runtime.bundle.encoder import EncoderTask
 
 PROJECTION = "vit.embeddings.patch_embeddings.projection"
 POSITIONS = "vit.embeddings.position_embeddings"
@@ -52,7 +52,7 @@ class VitSettings(CheckpointHeader):
     qkv_bias: Literal[True] = True
 
 
-def blueprint(config_json: str, task: Task) -> Blueprint:
+def blueprint(config_json: str, task: EncoderTask) -> Blueprint:
     if task != "image-classification":
         raise CheckpointError("a ViT is served as a classifier of images, and this one has no head")
     settings = VitSettings.model_validate_json(config_json)

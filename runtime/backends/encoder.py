@@ -14,12 +14,13 @@ from attendant.runtime.bundle.encoder import (
     HEAD,
     PADDED,
     PLAIN,
+    Embedding,
     EncoderBundle,
     EncoderManifest,
     Images,
+    Pooling,
     Texts,
 )
-from attendant.runtime.bundle.encoder_task import Embedding, Pooling
 from attendant.runtime.bundle.files import ENCODER
 from attendant.runtime.encoder_tokenizer import TokenizedText
 from attendant.runtime.pixels import Pixels, channels, patches

@@ -8,7 +8,6 @@ from pydantic import Field, PositiveInt
 
 from attendant.core.validation import Frozen
 from attendant.core.versions import ENCODER_BUNDLE
-from attendant.runtime.bundle.encoder_task import Embedding, Task
 from attendant.runtime.bundle.files import (
     ATTENTION,
     ENCODER,
@@ -21,6 +20,28 @@ from attendant.runtime.bundle.files import (
     native_files,
     read_manifest,
 )
+
+EncoderTask = Literal[
+    "embedding", "classification", "fill-mask", "entities", "answer", "image-classification"
+]
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+"""The pooling modes, under sentence-transformers' names."""
+
+
+class Embedding(Frozen):
+    """How an embedding model turns a text into a vector: its prompts, pooling and normalization."""
+
+    pooling: tuple[Pooling, ...] = ("mean",)
+    normalize: bool = False
+    prompt: str = ""
+    """The prefix of a text for which no prompt is named."""
+    prompts: dict[str, str] | None = None
+    """The named prompts. None in a bundle of format 4, which did not keep them."""
+    default_prompt_name: str | None = None
+    pools_prompt: bool = True
+    dimensions: PositiveInt | None = None
+    """If set, vectors are truncated to this many dimensions."""
+
 
 HEAD = "head.onnx"
 PLAIN = "plain.onnx"
@@ -67,7 +88,7 @@ class EncoderManifest(Frozen):
     precision: Precision
     device: Device
     created: int
-    task: Task
+    task: EncoderTask
     inputs: Texts | Images
     labels: tuple[str, ...] = ()
     scores: Literal["softmax", "sigmoid", "raw"] = "softmax"

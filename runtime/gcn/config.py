@@ -7,13 +7,13 @@ from pydantic import Field, PositiveInt
 from attendant.core.validation import Frozen
 from attendant.graphs.graph import Flow
 
-Task = Literal["node", "link", "graph"]
+GraphTask = Literal["node", "link", "graph"]
 Aggregation = Literal["symmetric", "sum", "mean", "max"]
 Activation = Literal["relu", "leaky_relu", "elu", "gelu", "tanh", "sigmoid", "none"]
 
 
 class GcnConfig(Frozen):
-    task: Task = "node"
+    task: GraphTask = "node"
     widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2)]
     """The number of input features, followed by each layer's output width."""
     head_widths: tuple[PositiveInt, ...] = ()

@@ -90,7 +90,7 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     services: Services = api.state.services
     tenants = {tenant for _, tenant in services.access.keys.tenants}
     sweeping = asyncio.create_task(services.graphs.sweeper.run(tenants))
-    if services.registry.routes().targets:
+    if services.registry.router().targets:
         await asyncio.to_thread(identifier)
     yield
     sweeping.cancel()

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from attendant.core.language_pairs import parse_pair
+from attendant.core.languages import parse_pair
 from attendant.service.api.errors import FAULTS
 from attendant.service.api.fields import StrictBody, Text, Whole, check_sizes
 from attendant.service.api.json_body import JsonRoute

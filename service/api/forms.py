@@ -60,7 +60,7 @@ ONE_FILE = FormSpec()
 
 
 @dataclass(frozen=True)
-class Sent:
+class Form:
     """A request's fields and uploaded files, by name. The files lie in `scratch`."""
 
     values: Mapping[str, object]
@@ -80,9 +80,9 @@ class Sent:
 
 
 @asynccontextmanager
-async def sent(
+async def request_form(
     request: Request, texts: Collection[str] = (), spec: FormSpec = ONE_FILE
-) -> AsyncIterator[Sent]:
+) -> AsyncIterator[Form]:
     """Read a request's fields and files. The files are deleted when the block ends.
 
     The body's fields override the query's. An empty field counts as left out, except those named
@@ -98,7 +98,7 @@ async def sent(
             values = await asyncio.to_thread(
                 _parse_fields, fields | form.fields, texts, spec, limits
             )
-            yield Sent(values, form.files, scratch)
+            yield Form(values, form.files, scratch)
             return
         body = await read_body(request)
         is_json = (body and "json" in content_type) or body[:64].lstrip().startswith((b"{", b"["))
@@ -111,7 +111,7 @@ async def sent(
         if not isinstance(parsed, dict):
             kind = "form" if spec.urlencoded else "multipart form"
             raise InvalidRequestError(f"the body should be a JSON object, or a {kind}")
-        yield Sent(_parse_fields(fields, texts, spec, limits) | parsed, {}, scratch)
+        yield Form(_parse_fields(fields, texts, spec, limits) | parsed, {}, scratch)
     finally:
         await scratch.remove()
 

@@ -8,19 +8,23 @@ from pydantic import BaseModel, Field
 
 from attendant.core.errors import InvalidRequestError, NotFoundError, quote, quote_all
 from attendant.runtime.gcn.card import Validation
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 from attendant.service.api.errors import documented
 from attendant.service.api.state import Services, services_of
 from attendant.service.store.jobs import settle_job_of
 from attendant.service.store.records import ModelRecord
 from attendant.service.tasks.graphs.models import GraphModel, version_of
 
-TASKS: dict[Task, str] = {
+TASKS: dict[GraphTask, str] = {
     "node": "node-classification",
     "link": "link-prediction",
     "graph": "graph-classification",
 }
-ROUTES: dict[Task, str] = {"node": "classify-nodes", "link": "predict-links", "graph": "classify"}
+ROUTES: dict[GraphTask, str] = {
+    "node": "classify-nodes",
+    "link": "predict-links",
+    "graph": "classify",
+}
 
 router = APIRouter(prefix="/v1", tags=["Models"])
 
@@ -104,7 +108,7 @@ def delete_model(name: str, request: Request) -> Deleted:
     raise _no_such_model(services, name)
 
 
-def find_graph_model(services: Services, name: str, task: Task) -> GraphModel:
+def find_graph_model(services: Services, name: str, task: GraphTask) -> GraphModel:
     """Return the named GCN, or raise if there is none for this task. It blocks on the store."""
     if name in services.registry.models:
         raise InvalidRequestError(f"{name} is not a graph model", param="model", code="wrong_task")

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from attendant.core.errors import InvalidRequestError
-from attendant.service.cli.calls import add_encoding_argument, add_url_argument
+from attendant.service.cli.common import add_encoding_argument, add_url_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

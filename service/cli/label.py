@@ -11,9 +11,8 @@ from typing import Any
 from attendant.core.errors import InvalidRequestError
 from attendant.graphs.options import ReadOptions
 from attendant.models.training.gcn.options import FitOptions
-from attendant.service.cli.calls import add_url_argument
+from attendant.service.cli.common import add_url_argument, progress_bar
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
-from attendant.service.cli.progress import progress_bar
 from attendant.service.client import Client
 
 

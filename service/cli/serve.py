@@ -12,7 +12,7 @@ from attendant.runtime.backends.variants import why_portable
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import Device, Precision
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.service.client.api_key import API_KEY
+from attendant.service.client.transport import API_KEY
 from attendant.service.config.keys import API_KEYS, Keys
 from attendant.service.config.schema import Config
 from attendant.service.config.sources import load_config

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, get_args
 from attendant.core.errors import InvalidRequestError
 from attendant.graphs.options import ReadOptions
 from attendant.models.training.gcn.options import FitOptions
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
+from attendant.service.cli.common import progress_bar
 from attendant.service.cli.graph_options import add_graph_arguments, options_of, paths_of, report
-from attendant.service.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from attendant.graphs.features.pipeline import TextModel
@@ -22,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the checkpoint")
     parser.add_argument(
-        "--task", choices=get_args(Task), help="default: graph with a graph column, or else node"
+        "--task",
+        choices=get_args(GraphTask),
+        help="default: graph with a graph column, or else node",
     )
 
 
@@ -39,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         )
     loaded = read_paths(paths_of(args), options_of(args, ReadOptions))
     graph = loaded.graph
-    task: Task = args.task or ("graph" if graph.graph_column else "node")
+    task: GraphTask = args.task or ("graph" if graph.graph_column else "node")
     defaults: dict[str, object] = {"label": options.label or loaded.label}
     if task != "link":
         defaults["split_column"] = options.split_column or loaded.split_column

@@ -15,12 +15,11 @@ from pydantic import ValidationError
 from tqdm import tqdm
 
 from attendant.core.errors import TrainingError
-from attendant.core.language_pairs import code_of
-from attendant.core.languages import canonical, usual_script
+from attendant.core.languages import canonical, code_of, usual_script
 from attendant.core.validation import plain_message
 from attendant.export.process import say
 from attendant.models.training.translation.settings import PRESETS, Settings
-from attendant.service.cli.calls import add_encoding_argument
+from attendant.service.cli.common import add_encoding_argument
 from attendant.service.cli.graph_options import flag_of
 from attendant.service.evaluation.parallel_text import read_parallel_text
 from attendant.service.serve.children import stop_event

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from attendant.core.errors import InvalidRequestError
-from attendant.service.cli.calls import add_url_argument
+from attendant.service.cli.common import add_url_argument, progress_bar
 from attendant.service.cli.glossary import read_glossary
-from attendant.service.cli.progress import progress_bar
 from attendant.service.client import Client
 
 STANDARD_OUTPUT = Path("-")

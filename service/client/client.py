@@ -16,9 +16,8 @@ from pydantic import ValidationError
 
 from attendant.core.errors import AttendantError, DeadlineError, UnavailableError
 from attendant.service.client import options, results
-from attendant.service.client.api_key import authorization
 from attendant.service.client.bodies import as_form, as_json, as_upload
-from attendant.service.client.transport import Transport, error_from_json, foreign
+from attendant.service.client.transport import Transport, authorization, error_from_json, foreign
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT_S = 600

@@ -1,6 +1,7 @@
 """HTTP for the client: the API key, retries, server-sent events, and the server's errors."""
 
 import json
+import os
 import random
 import time
 from collections.abc import Generator, Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import Any
 import httpx
 
 from attendant.core import errors
-from attendant.core.errors import AttendantError, first_line
+from attendant.core.errors import AttendantError, InvalidRequestError, first_line
 from attendant.service.errors import BY_STATUS
 
 STATUS_BY_TYPE = {
@@ -24,6 +25,8 @@ STATUS_BY_TYPE = {
 """The status for each type of error, since one inside a stream or a job comes without it."""
 RETRY_STATUSES = (429, 503)
 FIRST_PAUSE_S = 0.5
+API_KEY = "ATTENDANT_API_KEY"
+"""Holds the key. The commands have no flag for it, which other users could see."""
 MAX_PAUSE_S = 120
 CONNECT_TIMEOUT_S = 10
 CONNECTION_LOST = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
@@ -144,3 +147,13 @@ def _retry_after(response: httpx.Response, otherwise: float) -> float:
             else max(parsedate_to_datetime(text).timestamp() - time.time(), 0)
         )
     return otherwise
+
+
+def authorization(given: str | None = None) -> dict[str, str]:
+    """Return the header for the given key, or else the environment's. Empty if there is none."""
+    key = (os.environ.get(API_KEY, "") if given is None else given).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidRequestError(
+            f"{'the API key' if given else API_KEY} should be ASCII, on one line"
+        )
+    return {"Authorization": f"Bearer {key}"} if key else {}

@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from attendant.core.language_pairs import parse_pair
+from attendant.core.languages import parse_pair
 from attendant.core.validation import lower_case
 from attendant.export.gcn.process import EXAMPLE
 from attendant.graphs.options import SizeLimits

@@ -11,7 +11,7 @@ from typing import Literal
 
 import regex
 
-from attendant.core.language_pairs import language_of
+from attendant.core.languages import language_of
 from attendant.service.evaluation.numbers import numbers_changed
 from attendant.service.tasks.translation.detection import identifier
 

@@ -14,7 +14,7 @@ from functools import cache
 from babel import Locale, UnknownLocaleError
 from babel.numbers import get_decimal_symbol
 
-from attendant.core.language_pairs import language_of
+from attendant.core.languages import language_of
 
 _SPELT_VALUES = (*range(21), *range(30, 101, 10), 1000)
 _CARDINALS = {

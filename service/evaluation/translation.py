@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
-from attendant.core.language_pairs import language_of
+from attendant.core.languages import language_of
 from attendant.service.evaluation.remote import post_all
 
 LINES_PER_REQUEST = 32

@@ -35,7 +35,7 @@ def scale_by_load(context: AutoscalingContext) -> tuple[float, dict[str, object]
 
 
 @dataclass(frozen=True)
-class Reservation:
+class ReplicaResources:
     """The resources that each replica of a deployment reserves."""
 
     cpus: float
@@ -47,13 +47,13 @@ def local_models(config: Config) -> list[str]:
     return [name for name, model in config.models.items() if model.deployment is None]
 
 
-def reservation(config: Config, bundles: Bundles) -> Reservation:
+def reservation(config: Config, bundles: Bundles) -> ReplicaResources:
     """By default, ingress replicas reserve no CPU, since a container may have less than one."""
     devices = {
         each.device for name, each in bundles.transformers.items() if name in local_models(config)
     }
     deployment = config.deployment
-    return Reservation(deployment.num_cpus or 0, deployment.num_gpus or int("cuda" in devices))
+    return ReplicaResources(deployment.num_cpus or 0, deployment.num_gpus or int("cuda" in devices))
 
 
 def make_deployment(

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from attendant.core.errors import StartupError, shorten
-from attendant.core.language_pairs import (
+from attendant.core.languages import (
     Pair,
     are_written_alike,
+    canonical,
     is_known,
     name_of,
     pair_among,
     parse_pair,
 )
-from attendant.core.languages import canonical
 from attendant.export.process import say
 from attendant.runtime.bundle.files import Precision
 from attendant.runtime.bundle.transformer import Bundle
@@ -22,7 +22,7 @@ from attendant.service.store.records import Versioned
 from attendant.service.store.store import open_store
 from attendant.service.tasks.registry import Bundles
 from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.routes import PIVOT
+from attendant.service.tasks.translation.routing import PIVOT
 
 
 class PairRecord(Versioned):

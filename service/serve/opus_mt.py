@@ -8,10 +8,9 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from attendant.core.errors import StartupError, first_line
-from attendant.core.language_pairs import Pair, among, are_written_alike
-from attendant.core.languages import by_code, canonical
+from attendant.core.languages import Pair, among, are_written_alike, by_code, canonical
 from attendant.export.language_tags import opus_targets
-from attendant.service.tasks.translation.routes import PIVOT
+from attendant.service.tasks.translation.routing import PIVOT
 
 OWNER = "Helsinki-NLP"
 SERIES = ("opus-mt", "opus-mt-tc-big", "opus-tatoeba", "opus-mt-tc-base")

@@ -2,17 +2,16 @@
 
 import secrets
 import time
-from typing import Final, Literal
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from attendant.core.versions import STORE_RECORD
 from attendant.core.warnings import ResultWarning
 from attendant.graphs.columns import Column
 from attendant.runtime.gcn.card import ColumnUse, Validation
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 
-FORMAT_VERSION: Final = 2
-"""Format 2 adds the types `date` and `ignore`, and baselines. Records without them stay at 1."""
 ID_PATTERN = r"[a-z]+-[0-9a-f]{24}"
 
 
@@ -59,7 +58,7 @@ class Record(Versioned):
 class GraphRecord(Record):
     """A stored graph, whose blob has the same id."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = STORE_RECORD.current
     id: str
     node_count: int
     edge_count: int
@@ -72,13 +71,13 @@ class GraphRecord(Record):
 class ModelRecord(Record):
     """A model that a tenant has fitted."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = STORE_RECORD.current
     name: str
     version: str
     """The id of the blob that holds its bundle."""
     job: str | None = None
     """The job that fitted it."""
-    task: Task
+    task: GraphTask
     classes: list[str]
     features: list[str]
     validation: Validation | None
@@ -100,7 +99,7 @@ class JobResult(BaseModel):
 
 
 class JobProgress(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = STORE_RECORD.current
     progress: float
     result: JobResult | None = None
     """Written before the model's record. Once that names this version, the job has succeeded."""
@@ -116,7 +115,7 @@ class JobFault(BaseModel):
 class JobEnd(Record):
     """How a job ended. A job without this record is queued or running."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = STORE_RECORD.current
     status: Literal["succeeded", "failed", "cancelled"]
     result: JobResult | None = None
     error: JobFault | None = None

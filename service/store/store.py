@@ -22,22 +22,22 @@ from attendant.core.errors import (
     ConflictError,
     DamagedError,
     DiskFullError,
+    NewerFormatError,
     NotFoundError,
     StartupError,
     StoreError,
     TooLargeError,
-    UnavailableError,
     first_line,
     quote,
 )
 from attendant.core.system import attendant_home
+from attendant.core.versions import STORE_RECORD, check_version
 from attendant.service.config.keys import DEFAULT_TENANT
 from attendant.service.config.schema import Config
 from attendant.service.store.bucket import Bucket
 from attendant.service.store.folder import Folder
 from attendant.service.store.objects import ObjectStorage
 from attendant.service.store.records import (
-    FORMAT_VERSION,
     ID_PATTERN,
     Checksums,
     GraphRecord,
@@ -219,12 +219,7 @@ class Store:
 
 
 def _parse(kind: type[RecordT], data: bytes) -> RecordT:
-    if (version := Versioned.model_validate_json(data).format_version) > FORMAT_VERSION:
-        raise UnavailableError(
-            f"the store holds a record of format {version}, and this release reads up to "
-            f"{FORMAT_VERSION}; upgrade Attendant",
-            code="newer_format",
-        )
+    check_version(STORE_RECORD, data, "a record in the store", NewerFormatError)
     return kind.model_validate_json(data)
 
 

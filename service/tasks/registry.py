@@ -17,10 +17,10 @@ from attendant.runtime.engine.pool import MAX_DEFAULT_THREADS, EngineOptions, Wo
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.config.schema import Config
 from attendant.service.tasks.attention.inspector import ATTENTION
-from attendant.service.tasks.encoders.tasks import ENCODING
+from attendant.service.tasks.encoders.handler import ENCODING
 from attendant.service.tasks.generation.generator import GENERATION
 from attendant.service.tasks.model import Host, LoadedModel, LocalHost, Model
-from attendant.service.tasks.translation.routes import Routes, legs_of
+from attendant.service.tasks.translation.routing import Router, served_pairs
 from attendant.service.tasks.translation.translator import TRANSLATION
 
 TASKS = (TRANSLATION, GENERATION, ENCODING, ATTENTION)
@@ -92,7 +92,7 @@ class ModelRegistry:
             tasks = [each for names in able.values() for each in names]
             self.models[name] = Model(name, model, bundle, tasks, host)
         self._aliases = _aliases(self.models)
-        self._routes: dict[str | None, Routes] = {}
+        self._routers: dict[str | None, Router] = {}
 
     def resolve(self, name: str) -> str:
         """A model's own name, given that or its hub id, in any letter case."""
@@ -119,13 +119,15 @@ class ModelRegistry:
             fault = f"{name} has no chat template; call /v1/completions, or one of: {served}"
         raise InvalidRequestError(fault, param="model", code="unsupported_task")
 
-    def routes(self, name: str | None = None) -> Routes:
-        """The translation routes over every model, or over the named one."""
+    def router(self, name: str | None = None) -> Router:
+        """The translation router over every model, or over the named one."""
         name = name and self.resolve(name)
-        if name not in self._routes:
+        if name not in self._routers:
             models = self.models.values() if name is None else [self.find(name, "translation")]
-            self._routes[name] = Routes([leg for model in models for leg in legs_of(model)], name)
-        return self._routes[name]
+            self._routers[name] = Router(
+                [pair for model in models for pair in served_pairs(model)], name
+            )
+        return self._routers[name]
 
     def check_health(self) -> None:
         for engine in self.engines.values():

@@ -6,7 +6,7 @@ import torch
 
 from attendant.core.errors import ExportError
 from attendant.export import pipeline
-from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.graph import GraphBuilder, WeightFile
 from attendant.export.lowering.quantization import smooth_quant
 from attendant.export.pipeline import export_bundle
 from attendant.export.reference import ReferenceModel
@@ -74,7 +74,7 @@ def test_weights_past_four_gigabytes_are_found(tmp_path):
     weight = np.arange(2000, dtype=np.float32)
     with (tmp_path / "weights.bin").open("wb") as stream:
         stream.seek(2**32 + 5)  # A hole, which takes no disk.
-        graph = Graph(WeightFile(stream))
+        graph = GraphBuilder(WeightFile(stream))
         graph.output("y", np.float32, graph.op("Add", graph.input("x", np.float32, [1]), weight))
         graph.save(tmp_path / "graph.onnx")
     (added,) = Session(tmp_path / "graph.onnx", threads=1).run(x=np.ones(1, np.float32))

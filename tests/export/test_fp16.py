@@ -10,7 +10,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from attendant.core.errors import DeviceError, StartupError
-from attendant.export.lowering.graph import Graph, WeightFile
+from attendant.export.lowering.graph import GraphBuilder, WeightFile
 from attendant.export.lowering.linear import Fp16Linear
 from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends import cuda, kv_tensors
@@ -72,7 +72,7 @@ def test_a_product_past_the_range_of_fp16_is_right(tmp_path, inputs, weights):
 
     def product(normed):
         with (tmp_path / "weights").open("wb") as stream:
-            graph = Graph(WeightFile(stream))
+            graph = GraphBuilder(WeightFile(stream))
             products, name = Fp16Linear(graph, normed), graph.input("x", np.float32, x.shape)
             graph.output("y", np.float32, products.linear(name, weight, None, signed=True))
             graph.save(tmp_path / "graph")

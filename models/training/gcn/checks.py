@@ -10,10 +10,10 @@ from attendant.models.training.gcn.labels import class_weights, read_labels
 from attendant.models.training.gcn.options import FitOptions
 from attendant.models.training.gcn.selection import check_dates
 from attendant.models.training.gcn.splits import read_split
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 
 
-def check_fit(graph: Graph, task: Task, options: FitOptions) -> Graph:
+def check_fit(graph: Graph, task: GraphTask, options: FitOptions) -> Graph:
     """Raise if the fit cannot work. Return the graph with the fit's `column_types` applied."""
     graph = replace(graph, nodes=graph.nodes.with_types(options.column_types))
     nodes = graph.nodes

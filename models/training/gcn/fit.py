@@ -18,9 +18,9 @@ from attendant.models.training.gcn.nodes import NodeProblem
 from attendant.models.training.gcn.options import FitOptions
 from attendant.models.training.gcn.search import Problem, search
 from attendant.runtime.gcn.card import Card
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 
-PROBLEMS: dict[Task, Callable[[Graph, FitOptions, Warnings], Problem]] = {
+PROBLEMS: dict[GraphTask, Callable[[Graph, FitOptions, Warnings], Problem]] = {
     "node": NodeProblem,
     "link": LinkProblem,
     "graph": GraphProblem,
@@ -32,7 +32,7 @@ ONE_THREAD_NODES = 50_000
 
 def fit(
     graph: Graph,
-    task: Task,
+    task: GraphTask,
     options: FitOptions,
     warnings: Warnings,
     on_progress: Callable[[float], object] = lambda part: None,
@@ -79,7 +79,7 @@ def fit(
 
 
 @contextmanager
-def _torch_settings(graph: Graph, task: Task) -> Iterator[None]:
+def _torch_settings(graph: Graph, task: GraphTask) -> Iterator[None]:
     threads = torch.get_num_threads()
     if task == "graph" or len(graph.nodes) <= ONE_THREAD_NODES:
         torch.set_num_threads(1)

@@ -13,7 +13,7 @@ from attendant.graphs.arrays import Floats, Indices
 from attendant.graphs.features.schema import FeatureSchema
 from attendant.graphs.graph import Flow
 from attendant.models.gcn.model import GCN
-from attendant.runtime.gcn.config import Aggregation, GcnConfig, Task
+from attendant.runtime.gcn.config import Aggregation, GcnConfig, GraphTask
 
 LOGIT_SCALES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 """Inverse temperatures tried in validation, so that underconfidence from decay costs nothing."""
@@ -39,7 +39,7 @@ class Hyperparameters:
 
 
 def build_model(
-    task: Task, hparams: Hyperparameters, inputs: int, outputs: int, directed: bool
+    task: GraphTask, hparams: Hyperparameters, inputs: int, outputs: int, directed: bool
 ) -> GCN:
     pooled = task == "graph"
     config = GcnConfig(
@@ -70,7 +70,7 @@ class TrainingRun(Protocol):
 
 
 @dataclass(frozen=True)
-class TrainingResult:
+class RunResult:
     run: TrainingRun
     epochs: int
     losses: Tensor
@@ -83,11 +83,11 @@ def train(
     val: Indices,
     weights: Tensor,
     on_progress: Callable[[float], object],
-) -> TrainingResult:
+) -> RunResult:
     """Train the run's model, and leave it at its best epoch on `val`, or without any, its last."""
     model = run.model
     optimizer = _Adam(list(model.parameters()), hparams)
-    best, best_state = TrainingResult(run, hparams.epochs, torch.zeros(0)), None
+    best, best_state = RunResult(run, hparams.epochs, torch.zeros(0)), None
     for epoch in range(1, hparams.epochs + 1):
         model.train()
         for loss in run.losses():
@@ -99,7 +99,7 @@ def train(
         with torch.no_grad():
             losses = _case_losses(*run.evaluate(val), weights)
         if best_state is None or losses.mean() < best.losses.mean():
-            best, best_state = TrainingResult(run, epoch, losses), deepcopy(model.state_dict())
+            best, best_state = RunResult(run, epoch, losses), deepcopy(model.state_dict())
         elif epoch - best.epochs >= hparams.patience:
             break
     if best_state is not None:

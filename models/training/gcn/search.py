@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from attendant.graphs.arrays import Indices
-from attendant.models.training.gcn.loop import Hyperparameters, TrainingResult, TrainingRun, train
+from attendant.models.training.gcn.loop import Hyperparameters, RunResult, TrainingRun, train
 from attendant.models.training.gcn.scores import compute_scores
 from attendant.models.training.gcn.selection import FeatureSelection
 from attendant.models.training.gcn.splits import Split
@@ -44,7 +44,7 @@ class Problem(Protocol):
 @dataclass(frozen=True)
 class _Trial:
     hparams: Hyperparameters
-    folds: list[TrainingResult]
+    folds: list[RunResult]
 
     @property
     def cases(self) -> int:
@@ -58,7 +58,7 @@ class _Trainer:
         self._problem, self._seed = problem, seed
         self._planned, self._done, self._on_progress = planned, 0, on_progress
 
-    def train(self, hparams: Hyperparameters, items: Indices, val: Indices) -> TrainingResult:
+    def train(self, hparams: Hyperparameters, items: Indices, val: Indices) -> RunResult:
         torch.manual_seed(self._seed)
         trained = train(
             self._problem.start(hparams, items),

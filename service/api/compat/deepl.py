@@ -7,9 +7,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from attendant.core.errors import InvalidRequestError
-from attendant.core.language_pairs import name_of, tag_of
+from attendant.core.languages import name_of, tag_of
 from attendant.core.validation import lower_case
-from attendant.service.api.compat.admission import admitted
+from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.dialects import DEEPL
 from attendant.service.api.openapi import fields_body
 from attendant.service.api.state import services_of, tenant_of
@@ -20,11 +20,11 @@ from attendant.service.api.translation.routes import (
     warning_header,
 )
 from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
-from attendant.service.tasks.documents.elements import Dialect
 from attendant.service.tasks.documents.formats import Reader
-from attendant.service.tasks.documents.html import read_html
+from attendant.service.tasks.documents.markup.elements import MarkupLanguage
+from attendant.service.tasks.documents.markup.html import read_html
 from attendant.service.tasks.documents.plain import read_flowing
-from attendant.service.tasks.translation.collector import collect
+from attendant.service.tasks.translation.results import collect
 
 router = APIRouter(prefix="/v2", tags=["DeepL"], responses=DEEPL.responses)
 
@@ -68,7 +68,7 @@ class DeepLRequest(BaseModel):
             return read_flowing if self.split_sentences == "nonewlines" else None
         names = (self.ignore_tags, self.splitting_tags, self.non_splitting_tags)
         kept, blocks, stretches = map(frozenset, names)
-        dialect = Dialect(self.tag_handling == "xml", kept, blocks, stretches)
+        dialect = MarkupLanguage(self.tag_handling == "xml", kept, blocks, stretches)
         return partial(read_html, dialect=dialect)
 
 
@@ -99,7 +99,7 @@ class DeepLUsage(BaseModel):
 
 @router.post("/translate", openapi_extra=fields_body(DeepLRequest))
 async def translate(request: Request, response: Response) -> DeepLResponse:
-    async with admitted(request, DEEPL, ["text"]) as form:
+    async with authenticated_form(request, DEEPL, ["text"]) as form:
         body = form.validated(DeepLRequest)
     if name := next(filter(form.values.get, UNSUPPORTED_FIELDS), None):
         raise InvalidRequestError(f"{name} is not served; /v1/translate takes a glossary")
@@ -109,7 +109,7 @@ async def translate(request: Request, response: Response) -> DeepLResponse:
     )
     options, texts = options_of(request, fields), checked_texts(request, "text", body.text)
     translation = await start_translation(options, texts, body.reader())
-    results = (await collect(translation.pieces)).texts
+    results = (await collect(translation.chunks)).texts
     response.headers.update(warning_header(w for text in results for w in text.warnings()))
     services_of(request).characters[tenant_of(request)] += sum(map(len, texts))
     return DeepLResponse(
@@ -128,9 +128,9 @@ async def translate(request: Request, response: Response) -> DeepLResponse:
 @router.post("/languages", response_model_exclude_none=True, include_in_schema=False)
 async def languages(request: Request) -> list[DeepLLanguage]:
     """The sources, or with `type=target` the targets."""
-    async with admitted(request, DEEPL) as form:
+    async with authenticated_form(request, DEEPL) as form:
         side = form.validated(DeepLLanguagesRequest).type
-    routes = services_of(request).registry.routes()
+    routes = services_of(request).registry.router()
     if side == "source":
         sources = (code for code, targets in routes.reach.items() if targets)
         return [DeepLLanguage(language=code.upper(), name=name_of(code)) for code in sources]
@@ -146,7 +146,7 @@ async def languages(request: Request) -> list[DeepLLanguage]:
 @router.get("/usage")
 @router.post("/usage", include_in_schema=False)
 async def usage(request: Request) -> DeepLUsage:
-    async with admitted(request, DEEPL):
+    async with authenticated_form(request, DEEPL):
         count = services_of(request).characters[tenant_of(request)]
     return DeepLUsage(character_count=count, character_limit=NO_LIMIT)
 

@@ -7,15 +7,19 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from attendant.core.language_pairs import code_of, name_of, tag_of
+from attendant.core.languages import code_of, name_of, tag_of
 from attendant.core.validation import lower_case
-from attendant.service.api.compat.admission import admitted
+from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.dialects import LIBRETRANSLATE
 from attendant.service.api.fields import Text
 from attendant.service.api.openapi import fields_body, file_body
 from attendant.service.api.state import services_of
-from attendant.service.api.translation.files import MEDIA_TYPES, read_upload, translate_whole_file
-from attendant.service.api.translation.requests import attachment
+from attendant.service.api.translation.files import (
+    MEDIA_TYPES,
+    attachment,
+    read_upload,
+    translate_whole_file,
+)
 from attendant.service.api.translation.routes import (
     checked_texts,
     options_of,
@@ -25,9 +29,9 @@ from attendant.service.api.translation.routes import (
 from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.store.downloads import fetch_download, keep_download
 from attendant.service.tasks.documents.formats import FORMATS, SUFFIXES
-from attendant.service.tasks.translation.collector import collect
 from attendant.service.tasks.translation.detection import detect, with_prior, with_script
-from attendant.service.tasks.translation.routes import PIVOT
+from attendant.service.tasks.translation.results import collect
+from attendant.service.tasks.translation.routing import PIVOT
 
 router = APIRouter(tags=["LibreTranslate"], responses=LIBRETRANSLATE.responses)
 
@@ -106,13 +110,13 @@ class LibreSettings(_Camel):
     "/translate", response_model_exclude_none=True, openapi_extra=fields_body(LibreRequest)
 )
 async def translate(request: Request, response: Response) -> LibreResponse:
-    async with admitted(request, LIBRETRANSLATE, ["q"]) as form:
+    async with authenticated_form(request, LIBRETRANSLATE, ["q"]) as form:
         body = form.validated(LibreRequest)
     options = options_of(request, body.fields(), body.alternatives)
     texts = checked_texts(request, "q", body.q)
     reader = None if body.format == "text" else FORMATS[body.format].read
     translation = await start_translation(options, texts, reader)
-    results = (await collect(translation.pieces)).texts
+    results = (await collect(translation.chunks)).texts
     response.headers.update(warning_header(w for text in results for w in text.warnings()))
 
     def shaped(values: list[T]) -> T | list[T]:
@@ -130,7 +134,7 @@ async def translate(request: Request, response: Response) -> LibreResponse:
 
 @router.post("/detect", openapi_extra=fields_body(LibreDetectRequest))
 async def detect_language(request: Request) -> list[LibreDetection]:
-    async with admitted(request, LIBRETRANSLATE, ["q"]) as form:
+    async with authenticated_form(request, LIBRETRANSLATE, ["q"]) as form:
         (text,) = checked_texts(request, "q", form.validated(LibreDetectRequest).q)
     first, *others = with_prior(await asyncio.to_thread(detect, text)).items() or [(PIVOT, 0.0)]
     return [
@@ -142,7 +146,7 @@ async def detect_language(request: Request) -> list[LibreDetection]:
 @router.post("/translate_file", openapi_extra=file_body(LibrePair))
 async def translate_file(request: Request, response: Response) -> LibreFileResponse:
     """Translate a file, and get a link to the result. The link needs no key, and expires."""
-    async with admitted(request, LIBRETRANSLATE) as form:
+    async with authenticated_form(request, LIBRETRANSLATE) as form:
         services = services_of(request)
         options = options_of(request, form.validated(LibrePair).fields())
         with services.files.slot():
@@ -164,7 +168,7 @@ async def download_file(name: str, request: Request) -> Response:
 async def languages(request: Request) -> list[LibreLanguage]:
     return [
         LibreLanguage(code=code, name=name_of(code), targets=targets)
-        for code, targets in services_of(request).registry.routes().reach.items()
+        for code, targets in services_of(request).registry.router().reach.items()
     ]
 
 
@@ -172,7 +176,7 @@ async def languages(request: Request) -> list[LibreLanguage]:
 async def settings(request: Request) -> LibreSettings:
     services = services_of(request)
     has_keys = bool(services.access.keys.tenants)
-    target = next(iter(services.registry.routes().targets), PIVOT)
+    target = next(iter(services.registry.router().targets), PIVOT)
     return LibreSettings(
         char_limit=services.limits.characters,
         frontend_timeout=TYPING_PAUSE_MS,

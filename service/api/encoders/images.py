@@ -6,7 +6,7 @@ from attendant.core.warnings import Warnings
 from attendant.runtime.bundle.encoder import Images
 from attendant.service.api.encoders import schemas
 from attendant.service.api.errors import FAULTS
-from attendant.service.api.forms import sent
+from attendant.service.api.forms import request_form
 from attendant.service.api.openapi import file_body
 from attendant.service.api.state import deadline_of, services_of
 from attendant.service.tasks.encoders.request import EncoderRequest
@@ -19,7 +19,7 @@ async def classify_image(request: Request) -> schemas.ClassifyResponse:
     """Classify a JPEG, PNG or WebP image."""
     services, warnings = services_of(request), Warnings()
     with services.images.queue.slot():
-        async with sent(request) as form:
+        async with request_form(request) as form:
             file, options = form.required_file(), form.validated(schemas.ImageOptions)
             model = services.registry.find(options.model, "image-classification")
             assert isinstance(model.bundle.manifest.inputs, Images)

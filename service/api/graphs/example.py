@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 from attendant.core.errors import NotFoundError, quote, quote_all
 from attendant.graphs.example import write_example
 from attendant.service.api.errors import documented
-from attendant.service.api.translation.requests import attachment
+from attendant.service.api.translation.files import attachment
 from attendant.service.store.scratch import scratch_root
 
 router = APIRouter(prefix="/v1/examples", tags=["Graphs"])

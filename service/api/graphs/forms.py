@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from attendant.core.validation import explain
 from attendant.graphs.options import ReadOptions
-from attendant.service.api.forms import FormSpec, Schema, sent, validate_fields
+from attendant.service.api.forms import FormSpec, Schema, request_form, validate_fields
 from attendant.service.api.json_body import ValueLimit
 from attendant.service.api.openapi import json_or_upload_body
 from attendant.service.api.state import services_of
@@ -42,7 +42,7 @@ async def read_graph_form(
 ) -> AsyncIterator[tuple[Schema, GraphUpload | None, Scratch]]:
     """Yield the fields, any upload, and its folder. The block holds a slot of the graph queue."""
     with services_of(request).graphs.queue.slot():
-        async with sent(request, spec=GRAPH_FORM) as form:
+        async with request_form(request, spec=GRAPH_FORM) as form:
             values, upload = dict(form.values), None
             if form.files:
                 given = {key: values.pop(key) for key in ReadOptions.model_fields if key in values}

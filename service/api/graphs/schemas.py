@@ -8,7 +8,7 @@ from attendant.core.warnings import ResultWarning
 from attendant.graphs.columns import Column
 from attendant.models.training.gcn.options import FitOptions
 from attendant.runtime.gcn.card import ColumnUse, Validation
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 from attendant.service.config.schema import ModelName
 from attendant.service.store.records import JobFault, JobResult
 from attendant.service.tasks.graphs.requests import GivenGraph, OutputFormat
@@ -22,7 +22,9 @@ class LabelRequest(FitOptions):
 
 class FitRequest(FitOptions):
     name: ModelName = Field(description="The name to serve the model under.", examples=["topics"])
-    task: Task = Field("node", description="Classify nodes, predict links, or classify graphs.")
+    task: GraphTask = Field(
+        "node", description="Classify nodes, predict links, or classify graphs."
+    )
     replace: bool = Field(False, description="Take the place of a fitted model of that name.")
 
 

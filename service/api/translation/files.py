@@ -2,9 +2,10 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from dataclasses import replace
+from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
@@ -12,16 +13,15 @@ from pydantic import BaseModel
 from attendant.core.errors import InvalidRequestError
 from attendant.service.api.errors import FAULTS
 from attendant.service.api.events import EventStream
-from attendant.service.api.forms import Sent, sent
+from attendant.service.api.forms import Form, request_form
 from attendant.service.api.json_body import parse_json
 from attendant.service.api.openapi import file_body
 from attendant.service.api.state import Services, limits_of, services_of
 from attendant.service.api.translation import schemas
-from attendant.service.api.translation.requests import attachment
 from attendant.service.api.translation.routes import options_of, warning_header
-from attendant.service.tasks.documents.files import TranslatedFile, translate_file
-from attendant.service.tasks.documents.formats import FORMATS, File, format_of
-from attendant.service.tasks.translation.orders import Order
+from attendant.service.tasks.documents.formats import FORMATS, DocumentFile, format_of
+from attendant.service.tasks.documents.translation import TranslatedFile, translate_file
+from attendant.service.tasks.translation.routing import TranslationOptions
 
 router = APIRouter(prefix="/v1", tags=["Translation"])
 
@@ -41,7 +41,7 @@ async def translate_a_file(request: Request) -> Response:
     """
     services = services_of(request)
     with services.files.slot():
-        async with sent(request) as form:
+        async with request_form(request) as form:
             fields = (await _with_glossary(request, form)).validated(schemas.FileFields)
             file = await read_upload(form, fields.format, fields.encoding)
         options = options_of(request, fields)
@@ -53,21 +53,25 @@ async def translate_a_file(request: Request) -> Response:
     return attachment(result.name, result.media_type, result.data, warning_header(result.warnings))
 
 
-async def read_upload(form: Sent, kind: str | None = None, encoding: str | None = None) -> File:
+async def read_upload(
+    form: Form, kind: str | None = None, encoding: str | None = None
+) -> DocumentFile:
     """The form's file, in the format that `kind` names, or else its file name."""
     file = form.required_file()
     found = format_of(file.name, kind)
-    return File(file.name, await asyncio.to_thread(file.path.read_bytes), found, encoding)
+    return DocumentFile(file.name, await asyncio.to_thread(file.path.read_bytes), found, encoding)
 
 
-async def translate_whole_file(request: Request, options: Order, file: File) -> TranslatedFile:
+async def translate_whole_file(
+    request: Request, options: TranslationOptions, file: DocumentFile
+) -> TranslatedFile:
     """Translate a file without reporting progress."""
     async with aclosing(translate_file(options, file, limits_of(request))) as steps:
         (result,) = [step async for step in steps if isinstance(step, TranslatedFile)]
     return result
 
 
-async def _with_glossary(request: Request, form: Sent) -> Sent:
+async def _with_glossary(request: Request, form: Form) -> Form:
     """Parse the glossary, which a form sends as JSON text."""
     if not isinstance(text := form.values.get("glossary"), str):
         return form
@@ -80,7 +84,9 @@ async def _with_glossary(request: Request, form: Sent) -> Sent:
     return replace(form, values={**form.values, "glossary": glossary})
 
 
-async def _events(services: Services, options: Order, file: File) -> AsyncGenerator[BaseModel]:
+async def _events(
+    services: Services, options: TranslationOptions, file: DocumentFile
+) -> AsyncGenerator[BaseModel]:
     with services.files.slot():
         async with aclosing(translate_file(options, file, services.limits)) as steps:
             async for step in steps:
@@ -98,3 +104,15 @@ def _file_response(result: TranslatedFile) -> schemas.TranslatedFileResponse:
         source=result.source,
         warnings=schemas.warnings_of(result.warnings),
     )
+
+
+def attachment(name: str, media_type: str, data: bytes, more: Mapping[str, str] = {}) -> Response:
+    """A download with `more` headers. It is sandboxed, so a user's HTML never runs as our page."""
+    plain = "".join(c if c.isascii() and (c.isalnum() or c in ".-_ ") else "_" for c in name)
+    headers = {
+        "Content-Type": media_type,
+        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}",
+        "X-Content-Type-Options": "nosniff",
+        "Content-Security-Policy": "sandbox",
+    }
+    return Response(data, headers={**headers, **more})

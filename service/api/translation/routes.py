@@ -17,9 +17,13 @@ from attendant.service.api.translation import schemas
 from attendant.service.api.translation.schemas import AUTO, TranslationFields
 from attendant.service.tasks.documents.formats import FORMATS, Reader, check_markup
 from attendant.service.tasks.documents.translation import translate_marked_up
-from attendant.service.tasks.translation.collector import Collector, Piece, collect
-from attendant.service.tasks.translation.orders import Order, Translating, translate_texts
-from attendant.service.tasks.translation.placeholders import MESSAGE_SYNTAX
+from attendant.service.tasks.translation.patterns import MESSAGE_SYNTAX
+from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
+from attendant.service.tasks.translation.routing import (
+    RoutedTranslation,
+    TranslationOptions,
+    translate_texts,
+)
 
 router = APIRouter(prefix="/v1", tags=["Translation"], route_class=JsonRoute)
 
@@ -44,9 +48,9 @@ async def translate(
         reader = FORMATS[body.format].read
     translation = await start_translation(options, texts, reader)
     if body.stream:
-        return EventStream(_events(translation.model, translation.pieces))
+        return EventStream(_events(translation.model, translation.chunks))
 
-    collector = await collect(translation.pieces)
+    collector = await collect(translation.chunks)
     translations = [
         schemas.Translation(
             text=best,
@@ -68,16 +72,18 @@ async def languages(request: Request) -> schemas.LanguageList:
     return schemas.LanguageList(
         data=[
             schemas.LanguagePair(**each.pair._asdict(), model=each.model.name)
-            for each in services_of(request).registry.routes().served
+            for each in services_of(request).registry.router().served
         ]
     )
 
 
-def options_of(request: Request, fields: TranslationFields, alternatives: int = 0) -> Order:
+def options_of(
+    request: Request, fields: TranslationFields, alternatives: int = 0
+) -> TranslationOptions:
     """Check a request's fields against the limits and each other, and make its options."""
     services = services_of(request)
     beam_size, limits = fields.beam_size, services.limits
-    routes = services.registry.routes(fields.model)
+    router = services.registry.router(fields.model)
     if "beam_size" not in fields.model_fields_set:
         beam_size = min(max(beam_size, alternatives + 1), limits.beam_size)
     check_beam_size(limits, beam_size)
@@ -90,8 +96,8 @@ def options_of(request: Request, fields: TranslationFields, alternatives: int = 
         raise InvalidRequestError(
             "a stream carries no alternatives; leave one of the two out", param="alternatives"
         )
-    return Order(
-        routes=routes,
+    return TranslationOptions(
+        router=router,
         source=None if fields.source == AUTO else fields.source,
         target=fields.target,
         search=SearchOptions(beam_size, fields.length_penalty),
@@ -111,8 +117,8 @@ def checked_texts(request: Request, field: str, given: str | Sequence[str]) -> S
 
 
 async def start_translation(
-    options: Order, texts: Sequence[str], reader: Reader | None
-) -> Translating:
+    options: TranslationOptions, texts: Sequence[str], reader: Reader | None
+) -> RoutedTranslation:
     """Route a request's texts. Only those with markup or message syntax are read as documents."""
     if reader is None and not any(map(MESSAGE_SYNTAX.search, texts)):
         return await translate_texts(options, texts)
@@ -125,7 +131,9 @@ def warning_header(warnings: Iterable[ResultWarning]) -> dict[str, str]:
     return {"X-Warnings": codes} if codes else {}
 
 
-async def _events(model: str, chunks: AsyncGenerator[Piece]) -> AsyncGenerator[BaseModel]:
+async def _events(
+    model: str, chunks: AsyncGenerator[TranslationChunk]
+) -> AsyncGenerator[BaseModel]:
     collector = Collector()
     async with aclosing(chunks):
         async for chunk in chunks:

@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from attendant.core.errors import quote
-from attendant.core.language_pairs import tag_of
+from attendant.core.languages import tag_of
 from attendant.core.validation import lower_case
 from attendant.core.warnings import ResultWarning
 from attendant.graphs.options import Encoding
 from attendant.service.api.fields import StrictBody, Whole, whole_characters
 from attendant.service.tasks.documents.formats import FORMATS
-from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.spans import RESERVED
 
 AUTO = "auto"
 DEFAULT_BEAM_SIZE = 4

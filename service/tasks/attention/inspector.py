@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from attendant.core.errors import ContextLengthError, InvalidRequestError, TooLargeError
-from attendant.core.language_pairs import Pair, among, listing, pair_among, tag_of
+from attendant.core.languages import Pair, among, listing, pair_among, tag_of
 from attendant.runtime.backends.attention import AttentionViewer, Weights
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import AttentionShape, Side
@@ -18,10 +18,9 @@ from attendant.runtime.engine.request import Bans, Prompt, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.config.schema import ModelConfig
-from attendant.service.tasks.encoders.reading import load_preprocessor
+from attendant.service.tasks.encoders.preprocess import load_preprocessor
 from attendant.service.tasks.model import LoadedModel, Task, TaskRequest
-from attendant.service.tasks.translation.plan import Planner
-from attendant.service.tasks.translation.prompts import prompts_for
+from attendant.service.tasks.translation.prompts import PairModel, prompts_for
 
 
 @dataclass(frozen=True)
@@ -165,8 +164,8 @@ class _GeneratorInputs:
         has_prefix = request.text.startswith(tuple(filter(None, self.prompts.values())))
         source_language, target_language = pairs[0] if pairs else ("", "")
         prefix = "" if has_prefix or not pairs else self.prompts[pairs[0]]
-        planner = Planner(self._tokenizer, self._manifest, source_language, prefix, target_language)
-        return planner.exactly(request.text).prompt, target
+        model = PairModel(self._tokenizer, self._manifest, source_language, prefix, target_language)
+        return model.encode(request.text), target
 
     def _encode_target(self, text: str) -> Sequence[int]:
         """The ids that the decoder would generate for a text, without any special token."""

@@ -8,7 +8,7 @@ from itertools import islice
 from attendant.core.errors import InvalidRequestError
 from attendant.core.text import line_at
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.translation.tags import untagged
+from attendant.service.tasks.translation.spans import untagged
 
 
 @dataclass(frozen=True, slots=True)

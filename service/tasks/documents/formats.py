@@ -11,8 +11,8 @@ from attendant.core.warnings import ResultWarning
 from attendant.service.config.schema import Limits
 from attendant.service.tasks.documents.document import Document, MalformedDocumentError
 from attendant.service.tasks.documents.encodings import decode_file
-from attendant.service.tasks.documents.html import read_html
-from attendant.service.tasks.documents.markdown import read_markdown, read_mdx
+from attendant.service.tasks.documents.markup.html import read_html
+from attendant.service.tasks.documents.markup.markdown import read_markdown, read_mdx
 from attendant.service.tasks.documents.messages.locales import read_json
 from attendant.service.tasks.documents.messages.po import read_po
 from attendant.service.tasks.documents.office.docx import read_docx
@@ -62,7 +62,7 @@ SUFFIXES = [suffix for each in FORMATS.values() for suffix in each.suffixes]
 
 
 @dataclass(frozen=True)
-class File:
+class DocumentFile:
     name: str
     data: bytes
     format: DocumentFormat
@@ -82,7 +82,7 @@ def format_of(name: str, given: str | None = None) -> DocumentFormat:
     return found
 
 
-def read_file(file: File, source: str | None, target: str, limits: Limits) -> Document:
+def read_file(file: DocumentFile, source: str | None, target: str, limits: Limits) -> Document:
     with locating_errors(quote(file.name), "file"):
         if file.format.read is None:
             xml_bytes = XML_BYTES * limits.characters
@@ -123,7 +123,7 @@ def locating_errors(name: str, param: str) -> Iterator[None]:
         raise InvalidRequestError(f"{name}, {error}", param=param, code=error.code) from None
 
 
-def _check_size(file: File, limit: int) -> None:
+def _check_size(file: DocumentFile, limit: int) -> None:
     if len(file.data) > limit:
         raise TooLargeError(
             f"{quote(file.name)} has {len(file.data):,} bytes, and limits.characters allows "

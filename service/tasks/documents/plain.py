@@ -4,7 +4,7 @@ import re
 
 from attendant.service.tasks.documents.document import Document
 from attendant.service.tasks.documents.unit_builder import UnitBuilder, text_unit
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.spans import SpanKind
 
 _BLANK_LINE = re.compile(r"((?:\r\n|\n|\r(?!\n))[ \t]*+(?:\r\n|\n|\r))")
 
@@ -18,7 +18,7 @@ def read_flowing(text: str, target: str) -> Document:
     builder = UnitBuilder()
     for index, part in enumerate(re.split(r"([\r\n]\s*)", text)):
         if index % 2:
-            builder.add_tag(Kind.SOFT, part)
+            builder.add_tag(SpanKind.LINE_BREAK, part)
         else:
             builder.add_text(part)
     return Document([builder.build()])

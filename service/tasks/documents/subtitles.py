@@ -18,16 +18,16 @@ from attendant.service.tasks.documents.document import (
     MalformedDocumentError,
     splice,
 )
-from attendant.service.tasks.documents.errors import not_translated
 from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
-from attendant.service.tasks.translation.tags import Kind
-from attendant.service.tasks.translation.transcripts import (
+from attendant.service.tasks.documents.untranslated import not_translated
+from attendant.service.tasks.translation.layout import (
     MOST_LINES,
     SPEAKER,
     can_be_name,
     runs_on,
     speakers,
 )
+from attendant.service.tasks.translation.spans import SpanKind
 
 _MARKUP = re.compile(
     r"<(?P<end>/?)(?P<name>[A-Za-z]++)[^<>]{0,200}>|<[\d:.]{5,14}>|\{\\[^{}]{0,200}\}"
@@ -146,7 +146,7 @@ class _CueReader:
         self._words(line[done:])
 
     def break_line(self, source: str, *, is_new_speaker: bool) -> None:
-        self.builder.add_tag(Kind.WALL if is_new_speaker else Kind.SOFT, source)
+        self.builder.add_tag(SpanKind.BOUNDARY if is_new_speaker else SpanKind.LINE_BREAK, source)
         self._begins_line = True
 
     def _tag(self, found: re.Match[str]) -> None:
@@ -156,7 +156,7 @@ class _CueReader:
         elif found["end"] and self._voice.startswith(f"<{name}"):
             self._voice = ""
         if not name:
-            self.builder.add_tag(Kind.VOID, found[0])
+            self.builder.add_tag(SpanKind.VOID, found[0])
         elif found["end"]:
             self.builder.close_tag(name, found[0])
         else:
@@ -167,14 +167,14 @@ class _CueReader:
             self._plain(text)
             return
         if self._is_new_voice(text):
-            self.builder.add_tag(Kind.WALL, "")
+            self.builder.add_tag(SpanKind.BOUNDARY, "")
         self._last_voice = self._voice
         done = self._speaker(text, 0) if self._begins_line else 0
         self._begins_line = not text[done:].strip()
         for turn in _TURN.finditer(text, done):
             if turn.start() >= done:
                 self._plain(text[done : turn.start()])
-                self.builder.add_tag(Kind.WALL, turn[0])
+                self.builder.add_tag(SpanKind.BOUNDARY, turn[0])
                 done = self._speaker(text, turn.end())
         self._plain(text[done:])
 
@@ -194,7 +194,7 @@ class _CueReader:
             stop = label.end()
         if not text[start:stop].strip():
             return start
-        self.builder.add_tag(Kind.WALL, text[start:stop])
+        self.builder.add_tag(SpanKind.BOUNDARY, text[start:stop])
         return stop
 
     def _plain(self, text: str) -> None:

@@ -13,7 +13,7 @@ from attendant.service.tasks.documents.document import (
     render,
     texts_of,
 )
-from attendant.service.tasks.translation.tags import RESERVED, TAG, Kind, tag
+from attendant.service.tasks.translation.spans import RESERVED, TAG, SpanKind, tag
 
 MAX_DEPTH = 32
 """Paired tags that are nested deeper than this count as unpaired."""
@@ -29,14 +29,14 @@ _SPECIAL = re.compile(
     r"|(?P<value>\{\{\{?(?=[^{}]{0,200}[<>&\"'\r\n])[^{}]{1,200}\}\}\}?)"
 )
 """Entities, white space that collapses, and template expressions, which must not be escaped."""
-_KINDS = {"space": Kind.SPACE, "block": Kind.WALL, "value": Kind.ATOM}
+_KINDS = {"space": SpanKind.SPACE, "block": SpanKind.BOUNDARY, "value": SpanKind.PLACEHOLDER}
 
 
 @dataclass(slots=True)
 class _Token:
     """A run of text, or one inline tag."""
 
-    kind: Kind | None
+    kind: SpanKind | None
     """None for text."""
     text: str
     """The unescaped text. For a tag, its hint: what the model should see in its place."""
@@ -52,7 +52,7 @@ class UnitBuilder:
         self,
         escapes: Mapping[str, str] | None = None,
         guarded: str = "",
-        unpaired: Kind = Kind.WALL,
+        unpaired: SpanKind = SpanKind.BOUNDARY,
     ) -> None:
         """`escapes` maps characters of a translation to their spelling in the format.
 
@@ -68,10 +68,10 @@ class UnitBuilder:
         if not _RESERVED.search(text):
             self._tokens.append(_Token(None, text, text if source is None else source))
         elif source is not None and len(text) == 1:
-            self.add_tag(Kind.VOID, source)
+            self.add_tag(SpanKind.VOID, source)
         else:
             for index, part in enumerate(_RESERVED.split(text)):
-                self._tokens.append(_Token(Kind.VOID if index % 2 else None, part, part))
+                self._tokens.append(_Token(SpanKind.VOID if index % 2 else None, part, part))
 
     def add_escaped_text(self, source: str) -> None:
         """Add the text between two tags of HTML, XML or WebVTT, with its entities decoded."""
@@ -84,10 +84,10 @@ class UnitBuilder:
             elif (character := html.unescape(found[0])) and len(character) <= 2:
                 self.add_text(character, found[0])
             else:
-                self.add_tag(Kind.ATOM, found[0])
+                self.add_tag(SpanKind.PLACEHOLDER, found[0])
         self.add_text(source[done:])
 
-    def add_tag(self, kind: Kind, source: Item, hint: str = "") -> None:
+    def add_tag(self, kind: SpanKind, source: Item, hint: str = "") -> None:
         self._tokens.append(_Token(kind, hint, source))
 
     def open_tag(self, name: str, source: Item) -> None:
@@ -100,7 +100,7 @@ class UnitBuilder:
         if any(name == opened for opened, _ in self._open):
             while (opening := self._open.pop())[0] != name:
                 pass
-            opening[1].kind, self._tokens[-1].kind = Kind.OPEN, Kind.CLOSE
+            opening[1].kind, self._tokens[-1].kind = SpanKind.OPEN, SpanKind.CLOSE
 
     def build(self) -> Item:
         """Make the unit. With no words to translate, the result is the source as it was."""
@@ -128,7 +128,7 @@ class UnitBuilder:
                 continue
             if str(token.source).startswith("\\") and token.text in bare:
                 # `*` and `\*` differ in meaning, so the escaped one is kept as a tag.
-                token.kind, token.text = Kind.VOID, ""
+                token.kind, token.text = SpanKind.VOID, ""
             else:
                 escapes[token.text] = str(token.source)
         return str.maketrans(escapes)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from attendant.runtime.backends.encoder import Floats
 from attendant.runtime.encoder_tokenizer import TokenizedText
-from attendant.service.tasks.translation.segments import UNSPACED
+from attendant.service.tasks.translation.sentences import UNSPACED
 
 Scores = NDArray[np.float64]
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from attendant.core.warnings import ResultWarning
-from attendant.runtime.bundle.encoder_task import Task
+from attendant.runtime.bundle.encoder import EncoderTask
 from attendant.runtime.encoder_tokenizer import Text
 from attendant.runtime.pixels import Pixels
 from attendant.service.tasks.model import TaskRequest
 
 RawInput = Text | list[int] | Pixels
 """A text or a pair of texts, token ids, or a preprocessed image."""
-RequestedTask = Task | Literal["rerank"]
+RequestedTask = EncoderTask | Literal["rerank"]
 Result = TypeVar("Result")
 
 

@@ -17,7 +17,7 @@ from attendant.runtime.bundle.encoder import Texts, open_encoder_bundle
 from attendant.runtime.bundle.files import MANIFEST
 from attendant.runtime.gcn.card import TEXT_MODEL
 from attendant.service.store.scratch import scratch_root
-from attendant.service.tasks.encoders.reading import Reader
+from attendant.service.tasks.encoders.preprocess import Preprocessor
 from attendant.service.tasks.encoders.request import EncoderRequest
 from attendant.service.tasks.encoders.windows import mean_vector
 
@@ -38,7 +38,7 @@ class Embedder:
             bundle = open_encoder_bundle(Path(scratch))
             # A model that was fitted on an older bundle learnt from its vectors, and keeps them.
             self._truncates = bundle.manifest.format_version < WHOLE_TEXTS_FROM
-            self._reader = Reader(bundle.folder, bundle.manifest, as_text=self._truncates)
+            self._reader = Preprocessor(bundle.folder, bundle.manifest, as_text=self._truncates)
             self._runner = load_runner(bundle, threads)
         assert isinstance(bundle.manifest.inputs, Texts)
         self._most = bundle.manifest.inputs.max_tokens

@@ -14,7 +14,7 @@ from attendant.graphs.overlay import Overlay
 from attendant.models.training.gcn.labels import read_labels
 from attendant.models.training.gcn.options import FitOptions
 from attendant.runtime.gcn.bundle import GraphBundle
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 from attendant.service.store.bundles import BundleStore
 from attendant.service.store.jobs import StoredJob
 from attendant.service.store.records import JobEnd, JobResult, ModelRecord, new_id
@@ -33,7 +33,7 @@ TRAINING_SHARE = 0.95
 class FitSpec:
     graph: str
     """The blob of the store that holds the graph."""
-    task: Task
+    task: GraphTask
     options: FitOptions
     warnings: tuple[ResultWarning, ...] = ()
     text_model: Path | str | None = None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AliasChoices, Discriminator, Field, SkipValidation, Tag, model_validator
 
 from attendant.graphs.options import GraphOptions, StrictOptions
-from attendant.runtime.gcn.config import Task
+from attendant.runtime.gcn.config import GraphTask
 
 MAX_ITEMS = 100_000
 
@@ -66,7 +66,7 @@ class _InferenceRequest(StrictOptions):
 
 
 class ClassifyNodesRequest(_InferenceRequest):
-    task: ClassVar[Task] = "node"
+    task: ClassVar[GraphTask] = "node"
     node_ids: NodeIds | None = Field(None, description="Only these nodes. By default all.")
     add: GraphAddition | None = Field(
         None, description="Nodes and edges to lay over the graph for this request."
@@ -87,7 +87,7 @@ class ClassifyNodesRequest(_InferenceRequest):
 
 
 class PredictLinksRequest(_InferenceRequest):
-    task: ClassVar[Task] = "link"
+    task: ClassVar[GraphTask] = "link"
     pairs: (
         Annotated[list[tuple[str, str]], Field(min_length=1, max_length=MAX_ITEMS, fail_fast=True)]
         | None
@@ -109,7 +109,7 @@ class PredictLinksRequest(_InferenceRequest):
 
 
 class ClassifyGraphsRequest(_InferenceRequest):
-    task: ClassVar[Task] = "graph"
+    task: ClassVar[GraphTask] = "graph"
     graphs: (
         Annotated[list[GraphOrId], Field(min_length=1, max_length=MAX_ITEMS, fail_fast=True)] | None
     ) = Field(None, description="Graphs or their ids, in place of `graph` or an upload.")

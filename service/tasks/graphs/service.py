@@ -49,7 +49,6 @@ class GraphService:
         self.executor = GraphExecutor(core_limiter, metrics)
         self.jobs = JobRunner(workers, limits, describe)
         self.sweeper = StoreSweeper(self.store)
-        self.keep_tidy = self.sweeper.run
 
     def of(self, tenant: str) -> Self:
         """Return the same service with this tenant's store."""

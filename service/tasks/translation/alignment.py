@@ -14,8 +14,8 @@ import regex
 from numpy.typing import NDArray
 
 from attendant.service.tasks.translation.masking import Anchor, MaskedSource, Placeholder
-from attendant.service.tasks.translation.segments import UNSPACED, Span
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.sentences import UNSPACED, Span
+from attendant.service.tasks.translation.spans import SpanKind
 
 SAME_WORD = 1.0
 """The bonus for a word that is spelt the same on both sides, as names and numbers are."""
@@ -157,14 +157,14 @@ def _tree(masked: MaskedSource, words: Sequence[Span]) -> _Node:
     for anchor in masked.anchors:
         protected, (top, opened) = anchor.protected, stack[-1]
         before, begun = bisect_right(stops, anchor.offset), bisect_left(starts, anchor.offset)
-        if protected.kind == Kind.OPEN:
+        if protected.kind == SpanKind.OPEN:
             top.children.append(_Node(before, len(words), protected.written))
             stack.append((top.children[-1], anchor))
-        elif protected.kind == Kind.VOID:
+        elif protected.kind == SpanKind.VOID:
             top.children.append(_Node(begun, begun, protected.written, void=anchor))
-        elif protected.kind == Kind.CLOSE and opened is None:
+        elif protected.kind == SpanKind.CLOSE and opened is None:
             top.children = [_Node(0, begun, "", protected.written, top.children)]
-        elif protected.kind == Kind.CLOSE and opened is not None:
+        elif protected.kind == SpanKind.CLOSE and opened is not None:
             stack.pop()
             top.last, top.closing = begun, protected.written
             if not masked.text[opened.offset : anchor.offset].strip():
@@ -215,8 +215,8 @@ class _Projector:
     def keep_edge_spaces(self, last: int) -> None:
         """Restore a space inside a tag at the sentence's edge, as in `Hi.<b> Go</b> now.`"""
         anchors, end = self._form.anchors, len(self._form.text)
-        leading = [a for a in anchors if a.protected.kind == Kind.OPEN and a.offset == 0]
-        trailing = [a for a in anchors if a.protected.kind == Kind.CLOSE and a.offset >= end]
+        leading = [a for a in anchors if a.protected.kind == SpanKind.OPEN and a.offset == 0]
+        trailing = [a for a in anchors if a.protected.kind == SpanKind.CLOSE and a.offset >= end]
         if tag := next((a.protected.written for a in reversed(leading) if a.space_after), None):
             head, found, tail = self.before[0].rpartition(tag)
             self.before[0] = f"{head}{found} {tail}"
@@ -304,7 +304,9 @@ def _line_breaks(
 ) -> Iterator[tuple[int, str]]:
     """Each line break and the target word after it, chosen so that lines keep their proportions."""
     breaks = [
-        anchor for anchor in masked.anchors if anchor.protected.kind in (Kind.SOFT, Kind.WALL)
+        anchor
+        for anchor in masked.anchors
+        if anchor.protected.kind in (SpanKind.LINE_BREAK, SpanKind.BOUNDARY)
     ]
     gaps = [index for index in range(1, len(words)) if words[index - 1][1] < words[index][0]]
     if len(gaps) < len(breaks) and not translated.isascii():  # A script without spaces.

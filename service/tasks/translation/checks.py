@@ -19,12 +19,12 @@ import regex
 from attendant.core.errors import shorten
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.engine import Engine
-from attendant.service.tasks.translation.collector import Piece
 from attendant.service.tasks.translation.detection import detect
 from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.restoration import Candidate
+from attendant.service.tasks.translation.results import TranslationChunk
 from attendant.service.tasks.translation.segmentation import Segment
-from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.sentences import Span
 
 LOOP_NGRAM = 4
 """A loop repeats an n-gram of this many tokens at least twice more than its source repeats any."""
@@ -287,7 +287,7 @@ class Checker:
         return await self.engine.score(self.model.encode(source), tokens, self.deadline)
 
 
-def accept(segment: Segment, verdicts: Sequence[Verdict]) -> Piece:
+def accept(segment: Segment, verdicts: Sequence[Verdict]) -> TranslationChunk:
     """The segment's result: the first candidate with its warnings, and the rest as alternatives."""
     best, *others = (verdict.candidate for verdict in verdicts)
     versions = [best.text, *(each.text for each in others if not _adds_negation(each, best))]

@@ -15,7 +15,7 @@ from typing import Any
 import regex
 
 from attendant.core.languages import canonical
-from attendant.service.tasks.translation.placeholders import PROTECTED
+from attendant.service.tasks.translation.patterns import PROTECTED
 
 SAMPLE = 3000
 """A text with more characters than this is judged by its start, middle and end."""

@@ -13,7 +13,7 @@ from itertools import islice
 
 import regex
 
-from attendant.service.tasks.translation.placeholders import NUMBER
+from attendant.service.tasks.translation.patterns import NUMBER
 from attendant.service.tasks.translation.quantities import (
     MINUS,
     SEPARATOR,
@@ -30,8 +30,8 @@ from attendant.service.tasks.translation.quantities import (
     quantities,
     thousands,
 )
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import Kind, ProtectedSpan, ProtectedText
+from attendant.service.tasks.translation.sentences import Span
+from attendant.service.tasks.translation.spans import ProtectedSpan, ProtectedText, SpanKind
 
 MOST_MATCHES = 8
 """How many numbers of a translation are compared with one quantity of the source."""
@@ -57,7 +57,7 @@ _JOINED = regex.compile(r"(?:\p{Latin}++-?(?=\d))?\d++(?:[-–/:]\d++)*+(?:s\b)?
 _SEPARATED_DIGITS = regex.compile(rf"\d++(?:{SEPARATOR}\d++)++")
 _PRICE = regex.compile(r"\p{Sc}[\d.,]++")
 _COLOUR = regex.compile(r"[12]\d\d,[12]\d\d,[12]\d\d")
-_CELL = regex.compile(rf"[^\t\r\n|{Kind.WALL}]++")
+_CELL = regex.compile(rf"[^\t\r\n|{SpanKind.BOUNDARY}]++")
 
 Protection = tuple[Span, ProtectedSpan]
 """A range of the masked source, and the span that protects it in a retry."""
@@ -443,11 +443,11 @@ def _protect_measure(
 
 
 def _masked_span(written: str, hint: str = NUMBER) -> ProtectedSpan:
-    return ProtectedSpan(Kind.ATOM, written, hint)
+    return ProtectedSpan(SpanKind.PLACEHOLDER, written, hint)
 
 
 def _term(word: str) -> ProtectedSpan:
-    return ProtectedSpan(Kind.ATOM, word, word, is_term=True)
+    return ProtectedSpan(SpanKind.PLACEHOLDER, word, word, is_term=True)
 
 
 def _is_amount(quantity: Quantity) -> bool:

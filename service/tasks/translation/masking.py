@@ -13,22 +13,22 @@ from itertools import count, cycle
 
 import regex
 
-from attendant.service.tasks.translation.placeholders import NUMBER
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import (
+from attendant.service.tasks.translation.patterns import NUMBER
+from attendant.service.tasks.translation.sentences import Span
+from attendant.service.tasks.translation.spans import (
     MARKER,
     RESERVED,
     SOFT_HYPHEN,
-    Kind,
     ProtectedSpan,
     ProtectedText,
+    SpanKind,
 )
 
 NAMES = (("Xavo", "Zumo", "Kiro", "Wexo", "Jovi", "Brix"), ("ZX1", "KV2", "XR3", "QM4", "WJ5"))
 """Two sets of placeholders that models copy reliably: for the first try, and for a retry."""
 
-_TAGS = f"{Kind.OPEN}{Kind.CLOSE}"
-_SPACES = f" \xa0{Kind.SOFT}{Kind.SPACE}{Kind.WALL}"
+_TAGS = f"{SpanKind.OPEN}{SpanKind.CLOSE}"
+_SPACES = f" \xa0{SpanKind.LINE_BREAK}{SpanKind.SPACE}{SpanKind.BOUNDARY}"
 _OWN = regex.compile(rf"[^\s\x1c-\x1f{SOFT_HYPHEN}{RESERVED}]")
 _BEFORE_SPACE = regex.compile(f"[{_TAGS}]*+[{_SPACES}]")
 _AFTER_SPACE = regex.compile(f"(?r)[{_SPACES}][{_TAGS}]*+")
@@ -93,7 +93,7 @@ def mask(source: ProtectedText, placeholder_set: int = 0) -> MaskedSource:
     placeholder_words = _placeholder_words(source, placeholder_set)
     text, placeholders, anchors, needs_gap = first, [], [], False
     for protected, offset, words in zip(source.spans, source.offsets, rest, strict=True):
-        if protected.kind == Kind.ATOM:
+        if protected.kind == SpanKind.PLACEHOLDER:
             touches = (_is_latin(source.text[offset - 1 : offset]), _is_latin(words[:1]))
             text += " " * text[-1:].isalnum()
             word = next(placeholder_words)
@@ -101,14 +101,14 @@ def mask(source: ProtectedText, placeholder_set: int = 0) -> MaskedSource:
             span = (len(text), len(text) + len(shown))
             placeholders.append(Placeholder(protected, word, span, touches))
             text += shown
-        elif protected.kind != Kind.SPACE:
+        elif protected.kind != SpanKind.SPACE:
             before = _AFTER_SPACE.match(source.text, 0, offset)
             after = _BEFORE_SPACE.match(source.text, offset + 1)
             anchors.append(Anchor(protected, len(text), bool(before), bool(after)))
         if protected.kind in _SPACES:
             words = " " + words.lstrip()
-        needs_gap |= protected.kind == Kind.ATOM or protected.hint == " "
-        if protected.kind == Kind.VOID and words[:1] in tuple(".,;:!?)"):
+        needs_gap |= protected.kind == SpanKind.PLACEHOLDER or protected.hint == " "
+        if protected.kind == SpanKind.VOID and words[:1] in tuple(".,;:!?)"):
             text = text.rstrip()
         elif needs_gap and words[:1].isalnum() and text[-1:].isalnum():
             text += " "
@@ -142,7 +142,7 @@ def _placeholder_words(source: ProtectedText, placeholder_set: int) -> Iterator[
     )
     numbers = map(str, count(int(NUMBER), 11))
     for protected in source.spans:
-        if protected.kind != Kind.ATOM:
+        if protected.kind != SpanKind.PLACEHOLDER:
             continue
         own = protected.hint if placeholder_set == 0 else ""
         # For a singular, another number will not do.

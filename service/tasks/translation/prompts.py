@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from attendant.core.errors import StartupError
-from attendant.core.language_pairs import Pair, among, are_written_alike, listing, parse_pair
-from attendant.core.languages import subtags
+from attendant.core.languages import Pair, among, are_written_alike, listing, parse_pair, subtags
 from attendant.runtime.bundle.transformer import Languages, Manifest
 from attendant.runtime.engine.request import Prompt
 from attendant.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.translation.quantities import Conventions, conventions_of
-from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.sentences import Span
 
 SHORT_SENTENCE_TOKENS = 16
 """Up to here one word changes the meaning, so the checks get the search's cross-attention."""

@@ -11,27 +11,31 @@ from dataclasses import replace
 import regex
 
 from attendant.service.tasks.translation.facts import localized_prices
-from attendant.service.tasks.translation.placeholders import (
+from attendant.service.tasks.translation.layout import find_layout
+from attendant.service.tasks.translation.patterns import (
     NUMBER,
     find_icu_syntax,
     find_patterns,
     likeness_of,
 )
 from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.segments import UNSPACED
-from attendant.service.tasks.translation.tags import (
+from attendant.service.tasks.translation.sentences import UNSPACED
+from attendant.service.tasks.translation.spans import (
     MARKER,
     RESERVED,
     SOFT_HYPHEN,
-    Kind,
     ProtectedSpan,
     ProtectedText,
     Replacement,
+    SpanKind,
 )
-from attendant.service.tasks.translation.transcripts import find_layout
 
-_UNSEEN = f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}{Kind.SOFT}{Kind.SPACE}"
-_SEEN = str.maketrans(f"{Kind.SOFT}{Kind.SPACE}", "  ", f"{Kind.OPEN}{Kind.CLOSE}{Kind.VOID}")
+_UNSEEN = f"{SpanKind.OPEN}{SpanKind.CLOSE}{SpanKind.VOID}{SpanKind.LINE_BREAK}{SpanKind.SPACE}"
+_SEEN = str.maketrans(
+    f"{SpanKind.LINE_BREAK}{SpanKind.SPACE}",
+    "  ",
+    f"{SpanKind.OPEN}{SpanKind.CLOSE}{SpanKind.VOID}",
+)
 _TOKEN = regex.compile(rf"[\w--[{UNSPACED}]]++|[^\s{_UNSEEN}]|[\t\n\r]", regex.V1)
 
 MOST_DEPTH = 32
@@ -54,7 +58,7 @@ _TAG = regex.compile(
     rf"|\[(?P<end>/?)(?P<name>[a-z]\w{{0,20}}+|\*)(?P<value>(?: \w++)?=[^\[\]{_IN}]{{1,500}})?\]"
     rf"|<(?P<end>/?)(?P<name>[a-z0-9][\w:-]{{0,40}}+)(?: [^<>={_IN}]{{1,40}}=[^<>{_IN}]{{1,500}})?"
     r" ?/?>"
-    rf"|(?P<outer>[{Kind.OPEN}{Kind.CLOSE}])",
+    rf"|(?P<outer>[{SpanKind.OPEN}{SpanKind.CLOSE}])",
     regex.I,
 )
 _BREAKS = frozenset(("br", "hr", "*"))
@@ -106,7 +110,7 @@ class Glossary:
                 own = " ".join(source.text[slice(*span)].translate(_SEEN).split())
                 hint, original = (_if_legible(words, reads) for words in (wanted, own))
                 term = ProtectedSpan(
-                    Kind.ATOM, wanted, hint, is_term=True, original=hint and original
+                    SpanKind.PLACEHOLDER, wanted, hint, is_term=True, original=hint and original
                 )
                 yield span, source[span].around(term)
             index += size
@@ -142,8 +146,8 @@ def _with_counts(source: ProtectedText) -> ProtectedText:
     """Hint each count with the number of its plural branch, so that it gets the right form."""
     spans, count = [], NUMBER
     for protected in source.spans:
-        count = (protected.kind == Kind.WALL and protected.hint) or count
-        is_count = protected.kind == Kind.ATOM and protected.hint == NUMBER
+        count = (protected.kind == SpanKind.BOUNDARY and protected.hint) or count
+        is_count = protected.kind == SpanKind.PLACEHOLDER and protected.hint == NUMBER
         spans.append(replace(protected, hint=count) if is_count else protected)
     return ProtectedText(source.text, spans)
 
@@ -167,19 +171,22 @@ def find_inline_tags(text: str) -> Iterator[Replacement]:
     tags = [found for found in _TAG.finditer(text) if not found["skipped"]]
     kinds = dict(_tag_pairs(tags))
     for index, found in enumerate(tags):
-        name, protected = (found["name"] or "").lower(), ProtectedSpan(Kind.ATOM, found[0])
+        name, protected = (
+            (found["name"] or "").lower(),
+            ProtectedSpan(SpanKind.PLACEHOLDER, found[0]),
+        )
         if found["formula"]:
             protected = replace(protected, hint=_formula_hint(found[0]))
         elif found["variable"]:
             protected = replace(protected, hint=likeness_of(found["variable"]))
         elif found["footnote"]:
-            protected = replace(protected, kind=Kind.VOID)
+            protected = replace(protected, kind=SpanKind.VOID)
         elif name in _BREAKS or (index in kinds and _BLOCKS.fullmatch(name)):
-            protected = replace(protected, kind=Kind.WALL)
+            protected = replace(protected, kind=SpanKind.BOUNDARY)
         elif index in kinds:
             protected = replace(protected, kind=kinds[index])
         elif found[0][0] == "[" and (found["end"] or found["value"]):
-            protected = replace(protected, kind=Kind.VOID, hint=" ")
+            protected = replace(protected, kind=SpanKind.VOID, hint=" ")
         elif not found["code"]:
             continue
         yield found.span(), [protected]
@@ -191,7 +198,7 @@ def _formula_hint(formula: str) -> str:
     return bare if regex.fullmatch(r"[A-Za-z][A-Za-z0-9]*", bare) else ""
 
 
-def _tag_pairs(tags: list[regex.Match[str]]) -> Iterator[tuple[int, Kind]]:
+def _tag_pairs(tags: list[regex.Match[str]]) -> Iterator[tuple[int, SpanKind]]:
     """The indices of the tags that form pairs. No pair crosses another, or a document's own."""
     opened: list[tuple[str, int]] = []
     for index, found in enumerate(tags):
@@ -206,7 +213,7 @@ def _tag_pairs(tags: list[regex.Match[str]]) -> Iterator[tuple[int, Kind]]:
             while (opening := opened.pop())[0] != name:
                 pass
             if not _are_mentioned(tags[opening[1]], found):
-                yield from ((opening[1], Kind.OPEN), (index, Kind.CLOSE))
+                yield from ((opening[1], SpanKind.OPEN), (index, SpanKind.CLOSE))
 
 
 def _are_mentioned(opening: regex.Match[str], closing: regex.Match[str]) -> bool:
@@ -240,13 +247,13 @@ def find_unreadable(text: str, reads: Callable[[str], bool]) -> Iterator[Replace
             phrase = (phrase[0], stop)
             continue
         if phrase:
-            yield phrase, [ProtectedSpan(Kind.ATOM, text[slice(*phrase)])]
+            yield phrase, [ProtectedSpan(SpanKind.PLACEHOLDER, text[slice(*phrase)])]
         phrase = None if hint else (start, stop)
         if hint:
-            kind = Kind.VOID if hint == " " else Kind.ATOM
+            kind = SpanKind.VOID if hint == " " else SpanKind.PLACEHOLDER
             yield (start, stop), [ProtectedSpan(kind, text[start:stop], hint)]
     if phrase:
-        yield phrase, [ProtectedSpan(Kind.ATOM, text[slice(*phrase)])]
+        yield phrase, [ProtectedSpan(SpanKind.PLACEHOLDER, text[slice(*phrase)])]
 
 
 def _is_read(grapheme: str, reads: Callable[[str], bool]) -> bool:

@@ -21,7 +21,7 @@ from babel.numbers import (
 from babel.units import format_unit
 from unicode_rbnf import FormatPurpose, RbnfEngine
 
-from attendant.service.tasks.translation.segments import UNSPACED, Span
+from attendant.service.tasks.translation.sentences import UNSPACED, Span
 
 _SCALES = {"3": "k K", "6": "m M mn MM", "9": "bn B", "12": "tn"}
 _CURRENCY_CODES = {

@@ -23,8 +23,8 @@ from attendant.service.tasks.translation.facts import Comparison, compare
 from attendant.service.tasks.translation.masking import Placeholder
 from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.segmentation import Segment
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import RESERVED
+from attendant.service.tasks.translation.sentences import Span
+from attendant.service.tasks.translation.spans import RESERVED
 
 _NO_WORDS = re.compile(f"[\t-\r\x1c-\x1e\x85\u2028\u2029{RESERVED}]")
 """Line breaks and markers. A model that writes bytes can write these, and change the layout."""

@@ -16,11 +16,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from attendant.core.errors import InvalidRequestError, shorten
-from attendant.core.language_pairs import name_of
+from attendant.core.languages import name_of
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
 from attendant.service.tasks.translation.checks import LOOP_NGRAM, Checker, Fault, Verdict, accept
-from attendant.service.tasks.translation.collector import Piece
 from attendant.service.tasks.translation.detection import detect
 from attendant.service.tasks.translation.facts import Protection, protect_all
 from attendant.service.tasks.translation.masking import (
@@ -30,14 +29,15 @@ from attendant.service.tasks.translation.masking import (
     source_span,
 )
 from attendant.service.tasks.translation.restoration import restore
+from attendant.service.tasks.translation.results import TranslationChunk
 from attendant.service.tasks.translation.segmentation import (
     Segment,
     has_words,
     make_segment,
     pass_through,
 )
-from attendant.service.tasks.translation.segments import Span, halves, trimmed
-from attendant.service.tasks.translation.tags import Kind, ProtectedText
+from attendant.service.tasks.translation.sentences import Span, halves, trimmed
+from attendant.service.tasks.translation.spans import ProtectedText, SpanKind
 
 WIDER_BEAM = 4
 FIRST_PERTURBATIONS = 4
@@ -93,7 +93,7 @@ class Retrier:
 
     async def retry(
         self, segment: Segment, hypotheses: Sequence[Hypothesis], cuts: int = 0
-    ) -> Piece:
+    ) -> TranslationChunk:
         """The best translation that any attempt gives. `hypotheses` are the first search's.
 
         `cuts` is how many times the sentence has been split to get this segment.
@@ -271,7 +271,9 @@ class Retrier:
         detected = detect(first.segment.source.plain())
         return detected.language if detected.is_none_of([self.checker.model.source]) else None
 
-    async def _in_parts(self, segment: Segment, spans: Sequence[Span], cuts: int) -> Piece:
+    async def _in_parts(
+        self, segment: Segment, spans: Sequence[Span], cuts: int
+    ) -> TranslationChunk:
         """Translate each range of the segment apart, and join the results."""
         source, view, model = segment.source, segment.source.view(), self.checker.model
         texts, done, tokens = list[str](), 0, 0
@@ -301,7 +303,7 @@ def not_translated(source: ProtectedText, reason: str) -> ResultWarning:
     return ResultWarning("not_translated", f"{reason}, so it is left as is")
 
 
-def _untranslated(segment: Segment, reason: str) -> Piece:
+def _untranslated(segment: Segment, reason: str) -> TranslationChunk:
     warning = not_translated(segment.source, reason)
     return segment.translated([segment.source.written()], 0, [warning])
 
@@ -334,7 +336,7 @@ def _parts(segment: Segment, verdicts: Sequence[Verdict], least: Fault, cuts: in
         offsets = source.offsets
         own = [each for each in verdicts if each.candidate.segment.source.text == source.text]
         if (lost := _least_lost(own)) and cuts < MOST_CUTS:
-            placeholders = [at for at in offsets if source.text[at] == Kind.ATOM]
+            placeholders = [at for at in offsets if source.text[at] == SpanKind.PLACEHOLDER]
             offsets = [placeholders[index] for index in lost]
         return [(start + 1, stop) for start, stop in pairwise([-1, *offsets, len(source.text)])]
     if cuts >= MOST_CUTS or least < Fault.TOO_SHORT or not (spans := halves(view)):
@@ -355,7 +357,7 @@ def _badness(verdict: Verdict) -> tuple[Fault, int]:
     return verdict.fault, sign * len(verdict.candidate.hypothesis.tokens)
 
 
-def _is_better(joined: Piece, whole: Verdict) -> bool:
+def _is_better(joined: TranslationChunk, whole: Verdict) -> bool:
     if whole.fault.is_fatal or whole.fault == Fault.LOOP:
         return joined.completion_tokens > 0
     return joined.completion_tokens >= LONGER * len(whole.candidate.hypothesis.tokens)

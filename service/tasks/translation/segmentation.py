@@ -7,7 +7,6 @@ from attendant.core.errors import InvalidRequestError
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import Prompt
 from attendant.runtime.tokenizer import Tokenized
-from attendant.service.tasks.translation.collector import Piece
 from attendant.service.tasks.translation.facts import localized
 from attendant.service.tasks.translation.masking import (
     UNPERTURBED,
@@ -16,21 +15,22 @@ from attendant.service.tasks.translation.masking import (
     mask,
 )
 from attendant.service.tasks.translation.prompts import PairModel
-from attendant.service.tasks.translation.segments import (
+from attendant.service.tasks.translation.results import TranslationChunk
+from attendant.service.tasks.translation.sentences import (
     Span,
     cut_to_length,
     halves,
     sentences,
     trimmed,
 )
-from attendant.service.tasks.translation.tags import SOFT_HYPHEN, Kind, ProtectedText
+from attendant.service.tasks.translation.spans import SOFT_HYPHEN, ProtectedText, SpanKind
 
 LONG_SENTENCE_TOKENS = 128
 """Models trained on sentences begin to drop clauses from inputs much longer than this."""
 MOST_CHARACTERS_A_TOKEN = 20
 """A text with more characters for each token that the model reads is refused untokenized."""
 
-_NEEDS_ALIGNMENT = (Kind.OPEN, Kind.CLOSE, Kind.VOID)
+_NEEDS_ALIGNMENT = (SpanKind.OPEN, SpanKind.CLOSE, SpanKind.VOID)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,11 +63,13 @@ class Segment:
 
     def translated(
         self, versions: Sequence[str], tokens: int, warnings: Sequence[ResultWarning]
-    ) -> Piece:
+    ) -> TranslationChunk:
         """The chunk for these translations of it, of which the best has `tokens` tokens."""
         texts = [self.before + version + (self.after or "") for version in versions]
         is_last = self.after is not None
-        return Piece(self.index, texts, warnings, len(self.prompt.source), tokens, is_last)
+        return TranslationChunk(
+            self.index, texts, warnings, len(self.prompt.source), tokens, is_last
+        )
 
 
 def segment_text(

@@ -22,7 +22,7 @@ from itertools import islice
 from typing import Any
 
 from attendant.core.errors import InvalidRequestError
-from attendant.core.language_pairs import Pair
+from attendant.core.languages import Pair
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.transformer import Bundle, Manifest
 from attendant.runtime.engine.engine import Engine
@@ -32,24 +32,22 @@ from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.model import Handler, LoadedModel, Task, TaskRequest
 from attendant.service.tasks.offload import is_short
 from attendant.service.tasks.translation.checks import Checker, accept
-from attendant.service.tasks.translation.collector import Piece as Piece
 from attendant.service.tasks.translation.prompts import PairModel, prompts_for
 from attendant.service.tasks.translation.protection import Glossary, protect
 from attendant.service.tasks.translation.restoration import restore
+from attendant.service.tasks.translation.results import TranslationChunk
 from attendant.service.tasks.translation.retry import UNREADABLE, Retrier, not_translated
 from attendant.service.tasks.translation.segmentation import Segment, pass_through, segment_text
-from attendant.service.tasks.translation.tags import ProtectedText
+from attendant.service.tasks.translation.spans import ProtectedText
 
-INLINE_CHARACTERS = 1000
-"""Up to this size, work on a text takes about as long as handing it to a thread would."""
 SEGMENTS_PER_SLICE = 200
 RETRIES_AT_ONCE = 8
 
-_Retry = Callable[[], Coroutine[Any, Any, Piece]]
+_Retry = Callable[[], Coroutine[Any, Any, TranslationChunk]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TranslationRequest(TaskRequest[Piece]):
+class TranslationRequest(TaskRequest[TranslationChunk]):
     """Texts for one model to translate, all in one language pair."""
 
     texts: Sequence[str]
@@ -82,7 +80,7 @@ class Translator:
             )
         )
 
-    async def translate(self, request: TranslationRequest) -> AsyncGenerator[Piece]:
+    async def translate(self, request: TranslationRequest) -> AsyncGenerator[TranslationChunk]:
         """At least one chunk for each text, in order. Closing the generator cancels the rest."""
         if request.pair not in self._pairs:  # During an update, the caller may know other pairs.
             fault = f"the model does not translate {request.pair}"
@@ -93,7 +91,7 @@ class Translator:
                 async for chunk in chunks:
                     yield chunk
 
-    def _segments(self, request: TranslationRequest) -> Iterator[Segment | Piece]:
+    def _segments(self, request: TranslationRequest) -> Iterator[Segment | TranslationChunk]:
         """Protect and segment. A text without words has no segment, and yields its result."""
         model, split = self._model(request.pair), request.split_sentences
         glossary = Glossary(request.glossary)
@@ -105,8 +103,8 @@ class Translator:
             yield from segments
 
     async def _decode(
-        self, request: TranslationRequest, segments: list[Segment | Piece]
-    ) -> AsyncGenerator[Piece | _Retry]:
+        self, request: TranslationRequest, segments: list[Segment | TranslationChunk]
+    ) -> AsyncGenerator[TranslationChunk | _Retry]:
         """Decode, restore (which aligns) and check. A segment that fails yields its retry."""
         model, wanted = self._model(request.pair), request.alternatives + 1
         search = replace(request.search, bans=self._bans) if self._bans else request.search
@@ -127,32 +125,34 @@ class Translator:
                 if segment.masked.anchors:
                     await asyncio.sleep(0)  # Aligning takes a while, and many may be ready.
 
-    async def _plan(self, request: TranslationRequest) -> list[Segment | Piece]:
+    async def _plan(self, request: TranslationRequest) -> list[Segment | TranslationChunk]:
         """Run `_segments`: a long request in a thread and in slices, so that it can be stopped."""
         pending = self._segments(request)
         if is_short(map(len, [*request.texts, *request.glossary])):
             return list(pending)
-        segments: list[Segment | Piece] = []
+        segments: list[Segment | TranslationChunk] = []
         while found := await asyncio.to_thread(list, islice(pending, SEGMENTS_PER_SLICE)):
             segments += found
         return segments
 
 
-def _wordless(model: PairModel, index: int, text: str, source: ProtectedText) -> Piece:
+def _wordless(model: PairModel, index: int, text: str, source: ProtectedText) -> TranslationChunk:
     """The result for a text with no segment. It may have had words that the model cannot read."""
     is_readable = all(map(model.tokenizer.reads, filter(str.isalpha, set(text))))
     warnings = [] if is_readable else [not_translated(source, UNREADABLE)]
-    return Piece(index, [pass_through(model, source)], warnings)
+    return TranslationChunk(index, [pass_through(model, source)], warnings)
 
 
-async def _in_order(items: AsyncGenerator[Piece | _Retry]) -> AsyncGenerator[Piece]:
+async def _in_order(
+    items: AsyncGenerator[TranslationChunk | _Retry],
+) -> AsyncGenerator[TranslationChunk]:
     """Yield chunks in order while a few retries run at once. Closing the generator cancels them."""
-    waiting: deque[Piece | asyncio.Task[Piece]] = deque()
-    tasks: set[asyncio.Task[Piece]] = set()
+    waiting: deque[TranslationChunk | asyncio.Task[TranslationChunk]] = deque()
+    tasks: set[asyncio.Task[TranslationChunk]] = set()
 
-    async def first() -> Piece:
+    async def first() -> TranslationChunk:
         head = waiting.popleft()
-        if isinstance(head, Piece):
+        if isinstance(head, TranslationChunk):
             return head
         chunk = await head
         tasks.remove(head)
@@ -161,7 +161,7 @@ async def _in_order(items: AsyncGenerator[Piece | _Retry]) -> AsyncGenerator[Pie
     try:
         async with aclosing(items):
             async for item in items:
-                if isinstance(item, Piece):
+                if isinstance(item, TranslationChunk):
                     waiting.append(item)
                 else:
                     tasks.add(task := asyncio.create_task(item()))
@@ -176,8 +176,8 @@ async def _in_order(items: AsyncGenerator[Piece | _Retry]) -> AsyncGenerator[Pie
                 task.exception()  # Otherwise asyncio logs it, and it may quote the user's text.
 
 
-def _is_ready(item: Piece | asyncio.Task[Piece]) -> bool:
-    return isinstance(item, Piece) or item.done()
+def _is_ready(item: TranslationChunk | asyncio.Task[TranslationChunk]) -> bool:
+    return isinstance(item, TranslationChunk) or item.done()
 
 
 def _names(name: str, config: ModelConfig, bundle: Bundle | EncoderBundle) -> list[str]:

@@ -13,7 +13,7 @@ from attendant.export.encoders.samples import sample_images
 from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends.encoder import load_runner
 from attendant.runtime.bundle.encoder import PADDED, open_encoder_bundle
-from attendant.runtime.encoder_tokenizer import PassageReader
+from attendant.runtime.encoder_tokenizer import EncoderTokenizer
 from attendant.runtime.pixels import fitted
 from tests import tiny_decoders
 from tests import tiny_encoders as tiny
@@ -22,7 +22,7 @@ TEXTS = ["the cat", "Anna lives in Oslo, the house is 12.", "a", "the cat is in 
 
 
 def outputs(bundle, texts):
-    return load_runner(bundle, 1).run(PassageReader(bundle.folder).read(texts))
+    return load_runner(bundle, 1).run(EncoderTokenizer(bundle.folder).read(texts))
 
 
 def exported(folder, precision="fp32", **options):
@@ -256,7 +256,7 @@ def test_a_damaged_bundle_is_refused(encoders, tmp_path):
 @pytest.mark.parametrize(("name", "text"), [("tagger", "a</s><s>b"), ("classifier", "[SEP] [CLS]")])
 def test_a_special_token_in_a_text_is_that_token_or_if_asked_text(encoders, name, text):
     folder = encoders.bundle(name).folder
-    (passage,) = PassageReader(folder).read([text])
+    (passage,) = EncoderTokenizer(folder).read([text])
     assert passage.ids.tolist() == encoders.reference(name)[1](text).input_ids
-    (passage,) = PassageReader(folder, as_text=True).read([text])
+    (passage,) = EncoderTokenizer(folder, as_text=True).read([text])
     assert not set(passage.ids[1:-1]) & {passage.ids[0], passage.ids[-1]}

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.testclient import TestClient
 
 from attendant.core.errors import InvalidRequestError, TooLargeError
-from attendant.service.api.forms import MAX_PARTS, FormSpec, sent
+from attendant.service.api.forms import MAX_PARTS, FormSpec, request_form
 from attendant.service.config.schema import Limits
 
 SPEC = FormSpec(files=("nodes", "edges"), list_fields=["ids"], json_fields=["weights"])
@@ -29,7 +29,7 @@ def echo():
 
     @app.post("/")
     async def route(request: Request):
-        async with sent(request, ["q"], SPEC) as form:
+        async with request_form(request, ["q"], SPEC) as form:
             files = {key: [f.name, f.path.stat().st_size] for key, f in form.files.items()}
             return {**form.values, **files}
 

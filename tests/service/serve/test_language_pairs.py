@@ -8,7 +8,7 @@ from fastapi.testclient import TestClient
 from huggingface_hub import constants
 
 from attendant.core.errors import StartupError
-from attendant.core.language_pairs import parse_pair
+from attendant.core.languages import parse_pair
 from attendant.service.api.app import make_api
 from attendant.service.api.state import make_services
 from attendant.service.cli.main import main

@@ -8,8 +8,8 @@ from typing import Self
 import regex
 
 from attendant.service.tasks.documents.unit_builder import UnitBuilder
-from attendant.service.tasks.translation.placeholders import PROTECTED
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.patterns import PROTECTED
+from attendant.service.tasks.translation.spans import SpanKind
 
 APOSTROPHE = "’"
 """The typographic apostrophe, which is safe in every message syntax."""
@@ -115,16 +115,16 @@ def _escapes(text: str) -> Iterator[re.Match[str]]:
     yield from _ESCAPE.finditer(text, done)
 
 
-def _kind(found: re.Match[str]) -> Kind:
+def _kind(found: re.Match[str]) -> SpanKind:
     """Choose the kind of inline tag for an escape. A `\\n` in mid-sentence only wraps the line."""
     if found["unicode"]:
-        return Kind.SPACE if _meaning(found) == " " else Kind.VOID
+        return SpanKind.SPACE if _meaning(found) == " " else SpanKind.VOID
     if not found["line"]:
-        return Kind.ATOM
+        return SpanKind.PLACEHOLDER
     text, (start, stop) = found.string, found.span()
     before, after = text[start - 1 : start], text[stop : stop + 1]
     goes_on = (before.isalpha() or before == ",") and after.islower()
-    return Kind.SOFT if goes_on and found[0].strip() == "\\n" else Kind.WALL
+    return SpanKind.LINE_BREAK if goes_on and found[0].strip() == "\\n" else SpanKind.BOUNDARY
 
 
 def _meaning(escape: re.Match[str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, cast
 
-from attendant.service.tasks.translation.segments import Span, sentences, trimmed
+from attendant.service.tasks.translation.sentences import Span, sentences, trimmed
 
 MAX_DEPTH = 8
 

@@ -21,7 +21,7 @@ from attendant.service.tasks.documents.messages.icu import (
     Pound,
     Verbatim,
 )
-from attendant.service.tasks.translation.placeholders import PROTECTED, likeness_of
+from attendant.service.tasks.translation.patterns import PROTECTED, likeness_of
 
 SAMPLE_COUNTS = (37, 12, 23, 22, 25, 137, 102, 100, 101, *range(20))
 """Sample numbers, best first. Small ones come last, as a model would spell them out."""

@@ -16,7 +16,7 @@ from babel.messages.plurals import get_plural
 from babel.messages.pofile import normalize
 
 from attendant.core.errors import InvalidRequestError, quote
-from attendant.core.language_pairs import among, language_of
+from attendant.core.languages import among, language_of
 from attendant.core.text import encoding_of
 from attendant.service.tasks.documents.document import (
     Document,

@@ -20,8 +20,8 @@ from attendant.service.tasks.documents.messages import escapes, icu, plurals
 from attendant.service.tasks.documents.messages.escapes import Escapes, map_between, typographic
 from attendant.service.tasks.documents.messages.icu import Argument, Node, Pound, Verbatim
 from attendant.service.tasks.documents.unit_builder import UnitBuilder
-from attendant.service.tasks.translation.placeholders import NUMBER, PROTECTED, likeness_of
-from attendant.service.tasks.translation.tags import END, TAG, Kind
+from attendant.service.tasks.translation.patterns import NUMBER, PROTECTED, likeness_of
+from attendant.service.tasks.translation.spans import END, TAG, SpanKind
 
 MAX_SENTENCES = 64
 """How many variants of one sentence the combinations of its branches may make."""
@@ -38,7 +38,7 @@ _MARKUP = re.compile(
 )
 _DOUBLED = re.compile(r"\w''\w|''\{|\}''|''\w[^{]{0,200}\{\d|\{\d[^']{0,200}''\w")
 _LONE_APOSTROPHE = re.compile(r"\w'\w")
-_STARTS_QUOTING = re.compile(rf"'(?:[{{}}#|<'{Kind.ATOM}]|\Z)|[#{END}]'")
+_STARTS_QUOTING = re.compile(rf"'(?:[{{}}#|<'{SpanKind.PLACEHOLDER}]|\Z)|[#{END}]'")
 _ORDINAL_ENDING = re.compile(r"(?:st|nd|rd|th)\b")
 
 
@@ -164,14 +164,17 @@ class _MessageReader:
         return TranslationUnit([*texts_of(numbered), *texts_of(bare)], write)
 
     def _unit(self, nodes: Sequence[Node]) -> Item:
-        builder, sources = UnitBuilder(unpaired=Kind.ATOM), [self._source(node) for node in nodes]
+        builder, sources = (
+            UnitBuilder(unpaired=SpanKind.PLACEHOLDER),
+            [self._source(node) for node in nodes],
+        )
         if self.count is not None:
-            builder.add_tag(Kind.WALL, "", str(self.count))
+            builder.add_tag(SpanKind.BOUNDARY, "", str(self.count))
         for node, source in zip(nodes, sources, strict=True):
             if isinstance(node, str):
                 self._add_text(builder, node)
             else:
-                builder.add_tag(Kind.ATOM, source, self._hint(node))
+                builder.add_tag(SpanKind.PLACEHOLDER, source, self._hint(node))
         item, wordless = builder.build(), concat(sources)
         if isinstance(item, str) or len(item.texts) == len(texts_of(wordless)):
             return wordless
@@ -212,7 +215,7 @@ class _MessageReader:
             name = icu.NAME.match(found[0])
             if found[0] == self.counter or (name and name[1] in self.counts):
                 self._add_markup(builder, text[done : found.start()])
-                builder.add_tag(Kind.ATOM, found[0], self._hint(found[0]))
+                builder.add_tag(SpanKind.PLACEHOLDER, found[0], self._hint(found[0]))
                 done = found.end()
         self._add_markup(builder, text[done:])
 
@@ -227,7 +230,9 @@ class _MessageReader:
             if found["entity"]:
                 builder.add_text(html.unescape(found[0]), found[0])
             elif not found["name"]:
-                builder.add_tag(Kind.ATOM if found["code"] else Kind.WALL, found[0])
+                builder.add_tag(
+                    SpanKind.PLACEHOLDER if found["code"] else SpanKind.BOUNDARY, found[0]
+                )
             elif found["end"]:
                 builder.close_tag(found["name"], found[0])
             else:

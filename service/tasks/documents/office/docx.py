@@ -17,9 +17,9 @@ from attendant.service.tasks.documents.document import (
     Replacement,
     splice,
 )
-from attendant.service.tasks.documents.errors import not_translated
 from attendant.service.tasks.documents.office.paragraphs import XML_ESCAPES, read_part
 from attendant.service.tasks.documents.unit_builder import UnitBuilder
+from attendant.service.tasks.documents.untranslated import not_translated
 
 TAG_BYTES = 20
 """Each XML tag counts as at least this many bytes, since many short tags take more memory."""

@@ -21,10 +21,10 @@ from attendant.service.tasks.documents.document import (
     postprocess,
     splice,
 )
-from attendant.service.tasks.documents.elements import attribute_value
-from attendant.service.tasks.documents.errors import not_translated
+from attendant.service.tasks.documents.markup.elements import attribute_value
 from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.documents.untranslated import not_translated
+from attendant.service.tasks.translation.spans import SpanKind
 
 MAX_DEPTH = 150
 _MARKUP = re.compile(
@@ -232,7 +232,7 @@ class _ParagraphReader:
             return concat(part.items(node))
         self._add(node)
         if self._instruction is not None:
-            self._builder.add_tag(Kind.WALL, self._between_runs(*self._instruction))
+            self._builder.add_tag(SpanKind.BOUNDARY, self._between_runs(*self._instruction))
         self._restyle(self._base)
         head = part.xml[node.start : node.inner_start] + part.xml_of(properties)
         tail = (
@@ -265,10 +265,13 @@ class _ParagraphReader:
                     name, self._between_runs(part.xml[inner.inner_stop : node.stop])
                 )
             elif name == "br":
-                self._add_tag(Kind.WALL, part.xml_of(node))
+                self._add_tag(SpanKind.BOUNDARY, part.xml_of(node))
             else:
                 part.warn_of(node)
-                self._add_tag(Kind.ATOM if name.endswith("oMath") else Kind.VOID, *part.items(node))
+                self._add_tag(
+                    SpanKind.PLACEHOLDER if name.endswith("oMath") else SpanKind.VOID,
+                    *part.items(node),
+                )
 
     def _run(self, run: _Element) -> None:
         part, style = self._part, self._part.style(run)
@@ -280,19 +283,19 @@ class _ParagraphReader:
             if name == "fldChar":
                 self._field(part.xml_of(node), alone)
             elif name == "t" and _CODE.search(style):
-                self._add_tag(Kind.ATOM, *alone)
+                self._add_tag(SpanKind.PLACEHOLDER, *alone)
             elif (
                 name == "t"
                 and "superscript" in style
                 and not any(map(str.isalpha, part.text(node)))
             ):
-                self._add_tag(Kind.VOID, *alone)
+                self._add_tag(SpanKind.VOID, *alone)
             elif (name == "t" or name in _CHARACTERS) and self._instruction is None:
                 self._restyle(style)
                 self._builder.add_text(part.text(node) if name == "t" else _CHARACTERS[name])
             else:
                 part.warn_of(node)
-                self._add_tag(Kind.WALL if name in _BREAKS else Kind.VOID, *alone)
+                self._add_tag(SpanKind.BOUNDARY if name in _BREAKS else SpanKind.VOID, *alone)
 
     def _field(self, character: str, run: list[Item]) -> None:
         """Handle a field's begin, separator or end. Its result is text inside a pair of tags."""
@@ -303,15 +306,15 @@ class _ParagraphReader:
         elif "separate" in character:
             self._builder.open_tag("field", self._between_runs(*runs))
         elif len(runs) > len(run):
-            self._builder.add_tag(Kind.VOID, self._between_runs(*runs))
+            self._builder.add_tag(SpanKind.VOID, self._between_runs(*runs))
         else:
             self._builder.close_tag("field", self._between_runs(*runs))
 
-    def _add_tag(self, kind: Kind, *items: Item) -> None:
+    def _add_tag(self, kind: SpanKind, *items: Item) -> None:
         if self._instruction is not None:
             self._instruction += items
             return
-        if kind != Kind.VOID:  # Other tags may move out of the style's pair of tags.
+        if kind != SpanKind.VOID:  # Other tags may move out of the style's pair of tags.
             self._restyle(self._base)
         self._builder.add_tag(kind, self._between_runs(*items))
 

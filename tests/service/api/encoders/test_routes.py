@@ -186,7 +186,7 @@ def test_a_long_document_has_the_score_of_its_best_window(client):
 
 
 def test_entities_are_read_in_short_windows_though_the_model_could_read_more(client, monkeypatch):
-    monkeypatch.setattr("attendant.service.tasks.encoders.reading.ENTITY_WINDOW_TOKENS", 8)
+    monkeypatch.setattr("attendant.service.tasks.encoders.preprocess.ENTITY_WINDOW_TOKENS", 8)
     (warning,) = post(client, "entities", input="Anna in Oslo " * 3)["warnings"]
     assert "windows of up to 8 tokens" in warning["message"]
 

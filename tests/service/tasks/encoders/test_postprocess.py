@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.warnings import Warnings
-from attendant.runtime.encoder_tokenizer import PassageReader
+from attendant.runtime.encoder_tokenizer import EncoderTokenizer
 from attendant.service.tasks.encoders.postprocess import best_answer, find_entities
-from attendant.service.tasks.encoders.reading import Reader
+from attendant.service.tasks.encoders.preprocess import Preprocessor
 from attendant.service.tasks.encoders.request import EncoderRequest
 
 BITS = [
@@ -33,7 +33,7 @@ TOKENIZERS = ["classifier", "filler", "tagger"]
 
 def tagged(encoders, name, text, tags, labels):
     """The entities that result if each token gets the tag of its last character."""
-    (tokens,) = PassageReader(encoders.bundle(name).folder).read([text])
+    (tokens,) = EncoderTokenizer(encoders.bundle(name).folder).read([text])
     chosen = [labels.index(tags[max(end - 1, 0)]) for _, end in tokens.offsets]
     found = find_entities(text, tokens, 9 * np.eye(len(labels), dtype="f")[chosen], labels)
     return [(each.label, each.text, each.start) for each in found]
@@ -92,7 +92,7 @@ def test_no_span_cuts_a_character_or_overlaps_another(encoders, name, text):
 def test_windows_fit_overlap_and_cover_the_context(encoders, words, asked):
     bundle = encoders.bundle("reader")
     request = EncoderRequest(task="answer", inputs=[("is " * asked, "cat " * words)], deadline=0)
-    (text,) = Reader(bundle.folder, bundle.manifest).read(request, Warnings())
+    (text,) = Preprocessor(bundle.folder, bundle.manifest).read(request, Warnings())
     windows = [window.passage for window in text.windows]
     assert all(len(window) <= 64 and (window.sides == 0).sum() == asked for window in windows)
     starts = [set(window.offsets[window.sides == 1, 0] // 4) for window in windows]
@@ -102,7 +102,7 @@ def test_windows_fit_overlap_and_cover_the_context(encoders, words, asked):
 
 def test_an_answer_is_empty_where_the_model_finds_none_likelier(encoders):
     context = "anna lives in oslo"
-    (window,) = PassageReader(encoders.bundle("reader").folder).read([("cat", context)])
+    (window,) = EncoderTokenizer(encoders.bundle("reader").folder).read([("cat", context)])
     logits = np.zeros((len(window), 2), "f")
     logits[-2] = 3
     found_sum, found = best_answer(context, window, logits)

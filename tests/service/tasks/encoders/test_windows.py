@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.warnings import Warnings
-from attendant.runtime.encoder_tokenizer import IdOrigins, PassageReader, TokenizedText
+from attendant.runtime.encoder_tokenizer import EncoderTokenizer, IdOrigins, TokenizedText
 from attendant.service.tasks.encoders import windows
 from attendant.service.tasks.graphs.embedder import Embedder
 from tests.tiny_encoders import as_format_4
@@ -30,7 +30,7 @@ def test_adjacent_windows_fit_and_hold_each_token_once(size, excess):
 
 @pytest.mark.parametrize("count", [17, 40, 99])
 def test_no_window_begins_within_a_word(encoders, count):
-    tokenizer = PassageReader(encoders.bundle("embedder").folder)
+    tokenizer = EncoderTokenizer(encoders.bundle("embedder").folder)
     (whole,) = tokenizer.read(["otter " * count])
     for window in windows.adjacent_windows(whole, np.arange(1, len(whole) - 1), 64):
         assert len(window.passage) <= 64

@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from attendant.service.tasks.translation.tags import Kind, ProtectedText
-from attendant.service.tasks.translation.transcripts import find_layout
+from attendant.service.tasks.translation.layout import find_layout
+from attendant.service.tasks.translation.spans import ProtectedText, SpanKind
 
-SIGNS = str.maketrans({Kind.WALL.value: "|", Kind.SOFT.value: "~", Kind.VOID.value: "°"})
+SIGNS = str.maketrans(
+    {SpanKind.BOUNDARY.value: "|", SpanKind.LINE_BREAK.value: "~", SpanKind.VOID.value: "°"}
+)
 
 
 def shown(text):

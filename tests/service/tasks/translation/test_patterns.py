@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from attendant.service.tasks.translation.placeholders import NUMBER, find_patterns, likeness_of
+from attendant.service.tasks.translation.patterns import NUMBER, find_patterns, likeness_of
 from attendant.service.tasks.translation.protection import find_inline_tags
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.spans import SpanKind
 
 WORDS = r"""
     :name :Attribute :min-:max %count% @string/app_name @android:string/ok @:common.ok {'@'} \times
@@ -82,12 +82,12 @@ def test_nothing_else_does(other):
     [
         ("[b]a [color=red]b[/color][/B]", "OPEN OPEN CLOSE CLOSE"),
         ("[b]a [i]b[/b] c[/i]", "OPEN CLOSE VOID"),
-        ("[list][*]a[*]b[/list]", "WALL WALL WALL WALL"),
-        ("[code]a[0] [b][/code] [url]a.b[/url] [sic]", "ATOM ATOM"),
-        ("48 m<sup>3</sup> H<sub>2</sub>O water<sup>1</sup>", "ATOM ATOM VOID"),
-        ('<xliff:g id="a">Gmail</xliff:g>', "ATOM"),
+        ("[list][*]a[*]b[/list]", "BOUNDARY BOUNDARY BOUNDARY BOUNDARY"),
+        ("[code]a[0] [b][/code] [url]a.b[/url] [sic]", "PLACEHOLDER PLACEHOLDER"),
+        ("48 m<sup>3</sup> H<sub>2</sub>O water<sup>1</sup>", "PLACEHOLDER PLACEHOLDER VOID"),
+        ('<xliff:g id="a">Gmail</xliff:g>', "PLACEHOLDER"),
         ("<b>a</b> `<i>b</i>` between <u> and </u>", "OPEN CLOSE"),
-        (f"[b]a {Kind.OPEN}b[/b]{Kind.CLOSE}", "VOID"),
+        (f"[b]a {SpanKind.OPEN}b[/b]{SpanKind.CLOSE}", "VOID"),
     ],
 )
 def test_inline_tags_are_paired_where_they_nest(text, kinds):

@@ -6,7 +6,7 @@ import math
 import pytest
 
 from attendant.core.concurrency import ConcurrencyLimit
-from attendant.core.language_pairs import Pair
+from attendant.core.languages import Pair
 from attendant.runtime.engine.request import Hypothesis, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.service.tasks.translation.translator import TranslationRequest, Translator

@@ -6,11 +6,11 @@ import pytest
 from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 from attendant.core.errors import InvalidRequestError, StartupError
-from attendant.core.language_pairs import Pair, parse_pair, tag_of
+from attendant.core.languages import Pair, parse_pair, tag_of
 from attendant.export.language_tags import opus_languages, token_languages
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.routes import Routes, ServedPair
+from attendant.service.tasks.translation.routing import Router, ServedPair
 from tests import tiny_barts
 from tests.service.tasks.translation.test_families import exported, serving
 
@@ -25,7 +25,7 @@ NAMES = """José María Fernández García|Johann Wolfgang von Goethe|Maria da C
 
 
 def routes_for(pairs):
-    return Routes([ServedPair(None, pair) for pair in pairs])
+    return Router([ServedPair(None, pair) for pair in pairs])
 
 
 def pairs_of(languages, wanted=None):

@@ -7,8 +7,8 @@ from attendant.core.errors import InvalidRequestError
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.segmentation import LONG_SENTENCE_TOKENS, segment_text
-from attendant.service.tasks.translation.segments import WINDOW, sentences
-from attendant.service.tasks.translation.tags import ProtectedText
+from attendant.service.tasks.translation.sentences import WINDOW, sentences
+from attendant.service.tasks.translation.spans import ProtectedText
 
 
 @pytest.fixture(scope="module")

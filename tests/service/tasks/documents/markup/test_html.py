@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from attendant.core.errors import InvalidRequestError
 from attendant.service.tasks.documents.document import render
-from attendant.service.tasks.documents.elements import Dialect
-from attendant.service.tasks.documents.html import read_html
+from attendant.service.tasks.documents.markup.elements import MarkupLanguage
+from attendant.service.tasks.documents.markup.html import read_html
 from tests.shouting import read, shout, translated, unit_texts
 
 
@@ -78,7 +78,7 @@ def test_markup_that_never_ends_is_refused_with_its_line(damage):
 
 
 def in_xml(source, translate=shout):
-    document = read_html(source, "de", Dialect(is_xml=True))
+    document = read_html(source, "de", MarkupLanguage(is_xml=True))
     return "".join(render(document.items, map(translate, document.texts)))
 
 

@@ -10,7 +10,7 @@ import pytest
 from attendant.service.tasks.documents.document import render, texts_of
 from attendant.service.tasks.documents.messages.po import read_po
 from attendant.service.tasks.documents.messages.reader import MAX_SENTENCES, read_message
-from attendant.service.tasks.translation.tags import TAG, Kind
+from attendant.service.tasks.translation.spans import TAG, SpanKind
 from tests.message_format import formatted
 from tests.shouting import translated
 
@@ -30,7 +30,9 @@ def read(text, target="en"):
     """What the model is given: a count as its sample number, and a sentence break in brackets."""
 
     def shown(tag):
-        return {Kind.WALL: f"[{tag[3]}]", Kind.SOFT: "~"}.get(tag[1], tag[3] or "@")
+        return {SpanKind.BOUNDARY: f"[{tag[3]}]", SpanKind.LINE_BREAK: "~"}.get(
+            tag[1], tag[3] or "@"
+        )
 
     return [TAG.sub(shown, each) for each in texts_of(read_message(text, target))]
 

@@ -8,7 +8,7 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 
 from attendant.core.errors import InvalidRequestError, TooLargeError
-from attendant.service.tasks.translation.tags import TAG
+from attendant.service.tasks.translation.spans import TAG
 from tests.shouting import read, translated, unit_texts
 
 MAIN = "word/document.xml"

@@ -12,7 +12,7 @@ WARNINGS_PER_CODE = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class TranslationChunk:
     """A translated sentence with the white space around it. A text's chunks join to its whole."""
 
     index: int
@@ -40,7 +40,7 @@ class CollectedText:
         self._warnings: dict[ResultWarning, None] = {}
         self._counts: Counter[str] = Counter()
 
-    def add(self, chunk: Piece) -> None:
+    def add(self, chunk: TranslationChunk) -> None:
         self._chunks.append(chunk.versions)
         for warning in chunk.warnings:
             if warning not in self._warnings:
@@ -68,7 +68,7 @@ class Collector:
         self.prompt_tokens = 0
         self.completion_tokens = 0
 
-    def add(self, chunk: Piece) -> None:
+    def add(self, chunk: TranslationChunk) -> None:
         if chunk.index == len(self.texts):
             self.texts.append(CollectedText())
         self.texts[chunk.index].add(chunk)
@@ -76,7 +76,7 @@ class Collector:
         self.completion_tokens += chunk.completion_tokens
 
 
-async def collect(chunks: AsyncGenerator[Piece]) -> Collector:
+async def collect(chunks: AsyncGenerator[TranslationChunk]) -> Collector:
     """Run a translation to its end."""
     collector = Collector()
     async with aclosing(chunks):

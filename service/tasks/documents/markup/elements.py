@@ -13,7 +13,7 @@ from attendant.service.tasks.documents.document import (
     splice,
 )
 from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.translation.spans import SpanKind
 
 
 def _names(listed: str) -> frozenset[str]:
@@ -49,7 +49,7 @@ _DESCRIPTIONS = re.compile("(?:og:|twitter:)?(?:description|title|image:alt)|key
 
 
 @dataclass(frozen=True)
-class Dialect:
+class MarkupLanguage:
     """The kind of markup, and which elements the user wants kept, as blocks, or inline."""
 
     is_xml: bool = False
@@ -61,9 +61,9 @@ class Dialect:
     """In JSX, a name with a capital letter is a component."""
 
 
-HTML = Dialect()
-JSX = Dialect(is_jsx=True)
-SVG = Dialect(
+HTML = MarkupLanguage()
+JSX = MarkupLanguage(is_jsx=True)
+SVG = MarkupLanguage(
     is_xml=True,
     kept=_names("script style metadata code pre"),
     blocks=_names("text title desc g switch foreignObject div p li td"),
@@ -75,7 +75,7 @@ class Tag:
     """One start or end tag, as `TAG` matched it."""
 
     found: re.Match[str]
-    dialect: Dialect
+    dialect: MarkupLanguage
     unmasked: str | None = None
     """The real source of a JSX tag, since `found` matched it with its expressions masked."""
 
@@ -105,15 +105,15 @@ class Tag:
         return all(each.end() < self.found.end() - 1 for each in self.attributes.values())
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> SpanKind | None:
         """The kind of inline tag that the whole element is in a sentence. None for a block."""
         if self.name in self.dialect.blocks:
             return None
         if self._is(_PICTURES) or self._is({"br"}):
-            return Kind.WALL if self.name == "br" else Kind.VOID
+            return SpanKind.BOUNDARY if self.name == "br" else SpanKind.VOID
         is_inline = self._is(_CODE | _INLINE) or self.name in self.dialect.inline
         is_custom = self.dialect.is_xml or self.is_component or "-" in self.name
-        return Kind.ATOM if is_inline or is_custom else None
+        return SpanKind.PLACEHOLDER if is_inline or is_custom else None
 
     def keeps_content(self, inside_kept: bool) -> bool:
         """Whether the element's content is left untranslated, as that of `<code>` is."""
@@ -173,7 +173,10 @@ def attribute_value(source: str, escapes: Mapping[str, str] = MARKUP_ESCAPES) ->
     builder = UnitBuilder({**escapes, quote: "&quot;" if quote == '"' else "&#39;"})
     for index, part in enumerate(parts):
         if index % 2:
-            builder.add_tag(Kind.ATOM if part.startswith(TEMPLATE_OUTPUT) else Kind.WALL, part)
+            builder.add_tag(
+                SpanKind.PLACEHOLDER if part.startswith(TEMPLATE_OUTPUT) else SpanKind.BOUNDARY,
+                part,
+            )
         else:
             builder.add_escaped_text(part)
     return postprocess(builder.build(), lambda value: quote + value + quote, source)

@@ -11,7 +11,6 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType
 
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.documents import jsx
 from attendant.service.tasks.documents.document import (
     Item,
     MalformedDocumentError,
@@ -19,12 +18,13 @@ from attendant.service.tasks.documents.document import (
     postprocess,
     splice,
 )
-from attendant.service.tasks.documents.elements import HTML, JSX, Dialect
-from attendant.service.tasks.documents.errors import warn_of_phrase
-from attendant.service.tasks.documents.html import MarkupReader
+from attendant.service.tasks.documents.markup import jsx
+from attendant.service.tasks.documents.markup.elements import HTML, JSX, MarkupLanguage
+from attendant.service.tasks.documents.markup.html import MarkupReader
 from attendant.service.tasks.documents.unit_builder import UnitBuilder, text_unit
-from attendant.service.tasks.translation import transcripts
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.documents.untranslated import warn_of_phrase
+from attendant.service.tasks.translation import layout
+from attendant.service.tasks.translation.spans import SpanKind
 
 BODY_INDENT = 4
 """How far the body of an admonition or a tab is indented."""
@@ -49,10 +49,11 @@ _GUARDED = "*_`[]<|"
 _WIKI_LINK = re.compile(r"(\[\[[^|]++\|)(.+)(\]\])")
 """A wiki link with a label of its own, as in `[[Page|the label]]`."""
 _EXTENSIONS = re.compile(
-    r"(?P<WALL>^\[\^[^\]\s]{1,80}\]:|\A\[[ xX]\](?= )|^\[![A-Za-z]{1,20}\]|^\*\[[^\]\n]{1,80}\]:"
+    r"(?P<BOUNDARY>^\[\^[^\]\s]{1,80}\]:|\A\[[ xX]\](?= )|^\[![A-Za-z]{1,20}\]"
+    r"|^\*\[[^\]\n]{1,80}\]:"
     r"|\{[#:.][^{}\n]{1,200}\}$|\$\$[^$]{1,5000}\$\$|\{\{[<%][^{}]{1,500}\}\})"
     r"|(?P<VOID>\[\^[^\]\s]{1,80}\]|(?<!\w):[a-z][a-z0-9_+-]{1,40}:(?!\w))"
-    r"|(?P<ATOM>\$(?![\s\d])[^$\n]{1,300}(?<!\s)\$(?!\w)|\[\[[^\[\]\n]{1,200}\]\](?![(\[]))"
+    r"|(?P<PLACEHOLDER>\$(?![\s\d])[^$\n]{1,300}(?<!\s)\$(?!\w)|\[\[[^\[\]\n]{1,200}\]\](?![(\[]))"
     r"|://[^\s<>()\[\]*`\\]*[A-Za-z0-9/]",
     re.M,
 )
@@ -135,7 +136,7 @@ def _extension(state: StateInline, silent: bool) -> bool:
     if silent or not (found := _EXTENSIONS.match(state.src, state.pos, state.posMax)):
         return False
     if found.lastgroup:
-        state.push("kept", "", 0).meta = {"source": found[0], "kind": Kind[found.lastgroup]}
+        state.push("kept", "", 0).meta = {"source": found[0], "kind": SpanKind[found.lastgroup]}
     else:
         state.pending += found[0]
     state.pos = found.end()
@@ -198,7 +199,7 @@ PARSERS = {HTML: _parser(is_mdx=False), JSX: _parser(is_mdx=True)}
 class InlineReader:
     """Makes a translation unit of the inline content of one block."""
 
-    def __init__(self, target: str, env: EnvType, dialect: Dialect) -> None:
+    def __init__(self, target: str, env: EnvType, dialect: MarkupLanguage) -> None:
         """`env` is the parser's environment, with the document's link definitions."""
         self._target, self._env, self._dialect = target, env, dialect
         self.warnings: list[ResultWarning] = []
@@ -215,7 +216,7 @@ class InlineReader:
         for token in filter(_source, tokens):
             done += len(_source(token))
             if token.type == "image" and not reader.keeps:
-                reader.builder.add_tag(Kind.VOID, self._image(token, gaps))
+                reader.builder.add_tag(SpanKind.VOID, self._image(token, gaps))
                 continue
             source = _with_gaps(_source(token), gaps)
             if token.type == "html_inline":
@@ -225,7 +226,7 @@ class InlineReader:
             elif reader.keeps:
                 reader.hold(source)
             elif token.type == "softbreak" and done in breaks:
-                reader.builder.add_tag(Kind.WALL, source)
+                reader.builder.add_tag(SpanKind.BOUNDARY, source)
             else:
                 _add(reader.builder, token, source)
                 if token.type == "kept" and source.startswith("{{"):
@@ -245,8 +246,8 @@ def _sentence_starts(content: str, *, is_mdx: bool) -> set[int]:
     """Find the lines that start a new sentence: with a time, a speaker, or a component."""
     starts = [end.end() for end in re.finditer("\n", content)]
     between_tags = {at for at in starts if is_mdx and content.startswith(">\n<", at - 2)}
-    timed = {start for start, _ in transcripts.prefixes(content)}
-    return between_tags | timed | transcripts.turns(content, [0, *starts])
+    timed = {start for start, _ in layout.prefixes(content)}
+    return between_tags | timed | layout.turns(content, [0, *starts])
 
 
 def _source(token: Token) -> str:
@@ -268,13 +269,15 @@ def _add(builder: UnitBuilder, token: Token, source: str) -> None:
     elif token.type == "text_special":
         builder.add_text(token.content, source)
     elif token.type.endswith("break"):
-        builder.add_tag(Kind.WALL if source.startswith(("  ", "\\")) else Kind.SOFT, source)
+        builder.add_tag(
+            SpanKind.BOUNDARY if source.startswith(("  ", "\\")) else SpanKind.LINE_BREAK, source
+        )
     elif token.type == "kept" and (link := _WIKI_LINK.fullmatch(source)):
         builder.open_tag("wiki", link[1])
         builder.add_text(link[2])
         builder.close_tag("wiki", link[3])
     elif token.nesting == 0 or token.markup == "autolink":
-        builder.add_tag(token.meta.get("kind", Kind.ATOM), source)
+        builder.add_tag(token.meta.get("kind", SpanKind.PLACEHOLDER), source)
     elif token.nesting > 0:
         builder.open_tag(name, source)
     elif name == "link":

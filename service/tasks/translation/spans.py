@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import Self
 
-from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.translation.sentences import Span
 
 END = "\ufdef"
 RESERVED = "\ufdd0-\ufdef"
@@ -25,7 +25,7 @@ TAG = re.compile(f"([\ufdd0-\ufdd6])([0-9]+):([^{RESERVED}]*){END}")
 MARKER = re.compile(f"[{RESERVED}]")
 
 
-class Kind(StrEnum):
+class SpanKind(StrEnum):
     """How a protected span behaves in its sentence. Each value is the kind's marker character."""
 
     OPEN = "\ufdd0"
@@ -33,37 +33,40 @@ class Kind(StrEnum):
     CLOSE = "\ufdd1"
     VOID = "\ufdd2"
     """Stands beside a word, and is no part of the grammar: an image, an emoji."""
-    ATOM = "\ufdd3"
+    PLACEHOLDER = "\ufdd3"
     """Has the role of a word, so the model sees a placeholder for it: code, a variable, a URL."""
-    WALL = "\ufdd4"
+    BOUNDARY = "\ufdd4"
     """Ends a sentence. Its hint, if any, is the number that the counts after it stand for."""
-    SOFT = "\ufdd5"
+    LINE_BREAK = "\ufdd5"
     """A line break inside a sentence. The translation gets it at about the same place."""
     SPACE = "\ufdd6"
     """White space that is kept between sentences, and is one space inside one."""
 
 
-def tag(kind: Kind, number: int, hint: str = "") -> str:
+def tag(kind: SpanKind, number: int, hint: str = "") -> str:
     """Encode markup. `number` tells the document reader which one came back."""
     return f"{kind}{number}:{hint}{END}"
 
 
 def untagged(text: str) -> str:
     """The text without its tags, for counting characters and detecting the language."""
-    return TAG.sub(lambda found: "" if found[1] in (Kind.OPEN, Kind.CLOSE) else " ", text)
+    return TAG.sub(lambda found: "" if found[1] in (SpanKind.OPEN, SpanKind.CLOSE) else " ", text)
 
 
 _VIEW = str.maketrans(
-    {kind.value: {Kind.ATOM: "#", Kind.WALL: "\n"}.get(kind, " ") for kind in Kind}
+    {
+        kind.value: {SpanKind.PLACEHOLDER: "#", SpanKind.BOUNDARY: "\n"}.get(kind, " ")
+        for kind in SpanKind
+    }
 )
-_UNSEEN = frozenset((Kind.OPEN, Kind.CLOSE, Kind.VOID, Kind.SPACE, " "))
+_UNSEEN = frozenset((SpanKind.OPEN, SpanKind.CLOSE, SpanKind.VOID, SpanKind.SPACE, " "))
 
 
 @dataclass(frozen=True, slots=True)
 class ProtectedSpan:
     """One part of a text that is kept from the model and put back into the translation."""
 
-    kind: Kind
+    kind: SpanKind
     written: str
     """What the translation has in its place."""
     hint: str = ""
@@ -93,7 +96,7 @@ class ProtectedText:
         spans: list[ProtectedSpan] = []
 
         def to_marker(found: re.Match[str]) -> str:
-            kind, hint = (Kind(found[1]), found[3]) if tagged else (Kind.VOID, "")
+            kind, hint = (SpanKind(found[1]), found[3]) if tagged else (SpanKind.VOID, "")
             spans.append(ProtectedSpan(kind, found[0], hint))
             return kind
 
@@ -137,13 +140,13 @@ class ProtectedText:
 
     def around(self, protected: ProtectedSpan) -> list[ProtectedSpan]:
         """What replaces this whole text: `protected`, with the text's own markup around it."""
-        inner = [each for each in self.spans if each.kind != Kind.SPACE]
-        opening = list(takewhile(lambda each: each.kind == Kind.OPEN, inner))
+        inner = [each for each in self.spans if each.kind != SpanKind.SPACE]
+        opening = list(takewhile(lambda each: each.kind == SpanKind.OPEN, inner))
         return [*opening, protected, *inner[len(opening) :]]
 
     def forcing_terms(self, placeholders: Collection[int] | None = None) -> "ProtectedText":
         """Show the model the target words of these glossary terms (by placeholder), or of all."""
-        numbers = accumulate(each.kind == Kind.ATOM for each in self.spans)
+        numbers = accumulate(each.kind == SpanKind.PLACEHOLDER for each in self.spans)
         spans = [
             replace(each, original="")
             if placeholders is None or number - 1 in placeholders
@@ -156,15 +159,17 @@ class ProtectedText:
         """Extend a sentence's range to the adjacent tags whose other halves are inside it."""
         (start, stop), opened, closed = span, 0, 0
         for protected in self[span].spans:
-            if protected.kind == Kind.OPEN:
+            if protected.kind == SpanKind.OPEN:
                 opened += 1
-            elif protected.kind == Kind.CLOSE:
+            elif protected.kind == SpanKind.CLOSE:
                 opened, closed = (opened - 1, closed) if opened else (0, closed + 1)
-        first = self._reach(range(start - 1, -1, -1), Kind.OPEN, Kind.CLOSE, closed)
-        last = self._reach(range(stop, len(self.text)), Kind.CLOSE, Kind.OPEN, opened)
+        first = self._reach(range(start - 1, -1, -1), SpanKind.OPEN, SpanKind.CLOSE, closed)
+        last = self._reach(range(stop, len(self.text)), SpanKind.CLOSE, SpanKind.OPEN, opened)
         return start if first is None else first, stop if last is None else last + 1
 
-    def _reach(self, offsets: range, wanted: Kind, opposite: Kind, count: int) -> int | None:
+    def _reach(
+        self, offsets: range, wanted: SpanKind, opposite: SpanKind, count: int
+    ) -> int | None:
         """The offset of the farthest of `count` unmatched `wanted` tags before the next word."""
         farthest, depth = None, 0
         for offset in offsets:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import yaml
 
 from attendant.service.tasks.documents.document import Document, Replacement, postprocess, splice
-from attendant.service.tasks.documents.errors import not_translated
 from attendant.service.tasks.documents.unit_builder import text_unit
+from attendant.service.tasks.documents.untranslated import not_translated
 
 MAX_CHARACTERS = 20_000
 

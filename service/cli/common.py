@@ -1,6 +1,10 @@
 """The flags and the progress bar that several commands share."""
 
 import argparse
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
 
 from attendant.core.text import codec_named
 from attendant.service.client.client import DEFAULT_URL
@@ -21,3 +25,12 @@ def _encoding(name: str) -> str:
         return codec_named(name)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], object]]:
+    """Show a bar on the terminal. Yields a function to call with the progress, from 0 to 1."""
+    with tqdm(
+        desc=title, total=1, disable=None, leave=False, bar_format="{l_bar}{bar}| {elapsed}"
+    ) as bar:
+        yield lambda share: bar.update(share - bar.n)

@@ -19,22 +19,22 @@ from attendant.service.tasks.documents.document import (
     concat,
     postprocess,
 )
-from attendant.service.tasks.documents.elements import HTML, JSX, Dialect
-from attendant.service.tasks.documents.errors import (
-    not_translated,
-    warn_of_phrase,
-    warn_of_sentence,
-)
-from attendant.service.tasks.documents.front_matter import FRONT_MATTER, read_front_matter
-from attendant.service.tasks.documents.html import MarkupReader
-from attendant.service.tasks.documents.markdown_parser import (
+from attendant.service.tasks.documents.markup.elements import HTML, JSX, MarkupLanguage
+from attendant.service.tasks.documents.markup.front_matter import FRONT_MATTER, read_front_matter
+from attendant.service.tasks.documents.markup.html import MarkupReader
+from attendant.service.tasks.documents.markup.markdown_parser import (
     ADMONITION,
     DIRECTIVE,
     MAX_NESTING,
     PARSERS,
     InlineReader,
 )
-from attendant.service.tasks.translation.segments import Span
+from attendant.service.tasks.documents.untranslated import (
+    not_translated,
+    warn_of_phrase,
+    warn_of_sentence,
+)
+from attendant.service.tasks.translation.sentences import Span
 
 _ANCHOR_LINK = re.compile(r"""(?:\]\(<?|\]:[ \t]*+|href=["'])#([^\s()<>"']{1,200})""")
 _NOT_WORDS = re.compile(r"\]\([^()]*+\)|<[^<>]*+>|[\W_]")
@@ -86,7 +86,7 @@ def _masked(text: str, start: int) -> str:
 class _BlockReader:
     """Walks the parser's block tokens, and makes a unit of each block's text in the source."""
 
-    def __init__(self, text: str, target: str, dialect: Dialect) -> None:
+    def __init__(self, text: str, target: str, dialect: MarkupLanguage) -> None:
         self._text, self._target, self._parser = text, target, PARSERS[dialect]
         self._front = FRONT_MATTER.match(text)
         self._done = self._front.end() if self._front else 0

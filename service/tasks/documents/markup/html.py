@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from attendant.core.errors import quote
 from attendant.core.warnings import ResultWarning
-from attendant.service.tasks.documents import jsx
 from attendant.service.tasks.documents.document import (
     Document,
     Item,
@@ -15,18 +14,19 @@ from attendant.service.tasks.documents.document import (
     concat,
     postprocess,
 )
-from attendant.service.tasks.documents.elements import (
+from attendant.service.tasks.documents.markup import jsx
+from attendant.service.tasks.documents.markup.elements import (
     HTML,
     RAW_TEXT,
     SVG,
     TAG,
     TEMPLATE_OUTPUT,
-    Dialect,
+    MarkupLanguage,
     Tag,
 )
-from attendant.service.tasks.documents.errors import not_translated, warn_of_phrase
 from attendant.service.tasks.documents.unit_builder import MARKUP_ESCAPES, UnitBuilder, text_unit
-from attendant.service.tasks.translation.tags import Kind
+from attendant.service.tasks.documents.untranslated import not_translated, warn_of_phrase
+from attendant.service.tasks.translation.spans import SpanKind
 
 _MARKUP = re.compile(r"<(?:(?P<other>!--|!\[CDATA\[|!|\?(?=\w|=)|%(?=[-=@#\s]))|/?[^\W\d])")
 _ENDS = {"!--": "-->", "![CDATA[": "]]>", "!": ">", "?": "?>", "%": "%>"}
@@ -46,7 +46,7 @@ _SIBLINGS = (("li",), ("dt", "dd"), ("td", "th"), ("option",))
 """A start tag from one of these groups closes an open element of the same group."""
 
 
-def read_html(text: str, target: str, dialect: Dialect = HTML) -> Document:
+def read_html(text: str, target: str, dialect: MarkupLanguage = HTML) -> Document:
     reader = MarkupReader(target, dialect)
     reader.feed(text)
     return Document(reader.take(), reader.warnings)
@@ -55,7 +55,7 @@ def read_html(text: str, target: str, dialect: Dialect = HTML) -> Document:
 @dataclass(slots=True)
 class _OpenElement:
     name: str
-    kind: Kind | None
+    kind: SpanKind | None
     keeps: bool
     block: int
     """The index in the stack of the nearest block element."""
@@ -72,7 +72,7 @@ class MarkupReader:
     def __init__(
         self,
         target: str,
-        dialect: Dialect = HTML,
+        dialect: MarkupLanguage = HTML,
         new_builder: Callable[[], UnitBuilder] = lambda: UnitBuilder(MARKUP_ESCAPES),
         *,
         is_subflow: bool = False,
@@ -132,7 +132,13 @@ class MarkupReader:
                 self.hold(source)
             else:
                 is_silent = masked or source.startswith("{/*")
-                kind = Kind.VOID if is_silent else Kind.SPACE if source.isspace() else Kind.ATOM
+                kind = (
+                    SpanKind.VOID
+                    if is_silent
+                    else SpanKind.SPACE
+                    if source.isspace()
+                    else SpanKind.PLACEHOLDER
+                )
                 self.builder.add_tag(kind, source)
                 self.warnings += () if is_silent else warn_of_phrase("an expression", source)
 
@@ -165,12 +171,12 @@ class MarkupReader:
         if self.keeps:
             self.hold(source)
         elif source.startswith("<!--"):
-            self.builder.add_tag(Kind.VOID, source)
+            self.builder.add_tag(SpanKind.VOID, source)
         elif source.startswith(_CDATA):
             goes_on = self._stack[-1].has_words or bool(_WORD_FOLLOWS.match(text, stop))
             self._cdata(source[len(_CDATA) : -len(_CDATA_END)], in_sentence=goes_on)
         else:
-            kind = Kind.ATOM if source.startswith(TEMPLATE_OUTPUT) else Kind.WALL
+            kind = SpanKind.PLACEHOLDER if source.startswith(TEMPLATE_OUTPUT) else SpanKind.BOUNDARY
             self.builder.add_tag(kind, source)
         return stop
 
@@ -184,9 +190,9 @@ class MarkupReader:
         is_html = _HOLDS_HTML.search(content)
         item = self._subflow(content, HTML, "a CDATA section") if is_html else text_unit(content)
         item = postprocess(item, lambda new: new.replace("]]>", f"]]]]>{_CDATA}>"), content)
-        self.builder.add_tag(Kind.ATOM, concat([_CDATA, item, _CDATA_END]))
+        self.builder.add_tag(SpanKind.PLACEHOLDER, concat([_CDATA, item, _CDATA_END]))
 
-    def _subflow(self, source: str, dialect: Dialect, what: str) -> Item:
+    def _subflow(self, source: str, dialect: MarkupLanguage, what: str) -> Item:
         """Read nested markup that is translated apart from the sentence around it."""
         reader = MarkupReader(self._target, dialect, is_subflow=True)
         try:
@@ -226,12 +232,12 @@ class MarkupReader:
         opts_out = tag.opts_out(self.keeps)
         is_footnote = tag.name == "sup" and _FOOTNOTE.match(tag.found.string, tag.found.end())
         if is_footnote and not self._is_subflow:
-            kind, keeps = Kind.VOID, True
+            kind, keeps = SpanKind.VOID, True
         is_picture = tag.name == "svg" and not self._dialect.is_xml
         is_subflow = keeps and not opts_out and bool(is_footnote or is_picture)
         is_subflow |= parent.is_subflow
         if not parent.keeps and self._starts_sentence(tag, parent):
-            self.builder.add_tag(Kind.WALL, "")
+            self.builder.add_tag(SpanKind.BOUNDARY, "")
         if keeps:
             self._held.append(tag.source if opts_out else tag.item(self._target))
         else:
@@ -252,7 +258,7 @@ class MarkupReader:
             return False
         return self._dialect.is_xml or all(name in ("a", "label") for name in names)
 
-    def _open(self, tag: Tag, kind: Kind | None) -> None:
+    def _open(self, tag: Tag, kind: SpanKind | None) -> None:
         item = tag.item(self._target)
         if kind is None:
             self._end_unit(item)
@@ -293,7 +299,7 @@ class MarkupReader:
         elif _LONG_WORD.search(_TAGS.sub("", content)):
             self._held[1:] = [self._subflow(content, HTML, "a footnote's mark")]
 
-    def _release(self, kind: Kind | None) -> None:
+    def _release(self, kind: SpanKind | None) -> None:
         """Add the held source as one inline tag of this kind, or with None as a block."""
         source, self._held = concat(self._held), []
         if source and kind is None:

@@ -23,7 +23,7 @@ from attendant.service.tasks.encoders.postprocess import (
     softmax,
     top_labels,
 )
-from attendant.service.tasks.encoders.reading import WindowedText, load_preprocessor
+from attendant.service.tasks.encoders.preprocess import WindowedText, load_preprocessor
 from attendant.service.tasks.encoders.request import (
     EncoderRequest,
     EncoderResult,

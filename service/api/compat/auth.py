@@ -8,14 +8,14 @@ from starlette.types import Message
 
 from attendant.core.errors import QueueFullError
 from attendant.service.api.dialects import Dialect
-from attendant.service.api.forms import Sent, sent
+from attendant.service.api.forms import Form, request_form
 from attendant.service.api.state import TENANT, UNCHECKED_SLOT_BYTES, Services
 
 
 @asynccontextmanager
-async def admitted(
+async def authenticated_form(
     request: Request, dialect: Dialect, texts: Collection[str] = ()
-) -> AsyncIterator[Sent]:
+) -> AsyncIterator[Form]:
     """Read a request's fields and check its key, unless a header has already given the tenant.
 
     `texts` names the fields that hold the user's text. Until the tenant is known, a route can reach
@@ -25,10 +25,12 @@ async def admitted(
         _admit(request, dialect, key)
     async with AsyncExitStack() as stack:
         if TENANT in request.scope:
-            form = await stack.enter_async_context(sent(request, texts))
+            form = await stack.enter_async_context(request_form(request, texts))
         else:
             with ExitStack() as slots:
-                form = await stack.enter_async_context(sent(_metered(request, slots), texts))
+                form = await stack.enter_async_context(
+                    request_form(_metered(request, slots), texts)
+                )
             _admit(request, dialect, form.values.get(dialect.key_field))
         yield form
 

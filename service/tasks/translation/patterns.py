@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import regex
 
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
+from attendant.service.tasks.translation.sentences import Span
+from attendant.service.tasks.translation.spans import RESERVED, ProtectedSpan, Replacement, SpanKind
 
 
 def _any_of(words: str) -> str:
@@ -208,15 +208,18 @@ def find_patterns(text: str) -> Iterator[Replacement]:
         span = (run[0].start(), run[-1].end())
         written = text[slice(*span)]
         if run[0]["boundary"]:
-            yield span, [ProtectedSpan(Kind.WALL, written)]
+            yield span, [ProtectedSpan(SpanKind.BOUNDARY, written)]
         elif run[0]["void"]:
-            yield span, [ProtectedSpan(Kind.VOID, written, " ")]
+            yield span, [ProtectedSpan(SpanKind.VOID, written, " ")]
         elif run[0]["version"] and not run[1:]:
-            yield span, [ProtectedSpan(Kind.ATOM, written, written)]
+            yield span, [ProtectedSpan(SpanKind.PLACEHOLDER, written, written)]
         else:
             hint = likeness_of(written)
             is_positional = any(found["positional"] for found in run)
-            yield span, [ProtectedSpan(Kind.ATOM, written, hint, is_positional=is_positional)]
+            yield (
+                span,
+                [ProtectedSpan(SpanKind.PLACEHOLDER, written, hint, is_positional=is_positional)],
+            )
 
 
 def likeness_of(variable: str) -> str:
@@ -238,7 +241,7 @@ def _runs(matches: Iterator[regex.Match[str]]) -> Iterator[list[regex.Match[str]
         yield run
 
 
-def find_icu_syntax(text: str) -> Iterator[tuple[Span, Kind, str]]:
+def find_icu_syntax(text: str) -> Iterator[tuple[Span, SpanKind, str]]:
     """The range, kind and hint of each bit of syntax in ICU's `plural` and `select`.
 
     This is for a text that was not parsed as a message, because it is in markup or is not valid
@@ -252,6 +255,6 @@ def find_icu_syntax(text: str) -> Iterator[tuple[Span, Kind, str]]:
             kinds.pop()
         elif not (kinds and found["next"]):
             if found[0] == "#" and any(kind != "select" for kind in kinds[-8:]):
-                yield found.span(), Kind.ATOM, NUMBER
+                yield found.span(), SpanKind.PLACEHOLDER, NUMBER
             continue
-        yield found.span(), Kind.WALL, "1" if _SINGULAR.search(found[0]) else NUMBER
+        yield found.span(), SpanKind.BOUNDARY, "1" if _SINGULAR.search(found[0]) else NUMBER

@@ -1,4 +1,4 @@
-"""What a reader reports: an error for a damaged file, and warnings for text that it leaves."""
+"""Warnings for text that a document reader leaves in the source language."""
 
 import regex
 

@@ -12,8 +12,8 @@ from attendant.core.warnings import Warnings
 from attendant.runtime.bundle.encoder import EncoderBundle, EncoderManifest, Texts
 from attendant.runtime.encoder_tokenizer import (
     SPECIAL,
+    EncoderTokenizer,
     IdOrigins,
-    PassageReader,
     Text,
     TokenizedText,
 )
@@ -50,14 +50,14 @@ class WindowedText:
         return cls(tokens, [Window(tokens, len(tokens))])
 
 
-class Reader:
+class Preprocessor:
     """Turns a request's texts or token ids into windows that fit the model's context."""
 
     def __init__(self, folder: Path, manifest: EncoderManifest, *, as_text: bool = False) -> None:
         assert isinstance(manifest.inputs, Texts)
         # These tasks return offsets into the text, so `<s>` has to stay three plain characters.
         as_text = as_text or manifest.task in ("entities", "answer")
-        self.tokenizer = PassageReader(folder, as_text=as_text)
+        self.tokenizer = EncoderTokenizer(folder, as_text=as_text)
         self._config, embedding = manifest.inputs, manifest.embedding
         self._prompt = embedding.prompt if embedding else ""
         self._pools_prompt = embedding is None or embedding.pools_prompt
@@ -226,5 +226,5 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:LISTED_NAMES]) + more
 
 
-def load_preprocessor(bundle: EncoderBundle) -> Reader:
-    return Reader(bundle.folder, bundle.manifest)
+def load_preprocessor(bundle: EncoderBundle) -> Preprocessor:
+    return Preprocessor(bundle.folder, bundle.manifest)

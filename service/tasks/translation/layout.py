@@ -7,8 +7,8 @@ from itertools import groupby, pairwise
 
 import regex
 
-from attendant.service.tasks.translation.segments import Span
-from attendant.service.tasks.translation.tags import RESERVED, Kind, ProtectedSpan, Replacement
+from attendant.service.tasks.translation.sentences import Span
+from attendant.service.tasks.translation.spans import RESERVED, ProtectedSpan, Replacement, SpanKind
 
 WIDTHS = range(30, 133)
 """How long a paragraph's longest line can be, if the paragraph was wrapped by a program."""
@@ -20,7 +20,7 @@ _LINE = re.compile(
     r"(?P<words>[^\r\n]*+)(?:\r\n|\r|\n|\Z)"
 )
 _LINE_ENDS = ("\n", "\r\n", "\r")
-_WORDS = re.compile(rf"[^\r\n{Kind.WALL}]*+")
+_WORDS = re.compile(rf"[^\r\n{SpanKind.BOUNDARY}]*+")
 _SENTENCE_END = re.compile(r"[.!?:…。！？][\"'”’)\]]*\s*\Z")
 _CUE_TIMES = re.compile(r"\[?[\d:.,s\s]++--?>[\d:.,s\s]++\]?\s*")
 """Whisper's time ranges, which cut a sentence wherever a stretch of speech ends."""
@@ -56,7 +56,7 @@ _COLOUR = r"(?:\x1b\[[\d;]{0,20}m)"
 _SEPARATOR = rf"[-\u2013\u2014|:]++(?=\s)|{_COLOUR}"
 
 _PREFIX = regex.compile(
-    rf"(?<=\A|[\r\n{Kind.WALL}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?"
+    rf"(?<=\A|[\r\n{SpanKind.BOUNDARY}])[ \t>\ufeff]*+(?:[-*•][ \t]++)?"
     rf"(?P<prefix>{_COLOUR}{{0,3}}+"
     rf"(?:(?P<certain>{_BRACKETED}++|{_NAME} ?{_BRACKETED}:"
     rf"|{_NAME} {{2,8}}{_TIMES}(?=[ \t]*+(?:[\r\n]|\Z))"
@@ -90,7 +90,8 @@ def find_layout(text: str) -> Iterator[Replacement]:
     timed = dict(prefixes(text))
     found = [*_timed_lines(text, timed), *_margins(text, timed)]
     found += (
-        (span, [ProtectedSpan(Kind.VOID, text[slice(*span)], " ")]) for span in _inner_times(text)
+        (span, [ProtectedSpan(SpanKind.VOID, text[slice(*span)], " ")])
+        for span in _inner_times(text)
     )
     done = 0
     for (start, stop), spans in sorted(found, key=lambda each: (each[0][0], -each[0][1])):
@@ -107,10 +108,10 @@ def _timed_lines(text: str, timed: dict[int, int]) -> Iterator[Replacement]:
         words = line[0].rstrip() if line else ""
         is_next = above and words and text[above_stop:start].strip(" \t") in _LINE_ENDS
         if is_next and count < MOST_LINES and runs_on(above, words):
-            yield (above_stop, stop), [ProtectedSpan(Kind.SOFT, text[above_stop:stop])]
+            yield (above_stop, stop), [ProtectedSpan(SpanKind.LINE_BREAK, text[above_stop:stop])]
             count += 1
         else:
-            yield (start, stop), [ProtectedSpan(Kind.WALL, text[start:stop])]
+            yield (start, stop), [ProtectedSpan(SpanKind.BOUNDARY, text[start:stop])]
             count = 1
         above, above_stop = words, stop + len(words)
 
@@ -126,9 +127,9 @@ def _margins(text: str, timed: Collection[int]) -> Iterator[Replacement]:
             if index and wraps[index - 1]:
                 above = paragraph[index - 1]
                 start = above.start("words") + len(above["words"].rstrip())
-                yield (start, stop), [ProtectedSpan(Kind.SOFT, text[start:stop])]
+                yield (start, stop), [ProtectedSpan(SpanKind.LINE_BREAK, text[start:stop])]
             elif text[start:stop].strip():
-                yield (start, stop), [ProtectedSpan(Kind.WALL, text[start:stop])]
+                yield (start, stop), [ProtectedSpan(SpanKind.BOUNDARY, text[start:stop])]
 
 
 def _paragraph_key(line: re.Match[str]) -> tuple[int, bool]:

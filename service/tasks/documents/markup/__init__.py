@@ -1,0 +1,1 @@
+"""Readers of HTML, XML, Markdown and MDX."""
