@@ -1,17 +1,17 @@
-"""Concurrency limits that tenants share, so that none of them can fill one.
-
-A tenant may take another slot while it holds fewer than are free. So one that is alone gets half,
-two get a third each, and the next always finds a slot. This is the dynamic threshold of Choudhury
-and Hahne (1998).
-"""
+"""Concurrency limits that no one tenant can fill, and keeping long work off the event loop."""
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
 from attendant.core.errors import QueueFullError
+
+INLINE_SIZE = 1000
+"""In characters or token ids. Tokenizing this many takes about as long as a switch of threads."""
+Result = TypeVar("Result")
 
 current_tenant: ContextVar[str | None] = ContextVar("current_tenant", default=None)
 """Whose request the running task serves. None if the server has one tenant, who may use all."""
@@ -90,3 +90,13 @@ class FairSemaphore(_Slots):
             while waiting and self._has_room(tenant):
                 self._add(tenant, 1)
                 waiting.pop(0).set()
+
+
+def is_short(sizes: Iterable[int]) -> bool:
+    """Whether inputs of these sizes are few and small enough to tokenize on the event loop."""
+    return sum(size + 1 for size in sizes) <= INLINE_SIZE
+
+
+async def offload(work: Callable[[], Result], *, inline: bool) -> Result:
+    """Call `work` in a thread, or with `inline` directly."""
+    return work() if inline else await asyncio.to_thread(work)

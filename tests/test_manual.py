@@ -26,7 +26,7 @@ from ray.serve.schema import ServeDeploySchema
 from torch_geometric.nn.models import GCN
 
 from attendant.export import process
-from attendant.export.encoders.samples import sample_images
+from attendant.export.encoders.verify import sample_images
 from attendant.export.gcn import process as gcn_process
 from attendant.service.cli import serve
 from attendant.service.cli.main import main, make_parser

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 from attendant.core.errors import ExportError
 from attendant.export.encoders.reference import ReferenceEncoder
-from attendant.export.encoders.samples import sample_images, sample_texts
-from attendant.export.verify import check_attention
+from attendant.export.lowering.quantization import calibration_text
+from attendant.export.verify import SAMPLES, check_attention
 from attendant.models.checkpoint import EncoderCheckpoint
 from attendant.runtime.backends.attention import AttentionViewer
 from attendant.runtime.backends.encoder import (
@@ -23,9 +24,11 @@ from attendant.runtime.backends.encoder import (
 from attendant.runtime.backends.variants import variants_of
 from attendant.runtime.bundle.encoder import EncoderBundle, EncoderManifest, Images, Texts
 from attendant.runtime.bundle.files import Precision
-from attendant.runtime.encoder_tokenizer import EncoderTokenizer, TokenizedText
+from attendant.runtime.encoder_tokenizer import EncoderTokenizer, Text, TokenizedText
 from attendant.runtime.pixels import channels, fitted
 
+IMAGE_SIZES = ((320, 240), (131, 301), (64, 64))
+SHORT = ("ok", "A cat sat on the mat.", "I did not enjoy this film at all.", "Anna flew to Oslo.")
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
 """The most that `relative_error` may be. For an embedding, 0.1 is a cosine of 0.995."""
 PIXEL_LEVELS = 0.1
@@ -101,3 +104,27 @@ def _checked_images(images: Images, reference: ReferenceEncoder) -> list[Input]:
                 "which is all that a bundle can do"
             )
     return inputs
+
+
+def sample_texts(manifest: EncoderManifest, mask: str) -> list[Text]:
+    """Texts or pairs that suit the model's task, of several lengths, with the longest last."""
+    texts = [*SHORT, *(source for source, _ in SAMPLES[1:3]), calibration_text()[:600]]
+    if manifest.task == "fill-mask":
+        return [f"A {mask} said: {text}" for text in texts]
+    pairs: list[Text] = [("Who is late?", text) for text in texts[2:]]
+    if manifest.task == "answer":
+        return pairs
+    return [*texts, *pairs[-3:]] if manifest.task == "classification" else [*texts]
+
+
+def sample_images(seed: int = 0) -> list[Image.Image]:
+    """Random images in which, as in a photograph, coarse detail is stronger than fine."""
+    chance, images = np.random.default_rng(seed), []
+    for size in IMAGE_SIZES:
+        layers = (
+            Image.fromarray(chance.integers(0, 256, (cells, cells, 3), np.uint8)).resize(size)
+            for cells in (3, 3, 7, 19, 61)
+        )
+        mixed = np.mean([np.asarray(layer) for layer in layers], axis=0)
+        images.append(Image.fromarray(((mixed - 128) * 2 + 128).clip(0, 255).astype(np.uint8)))
+    return images

@@ -1,20 +1,27 @@
 """An ONNX Runtime session whose caches are bound by address, and so are updated in place."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+import ctypes
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 
 from attendant.runtime.backends import cuda
-from attendant.runtime.backends.kernels import library_path
-from attendant.runtime.backends.weights import in_huge_pages, prepacked_weights
-from attendant.runtime.bundle.files import NATIVE, Device
+from attendant.runtime.backends.kernels import QUAD_BYTES, library_path
+from attendant.runtime.bundle.files import NATIVE, PREPACKED, Device
 
+_loaded: WeakValueDictionary[tuple[Path, int], NDArray[np.int8]] = WeakValueDictionary()
+_lock = threading.Lock()
+HUGE_PAGE = 2**21
+MADV_COLLAPSE = 25
 FATAL_ONLY = 4
 STEP_GAP_US = 2000
 """Threads stay awake for this long, which spares waking them for the next step."""
@@ -136,3 +143,42 @@ class BoundSession:
         self._session.run_with_iobinding(self._binding)
         results = self._binding.get_outputs_as_ortvaluevector()
         return [results[self._outputs.index(name)].numpy().copy() for name in outputs]
+
+
+def prepacked_weights(folder: Path) -> NDArray[np.int8]:
+    """The int8 matrices of a bundle's native graphs. All of its sessions share one copy.
+
+    They are read, not mapped: NumPy asks for huge pages, from which a step reads a third faster.
+    """
+    file = folder / PREPACKED
+    status = file.stat()
+    with _lock:
+        if (weights := _loaded.get(key := (file, status.st_mtime_ns))) is None:
+            room = np.empty(status.st_size + QUAD_BYTES, np.int8)
+            aligned = room[-room.ctypes.data % QUAD_BYTES :][: status.st_size]
+            with file.open("rb") as stream:
+                stream.readinto(aligned.data)
+            weights = _loaded[key] = aligned.reshape(-1, QUAD_BYTES)
+        return weights
+
+
+@contextmanager
+def in_huge_pages() -> Iterator[None]:
+    """Move what the `with` block allocates into huge pages. That needs Linux 6.1 or later."""
+    before = _anonymous_ranges()
+    yield
+    for start, end in _anonymous_ranges() - before:
+        madvise = ctypes.CDLL(None).madvise
+        for page in range(start + -start % HUGE_PAGE, end - HUGE_PAGE + 1, HUGE_PAGE):
+            madvise(ctypes.c_void_p(page), ctypes.c_size_t(HUGE_PAGE), MADV_COLLAPSE)
+
+
+def _anonymous_ranges() -> set[tuple[int, int]]:
+    lines = Path("/proc/self/maps").read_bytes().splitlines() if sys.platform == "linux" else []
+    ranges = set()
+    for line in lines:
+        span, rights, _, _, inode, *_ = line.split()
+        if rights == b"rw-p" and inode == b"0":
+            start, end = span.split(b"-")
+            ranges.add((int(start, 16), int(end, 16)))
+    return ranges

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Request, Response
@@ -14,15 +15,61 @@ from attendant.core import errors
 from attendant.core.errors import AttendantError, shorten
 from attendant.core.system import attendant_home, is_disk_full
 from attendant.core.validation import explain, field_path, fields_beside, first_fault
-from attendant.service.api.dialects import dialect_of
 from attendant.service.errors import KINDS
 from attendant.service.store.records import JobFault
 
 logger = logging.getLogger(__name__)
-
 RETRY_AFTER_S = {429: "1", 503: "5"}
 ERROR_KEY = "attendant.fault"
 """Where a request's scope keeps the error that it ended in, for the metrics and the log."""
+
+
+class LibreTranslateError(BaseModel):
+    error: str
+
+
+class DeepLError(BaseModel):
+    message: str
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The paths of a compat API, its error body, and where it takes an API key."""
+
+    paths: tuple[str, ...]
+    """A path that ends in a slash stands for all paths below it."""
+    error: type[BaseModel]
+    key_field: str
+    """The field that may hold the key, in a request without an Authorization header."""
+    key_advice: str
+
+    def format_error(self, status: int, message: str) -> tuple[int, BaseModel]:
+        """The status and the body. Both services answer a bad key with 403."""
+        (field,) = self.error.model_fields
+        return 403 if status == 401 else status, self.error.model_validate({field: message})
+
+    @property
+    def responses(self) -> dict[int | str, dict[str, Any]]:
+        kinds = {"4XX": "A fault of the request.", "5XX": "The model cannot answer now."}
+        return {key: {"model": self.error, "description": text} for key, text in kinds.items()}
+
+
+LIBRETRANSLATE = Dialect(
+    ("/translate", "/detect", "/translate_file", "/download_file/", "/languages", "/frontend/"),
+    LibreTranslateError,
+    "api_key",
+    "send one as api_key",
+)
+DEEPL = Dialect(
+    ("/v2/",), DeepLError, "auth_key", "send one as 'Authorization: DeepL-Auth-Key KEY'"
+)
+
+
+def dialect_of(path: str) -> Dialect | None:
+    for dialect in (LIBRETRANSLATE, DEEPL):
+        if any(path.startswith(own) if own[-1] == "/" else path == own for own in dialect.paths):
+            return dialect
+    return None
 
 
 class ErrorDetail(BaseModel):

@@ -28,8 +28,7 @@ from attendant.core.errors import (
 )
 from attendant.core.logs import request_id
 from attendant.core.metrics import Metrics
-from attendant.service.api.dialects import dialect_of
-from attendant.service.api.errors import ERROR_KEY, describe, error_response
+from attendant.service.api.errors import ERROR_KEY, describe, dialect_of, error_response
 from attendant.service.config.keys import DEFAULT_TENANT, METRICS_KEY, Keys
 from attendant.service.config.schema import Config
 

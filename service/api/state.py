@@ -14,16 +14,15 @@ from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.api.errors import job_fault
-from attendant.service.api.middleware import DEADLINE, AccessControl, InFlightRequests
+from attendant.service.api.middleware import DEADLINE, TENANT, AccessControl, InFlightRequests
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config, Limits
 from attendant.service.tasks.encoders.images import ImageReader
+from attendant.service.tasks.graphs.jobs import Workers
 from attendant.service.tasks.graphs.service import GraphService
-from attendant.service.tasks.graphs.workers import Workers
 from attendant.service.tasks.model import Host
 from attendant.service.tasks.registry import Bundles, ModelRegistry
 
-TENANT = "attendant.tenant"
 UNCHECKED_SLOT_BYTES = 2**16
 
 

@@ -10,10 +10,10 @@ from ray.serve.context import _get_global_client
 from attendant.service.api.app import make_api
 from attendant.service.config.keys import Keys, NodeKeys
 from attendant.service.config.schema import Config
-from attendant.service.serve.capacity import check_cluster_capacity
 from attendant.service.serve.deployments import (
     MAX_ONGOING_REQUESTS,
     QUIET_LOGS,
+    check_cluster_capacity,
     local_models,
     make_deployment,
 )

@@ -17,7 +17,7 @@ from attendant.core.errors import (
     UnavailableError,
 )
 from attendant.core.system import is_disk_full, usable_memory
-from attendant.service.tasks.graphs.workers import Result
+from attendant.service.tasks.graphs.jobs import Result
 
 NICENESS = 10
 HEAD = "node:__internal_head__"

@@ -13,7 +13,7 @@ from attendant.core.concurrency import current_tenant
 from attendant.core.logs import log_as_json, request_id
 from attendant.core.metrics import Metrics
 from attendant.service.api.errors import user_error
-from attendant.service.api.graphs.forwarding import Question, reply
+from attendant.service.api.graphs.inference import ForwardedRequest, answer_forwarded
 from attendant.service.api.state import make_services
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config
@@ -99,8 +99,8 @@ class ModelReplica(BaseReplica):
 
     def _messages(self, call: RemoteCall) -> AsyncGenerator[Message]:
         request = replace(call.request, deadline=time.monotonic() + call.seconds)
-        if isinstance(request, Question):
-            return one_by_one(reply(self._services, request))
+        if isinstance(request, ForwardedRequest):
+            return one_by_one(answer_forwarded(self._services, request))
         (model,) = self._services.registry.models.values()
         return (in_bursts if request.streamed else all_at_once)(model.run(request))
 

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from attendant.export.encoders.samples import sample_images
+from attendant.export.encoders.verify import sample_images
 from tests.programs import installed, until
 
 QUIETLY = [

@@ -7,9 +7,10 @@ from fastapi import Request
 from starlette.types import Message
 
 from attendant.core.errors import QueueFullError
-from attendant.service.api.dialects import Dialect
+from attendant.service.api.errors import Dialect
 from attendant.service.api.forms import Form, request_form
-from attendant.service.api.state import TENANT, UNCHECKED_SLOT_BYTES, Services
+from attendant.service.api.middleware import TENANT
+from attendant.service.api.state import UNCHECKED_SLOT_BYTES, Services
 
 
 @asynccontextmanager

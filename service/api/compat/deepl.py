@@ -10,14 +10,14 @@ from attendant.core.errors import InvalidRequestError
 from attendant.core.languages import name_of, tag_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
-from attendant.service.api.dialects import DEEPL
+from attendant.service.api.errors import DEEPL
 from attendant.service.api.openapi import fields_body
+from attendant.service.api.responses import warning_header
 from attendant.service.api.state import services_of, tenant_of
 from attendant.service.api.translation.routes import (
     checked_texts,
     options_of,
     start_translation,
-    warning_header,
 )
 from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.tasks.documents.formats import Reader

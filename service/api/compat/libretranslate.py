@@ -10,13 +10,13 @@ from pydantic.alias_generators import to_camel
 from attendant.core.languages import code_of, name_of, tag_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
-from attendant.service.api.dialects import LIBRETRANSLATE
+from attendant.service.api.errors import LIBRETRANSLATE
 from attendant.service.api.fields import Text
 from attendant.service.api.openapi import fields_body, file_body
+from attendant.service.api.responses import attachment, warning_header
 from attendant.service.api.state import services_of
 from attendant.service.api.translation.files import (
     MEDIA_TYPES,
-    attachment,
     read_upload,
     translate_whole_file,
 )
@@ -24,7 +24,6 @@ from attendant.service.api.translation.routes import (
     checked_texts,
     options_of,
     start_translation,
-    warning_header,
 )
 from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.store.downloads import fetch_download, keep_download

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field, PlainValidator
 from pydantic_core import to_json
 
+from attendant.core.concurrency import offload
 from attendant.core.errors import InvalidRequestError
 from attendant.core.warnings import ResultWarning, Warnings
 from attendant.runtime.backends.encoder import Floats, unit_length
@@ -19,7 +20,6 @@ from attendant.service.api.openai.routes import PromptRoute
 from attendant.service.api.state import services_of
 from attendant.service.tasks.encoders.prompts import InputType, choose_prompt
 from attendant.service.tasks.encoders.request import EncoderResult
-from attendant.service.tasks.offload import offload
 
 INLINE_VECTORS = 16
 """A response with more vectors is serialized in a thread."""

@@ -14,6 +14,7 @@ from pydantic_core import to_json
 from attendant.core.errors import NotFoundError
 from attendant.core.warnings import ResultWarning
 from attendant.service.api.graphs.schemas import InferenceResponse
+from attendant.service.api.responses import warning_header
 from attendant.service.store.jobs import StoredJob
 from attendant.service.tasks.graphs.fitting import PREDICTIONS
 from attendant.service.tasks.graphs.inference import GraphResult
@@ -34,9 +35,9 @@ def with_field(
 def streamed(
     chunks: Iterable[bytes], output: str, warnings: Sequence[ResultWarning] = ()
 ) -> Response:
-    return StreamingResponse(
-        chunks, headers=_headers(output, warnings), media_type=MEDIA_TYPES[output]
-    )
+    """CSV has no place for warnings, so their codes go in a header."""
+    headers = warning_header(warnings if output == "csv" else ())
+    return StreamingResponse(chunks, headers=headers, media_type=MEDIA_TYPES[output])
 
 
 async def inference_response(result: GraphResult) -> Response:
@@ -52,7 +53,8 @@ async def inference_response(result: GraphResult) -> Response:
         return streamed(chunks, output, warnings)
     is_tiny = len(predictions.ids) <= 64
     body = b"".join(chunks) if is_tiny else await asyncio.to_thread(b"".join, chunks)
-    return Response(body, headers=_headers(output, warnings), media_type=MEDIA_TYPES[output])
+    headers = warning_header(warnings if output == "csv" else ())
+    return Response(body, headers=headers, media_type=MEDIA_TYPES[output])
 
 
 def stored_predictions(job: StoredJob) -> Iterator[bytes]:
@@ -68,9 +70,3 @@ def stored_predictions(job: StoredJob) -> Iterator[bytes]:
             yield from iter(partial(stream.read, READ_BYTES), b"")
 
     return chunks()
-
-
-def _headers(output: str, warnings: Sequence[ResultWarning]) -> dict[str, str]:
-    """Put the warnings' codes in a header, since CSV has no place for them."""
-    codes = ", ".join(dict.fromkeys(warning.code for warning in warnings))
-    return {"X-Warnings": codes} if output == "csv" and codes else {}

@@ -12,17 +12,17 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from attendant.core.concurrency import offload
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.engine.request import SampledToken
-from attendant.service.api.events import WHOLE_OR_STREAMED, EventStream
 from attendant.service.api.json_body import VALUES_BESIDE_TEXTS, JsonRoute, ValueLimit
 from attendant.service.api.openai import schemas
 from attendant.service.api.openai.params import Body, to_generation_request
+from attendant.service.api.responses import WHOLE_OR_STREAMED, EventStream
 from attendant.service.api.state import services_of
 from attendant.service.config.schema import Limits
 from attendant.service.tasks.generation.generator import ChoiceDelta, GenerationOutput, TokenCounts
 from attendant.service.tasks.model import Model
-from attendant.service.tasks.offload import offload
 
 CHARACTERS_PER_TOKEN = 4
 

@@ -2,23 +2,19 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
-from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from attendant.core.errors import InvalidRequestError
 from attendant.service.api.errors import FAULTS
-from attendant.service.api.events import EventStream
-from attendant.service.api.forms import Form, request_form
-from attendant.service.api.json_body import parse_json
+from attendant.service.api.forms import Form, FormSpec, request_form
 from attendant.service.api.openapi import file_body
+from attendant.service.api.responses import EventStream, attachment, warning_header
 from attendant.service.api.state import Services, limits_of, services_of
 from attendant.service.api.translation import schemas
-from attendant.service.api.translation.routes import options_of, warning_header
+from attendant.service.api.translation.routes import options_of
 from attendant.service.tasks.documents.formats import FORMATS, DocumentFile, format_of
 from attendant.service.tasks.documents.translation import TranslatedFile, translate_file
 from attendant.service.tasks.translation.routing import TranslationOptions
@@ -41,8 +37,8 @@ async def translate_a_file(request: Request) -> Response:
     """
     services = services_of(request)
     with services.files.slot():
-        async with request_form(request) as form:
-            fields = (await _with_glossary(request, form)).validated(schemas.FileFields)
+        async with request_form(request, spec=FormSpec(json_fields=["glossary"])) as form:
+            fields = form.validated(schemas.FileFields)
             file = await read_upload(form, fields.format, fields.encoding)
         options = options_of(request, fields)
         if fields.stream:
@@ -71,19 +67,6 @@ async def translate_whole_file(
     return result
 
 
-async def _with_glossary(request: Request, form: Form) -> Form:
-    """Parse the glossary, which a form sends as JSON text."""
-    if not isinstance(text := form.values.get("glossary"), str):
-        return form
-    try:
-        data = text.encode(errors="surrogatepass")
-        glossary = await asyncio.to_thread(parse_json, data, limits_of(request))
-    except InvalidRequestError as error:
-        message = str(error).replace("the body", "glossary", 1)
-        raise InvalidRequestError(message, param="glossary") from None
-    return replace(form, values={**form.values, "glossary": glossary})
-
-
 async def _events(
     services: Services, options: TranslationOptions, file: DocumentFile
 ) -> AsyncGenerator[BaseModel]:
@@ -104,15 +87,3 @@ def _file_response(result: TranslatedFile) -> schemas.TranslatedFileResponse:
         source=result.source,
         warnings=schemas.warnings_of(result.warnings),
     )
-
-
-def attachment(name: str, media_type: str, data: bytes, more: Mapping[str, str] = {}) -> Response:
-    """A download with `more` headers. It is sandboxed, so a user's HTML never runs as our page."""
-    plain = "".join(c if c.isascii() and (c.isalnum() or c in ".-_ ") else "_" for c in name)
-    headers = {
-        "Content-Type": media_type,
-        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}",
-        "X-Content-Type-Options": "nosniff",
-        "Content-Security-Policy": "sandbox",
-    }
-    return Response(data, headers={**headers, **more})

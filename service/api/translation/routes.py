@@ -1,17 +1,16 @@
 """The routes that translate texts, and what the file and compat routes share with them."""
 
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from attendant.core.errors import InvalidRequestError
-from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.request import SearchOptions
-from attendant.service.api.events import WHOLE_OR_STREAMED, EventStream
 from attendant.service.api.fields import check_beam_size, check_sizes
 from attendant.service.api.json_body import JsonRoute
+from attendant.service.api.responses import WHOLE_OR_STREAMED, EventStream
 from attendant.service.api.state import deadline_of, limits_of, services_of
 from attendant.service.api.translation import schemas
 from attendant.service.api.translation.schemas import AUTO, TranslationFields
@@ -123,12 +122,6 @@ async def start_translation(
     if reader is None and not any(map(MESSAGE_SYNTAX.search, texts)):
         return await translate_texts(options, texts)
     return await translate_marked_up(options, texts, reader)
-
-
-def warning_header(warnings: Iterable[ResultWarning]) -> dict[str, str]:
-    """The `X-Warnings` header. It has only the codes, since a message quotes the user's text."""
-    codes = ", ".join(dict.fromkeys(warning.code for warning in warnings))
-    return {"X-Warnings": codes} if codes else {}
 
 
 async def _events(

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
+from attendant.core.concurrency import is_short, offload
 from attendant.core.errors import TooLargeError
 from attendant.core.warnings import ResultWarning
 from attendant.service.config.schema import Limits
@@ -18,7 +19,6 @@ from attendant.service.tasks.documents.formats import (
     read_file,
 )
 from attendant.service.tasks.documents.messages.reader import read_plain_message
-from attendant.service.tasks.offload import is_short, offload
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, by_rank
 from attendant.service.tasks.translation.routing import (
     Route,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from attendant.core.concurrency import is_short, offload
 from attendant.core.warnings import Warnings
 from attendant.runtime.backends.encoder import Floats, Input, tokens_in
 from attendant.runtime.bundle.encoder import EncoderBundle, Texts
@@ -32,7 +33,6 @@ from attendant.service.tasks.encoders.request import (
 )
 from attendant.service.tasks.encoders.windows import mean_vector, stitch_logits
 from attendant.service.tasks.model import LoadedModel, Task
-from attendant.service.tasks.offload import is_short, offload
 
 
 class EncoderHandler:

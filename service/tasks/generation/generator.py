@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from attendant.core.concurrency import is_short, offload
 from attendant.core.errors import InvalidRequestError, quote_all, shorten
 from attendant.core.warnings import ResultWarning, Warnings
 from attendant.runtime.bundle.encoder import EncoderBundle
@@ -26,7 +27,6 @@ from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.generation.defaults import generation_defaults
 from attendant.service.tasks.model import LoadedModel, Task, TaskRequest
-from attendant.service.tasks.offload import is_short, offload
 
 
 @dataclass(frozen=True)

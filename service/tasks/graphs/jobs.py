@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol, TypeVar
 
 from attendant.core.concurrency import ConcurrencyLimit, FairSemaphore
 from attendant.core.errors import ConflictError, DamagedError, StoreError, UnavailableError
@@ -13,9 +14,16 @@ from attendant.service.config.schema import Limits
 from attendant.service.store.jobs import INTERRUPTED, LEASE_S, StoredJob
 from attendant.service.store.records import JobEnd, JobFault, JobRecord, new_id
 from attendant.service.store.store import Store
-from attendant.service.tasks.graphs.workers import Workers
 
 WATCH_S = 0.5
+Result = TypeVar("Result")
+
+
+class Workers(Protocol):
+    """Worker processes, which do work that is long or may take much memory."""
+
+    async def run(self, work: Callable[[], Result], *, here: bool = False) -> Result:
+        """Run `work` in a process, on this machine if `here`. Cancelling the call kills it."""
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from attendant.graphs.readers.node_link import node_link_tables
 from attendant.graphs.saved import open_graph, save_graph
 from attendant.service.store.records import new_id
 from attendant.service.store.store import Store
+from attendant.service.tasks.graphs.jobs import Workers
 from attendant.service.tasks.graphs.requests import InlineGraph
-from attendant.service.tasks.graphs.workers import Workers
 
 IN_PROCESS_BYTES = 2 * 2**20
 """Larger uploads are parsed in a worker process. Starting one takes longer than parsing this."""

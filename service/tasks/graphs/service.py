@@ -1,9 +1,11 @@
 """What the graph routes use: one tenant's store, and the parts that a replica's tenants share."""
 
-from collections.abc import Callable, Mapping
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Self
+from typing import NoReturn, Self
 
 from attendant.core.concurrency import ConcurrencyLimit
 from attendant.core.metrics import Metrics
@@ -11,15 +13,19 @@ from attendant.graphs.options import SizeLimits
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.config.schema import Config
+from attendant.service.store.downloads import sweep_downloads
+from attendant.service.store.jobs import sweep_jobs
 from attendant.service.store.records import JobFault
-from attendant.service.store.store import open_store
+from attendant.service.store.scratch import sweep_scratch
+from attendant.service.store.store import Store, open_store
 from attendant.service.tasks.graphs.executor import GraphExecutor
-from attendant.service.tasks.graphs.jobs import JobRunner
+from attendant.service.tasks.graphs.jobs import JobRunner, Workers
 from attendant.service.tasks.graphs.loader import GraphLoader
 from attendant.service.tasks.graphs.models import GraphModelRegistry
-from attendant.service.tasks.graphs.sweeper import StoreSweeper
-from attendant.service.tasks.graphs.workers import Workers
 from attendant.service.tasks.model import Host
+
+SWEEP_S = 600
+logger = logging.getLogger(__name__)
 
 
 class GraphService:
@@ -56,3 +62,26 @@ class GraphService:
         service = copy(self)
         service.store = replace(self.store, tenant=tenant)
         return service
+
+
+class StoreSweeper:
+    """Periodically deletes what has expired, or was left behind by a crash, from the store."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.tenants = {store.tenant}
+        """Those to sweep for. Requests add theirs, since keys may be added at any time."""
+
+    async def run(self, tenants: Collection[str]) -> NoReturn:
+        self.tenants.update(tenants)
+        while True:
+            try:
+                await asyncio.to_thread(sweep_scratch)
+                for tenant in list(self.tenants):
+                    store = replace(self._store, tenant=tenant)
+                    await asyncio.to_thread(sweep_jobs, store)
+                    await asyncio.to_thread(store.sweep)
+                await asyncio.to_thread(sweep_downloads, self._store)  # These are no tenant's.
+            except Exception:
+                logger.exception("the store was not swept")
+            await asyncio.sleep(SWEEP_S)

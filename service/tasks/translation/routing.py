@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
+from attendant.core.concurrency import is_short, offload
 from attendant.core.errors import InvalidRequestError, QueueFullError
 from attendant.core.languages import (
     Pair,
@@ -23,7 +24,6 @@ from attendant.core.warnings import ResultWarning
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.engine.request import SearchOptions
 from attendant.service.tasks.model import Model
-from attendant.service.tasks.offload import is_short, offload
 from attendant.service.tasks.translation.detection import (
     SourceChooser,
     context_of,

@@ -21,6 +21,7 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
+from attendant.core.concurrency import is_short
 from attendant.core.errors import InvalidRequestError
 from attendant.core.languages import Pair
 from attendant.runtime.bundle.encoder import EncoderBundle
@@ -30,7 +31,6 @@ from attendant.runtime.engine.request import Bans, SearchOptions
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.model import Handler, LoadedModel, Task, TaskRequest
-from attendant.service.tasks.offload import is_short
 from attendant.service.tasks.translation.checks import Checker, accept
 from attendant.service.tasks.translation.prompts import PairModel, prompts_for
 from attendant.service.tasks.translation.protection import Glossary, protect

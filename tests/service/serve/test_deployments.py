@@ -2,16 +2,15 @@ import pytest
 
 from attendant.core.errors import StartupError
 from attendant.service.config.schema import Config
-from attendant.service.serve import capacity
 from attendant.service.tasks.registry import Bundles
 
 
 def check(monkeypatch, *deployments):
     nodes = [{"Alive": True, "Resources": {"CPU": 2}}]
-    monkeypatch.setattr(capacity.ray, "nodes", lambda: nodes)
-    monkeypatch.setattr(capacity, "_may_grow", lambda: False)
+    monkeypatch.setattr(deployments.ray, "nodes", lambda: nodes)
+    monkeypatch.setattr(deployments, "_may_grow", lambda: False)
     models = {f"m{at}": {"source": "s", "deployment": each} for at, each in enumerate(deployments)}
-    capacity.check_cluster_capacity(Config(models=models), Bundles({}, {}))
+    deployments.check_cluster_capacity(Config(models=models), Bundles({}, {}))
 
 
 @pytest.mark.parametrize(

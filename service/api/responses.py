@@ -1,13 +1,16 @@
-"""Streams a response as server-sent events."""
+"""Responses other than plain JSON: server-sent events, downloads, and warnings in a header."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any
+from urllib.parse import quote
 
+from fastapi import Response
 from pydantic import BaseModel
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from attendant.core.warnings import ResultWarning
 from attendant.service.api.errors import ERROR_KEY, FAULTS, ErrorResponse, describe
 
 
@@ -58,3 +61,21 @@ def _line(event: BaseModel) -> str:
     for character in "\x85\u2028\u2029":
         data = data.replace(character, f"\\u{ord(character):04x}")
     return f"data: {data}\n\n"
+
+
+def warning_header(warnings: Iterable[ResultWarning]) -> dict[str, str]:
+    """The `X-Warnings` header. It has only the codes, since a message quotes the user's text."""
+    codes = ", ".join(dict.fromkeys(warning.code for warning in warnings))
+    return {"X-Warnings": codes} if codes else {}
+
+
+def attachment(name: str, media_type: str, data: bytes, more: Mapping[str, str] = {}) -> Response:
+    """A download with `more` headers. It is sandboxed, so a user's HTML never runs as our page."""
+    plain = "".join(c if c.isascii() and (c.isalnum() or c in ".-_ ") else "_" for c in name)
+    headers = {
+        "Content-Type": media_type,
+        "Content-Disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name)}",
+        "X-Content-Type-Options": "nosniff",
+        "Content-Security-Policy": "sandbox",
+    }
+    return Response(data, headers={**headers, **more})
