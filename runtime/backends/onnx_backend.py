@@ -25,7 +25,7 @@ from attendant.runtime.bundle.files import DECODER, ENCODER, WEIGHTS
 from attendant.runtime.bundle.transformer import Bundle
 
 MAX_DUPLICATED_BYTES = 512 * 2**20
-"""Several workers cost a second copy of the weights, so a larger model gets one worker."""
+"""A larger model gets one worker, since with portable graphs several need a second copy."""
 
 Loaded = TypeVar("Loaded")
 

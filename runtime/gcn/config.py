@@ -40,7 +40,7 @@ class GcnConfig(Frozen):
         return (self.widths + self.head_widths)[-1]
 
     def activates(self, layer: int) -> bool:
-        """Whether the activation follows this layer, which it does for all but the output layer."""
+        """Whether the activation follows this convolution: always, unless its output is final."""
         return layer < self.depth - 1 or bool(self.head_widths)
 
     @property

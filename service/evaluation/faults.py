@@ -174,7 +174,7 @@ class _Lexicon:
 def _inventions(
     sources: Sequence[str], outputs: Sequence[str], references: Sequence[str]
 ) -> set[int]:
-    """The indices of the outputs that share next to nothing with their source and reference."""
+    """Find hallucinations: outputs with few words from their source or reference, or stock ones."""
     lines_with = Counter(word for reference in references for word in set(_words(reference)))
     rare = {word for word, count in lines_with.items() if count < RARE * len(references)}
     overlaps = [_overlap(*line, rare) for line in zip(sources, outputs, references, strict=True)]

@@ -60,7 +60,7 @@ class LoadedGraph:
 
     def stage(self, store: Store, scratch: Path) -> StagedGraph:
         """Put the graph in the store, for another process. The caller has to delete the blob."""
-        with store.new_blob(blob := new_id("lent"), self.save(scratch)):
+        with store.new_blob(blob := new_id("staged"), self.save(scratch)):
             return StagedGraph(blob, tuple(self.warnings))
 
 

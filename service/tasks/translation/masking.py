@@ -191,7 +191,7 @@ class Perturbation:
     """Whether the text's own straight quotation marks become typographic ones."""
 
     def suits(self, text: str) -> bool:
-        """Whether it applies, and cannot be confused with the text's own first or last sign."""
+        """Whether the change can be undone: the text must not already have the marks it adds."""
         if self.lowers and not (text[0].isupper() and len(text.lower()) == len(text)):
             return False
         if self.curls:
