@@ -222,7 +222,7 @@ def test_the_examples_work(page, server, showroom, home, scratch, shell):
                 printed = shell.run(line)
                 assert all(part.strip() in printed for part in shown.split("...")), printed
         else:
-            assert language in ("", "json")
+            assert language in ("", "json", "text")
 
 
 @pytest.mark.parametrize(

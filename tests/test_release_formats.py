@@ -91,6 +91,8 @@ def assert_same_answer(client, files, name, variant, ignored=()):
     assert response.status_code == 200, response.text
     found, expected = leaves(response.json()), leaves(EXCHANGES[name][variant])
     ignored = {"message", *ignored, *["id", "created"] * path.endswith("completions")}
+    if path == "/v1/translate":  # Random weights write unknown tokens, which are now retried.
+        ignored |= {"text", "warnings", "code", "completion_tokens", "total_tokens"}
     expected = {key: value for key, value in expected.items() if key[-1] not in ignored}
     # On another processor, an fp32 operator's last bit may move an int8 value by a whole level.
     tolerance = 0.02 if body and body["model"] in INT8 else 1e-4

@@ -65,7 +65,9 @@ def test_the_default_model_answers_beside_a_fit_which_can_be_cancelled(server):
     with httpx.Client(base_url=server.url, timeout=120) as client:
         job = long_fit(client)
         (worker,) = [
-            process for process in server.processes() if "_confined" in " ".join(process.cmdline())
+            process
+            for process in server.processes()
+            if "_run_limited" in " ".join(process.cmdline())
         ]
         assert worker.nice() > psutil.Process().nice()
         assert client.post(NODES, json=PAPER).json()["predictions"][0]["label"] == "NLP"

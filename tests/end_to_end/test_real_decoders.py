@@ -49,7 +49,7 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(newstest, tmp_path, source
 @pytest.mark.parametrize("source", [slow(GPT2), SMOLLM2])
 @torch.inference_mode()
 def test_int8_keeps_the_perplexity_within_two_percent(newstest, source):
-    bundle = ensure_bundles(validate_config({"models": {"it": {"source": source}}})).text["it"]
+    bundle = ensure_bundles(validate_config({"models": {"it": {"source": source}}})).by_name["it"]
     tokens = Vocabulary(bundle).encode(" ".join(newstest[0]), marks=False)
     windows = [tokens[start : start + 256] for start in range(0, 64_000, 4000)]
     workers = Workers(bundle)

@@ -146,7 +146,11 @@ def bundle_requests():
         "embedder": ("/v1/embeddings", {"model": "embedder", "input": TEXT}),
         "traced": ("/v1/classify", {"model": "traced", "input": TEXT}),
         "vit": ("/v1/images/classify", {"model": "vit", "file": "image.png"}),
-        "trained": ("/v1/completions", {"model": "trained", **completion}),
+        # The release could generate padding, which is the likeliest token of these weights.
+        "trained": (
+            "/v1/completions",
+            {"model": "trained", "logit_bias": {"0": -100}, **completion},
+        ),
     }
 
 

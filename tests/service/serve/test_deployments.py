@@ -2,19 +2,20 @@ import pytest
 
 from attendant.core.errors import StartupError
 from attendant.service.config.schema import Config
+from attendant.service.serve import deployments
 from attendant.service.tasks.registry import Bundles
 
 
-def check(monkeypatch, *deployments):
+def check(monkeypatch, *wanted):
     nodes = [{"Alive": True, "Resources": {"CPU": 2}}]
     monkeypatch.setattr(deployments.ray, "nodes", lambda: nodes)
     monkeypatch.setattr(deployments, "_may_grow", lambda: False)
-    models = {f"m{at}": {"source": "s", "deployment": each} for at, each in enumerate(deployments)}
+    models = {f"m{at}": {"source": "s", "deployment": each} for at, each in enumerate(wanted)}
     deployments.check_cluster_capacity(Config(models=models), Bundles({}, {}))
 
 
 @pytest.mark.parametrize(
-    ("deployments", "said"),
+    ("wanted", "said"),
     [
         ([{"num_cpus": 3}], "m0 needs 3 CPU, and the most on any node is 2"),
         ([{"num_gpus": 0.5}], "0.5 GPU"),
@@ -22,7 +23,7 @@ def check(monkeypatch, *deployments):
         ([{"num_cpus": 2}, {"min_replicas": 0}], "never start from zero"),
     ],
 )
-def test_a_config_that_could_never_be_placed_is_refused(monkeypatch, deployments, said):
+def test_a_config_that_could_never_be_placed_is_refused(monkeypatch, wanted, said):
     check(monkeypatch, {}, {"min_replicas": 0}, {"min_replicas": 0})  # These two take turns.
     with pytest.raises(StartupError, match=said):
-        check(monkeypatch, *deployments)
+        check(monkeypatch, *wanted)
