@@ -30,9 +30,10 @@ GRAPH_BUNDLE = GRAPH_CHECKPOINT = FormatVersions(oldest=2, current=3)
 TRAINED_CHECKPOINT = FormatVersions(oldest=1, current=1)
 TRAINING_JOURNAL = FormatVersions(oldest=1, current=1)
 STORE_RECORD = FormatVersions(oldest=1, current=2)
-"""Version 2 adds the column types `date` and `ignore`, and baselines. Other records stay at 1."""
+"""Version 2 adds column types, a graph's schema and appends, and the scores of baselines, numbers
+and rankings. Other records stay at 1."""
 STORED_GRAPH = FormatVersions(oldest=1, current=2)
-"""Version 2 adds column types, the weight column and the unused edge columns."""
+"""Version 2 adds column types, the weight column, node types, edge tables and additions."""
 
 
 class _Versioned(BaseModel):

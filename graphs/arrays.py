@@ -42,3 +42,9 @@ def vector_column(matrix: NDArray[np.generic]) -> Cells:
     """Make an Arrow column in which each cell holds one row of the matrix."""
     flat = np.ascontiguousarray(matrix, np.float32).reshape(-1)
     return pa.FixedSizeListArray.from_arrays(pa.array(flat), matrix.shape[1])
+
+
+def ranges(firsts: Indices, counts: Indices) -> Indices:
+    """Concatenate `arange(first, first + count)` for each pair."""
+    starts = counts.cumsum() - counts
+    return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - starts, counts))

@@ -48,7 +48,7 @@ _SYNONYMS = {"x": "features", "features": "x"}
 
 @dataclass(frozen=True)
 class Column:
-    """A node column's name, its type, and its number of missing values."""
+    """A column's name, its type, and its number of missing values."""
 
     name: str
     type: ColumnType
@@ -75,11 +75,22 @@ def match_columns(names: Sequence[str], wanted: Sequence[str]) -> list[str | Non
 
 
 def find_columns(names: Sequence[str], wanted: Sequence[str], param: str) -> list[str]:
-    """Like `match_columns`, but `-1` means the last, and an absent one is an error in `param`."""
+    """Find the columns that an option names. An absent one is an error in `param`.
+
+    Beyond `match_columns`, `-1` means the last column, and `amount` the only `TYPE.amount`.
+    """
     columns = []
     for name, found in zip(wanted, match_columns(names, wanted), strict=True):
         if found is None and re.fullmatch(r"-[1-9]\d{0,8}", name) and -int(name) <= len(names):
             found = names[int(name)]
+        if found is None and (alike := columns_ending_in(names, name)):
+            if len(alike) > 1:
+                raise GraphError(
+                    f"{param} names the column {quote(name)}; say which of {quote_all(alike)}",
+                    param=param,
+                    code="ambiguous_columns",
+                )
+            found = alike[0]
         if found is None:
             raise GraphError(
                 f"{param} names the column {quote(name)}, which is not there; "
@@ -93,6 +104,11 @@ def find_columns(names: Sequence[str], wanted: Sequence[str], param: str) -> lis
 
 def find_column(names: Sequence[str], wanted: str, param: str) -> str:
     return find_columns(names, [wanted], param)[0]
+
+
+def columns_ending_in(names: Sequence[str], wanted: str) -> list[str]:
+    """Return the columns of a typed graph or of edges that have this name after their type's."""
+    return [name for name in names if _loose(name).endswith(f".{_loose(wanted)}")]
 
 
 def _loose(name: str) -> str:

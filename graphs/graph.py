@@ -1,8 +1,7 @@
 """The `Graph` that every reader returns and every model takes: node columns and sparse edges."""
 
 import hashlib
-from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -10,76 +9,18 @@ from typing import Literal, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array, csr_array, triu
 
 from attendant.core.errors import GraphError, quote
-from attendant.graphs.arrays import TEXT, Adjacency, Cells, Indices, positions_of, unchunked
+from attendant.graphs.arrays import Adjacency, Cells, Floats, Indices, positions_of, unchunked
+from attendant.graphs.attributes import EdgeTable, Nodes
 from attendant.graphs.cells import as_text
-from attendant.graphs.columns import Column, describe_column, find_columns
+from attendant.graphs.columns import find_columns
 from attendant.graphs.options import GivenType
-
-FEW_IDS = 500
-"""Up to here, a binary search for each id beats one pass over all ids."""
+from attendant.graphs.schema import PLAIN_EDGES, GraphSchema
 
 Flow = Literal["source_to_target", "target_to_source", "both", "none"]
 """Which way messages pass along directed edges. With `none`, no messages pass in any graph."""
-
-
-@dataclass(frozen=True, eq=False)
-class Nodes:
-    """A graph's nodes: their ids, and their other columns as the user wrote them."""
-
-    ids: Cells
-    table: pa.Table
-    decimal_comma: bool = False
-    types: Mapping[str, GivenType] = field(default_factory=dict)
-    """The column types that the user set. Those of the other columns are inferred."""
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    @cached_property
-    def names(self) -> list[str]:
-        return list(self.table.column_names)
-
-    @cached_property
-    def columns(self) -> list[Column]:
-        return [self.column(name) for name in self.names]
-
-    def column(self, name: str) -> Column:
-        return describe_column(name, self.table[name], self.decimal_comma, self.types.get(name))
-
-    def with_types(self, types: Mapping[str, GivenType] | None) -> Self:
-        """Set some columns' types. Raises if one is absent, or its cells do not fit the type."""
-        if not types:
-            return self
-        names = find_columns(self.names, list(types), "column_types")
-        nodes = replace(self, types={**self.types, **dict(zip(names, types.values(), strict=True))})
-        for name in names:
-            nodes.column(name)
-        return nodes
-
-    @cached_property
-    def order(self) -> Indices:
-        """The node indices sorted by id, an order that does not depend on the file's."""
-        return np.asarray(pc.sort_indices(self.ids)).astype(np.int64)
-
-    def take(self, rows: Indices) -> Self:
-        table = self.table.take(rows) if self.names else self.table
-        return replace(self, ids=self.ids.take(rows), table=table)
-
-    def locate(self, ids: Sequence[str]) -> Indices:
-        """Return the index of each id, or -1 for an unknown one."""
-        if len(ids) > FEW_IDS or len(self) < FEW_IDS:
-            return positions_of(pc.index_in(pa.array(ids, TEXT), self.ids))
-        return np.array([self._search(wanted) for wanted in ids], np.int64)
-
-    def id_of(self, node: int | np.integer) -> str:
-        return str(self.ids[int(node)].as_py())
-
-    def _search(self, wanted: str) -> int:
-        place = min(bisect_left(self.order, wanted, key=self.id_of), len(self) - 1)
-        return int(self.order[place]) if self.id_of(self.order[place]) == wanted else -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +33,27 @@ class Graph:
     """If this is a batch of many disjoint graphs, the column that names each node's graph."""
     weight_column: str | None = None
     """The edge column that the user chose for weights. Edges added later are read by it too."""
-    unused_edge_columns: tuple[str, ...] = ()
+    edge_tables: tuple[EdgeTable, ...] = ()
+    """The edges row by row, with their columns, if the schema has edge types."""
+    schema: GraphSchema = field(default_factory=GraphSchema)
+    molecules: bool = False
+    """Whether this is a batch of molecules, whose nodes are atoms."""
 
     @property
+    def column_names(self) -> list[str]:
+        """The columns of the nodes, and then those of the edges."""
+        return [name for part in (self.nodes, *self.edge_tables) for name in part.names]
+
+    def with_types(self, types: Mapping[str, GivenType] | None) -> Self:
+        """Set some columns' types. Raises if one is absent, or its cells do not fit the type."""
+        if not types:
+            return self
+        names = find_columns(self.column_names, list(types), "column_types")
+        found = dict(zip(names, types.values(), strict=True))
+        tables = tuple(table.with_types(found) for table in self.edge_tables)
+        return replace(self, nodes=self.nodes.with_types(found), edge_tables=tables)
+
+    @cached_property
     def edge_count(self) -> int:
         if self.directed:
             return int(self.edges.nnz)
@@ -114,6 +73,14 @@ class Graph:
             digest.update(array.astype("<i8"))
         return digest.hexdigest()
 
+    def edge_rows(self) -> tuple[EdgeTable, ...]:
+        """Return the edge tables, or for a graph that has none, a list of the matrix's edges."""
+        if self.edge_tables:
+            return self.edge_tables
+        edges = (self.edges if self.directed else triu(self.edges)).tocoo()
+        arrays = {"sources": edges.col, "targets": edges.row, "weights": edges.data}
+        return (EdgeTable(name=PLAIN_EDGES, table=pa.table({}), **arrays),)
+
     def edges_for(self, flow: Flow) -> Adjacency:
         """Return the edges oriented for `flow`. They are cached, as stored graphs are reused."""
         if flow not in self._oriented:
@@ -126,7 +93,14 @@ class Graph:
 
     def take(self, nodes: Indices) -> Self:
         """Return the subgraph induced by `nodes`, in that order."""
-        return replace(self, nodes=self.nodes.take(nodes), edges=_reordered(self.edges, nodes))
+        places, tables = np.full(len(self.nodes), -1, np.int32), []
+        places[nodes] = np.arange(len(nodes))
+        for table in self.edge_tables:
+            table = replace(table, sources=places[table.sources], targets=places[table.targets])
+            rows = np.lexsort((table.targets, table.sources))
+            tables.append(table.take(rows[np.minimum(table.sources, table.targets)[rows] >= 0]))
+        edges = _reordered(self.edges, nodes)
+        return replace(self, nodes=self.nodes.take(nodes), edges=edges, edge_tables=tuple(tables))
 
     def graph_membership(self) -> tuple[Cells, Indices]:
         """Return the names of a batch's graphs, and each node's graph as an index into them."""
@@ -150,6 +124,12 @@ def orient_edges(edges: Adjacency, directed: bool, flow: Flow) -> Adjacency:
         return edges
     back = edges.T.tocsr()
     return back if flow == "target_to_source" else edges + back
+
+
+def adjacency_of(sources: Indices, targets: Indices, weights: Floats, count: int) -> Adjacency:
+    """Build the matrix of directed edges, summing the weights of repeated ones."""
+    ends = (targets.astype(np.int32, copy=False), sources.astype(np.int32, copy=False))
+    return coo_array((weights, ends), (count, count)).tocsr()
 
 
 def _reordered(edges: Adjacency, nodes: Indices) -> Adjacency:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 from attendant.core.errors import GraphTooLargeError
 from attendant.core.text import codec_named
 from attendant.core.validation import Frozen
+from attendant.graphs.schema import GraphSchema, as_type_name
 
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -20,13 +21,15 @@ def _delimiter(text: str) -> str:
 
 
 Encoding = Annotated[str, AfterValidator(codec_named)]
+TypeName = Annotated[str, Field(pattern=r"\S"), AfterValidator(as_type_name)]
+EndType = TypeName | dict[str, TypeName] | None
 
 
 GivenType = Literal["number", "category", "date", "text", "list", "vector", "ignore"]
 ColumnTypes = Annotated[
     dict[str, GivenType] | None,
     Field(
-        description="The types of some of the nodes' columns, in place of what they look like: "
+        description="The types of some columns, in place of what they look like: "
         "number, category, date, text, list, vector or ignore.",
         examples=[{"mcc": "category"}],
     ),
@@ -51,6 +54,8 @@ class EdgeReading(Frozen):
     """Whether only the last of a node's self-loops counts."""
     weight_column: str | None = None
     """The default weight column, for a graph that has it."""
+    graph_schema: GraphSchema = GraphSchema()
+    """The types that a graph's tables are matched with. No others are inferred."""
 
 
 class GraphOptions(StrictOptions):
@@ -61,6 +66,12 @@ class GraphOptions(StrictOptions):
     id_column: str | None = Field(None, description="The column of the nodes' ids.")
     source_column: str | None = Field(None, description="The column where edges start.")
     target_column: str | None = Field(None, description="The column where edges end.")
+    source_type: EndType = Field(
+        None, description="The type of the nodes where edges start, or one for each edge table."
+    )
+    target_type: EndType = Field(
+        None, description="The type of the nodes where edges end. Each type has ids of its own."
+    )
     weight_column: str | None = Field(
         None, description="The column of the edges' weights, or `none` to use no weights."
     )
@@ -92,8 +103,11 @@ class GraphOptions(StrictOptions):
 
 
 class ReadOptions(GraphOptions):
-    """`GraphOptions`, and those that only text files need."""
+    """`GraphOptions`, and those that only files need."""
 
+    smiles_column: str | None = Field(
+        None, description="The column of a table of molecules. By default the one named `smiles`."
+    )
     header: bool | None = Field(None, description="Whether a table's first row names its columns.")
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
         None, description="What separates a table's cells: a character, `tab` or `space`."

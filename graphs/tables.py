@@ -1,17 +1,19 @@
 """The node and edge tables that a reader returns, and which of their columns hold ids."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from attendant.core.errors import GraphError, quote_all
-from attendant.graphs.arrays import Indices, Mask
+from attendant.core.errors import GraphError, quote, quote_all
+from attendant.graphs.arrays import Cells, Indices, Mask, mask_of, unchunked
+from attendant.graphs.cells import as_text
 from attendant.graphs.columns import find_column, name_key
+from attendant.graphs.nouns import names_ids, words_of
 from attendant.graphs.options import GraphOptions
 
 EXACT_ID_KEYS = ("id", "nodeid")
@@ -28,6 +30,11 @@ _ENDS = (
     ("sender", "receiver"),
     ("sender", "recipient"),
     ("citing", "cited"),
+    ("payer", "payee"),
+    ("buyer", "seller"),
+    ("caller", "callee"),
+    ("follower", "followee"),
+    ("orig", "dest"),
     ("node1", "node2"),
     ("subject", "object"),
     ("head", "tail"),
@@ -35,6 +42,9 @@ _ENDS = (
 )
 _ENDINGS = ("", "id", "node", "nodeid", "nid")
 ENDPOINT_KEYS = tuple((start + end, stop + end) for start, stop in _ENDS for end in _ENDINGS)
+_TIMES = {"date", "time", "year", "valid"}
+PROBED_COLUMNS = 50
+PROBED_ROWS = 100_000
 MAX_UNNAMED_COLUMNS = 4
 """Source, target, weight and time. A wider headerless table is likelier a matrix than edges."""
 
@@ -54,6 +64,10 @@ class Table:
     decimal_comma: bool = False
     directed: bool | None = None
     """Whether the file declares its edges directed. None if it does not say."""
+    type_name: str = ""
+    """The type of its nodes or edges, if the graph turns out to have several."""
+    id_spaces: Mapping[str, str] = field(default_factory=dict)
+    """For a column of ids, the namespace that the file declares, as in `:START_ID(User)`."""
 
     def __len__(self) -> int:
         return int(self.cells.num_rows)
@@ -77,12 +91,24 @@ class Table:
 class Tables:
     """A reader's result, before `assemble` checks the edges against the nodes."""
 
-    nodes: Table | None
-    edges: Table
+    nodes: Sequence[Table]
+    edges: Sequence[Table]
     whole_graph: bool = False
     """Whether the format fixes the columns `id`, `source` and `target`, as GraphML does."""
     positional: bool = False
     """Whether edges give their endpoints as row indices of the node table, not as ids."""
+
+
+def required_column(table: Table, column: str, meaning: str) -> Cells:
+    """Return a column as text. An empty cell is an error, in which `meaning` names the column."""
+    cells = unchunked(as_text(table.cells[column]))
+    if cells.null_count:
+        row = int(mask_of(cells.is_null()).argmax())
+        raise GraphError(
+            f"{table.where(row)} has no {meaning} (the column {quote(column)} is empty there)",
+            code="missing_id",
+        )
+    return cells
 
 
 def known_column(names: Sequence[str], keys: Sequence[str]) -> str | None:
@@ -154,10 +180,34 @@ def _only_pair(edges: Table) -> tuple[str, str] | None:
     others = [name for name in names if name_key(name) not in (*WEIGHT_KEYS, "type")]
     if len(others) > 2 and (others[0] == "0" or is_row_number(others[0])):
         others = others[1:]
-    if known_column(others, EXACT_ID_KEYS):
-        return None
-    if len(others) != 2:
-        return numbered_endpoints(others)
-    first, second = (set(re.findall(r"[a-z]+", name.lower())) for name in others)
+    if len(others) != 2 or known_column(others, EXACT_ID_KEYS):
+        numbered = None if known_column(others, EXACT_ID_KEYS) else numbered_endpoints(others)
+        return numbered or opposite_pair(others) or _foreign_keys(edges, others)
+    first, second = (set(words_of(name)) for name in others)
     backwards = any(start in second and stop in first for start, stop in _ENDS)
     return (others[1], others[0]) if backwards else (others[0], others[1])
+
+
+def opposite_pair(names: Sequence[str]) -> tuple[str, str] | None:
+    """Find the only two columns named like `from_account` and `to_account`."""
+    by_words = {tuple(words_of(name)): name for name in names[:PROBED_COLUMNS]}
+    pairs = {
+        (name, opposite)
+        for words, name in by_words.items()
+        for start, stop in _ENDS
+        if start in words and start != "start" and not _TIMES.intersection(words)
+        if (opposite := by_words.get(tuple(stop if word == start else word for word in words)))
+    }
+    if len(pairs) > 1:
+        pairs = {pair for pair in pairs if names_ids(pair[0])}
+    return pairs.pop() if len(pairs) == 1 else None
+
+
+def _foreign_keys(edges: Table, names: Sequence[str]) -> tuple[str, str] | None:
+    """Find the only two columns that are named like ids, apart from the rows' own id."""
+    keys = list(filter(names_ids, names[:PROBED_COLUMNS]))
+    if len(keys) > 2 or known_column(keys, EXACT_ID_KEYS):
+        probed = {name: as_text(edges.cells[name][:PROBED_ROWS]) for name in keys}
+        own = [name for name, cells in probed.items() if len(cells.unique()) == len(cells)]
+        keys = [name for name in keys if name not in own[:1]]
+    return (keys[0], keys[1]) if len(keys) == 2 else None

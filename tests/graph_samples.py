@@ -30,14 +30,14 @@ class ThreadWorkers:
 
 
 def read_with_warnings(file=None, *, nodes=None, edges=None, limits=None, **options):
+    """Each role takes a file's content, or a dict of several by their names."""
     with TemporaryDirectory() as scratch:
         files = {}
-        for role, content in {"file": file, "nodes": nodes, "edges": edges}.items():
-            if content is not None:
-                files[role] = File(Path(scratch, role), role)
-                files[role].path.write_bytes(
-                    content.encode() if isinstance(content, str) else content
-                )
+        for role, given in {"file": file, "nodes": nodes, "edges": edges}.items():
+            for name, content in (given if isinstance(given, dict) else {role: given}).items():
+                if content is not None:
+                    files.setdefault(role, []).append(File(path := Path(scratch, name), name))
+                    path.write_bytes(content.encode() if isinstance(content, str) else content)
         graph, warnings = unpack(
             files, ReadOptions(**options), limits or SizeLimits(), Path(scratch)
         ).read()

@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 
 from attendant.core.errors import ExportError
 from attendant.graphs.arrays import Adjacency, Floats
-from attendant.graphs.features.pipeline import vector_matrix
+from attendant.graphs.features.encode import vector_matrix
 from attendant.graphs.options import EdgeReading, ReadOptions
 from attendant.graphs.readers.local import read_paths
 from attendant.models.gcn.checkpoint import GraphCheckpoint
@@ -46,7 +46,7 @@ def verify(bundle: GraphBundle, model: GCN) -> float:
         theirs = model(torch.from_numpy(inputs), SparseMatrix.of(subgraph.gcn_norm(config)))
         if config.task == "node":
             pair = runner.node_logits(ours), model.node_logits(theirs)
-        elif config.task == "link":
+        elif config.task in ("link", "embedding"):
             pair = runner.link_logits(ours, ours[::-1]), model.link_logits(theirs, theirs.flip(0))
         else:
             pair = (
@@ -99,7 +99,8 @@ def check_sample(bundle: GraphBundle, file: Path) -> float:
             f"the logits are {error:.2g} off those in {file}, so no bundle was written; check "
             "the activation, aggr and the order of layers, and that the sample was made after "
             "model.eval(), with the edge_index and any edge_weight that the layers get. Whatever "
-            "else forward does, such as a residual, jk, act_first or another norm, is not imported"
+            "else forward does, such as a residual, jk, act_first or a norm over the whole graph, "
+            "is not imported"
         )
     return error
 
@@ -117,7 +118,7 @@ def with_edge_reading(
     model = _with_config(checkpoint.model, edge_weights=config.aggregation != "max")
     reading = EdgeReading(directed=True, weighted=False, single_loops=config.self_loops)
     sample = _read(file, config, reading)
-    if config.edge_weights and _has_weights(file):
+    if config.edge_weights and not config.attention and _has_weights(file):
         weighted = reading.model_copy(update={"weighted": True})
         if (with_weights := _read(file, config, weighted)).fits(model):
             if sample.fits(model):
@@ -184,10 +185,11 @@ def _check_strength(sample: ReferenceSample, model: GCN, one_way: bool) -> None:
 
 def _alternative_configs(config: GcnConfig) -> Iterator[tuple[str, dict[str, object]]]:
     """Yield the other architectures that the same weights could belong to."""
-    for aggregation in set(get_args(Aggregation)) - {config.aggregation}:
+    others = set(get_args(Aggregation)) - {config.aggregation, "attention"}
+    for aggregation in () if config.attention else others:
         change: dict[str, object] = {"aggregation": aggregation}
         yield "another aggregation", change | {"edge_weights": aggregation != "max"}
-    if config.aggregation == "symmetric":
+    if config.aggregation in ("symmetric", "attention"):
         yield "the other add_self_loops", {"self_loops": not config.self_loops}
     for activation in get_args(Activation) if config.activates(0) else ():
         if activation != config.activation:

@@ -1,1 +1,1 @@
-"""Turn node columns into features: `infer.py` makes a schema, and `pipeline.py` applies it."""
+"""Turn columns into features: `infer.py` makes a schema, and `pipeline.py` applies it."""

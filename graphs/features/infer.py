@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import EXACT_IN_FP32, Cells, Doubles, Floats, Indices
+from attendant.graphs.attributes import Attributes
 from attendant.graphs.cells import Tokenization, parse_numbers
 from attendant.graphs.columns import (
     MAX_CODES,
@@ -17,7 +18,7 @@ from attendant.graphs.columns import (
     look_like_codes,
 )
 from attendant.graphs.dates import day_order
-from attendant.graphs.features.pipeline import (
+from attendant.graphs.features.encode import (
     CYCLE_S,
     date_list,
     number_matrix,
@@ -26,7 +27,6 @@ from attendant.graphs.features.pipeline import (
     without_invalid_cells,
 )
 from attendant.graphs.features.schema import DateFeature, FeatureSchema, NumericFeature, TermFeature
-from attendant.graphs.graph import Nodes
 
 STANDARD_ERRORS = 3.5
 """The threshold of significance. Each pair of nodes counts twice, so it is about 2.5 true ones."""
@@ -42,7 +42,7 @@ NORMAL_IQR = 1.349
 
 
 def infer_schema(
-    given: Nodes, columns: Sequence[Column], labels: Indices | None, warnings: Warnings
+    given: Attributes, columns: Sequence[Column], labels: Indices | None, warnings: Warnings
 ) -> FeatureSchema:
     """Make the features for these columns, leaving out constant ones.
 
@@ -51,45 +51,43 @@ def infer_schema(
     columns = sorted(columns, key=lambda column: column.name)
     dates = {c.name: day_order(given.table[c.name])[0] for c in columns if c.type == "date"}
     parsed = [column.name for column in columns if column.type in ("number", "date")]
-    nodes = without_invalid_cells(given, parsed, dates, warnings)
-    strays = [
-        name for name in parsed if nodes.table[name].null_count > given.table[name].null_count
-    ]
+    rows = without_invalid_cells(given, parsed, dates, warnings)
+    strays = [name for name in parsed if rows.table[name].null_count > given.table[name].null_count]
     numbers = [column for column in columns if column.type == "number"]
     parts: list[NumericFeature | TermFeature | DateFeature] = list(
-        _scalars(nodes, numbers, strays, labels)
+        _scalars(rows, numbers, strays, labels)
     )
     for column in columns:
         if column.type == "vector":
-            parts += _vector(nodes, column)
+            parts += _vector(rows, column)
         elif column.type == "date":
-            parts += _dates(nodes, column.name, dates[column.name])
+            parts += _dates(rows, column.name, dates[column.name])
         elif column.type == "category":
-            parts += _categories(nodes, column.name)
+            parts += _categories(rows, column.name)
         elif column.type in ("list", "text", "name"):
-            parts += _terms(nodes, column.name, column.type)
+            parts += _terms(rows, column.name, column.type)
     used = {name for part in parts for name in part.columns}
     return FeatureSchema(
         parts=tuple(parts), with_strays=tuple(name for name in strays if name in used)
     )
 
 
-def _sample(nodes: Nodes, width: int) -> Nodes:
+def _sample(rows: Attributes, width: int) -> Attributes:
     most = min(SAMPLE_NODES, max(SAMPLE_CELLS // width, 1000))
-    if len(nodes) <= most:
-        return nodes
-    return nodes.take(np.sort(np.random.default_rng(0).choice(len(nodes), most, replace=False)))
+    if len(rows) <= most:
+        return rows
+    return rows.take(np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False)))
 
 
 def _scalars(
-    nodes: Nodes, columns: list[Column], strays: list[str], labels: Indices | None
+    rows: Attributes, columns: list[Column], strays: list[str], labels: Indices | None
 ) -> Iterator[NumericFeature | TermFeature]:
-    columns = [column for column in columns if len(nodes.table[column.name].unique()) > 1]
+    columns = [column for column in columns if len(rows.table[column.name].unique()) > 1]
     if not columns:
         return
     names = np.array([column.name for column in columns], object)
-    values = number_matrix(_sample(nodes, len(names)), list(names))
-    counts = ~(values < 0).any(0) & ((values > 0).mean(0) < 0.5)
+    values = number_matrix(_sample(rows, len(names)), list(names))
+    counts = ~(values < 0).any(0) & (2 * (values > 0).sum(0) < (~np.isnan(values)).sum(0))
     if counts.sum() >= MIN_COUNT_COLUMNS:
         yield NumericFeature(columns=tuple(names[counts]), treatment="counts")
     else:
@@ -104,33 +102,33 @@ def _scalars(
         distinct = np.unique(column[~np.isnan(column)])
         if len(distinct) <= 2 or not are_whole(distinct):
             continue
-        if len(distinct) <= MAX_CODES or _may_be_codes(nodes, name, labels):
-            yield from _categories(nodes, name)
+        if len(distinct) <= MAX_CODES or _may_be_codes(rows, name, labels):
+            yield from _categories(rows, name)
 
 
-def _may_be_codes(nodes: Nodes, column: str, labels: Indices | None) -> bool:
+def _may_be_codes(rows: Attributes, column: str, labels: Indices | None) -> bool:
     """Whether an integer column should also be one-hot encoded, unlike an age or a count."""
-    cells = nodes.table[column]
+    cells = rows.table[column]
     if NODES_PER_CODE * len(cells.unique()) > len(cells) - cells.null_count:
         return False
-    values = parse_numbers(cells, nodes.decimal_comma)[0]
+    values = parse_numbers(cells, rows.decimal_comma)[0]
     return look_like_codes(np.unique(values[~np.isnan(values)])) or (
         labels is not None and _values_predict_labels(values, labels)
     )
 
 
-def _categories(nodes: Nodes, column: str) -> Iterator[TermFeature]:
+def _categories(rows: Attributes, column: str) -> Iterator[TermFeature]:
     """One-hot encode a column. Integers are compared by value if possible, so `7.0` is `7`."""
-    cells = nodes.table[column].unique()
-    values, wrong = parse_numbers(cells, nodes.decimal_comma)
+    cells = rows.table[column].unique()
+    values, wrong = parse_numbers(cells, rows.decimal_comma)
     values = values[~np.isnan(values)]
     exact = len(values) and are_whole(values) and abs(values).max() < EXACT_IN_FP32
     by_value = exact and not wrong.any() and not has_leading_zeros(cells)
-    return _terms(nodes, column, "code" if by_value else "category")
+    return _terms(rows, column, "code" if by_value else "category")
 
 
-def _dates(nodes: Nodes, column: str, day_first: bool | None) -> Iterator[DateFeature]:
-    seconds = date_list(nodes, column, day_first)
+def _dates(rows: Attributes, column: str, day_first: bool | None) -> Iterator[DateFeature]:
+    seconds = date_list(rows, column, day_first)
     present = seconds[~np.isnan(seconds)]
     if not len(present) or not (span := np.ptp(present)):
         return
@@ -151,13 +149,14 @@ def _dates(nodes: Nodes, column: str, day_first: bool | None) -> Iterator[DateFe
     )
 
 
-def _vector(nodes: Nodes, column: Column) -> Iterator[NumericFeature]:
-    first = np.array([pc.index(nodes.table[column.name].is_valid(), True).as_py()])
-    width = vector_matrix(nodes.take(first), column.name).shape[1]
-    values = vector_matrix(_sample(nodes, width), column.name, width)
+def _vector(rows: Attributes, column: Column) -> Iterator[NumericFeature]:
+    first = np.array([pc.index(rows.table[column.name].is_valid(), True).as_py()])
+    width = vector_matrix(rows.take(first), column.name).shape[1]
+    values = vector_matrix(_sample(rows, width), column.name, width)
     if (values == values[0]).all():
         return
-    if width >= MIN_COUNT_COLUMNS and not (values < 0).any() and (values > 0).mean() < 0.5:
+    is_sparse = 2 * (values > 0).sum() < (~np.isnan(values)).sum()
+    if width >= MIN_COUNT_COLUMNS and not (values < 0).any() and is_sparse:
         yield NumericFeature(columns=(column.name,), vector_width=width, treatment="counts")
         return
     gaps = np.isnan(values)
@@ -189,13 +188,15 @@ def _center_and_scale(values: Doubles) -> tuple[float, float]:
     return float(middle), max(float((high - low) / NORMAL_IQR or values.std() or 1), 1e-30)
 
 
-def _terms(nodes: Nodes, column: str, cut: Tokenization | Literal["code"]) -> Iterator[TermFeature]:
+def _terms(
+    rows: Attributes, column: str, cut: Tokenization | Literal["code"]
+) -> Iterator[TermFeature]:
     """Build a vocabulary of the terms that some but not all nodes share. Words get IDF weights."""
-    sample = _sample(nodes, 1)
-    rows, terms = term_list(sample, column, cut)
+    sample = _sample(rows, 1)
+    owners, terms = term_list(sample, column, cut)
     encoded = terms.dictionary_encode()
     distinct = len(encoded.dictionary)
-    pairs = np.unique(rows * max(distinct, 1) + np.asarray(encoded.indices))
+    pairs = np.unique(owners * max(distinct, 1) + np.asarray(encoded.indices))
     node_counts = np.bincount(pairs % max(distinct, 1), minlength=distinct)
     useful = [
         (-count, term)

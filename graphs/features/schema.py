@@ -85,13 +85,40 @@ class PositionalEncoding(Frozen):
     columns: tuple[()] = ()
     fingerprint: str
     names: tuple[str, ...]
+    appended: int = 0
+    """How many nodes had been appended to the stored graph when the model was fitted."""
 
     def input_names(self) -> list[str]:
         return list(self.names)
 
 
+class EdgeFeature(Frozen):
+    """Statistics of the edges of one type that have a node at one end."""
+
+    kind: Literal["edges"] = "edges"
+    columns: tuple[()] = ()
+    edge_type: str
+    end: Literal["source", "target", "both"]
+    recipe: "FeatureSchema"
+    """How one edge's columns are encoded."""
+    centers: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
+
+    def ordered_inputs(self) -> list[int]:
+        """An edge's inputs that have a maximum, minimum and spread: all but terms."""
+        kinds = [part.kind for part in self.recipe.parts for _ in part.input_names()]
+        return [place for place, kind in enumerate(kinds) if kind != "terms"]
+
+    def input_names(self) -> list[str]:
+        names = self.recipe.input_names()
+        inputs = [f"count of {self.edge_type}", *(f"mean of {name}" for name in names)]
+        for statistic in ("maximum", "minimum", "spread"):
+            inputs += [f"{statistic} of {names[place]}" for place in self.ordered_inputs()]
+        return [name if self.end == "both" else f"{name} (as {self.end})" for name in inputs]
+
+
 Feature = Annotated[
-    NumericFeature | TermFeature | DateFeature | DegreeFeature | PositionalEncoding,
+    NumericFeature | TermFeature | DateFeature | DegreeFeature | PositionalEncoding | EdgeFeature,
     Field(discriminator="kind"),
 ]
 
@@ -116,10 +143,19 @@ class FeatureSchema(Frozen):
     def input_names(self) -> list[str]:
         return [name for part in self.parts for name in part.input_names()]
 
-    def with_feature(self, part: Feature) -> "FeatureSchema":
-        return self.model_copy(update={"parts": (*self.parts, part)})
+    def with_features(self, *parts: Feature) -> "FeatureSchema":
+        return self.model_copy(update={"parts": (*self.parts, *parts)})
+
+    def edge_parts(self) -> list[Feature]:
+        """The features of single edges, which the `EdgeFeature`s aggregate."""
+        recipes = {p.edge_type: p.recipe for p in self.parts if isinstance(p, EdgeFeature)}
+        return [part for recipe in recipes.values() for part in recipe.parts]
 
     def summary(self) -> list[str]:
         """List the columns used, and `(structure)` if some feature comes from the edges."""
-        structural = any(not part.columns for part in self.parts)
-        return self.columns + ["(structure)"] * structural
+        of_edges = dict.fromkeys(name for part in self.edge_parts() for name in part.columns)
+        structural = any(part.kind in ("degree", "placement") for part in self.parts)
+        return [*self.columns, *of_edges] + ["(structure)"] * structural
+
+
+EdgeFeature.model_rebuild()

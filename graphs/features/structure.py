@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import diags_array, eye_array
 
-from attendant.graphs.arrays import Adjacency, Floats, Indices
+from attendant.graphs.arrays import Adjacency, Floats
 
 COORDINATES = 32
 SMOOTHING_STEPS = 12
@@ -30,10 +30,8 @@ def diffusion_coordinates(walk: Adjacency, rng: np.random.Generator) -> Floats:
     return points
 
 
-def propagate_labels(walk: Adjacency, known: Indices, labels: Indices, classes: int) -> Floats:
-    """Spread the `known` nodes' labels. Each row sums to 1, or to 0 where no label reaches."""
-    seeds = np.zeros((walk.shape[0], classes), np.float32)
-    seeds[known, labels[known]] = 1
+def propagate_labels(walk: Adjacency, seeds: Floats) -> Floats:
+    """Spread one-hot labels. Each row sums to 1, or to 0 where no label reaches."""
     spread: Floats = seeds
     for _ in range(PROPAGATION_STEPS):
         spread = ALPHA * (walk @ spread) + (1 - ALPHA) * seeds

@@ -88,6 +88,7 @@ def read_delimited(source: GraphFile, narrowest: int) -> Table:
         named=False,
         decimal_comma=layout.decimal_comma,
         directed=_declared_direction(layout.preamble),
+        id_spaces={"0": "left", "1": "right"} if re.match(r"% ?bip\b", layout.preamble) else {},
     )
     used = np.zeros(len(table), bool)
     for column in columns:

@@ -27,7 +27,7 @@ def read_gexf(source: GraphFile) -> Tables:
             titles[owner][key] = attribute_name(element.get("title", key), RESERVED[owner])
             if default := element.findtext("default"):
                 defaults[owner][titles[owner][key]] = default.strip()
-    return Tables(records["node"].table(), records["edge"].table(directed), whole_graph=True)
+    return Tables([records["node"].table()], [records["edge"].table(directed)], whole_graph=True)
 
 
 def _record(source: GraphFile, element: Element, titles: dict[str, str]) -> dict[str, object]:

@@ -40,7 +40,7 @@ def read_gml(source: GraphFile) -> Tables:
         nodes.add({"id": node} | _without_drawing(attributes))
     for start, end, attributes in graph.edges(data=True):
         edges.add({"source": start, "target": end} | _without_drawing(attributes))
-    return Tables(nodes.table(), edges.table(directed), whole_graph=True)
+    return Tables([nodes.table()], [edges.table(directed)], whole_graph=True)
 
 
 def _as_networkx_reads(token: re.Match[str]) -> str:

@@ -34,7 +34,7 @@ def read_graphml(source: GraphFile) -> Tables:
             records[tag].add(defaults[tag] | _record(element, titles))
     if len(declared) != 1:
         raise source.fault(f"holds {len(declared)} graphs; send one at a time")
-    return Tables(records["node"].table(), records["edge"].table(declared[0]), whole_graph=True)
+    return Tables([records["node"].table()], [records["edge"].table(declared[0])], whole_graph=True)
 
 
 def _record(element: Element, titles: dict[str, str]) -> dict[str, object]:

@@ -12,6 +12,7 @@ from attendant.core.errors import GraphError, quote, quote_all
 from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Cells, mask_of, unchunked
 from attendant.graphs.cells import as_text, parse_numbers
+from attendant.graphs.nouns import names_ids
 from attendant.graphs.options import ReadOptions
 from attendant.graphs.tables import (
     EXACT_ID_KEYS,
@@ -23,6 +24,7 @@ from attendant.graphs.tables import (
     known_column,
     known_endpoints,
     numbered_endpoints,
+    opposite_pair,
 )
 
 ID_ROWS = 100_000
@@ -45,21 +47,32 @@ def name_edge_columns(
     """Name the columns from the header, or without one, put the source and target first."""
     if edges.named:
         return edges
-    first, header = _first_row(edges), options.header
+    first, header = first_row(edges), options.header
     wanted = {options.source_column, options.target_column, options.weight_column}
-    if known_endpoints(_plain_names(first)) or _names_any(first, wanted):
+    if has_edge_header(edges) or _names_any(first, wanted):
         header = header is not False
     elif nodes is not None and all(_occurs(cell, nodes, 1) for cell in first[:2]):
         header = False  # `header` is one option for both tables, and may be meant for the other.
     elif header is None:
         header = _edges_have_header(edges, nodes, first, warnings)
     if header:
-        return _with_header(edges, _edge_names(first), warnings)
+        return with_header(edges, _edge_names(first), warnings)
     return _with_endpoints_first(_without_empty_columns(edges), nodes, options, warnings)
 
 
+def has_edge_header(table: Table) -> bool:
+    """Whether the first row evidently names an edge's two ends, as `user_id,movie_id` does."""
+    first = first_row(table)[:SAMPLE_COLUMNS]
+    keys = (cell for cell in first if _is_id_name(cell) and not _occurs(cell, table, 1))
+    return bool(known_endpoints(_plain_names(first)) or opposite_pair(first) or len(list(keys)) > 1)
+
+
+def _is_id_name(cell: str) -> bool:
+    return names_ids(cell) and not re.search(r"\d", cell)
+
+
 def name_node_columns(
-    nodes: Table, edges: Table, options: ReadOptions, warnings: Warnings
+    nodes: Table, edges: Table | None, options: ReadOptions, warnings: Warnings
 ) -> Table:
     if nodes.named:
         return nodes
@@ -67,7 +80,7 @@ def name_node_columns(
     if header is None:
         header = _nodes_have_header(nodes, edges, options, warnings)
     if header:
-        return _with_header(nodes, _plain_names(_first_row(nodes), options.id_column), warnings)
+        return with_header(nodes, _plain_names(first_row(nodes), options.id_column), warnings)
     return _without_empty_columns(nodes)
 
 
@@ -89,9 +102,9 @@ def _edges_have_header(
 
 
 def _nodes_have_header(
-    nodes: Table, edges: Table, options: ReadOptions, warnings: Warnings
+    nodes: Table, edges: Table | None, options: ReadOptions, warnings: Warnings
 ) -> bool:
-    first = _first_row(nodes)
+    first = first_row(nodes)
     names = _plain_names(first)
     if known_column(names[:1], EXACT_ID_KEYS) or _names_any(
         first, {options.id_column, options.graph_column}
@@ -102,7 +115,7 @@ def _nodes_have_header(
         return True
     if _occurs(first[0], edges, 0):
         return False
-    if known_column(names, ID_KEYS):
+    if known_column(names, ID_KEYS) or _is_id_name(names[0]):
         return True
     if not words[0] and (False in words or _recurs(nodes, first)):
         return False
@@ -138,7 +151,7 @@ def _warn_of_guess(table: Table, first: list[str], header: bool, warnings: Warni
     )
 
 
-def _first_row(table: Table) -> list[str]:
+def first_row(table: Table) -> list[str]:
     return [column[0].as_py() or "" for column in table.cells.columns]
 
 
@@ -184,8 +197,8 @@ def _plain_names(header: list[str], id_column: str | None = None) -> list[str]:
     return names
 
 
-def _with_header(table: Table, names: list[str], warnings: Warnings) -> Table:
-    first = _first_row(table)
+def with_header(table: Table, names: list[str], warnings: Warnings) -> Table:
+    first = first_row(table)
     again = np.ones(len(table), bool)
     for cell, column in zip(first[:SAMPLE_COLUMNS], table.cells.columns, strict=False):
         again &= mask_of(pc.equal(column.fill_null(""), cell))
@@ -211,7 +224,9 @@ def _with_header(table: Table, names: list[str], warnings: Warnings) -> Table:
         )
     assert table.numbers is not None
     cells = table.cells.rename_columns(names).select(kept).slice(1)
-    return replace(table, cells=cells, numbers=table.numbers[1:], named=True)
+    marks = (_NEO4J.fullmatch(cell[:LONGEST_MARKED]) for cell in first)
+    spaces = {name: m[4][1:-1] for name, m in zip(names, marks, strict=True) if m and m[4]}
+    return replace(table, cells=cells, numbers=table.numbers[1:], named=True, id_spaces=spaces)
 
 
 def _without_empty_columns(table: Table) -> Table:

@@ -3,7 +3,7 @@
 import gzip
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -52,11 +52,16 @@ class GraphDataset:
 
 
 def read_paths(paths: Sequence[Path], options: ReadOptions) -> GraphDataset:
-    """Read one file, a node table and an edge table, or a data set's folder."""
+    """Read one file, a data set's folder, or a node table and an edge table."""
     if len(paths) == 1 and paths[0].is_dir():
         return _read_folder(paths[0], options)
-    roles = ("file",) if len(paths) == 1 else ("nodes", "edges")
-    files = {role: File(path, path.name) for role, path in zip(roles, paths, strict=True)}
+    roles = {"file": paths} if len(paths) == 1 else {"nodes": paths[:1], "edges": paths[1:]}
+    return read_files(roles, options)
+
+
+def read_files(roles: Mapping[str, Sequence[Path]], options: ReadOptions) -> GraphDataset:
+    """Read files by their roles: `file`, or `nodes` and `edges`."""
+    files = {role: [File(path, path.name) for path in paths] for role, paths in roles.items()}
     with TemporaryDirectory(prefix="attendant-graph-") as scratch:
         return GraphDataset(*unpack(files, options, NO_LIMITS, Path(scratch)).read())
 
@@ -136,8 +141,8 @@ def _tables(
     folder: Path, columns: dict[str, Any], ids: NDArray[Any], pairs: NDArray[Any]
 ) -> Tables:
     return Tables(
-        Table(pa.table({"id": ids} | columns), str(folder), "node"),
-        Table(pa.table({"source": pairs[:, 0], "target": pairs[:, 1]}), str(folder), "edge"),
+        [Table(pa.table({"id": ids} | columns), str(folder), "node")],
+        [Table(pa.table({"source": pairs[:, 0], "target": pairs[:, 1]}), str(folder), "edge")],
         whole_graph=True,
         positional=True,
     )

@@ -5,8 +5,9 @@ import pyarrow as pa
 from scipy.sparse import coo_array
 
 from attendant.core.errors import first_line
+from attendant.graphs.readers.adjacency_matrix import matrix_tables
 from attendant.graphs.readers.source import GraphFile
-from attendant.graphs.tables import Table, Tables
+from attendant.graphs.tables import Tables
 
 
 def read_matrix_market(source: GraphFile) -> Tables:
@@ -16,7 +17,7 @@ def read_matrix_market(source: GraphFile) -> Tables:
     with path.open("a", encoding="utf-8") as stream:
         stream.write("\n")  # SciPy reads past the end of a last line that has none.
     try:
-        rows, columns, entries, _, field, symmetry = mminfo(path)
+        rows, columns, entries, _, field, _ = mminfo(path)
         if rows != columns or field == "complex":
             raise source.fault(
                 f"holds a {field} matrix of {rows} by {columns}; a graph's is real and square"
@@ -27,11 +28,4 @@ def read_matrix_market(source: GraphFile) -> Tables:
         matrix = coo_array(mmread(path, spmatrix=False))
     except (ValueError, OverflowError) as error:
         raise source.fault(f"is not valid Matrix Market: {first_line(error)}") from None
-    edges = {"source": matrix.row, "target": matrix.col, "weight": matrix.data}
-    directed = symmetry == "general" and bool((matrix.tocsr() != matrix.T.tocsr()).nnz)
-    return Tables(
-        Table(pa.table({"id": np.arange(1, rows + 1)}), source.name),
-        Table(pa.table(edges), source.name, "entry", directed=directed),
-        whole_graph=True,
-        positional=True,
-    )
+    return matrix_tables(matrix, pa.array(np.arange(1, rows + 1)), source.name)

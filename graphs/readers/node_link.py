@@ -1,19 +1,25 @@
 """Node-link JSON, as NetworkX, d3 and this server's own API write it."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 
+import numpy as np
 import pyarrow as pa
 
 from attendant.core.errors import GraphError, first_line, quote
-from attendant.graphs.arrays import TEXT
+from attendant.graphs.arrays import TEXT, Indices
 from attendant.graphs.cells import as_text
+from attendant.graphs.nouns import names_ids
 from attendant.graphs.options import GraphOptions, SizeLimits
 from attendant.graphs.readers.records import TableBuilder
 from attendant.graphs.readers.source import GraphFile
+from attendant.graphs.schema import GraphSchema, match_type
 from attendant.graphs.tables import EXACT_ID_KEYS, Table, Tables, known_column, known_endpoints
 
 LISTS = {"nodes", "edges", "links"}
+MAX_GROUPS = 500
 
 
 def read_node_link(source: GraphFile) -> Tables:
@@ -63,13 +69,72 @@ def node_link_tables(
     limits: SizeLimits,
 ) -> Tables:
     """Make tables from parsed JSON lists of nodes and edges. `name` is for error messages."""
-    edge_table = _edge_table([] if edges is None else edges, directed, name, limits)
+    if type_names := _type_names(options):
+        return _typed_tables(nodes or [], edges or [], type_names, directed, name, options, limits)
+    edge_table = _edge_table([] if edges is None else edges, directed, name, limits, options)
     if nodes is None:
-        return Tables(None, edge_table)
+        return Tables([], [edge_table])
     table = _node_table(nodes, name, limits)
     if table.cells["id"].null_count < len(table) or not len(table):
-        return Tables(table, edge_table, whole_graph=True)
+        return Tables([table], [edge_table], whole_graph=True)
     return _without_ids(table, edge_table, edges, options)
+
+
+def _type_names(options: GraphOptions) -> list[str]:
+    """Return the node and edge types that the lists may mix: a schema's, or the options'."""
+    schema = options.reading.graph_schema if options.reading else GraphSchema()
+    if schema.node_types or len(schema.edge_types) > 1:
+        return [*schema.type_names, *(kind.name for kind in schema.edge_types)]
+    given = {each for each in (options.source_type, options.target_type) if isinstance(each, str)}
+    return sorted(given) if len(given) > 1 else []
+
+
+def _typed_tables(
+    nodes: object,
+    edges: object,
+    type_names: list[str],
+    directed: bool | None,
+    name: str,
+    options: GraphOptions,
+    limits: SizeLimits,
+) -> Tables:
+    """Make a table of each group of entries that state one type, or else have the same fields."""
+    node_tables = []
+    for type_name, numbers, group in _groups(nodes, "type", type_names, f"the nodes of {name}"):
+        table = _node_table(group, name, limits)
+        if table.cells["id"].null_count == len(table) and len(table.names) > 1:
+            table = replace(table, cells=table.cells.drop_columns(["id"]))
+        node_tables.append(replace(table, type_name=type_name, numbers=numbers))
+    edge_tables = [
+        replace(
+            _edge_table(group, directed, name, limits, options), type_name=kind, numbers=numbers
+        )
+        for kind, numbers, group in _groups(edges, "edge_type", type_names, f"the edges of {name}")
+    ]
+    return Tables(node_tables, edge_tables)
+
+
+def _groups(
+    entries: object, key: str, type_names: list[str], subject: str
+) -> Iterator[tuple[str, Indices, list[object]]]:
+    """Yield each group's stated type if it has one, its entries' numbers, and the entries."""
+    if not isinstance(entries, list):
+        raise GraphError(f"{subject} should be a list")
+    match = cache(partial(match_type, type_names))
+    groups: dict[tuple[str, frozenset[str]], dict[int, object]] = {}
+    for number, entry in enumerate(entries, 1):
+        fields = entry if isinstance(entry, dict) else {}
+        if stated := isinstance(fields.get(key), str) and match(fields[key]):
+            entry = {name: value for name, value in fields.items() if name != key}
+        elif key == "edge_type" and key in fields:
+            raise GraphError(
+                f"{subject} have the edge_type {quote(fields[key])}, which the graph lacks"
+            )
+        groups.setdefault((stated or "", frozenset(() if stated else fields)), {})[number] = entry
+        if len(groups) > MAX_GROUPS:
+            raise GraphError(f"{subject} differ too much in their fields; give each its {key}")
+    for (stated, _), group in groups.items():
+        yield stated, np.array(list(group)), list(group.values())
 
 
 def _node_table(nodes: object, name: str, limits: SizeLimits) -> Table:
@@ -84,7 +149,9 @@ def _node_table(nodes: object, name: str, limits: SizeLimits) -> Table:
     return records.table()
 
 
-def _edge_table(edges: object, directed: bool | None, name: str, limits: SizeLimits) -> Table:
+def _edge_table(
+    edges: object, directed: bool | None, name: str, limits: SizeLimits, options: GraphOptions
+) -> Table:
     if not isinstance(edges, list):
         raise GraphError(f"the edges of {name} should be a list")
     records = TableBuilder(name, "edge", limits)
@@ -98,9 +165,11 @@ def _edge_table(edges: object, directed: bool | None, name: str, limits: SizeLim
         records.add(edge)
     table = records.table(directed)
     named_otherwise = table.cells.drop_columns(["source", "target"])
-    if table.cells["source"].null_count == len(table) > 0 and known_endpoints(
-        named_otherwise.column_names
-    ):
+    names = named_otherwise.column_names
+    kinds = options.reading.graph_schema.edge_types if options.reading else ()
+    is_known = known_endpoints(names) or any(set(kind.ends) <= set(names) for kind in kinds)
+    has_ends = is_known or sum(map(names_ids, names)) > 1 or options.source_column
+    if table.cells["source"].null_count == len(table) > 0 and has_ends:
         return replace(table, cells=named_otherwise)
     return table
 
@@ -114,7 +183,7 @@ def _without_ids(nodes: Table, edges: Table, listed: object, options: GraphOptio
     if type(end) is not int or chosen or known_column(cells.column_names, EXACT_ID_KEYS):
         if not cells.num_columns:
             raise GraphError(f"the nodes of {nodes.name} have no id", code="missing_id")
-        return Tables(replace(nodes, cells=cells), edges)
+        return Tables([replace(nodes, cells=cells)], [edges])
     ids = pa.array(range(len(nodes))).cast(TEXT)
     if "name" in cells.column_names and len(as_text(cells["name"]).drop_null().unique()) == len(
         nodes
@@ -132,4 +201,4 @@ def _without_ids(nodes: Table, edges: Table, listed: object, options: GraphOptio
         nodes,
         cells=pa.table({"id": ids} | dict(zip(cells.column_names, cells.columns, strict=True))),
     )
-    return Tables(nodes, replace(edges, cells=positions), whole_graph=True, positional=True)
+    return Tables([nodes], [replace(edges, cells=positions)], whole_graph=True, positional=True)

@@ -1,4 +1,4 @@
-"""NumPy's NPZ, with the names that PyTorch Geometric uses."""
+"""NumPy's NPZ, with the names that PyTorch Geometric uses, or as SciPy saves a matrix."""
 
 import math
 import zipfile
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import coo_array, load_npz
 
 from attendant.core.errors import first_line, quote, quote_all
 from attendant.graphs.arrays import TEXT, Cells, vector_column
+from attendant.graphs.readers.adjacency_matrix import matrix_tables
 from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.tables import Table, Tables
 
@@ -45,7 +47,7 @@ def _read_arrays(source: GraphFile) -> dict[str, NDArray[Any]]:
     try:
         with zipfile.ZipFile(source.path) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
-                raise source.fault("is a ZIP archive or a workbook; send the tables in it, as CSV")
+                raise source.fault("is a ZIP archive, but no xlsx or NPZ; send the tables in it")
             for member in archive.namelist():
                 name = member.removesuffix(".npy")
                 try:
@@ -66,6 +68,8 @@ def _read_arrays(source: GraphFile) -> dict[str, NDArray[Any]]:
 
 def read_npz(source: GraphFile) -> Tables:
     arrays = _read_arrays(source)
+    if {"format", "shape", "data"} <= arrays.keys():
+        return _read_sparse_matrix(source)
     ends = _edge_index(source, arrays.pop("edge_index", None), list(arrays))
     edges = {"source": ends[0], "target": ends[1]}
     if (weights := arrays.pop("edge_weight", None)) is not None:
@@ -89,11 +93,27 @@ def read_npz(source: GraphFile) -> Tables:
             "set directed=true to pass messages as PyTorch Geometric would",
         )
     return Tables(
-        Table(pa.table(_node_columns(source, arrays, count)), source.name, "node"),
-        Table(pa.table(edges), source.name, "edge"),
+        [Table(pa.table(_node_columns(source, arrays, count)), source.name, "node")],
+        [Table(pa.table(edges), source.name, "edge")],
         whole_graph=True,
         positional=True,
     )
+
+
+def _read_sparse_matrix(source: GraphFile) -> Tables:
+    """Read an adjacency matrix that `scipy.sparse.save_npz` wrote."""
+    try:
+        matrix = load_npz(source.path)
+        source.limits.check(nodes=max(matrix.shape), edges=matrix.data.size)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()
+    except (ValueError, KeyError, TypeError, NotImplementedError) as error:
+        raise source.fault(f"is not a valid sparse matrix: {first_line(error)}") from None
+    if matrix.shape != matrix.shape[:1] * 2 or matrix.dtype.kind not in "biuf":
+        raise source.fault(
+            f"holds a matrix of the shape {matrix.shape}; a graph's is real and square"
+        )
+    return matrix_tables(coo_array(matrix), pa.array(np.arange(matrix.shape[0])), source.name)
 
 
 def _edge_index(

@@ -17,7 +17,10 @@ from attendant.graphs.options import ReadOptions, SizeLimits
 BLOCK_BYTES = 2**20
 HEAD_BYTES = 4096
 START_CHARACTERS = 2**16
-FORMAT_NAMES = "CSV, TSV, an edge list, Parquet, GraphML, GEXF, GML, JSON, Matrix Market or NPZ"
+FORMAT_NAMES = (
+    "CSV, TSV, xlsx, an edge list, Parquet, GraphML, GEXF, GML, JSON, Pajek, SIF, Matrix Market "
+    "or NPZ"
+)
 _XML_DECLARATION = re.compile(rb"<\?xml\s[^>]*encoding\s*=\s*['\"]([\w.-]+)")
 
 
@@ -34,6 +37,7 @@ class GraphFile:
     warnings: Warnings
     rows_are: str = "edges"
     """Which limit the rows of a table count against: `edges` or `nodes`."""
+    file_name: str = ""
 
     @cached_property
     def head(self) -> bytes:

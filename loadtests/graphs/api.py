@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 from typing import IO, Any
@@ -16,7 +16,8 @@ from attendant.graphs.graph import Graph
 from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, Server, running
 
-Files = Mapping[str, bytes | IO[bytes]]
+Files = Mapping[str, bytes | IO[bytes]] | Sequence[tuple[str, tuple[str, bytes]]]
+Figures = dict[str, float]
 
 
 class Api:

@@ -14,6 +14,8 @@ import networkx as nx
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import StratifiedKFold
@@ -22,14 +24,12 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from attendant.graphs.graph import Graph
 from attendant.graphs.options import ReadOptions
 from attendant.graphs.readers.local import read_paths
-from loadtests.graphs import generated
-from loadtests.graphs.api import Api, as_parquet, graph_server
+from loadtests.graphs import generated, tables
+from loadtests.graphs.api import Api, Figures, as_parquet, graph_server
 
 SHOWN = 0.3
 AT_ONCE = 2
 TABLES = ("nodes", "edges")
-
-Figures = dict[str, float]
 
 
 def planetoid(name: str, with_validation: bool, api: Api, data: Path, seed: int) -> Figures:
@@ -105,9 +105,11 @@ def word_cells(stem: str, api: Api, data: Path, seed: int) -> Figures:
     predictions = api.post("/label", files=files, data={"seed": seed})["predictions"]
     right = np.array([int(row["predicted"]) for row in predictions]) == y
     regression = LogisticRegression(max_iter=300).fit(x[shown], y[shown])
+    trees = GradientBoostingClassifier(random_state=seed).fit(csr_array(x[shown]), y[shown])
     return {
         "accuracy": right[~shown].mean(),
         "logistic regression": regression.score(x[~shown], y[~shown]),
+        "boosted trees": trees.score(x[~shown], y[~shown]),
     }
 
 
@@ -173,6 +175,10 @@ CASES: dict[str, Callable[[Api, Path, int], Figures]] = {
     "actor": partial(word_cells, "actor/"),
     "unlike-neighbours": unlike_neighbours,
     "rare-positives": rare_positives,
+    "movielens": tables.movielens,
+    "fraud": partial(tables.fraud, False),
+    "fraud-appended": partial(tables.fraud, True),
+    "bbbp": tables.bbbp,
     "mutag": partial(ten_fold, "MUTAG"),
     "proteins": partial(ten_fold, "PROTEINS"),
 }

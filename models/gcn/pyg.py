@@ -1,6 +1,7 @@
-"""Import the weights of a stack of PyTorch Geometric's `GCNConv` or `SAGEConv` layers."""
+"""Import a stack of PyTorch Geometric's `GCNConv`, `SAGEConv` or `GATConv` layers."""
 
 import pickle
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 
 from attendant.core.errors import CheckpointError, first_line, quote, quote_all
@@ -15,12 +18,13 @@ from attendant.core.validation import explain, first_fault, read_yaml
 from attendant.graphs.features.schema import FeatureSchema, NumericFeature
 from attendant.models.gcn.checkpoint import GraphCheckpoint
 from attendant.models.gcn.model import GCN
+from attendant.runtime.bundle.files import is_safetensors
 from attendant.runtime.gcn.card import Card
-from attendant.runtime.gcn.config import Activation, Aggregation, GcnConfig
+from attendant.runtime.gcn.config import Activation, Aggregation, AttentionHeads, GcnConfig
 
 WRAPPERS = ("state_dict", "model_state_dict", "model")
-MATRIX = {"GCNConv": ".lin.weight", "SAGEConv": ".lin_l.weight"}
-BIAS = {"GCNConv": ".bias", "SAGEConv": ".lin_l.bias"}
+MATRIX = {"GCNConv": ".lin.weight", "SAGEConv": ".lin_l.weight", "GATConv": ".lin.weight"}
+BIAS = {"GCNConv": ".bias", "SAGEConv": ".lin_l.bias", "GATConv": ".bias"}
 
 
 class PygConfig(BaseModel):
@@ -28,14 +32,18 @@ class PygConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
-    conv: Literal["GCNConv", "SAGEConv"]
+    conv: Literal["GCNConv", "SAGEConv", "GATConv"]
     layers: list[str] | None = None
     """The modules in the order in which they run, if that is not the order of their weights."""
     activation: Activation = "relu"
     aggr: Literal["mean", "sum", "add", "max"] | None = None
     normalize: bool | None = None
     add_self_loops: bool | None = None
+    negative_slope: float = 0.2
     batch_norm_eps: PositiveFloat = 1e-5
+    layer_norm_eps: PositiveFloat = 1e-5
+    leading_activation: bool = True
+    """Whether the activation follows a linear layer that comes before the convolutions."""
     directed: bool | None = None
     """Inferred from the reference sample. If it is given too, the two must agree."""
     classes: Annotated[list[str], Field(min_length=2)] | None = None
@@ -59,42 +67,56 @@ class _Layer:
     weight: Tensor
     bias: Tensor
     self_weight: Tensor | None = None
+    attention: tuple[Tensor, Tensor] | None = None
+    """The vectors [heads, width] that score a sender and a receiver."""
 
 
 def import_pyg(file: Path, pyg: PygConfig) -> GraphCheckpoint:
-    weights = _read_weights(file)
-    norms = [key.removesuffix(".running_var") for key in weights if key.endswith(".running_var")]
-    keys = list(weights)
+    is_sorted = is_safetensors(file)
+    weights = _read_safetensors(file) if is_sorted else _read_state_dict(file)
+    order = pyg.layers or [
+        key.removesuffix(MATRIX[pyg.conv]).removesuffix(".weight") for key in weights
+    ]
     convolutions = _take_convolutions(weights, pyg)
     linears = _take_linears(weights, pyg)
-    if len(norms) > len(convolutions) or (norms and pyg.conv == "SAGEConv" and pyg.normalize):
-        raise CheckpointError(
-            "a batch norm can be taken over only where it directly follows a convolution"
-        )
-    for layer, norm in zip(convolutions, norms, strict=False):
-        _fold_batch_norm(layer, weights, norm, pyg.batch_norm_eps)
+    layer_norms = _take_norms(weights, convolutions, pyg)
     if weights:
         raise CheckpointError(
-            f"{file} has weights that are no part of a {pyg.conv} stack with batch norms and "
-            f"final linear layers: {quote_all(list(weights))}"
+            f"{file} has weights that are no part of a {pyg.conv} stack with norms and "
+            f"linear layers: {quote_all(list(weights))}"
         )
-    order = pyg.layers or [
-        key.removesuffix(MATRIX[pyg.conv]).removesuffix(".weight") for key in keys
-    ]
-    if linears and order.index(linears[0].name) < order.index(convolutions[-1].name):
-        raise CheckpointError(
-            f"the linear layer {quote(linears[0].name)} comes before a convolution, and is taken "
-            "over only after all; if it does run last, list the order in layers"
-        )
-    model = GCN(_config(convolutions, linears, pyg))
+    if is_sorted and not pyg.layers:  # Only their shapes tell where the linear layers run.
+        before = [
+            layer
+            for layer in linears
+            if len(layer.weight) == convolutions[0].weight.shape[1]
+            and layer.weight.shape[1] != len(convolutions[-1].bias)
+        ][:1]
+    else:
+        before = [x for x in linears if order.index(x.name) < order.index(convolutions[-1].name)]
+        if before[1:] or any(
+            order.index(x.name) > order.index(convolutions[0].name) for x in before
+        ):
+            raise CheckpointError(
+                f"the linear layer {quote(before[-1].name)} comes before a convolution, which only "
+                "the first layer of all may; if it does run last, list the order in layers"
+            )
+    head = [layer for layer in linears if not any(layer is each for each in before)]
+    model = GCN(_config(before, convolutions, head, len(layer_norms), pyg))
     state: dict[str, Tensor] = {}
     for index, layer in enumerate(convolutions):
-        state |= {f"layers.{index}.weight": layer.weight.T, f"layers.{index}.bias": layer.bias}
+        own = {"weight": layer.weight.T, "bias": layer.bias}
         if model.config.self_weight:
-            own = torch.zeros_like(layer.weight) if layer.self_weight is None else layer.self_weight
-            state[f"layers.{index}.self_weight"] = own.T
-    for index, layer in enumerate(linears):
-        state |= {f"head.{index}.weight": layer.weight, f"head.{index}.bias": layer.bias}
+            zeros = torch.zeros(len(layer.bias), layer.weight.shape[1])
+            own["self_weight"] = (zeros if layer.self_weight is None else layer.self_weight).T
+        if layer.attention is not None:
+            own["source_attention"], own["target_attention"] = layer.attention
+        if index < len(layer_norms):
+            own["norm.weight"], own["norm.bias"] = layer_norms[index]
+        state |= {f"layers.{index}.{name}": value for name, value in own.items()}
+    names = ["leading"] * len(before) + [f"head.{index}" for index in range(len(head))]
+    for name, layer in zip(names, before + head, strict=True):
+        state |= {f"{name}.weight": layer.weight, f"{name}.bias": layer.bias}
     try:
         model.load_state_dict(state)
     except RuntimeError:
@@ -102,7 +124,17 @@ def import_pyg(file: Path, pyg: PygConfig) -> GraphCheckpoint:
     return GraphCheckpoint(model.eval(), _metadata(model.config, pyg))
 
 
-def _read_weights(file: Path) -> dict[str, Tensor]:
+def _read_safetensors(file: Path) -> dict[str, Tensor]:
+    """Read the weights in the order of their names, with `conv2` before `conv10`."""
+    try:
+        saved = load_file(file)
+    except SafetensorError as error:
+        raise CheckpointError(f"cannot read the weights {file}: {first_line(error)}") from None
+    names = sorted(saved, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
+    return {name: saved[name].float() for name in names}
+
+
+def _read_state_dict(file: Path) -> dict[str, Tensor]:
     try:
         saved = torch.load(file, "cpu", weights_only=True)
     except pickle.UnpicklingError:
@@ -147,9 +179,37 @@ def _take_convolutions(weights: dict[str, Tensor], pyg: PygConfig) -> list[_Laye
     layers = []
     for name in names:
         weight = weights.pop(name + matrix)
-        bias = weights.pop(name + BIAS[pyg.conv], torch.zeros(len(weight)))
-        layers.append(_Layer(name, weight, bias, weights.pop(f"{name}.lin_r.weight", None)))
+        bias = weights.pop(name + BIAS[pyg.conv], torch.zeros(len(weight))).flatten()
+        own = weights.pop(f"{name}.{'res' if pyg.conv == 'GATConv' else 'lin_r'}.weight", None)
+        layers.append(layer := _Layer(name, weight, bias, own))
+        if pyg.conv == "GATConv":
+            vectors = [weights.pop(f"{name}.att_{end}", torch.zeros(())) for end in ("src", "dst")]
+            if any(each.ndim != 3 or each.numel() != len(weight) for each in vectors):
+                raise CheckpointError(f"{quote(name)} lacks the att_src and att_dst of a GATConv")
+            layer.attention = vectors[0][0], vectors[1][0]
     return layers
+
+
+def _take_norms(
+    weights: dict[str, Tensor], convolutions: list[_Layer], pyg: PygConfig
+) -> list[tuple[Tensor, Tensor]]:
+    """Fold batch norms into the convolutions, and return the scale and shift of each layer norm."""
+    batch = [key.removesuffix(".running_var") for key in weights if key.endswith(".running_var")]
+    layer = [
+        name
+        for key, value in weights.items()
+        if (name := key.removesuffix(".weight")) != key and value.ndim == 1 and name not in batch
+    ]
+    is_normalized = pyg.conv == "SAGEConv" and pyg.normalize
+    if len(batch + layer) > len(convolutions) or (batch and (layer or is_normalized)):
+        raise CheckpointError(
+            f"a {'batch' if batch else 'layer'} norm can be taken over only where it directly "
+            "follows a convolution"
+        )
+    for convolution, name in zip(convolutions, batch, strict=False):
+        _fold_batch_norm(convolution, weights, name, pyg.batch_norm_eps)
+    scales = {name: weights.pop(f"{name}.weight") for name in layer}
+    return [(s, weights.pop(f"{name}.bias", torch.zeros_like(s))) for name, s in scales.items()]
 
 
 def _take_linears(weights: dict[str, Tensor], pyg: PygConfig) -> list[_Layer]:
@@ -168,7 +228,7 @@ def _take_linears(weights: dict[str, Tensor], pyg: PygConfig) -> list[_Layer]:
 def _fold_batch_norm(layer: _Layer, weights: dict[str, Tensor], name: str, epsilon: float) -> None:
     weights.pop(f"{name}.num_batches_tracked", None)
     variance = weights.pop(f"{name}.running_var")
-    if variance.shape != layer.bias.shape:
+    if variance.shape != layer.bias.shape or len(layer.weight) != len(layer.bias):
         raise CheckpointError(
             f"the batch norm {quote(name)} does not fit the output of {quote(layer.name)}"
         )
@@ -177,29 +237,48 @@ def _fold_batch_norm(layer: _Layer, weights: dict[str, Tensor], name: str, epsil
         f"{name}.bias", 0.0
     )
     layer.weight = layer.weight * scale[:, None]
+    if layer.attention is not None:  # The scores have to stay as they were.
+        source, target = (each / scale.view_as(each) for each in layer.attention)
+        layer.attention = source, target
     if layer.self_weight is not None:
         layer.self_weight = layer.self_weight * scale[:, None]
 
 
-def _config(convolutions: list[_Layer], linears: list[_Layer], pyg: PygConfig) -> GcnConfig:
-    layers = convolutions + linears
+def _config(
+    before: list[_Layer], convolutions: list[_Layer], head: list[_Layer], norms: int, pyg: PygConfig
+) -> GcnConfig:
+    layers = before + convolutions + head
     for earlier, later in pairwise(layers):
-        if len(earlier.weight) != later.weight.shape[1]:
+        if len(earlier.bias) != later.weight.shape[1]:
             raise CheckpointError(
-                f"{quote(earlier.name)} gives {len(earlier.weight)} values and {quote(later.name)} "
+                f"{quote(earlier.name)} gives {len(earlier.bias)} values and {quote(later.name)} "
                 f"takes {later.weight.shape[1]}; list a plain stack in layers, in its order"
             )
     sage = pyg.conv == "SAGEConv"
     if pyg.add_self_loops is not None if sage else pyg.aggr not in (None, "add", "sum"):
         raise CheckpointError(f"{'add_self_loops' if sage else 'aggr'} is not taken for {pyg.conv}")
     aggregation: Aggregation = "sum" if pyg.aggr == "add" else pyg.aggr or "mean"
-    if not sage:
+    if pyg.conv == "GCNConv":
         aggregation = "sum" if pyg.normalize is False else "symmetric"
+    elif pyg.conv == "GATConv":
+        aggregation = "attention"
     return GcnConfig(
-        widths=(layers[0].weight.shape[1], *(len(layer.weight) for layer in convolutions)),
-        head_widths=tuple(len(layer.weight) for layer in linears),
+        widths=(layers[0].weight.shape[1], *(len(layer.bias) for layer in convolutions)),
+        head_widths=tuple(len(layer.weight) for layer in head),
+        leading_width=len(before[0].weight) if before else None,
+        leading_activation=pyg.leading_activation,
         aggregation=aggregation,
-        self_loops=aggregation == "symmetric" and pyg.add_self_loops is not False,
+        attention=tuple(
+            AttentionHeads(
+                count=len(layer.attention[0]), concat=len(layer.bias) == len(layer.weight)
+            )
+            for layer in convolutions
+            if layer.attention is not None
+        ),
+        negative_slope=pyg.negative_slope,
+        layer_norms=norms,
+        layer_norm_eps=pyg.layer_norm_eps,
+        self_loops=aggregation in ("symmetric", "attention") and pyg.add_self_loops is not False,
         self_weight=any(layer.self_weight is not None for layer in convolutions),
         edge_weights=not sage,
         unit_length=sage and bool(pyg.normalize),

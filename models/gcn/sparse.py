@@ -17,9 +17,10 @@ class _Pattern:
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, matrix: csr_array) -> Self:
+    def of(cls, matrix: csr_array, device: str) -> Self:
         starts, columns = (
-            torch.tensor(part, dtype=torch.int32) for part in (matrix.indptr, matrix.indices)
+            torch.tensor(part, dtype=torch.int32, device=device)
+            for part in (matrix.indptr, matrix.indices)
         )
         return cls(starts, columns, matrix.shape)
 
@@ -40,15 +41,14 @@ class SparseMatrix:
     transposed_order: Tensor
 
     @classmethod
-    def of(cls, matrix: csr_array) -> Self:
+    def of(cls, matrix: csr_array, device: str = "cpu") -> Self:
         numbered = csr_array(
             (np.arange(matrix.nnz, dtype=np.int32), matrix.indices, matrix.indptr), matrix.shape
         )
         flipped = numbered.T.tocsr()
-        values = torch.tensor(matrix.data, dtype=torch.float32)
-        return cls(
-            values, _Pattern.of(numbered), _Pattern.of(flipped), torch.from_numpy(flipped.data)
-        )
+        values = torch.tensor(matrix.data, dtype=torch.float32, device=device)
+        order = torch.from_numpy(flipped.data).to(device)
+        return cls(values, _Pattern.of(numbered, device), _Pattern.of(flipped, device), order)
 
     def with_values(self, values: Tensor) -> Self:
         return replace(self, values=values)
@@ -59,11 +59,24 @@ class SparseMatrix:
 
     def max_product(self, dense: Tensor) -> Tensor:
         """As `@`, with the maximum in place of the sum. An empty row gives zeros."""
-        counts = self.pattern.starts.diff()
-        messages = dense.index_select(0, self.pattern.columns) * self.values[:, None]
-        rows = torch.arange(len(counts)).repeat_interleave(counts)[:, None].expand_as(messages)
-        zeros = dense.new_zeros(len(counts), dense.shape[1])
-        return zeros.scatter_reduce(0, rows, messages, "amax", include_self=False)
+        return self._row_maxima(dense.index_select(0, self.pattern.columns) * self.values[:, None])
+
+    def entries(self) -> tuple[Tensor, Tensor]:
+        """Return the row and the column of each entry."""
+        return torch.repeat_interleave(self.pattern.starts.diff().long()), self.pattern.columns
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Normalise scores [entries, heads] within each row. An entry counts by its value."""
+        rows, _ = self.entries()
+        highest = self._row_maxima(scores.detach())
+        shares = (scores - highest[rows]).exp() * self.values[:, None]
+        return shares / torch.zeros_like(highest).index_add(0, rows, shares).index_select(0, rows)
+
+    def _row_maxima(self, values: Tensor) -> Tensor:
+        zeros, rows = values.new_zeros(self.pattern.shape[0], values.shape[1]), self.entries()[0]
+        return zeros.scatter_reduce(
+            0, rows[:, None].expand_as(values), values, "amax", include_self=False
+        )
 
 
 class _Product(torch.autograd.Function):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -95,3 +96,11 @@ def read_manifest(folder: Path, schema: type[Schema]) -> Schema:
 
 def _damaged(folder: Path, fault: str) -> BundleError:
     return BundleError(f"the bundle {folder} is damaged: {fault}; delete it and export it again")
+
+
+def is_safetensors(file: Path) -> bool:
+    """Whether a file starts as safetensors do: with the length of a JSON header, then that."""
+    with suppress(OSError), file.open("rb") as stream:
+        start = stream.read(9)
+        return start[8:] == b"{" and int.from_bytes(start[:8], "little") < file.stat().st_size
+    return False

@@ -1,12 +1,14 @@
 """The aggregation step of message passing, with the native kernel or a portable ONNX graph."""
 
 import ctypes
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.ctypeslib import ndpointer
+from numpy.typing import NDArray
 
 from attendant.graphs.arrays import Adjacency, Floats, Indices
 from attendant.runtime.backends.kernels import library_path
@@ -77,22 +79,38 @@ class PortableAggregator:
         return np.argsort(degrees.clip(max=65535).astype(np.uint16), kind="stable")
 
     def __call__(self, edges: Adjacency, rows: Indices, messages: Floats) -> Floats:
-        edges = edges[rows]
-        starts, width = edges.indptr, messages.shape[1]
-        degrees, senders = np.diff(starts), edges.indices.astype(np.int32, copy=False)
-        received = np.zeros((len(rows), width), np.float32)
-        for first, end in pairwise(
-            [0, *(np.flatnonzero(np.diff(degrees)) + 1).tolist(), len(rows)]
-        ):
-            if not (degree := int(degrees[first])):
-                continue
-            step = max(GATHER_BYTES // (4 * width * degree), 1)
-            for start in range(first, end, step):
-                stop = min(start + step, end)
-                span = slice(starts[start], starts[stop])
-                received[start:stop, None] = self._session.run(
-                    messages=messages,
-                    senders=senders[span].reshape(-1, degree),
-                    weights=edges.data[span].reshape(-1, degree),
-                )[0]
+        received = np.zeros((len(rows), messages.shape[1]), np.float32)
+        for batch, inputs in _batches(edges[rows], messages.shape[1]):
+            received[batch, None] = self._session.run(messages=messages, **inputs)[0]
         return received
+
+    def attend(self, edges: Adjacency, rows: Indices, messages: Floats, scores: Floats) -> Floats:
+        """Average each row's messages by attention, if the graph is a bundle's `ATTEND`.
+
+        `scores` has each node's score for each head as a sender, and then as a receiver.
+        """
+        scores = scores.reshape(len(scores), 2, -1)
+        by_head = messages.reshape(len(messages), scores.shape[2], -1)
+        received = np.zeros((len(rows), messages.shape[1]), np.float32)
+        for batch, inputs in _batches(edges[rows], messages.shape[1]):
+            inputs |= {"messages": by_head, "scores": scores, "own": scores[rows[batch], 1:]}
+            received[batch] = self._session.run(**inputs)[0]
+        return received
+
+
+def _batches(edges: Adjacency, width: int) -> Iterator[tuple[slice, dict[str, NDArray[Any]]]]:
+    """Yield runs of rows that have one degree, with their senders and weights [rows, degree]."""
+    starts = edges.indptr
+    degrees, senders = np.diff(starts), edges.indices.astype(np.int32, copy=False)
+    for first, end in pairwise([0, *(np.flatnonzero(np.diff(degrees)) + 1).tolist(), len(degrees)]):
+        if not (degree := int(degrees[first])):
+            continue
+        step = max(GATHER_BYTES // (4 * width * degree), 1)
+        for start in range(first, end, step):
+            stop = min(start + step, end)
+            span = slice(starts[start], starts[stop])
+            arrays = {"senders": senders[span], "weights": edges.data[span]}
+            yield (
+                slice(start, stop),
+                {key: each.reshape(-1, degree) for key, each in arrays.items()},
+            )

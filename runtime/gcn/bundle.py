@@ -15,10 +15,13 @@ from attendant.runtime.gcn.card import PLACEMENT, TEXT_MODEL, Card
 
 SUM = "sum.onnx"
 MAX = "max.onnx"
+ATTEND = "attend.onnx"
 HEAD = "head.onnx"
 SEND = "send_{}.onnx"
 RECEIVE = "receive_{}.onnx"
-FILE_PATTERN = re.compile(r"(sum|max|head|(send|receive)_\d+)\.onnx|placement\.npy|text_model\.tar")
+FILE_PATTERN = re.compile(
+    r"(sum|max|attend|head|(send|receive)_\d+)\.onnx|placement\.npy|text_model\.tar"
+)
 
 
 class GraphManifest(Frozen):
@@ -47,7 +50,11 @@ class GraphBundle:
 
 def files_of(card: Card) -> list[str]:
     layers = [name.format(layer) for layer in range(card.config.depth) for name in (SEND, RECEIVE)]
-    optional = {PLACEMENT: card.recipe.placement, TEXT_MODEL: card.recipe.embedded}
+    optional = {
+        PLACEMENT: card.recipe.placement,
+        TEXT_MODEL: card.recipe.embedded,
+        ATTEND: card.config.attention,
+    }
     return [WEIGHTS, SUM, MAX, HEAD, *layers, *filter(optional.get, optional)]
 
 

@@ -8,6 +8,7 @@ from attendant.core.validation import Frozen
 from attendant.graphs.columns import ColumnType
 from attendant.graphs.features.schema import FeatureSchema
 from attendant.graphs.options import EdgeReading
+from attendant.graphs.temporal import TimeOrder
 from attendant.runtime.gcn.config import GcnConfig
 
 CHECKPOINT_TYPE: Final = "attendant-gcn"
@@ -28,16 +29,26 @@ class Scores(Frozen):
     """Scores on labels or edges that neither trained the scored model nor chose its settings."""
 
     count: int = Field(description="How many nodes, graphs or edges were held out.")
-    accuracy: float
-    macro_f1: float
-    classes: dict[str, ClassScores]
+    accuracy: float | None = Field(
+        None, description="For several labels, the share with exactly the right ones."
+    )
+    macro_f1: float | None = None
+    classes: dict[str, ClassScores] = Field(default_factory=dict)
     auc: float | None = Field(None, description="The area under the ROC curve, for two classes.")
+    micro_f1: float | None = Field(None, description="For several labels.")
+    mae: float | None = Field(None, description="For a number: the mean absolute error.")
+    rmse: float | None = Field(None, description="The root of the mean squared error.")
+    r2: float | None = Field(None, description="The share of the variance that is explained.")
+    k: int | None = Field(None, description="For links: how many were ranked for each node.")
+    precision_at_k: float | None = None
+    recall_at_k: float | None = None
+    ndcg_at_k: float | None = None
 
 
 class Baselines(Frozen):
     """What simpler models score on the same held-out cases."""
 
-    majority: Scores | None = Field(None, description="Always the commonest class.")
+    majority: Scores | None = Field(None, description="Always the commonest class, or the mean.")
     no_graph: Scores | None = Field(None, description="The best model of the columns alone.")
     popularity: Scores | None = Field(None, description="For links: the product of the degrees.")
 
@@ -46,11 +57,12 @@ class Validation(Scores):
     baselines: Baselines | None = None
 
 
+LabelType = Literal["class", "number", "list"]
 Use = Literal["feature", "label", "split", "graph", "unused"]
 
 
 class ColumnUse(Frozen):
-    """What a fit did with one node column, and why."""
+    """What a fit did with one column, and why."""
 
     name: str
     type: ColumnType
@@ -68,3 +80,11 @@ class Card(Frozen):
     validation: Validation | None = None
     edge_reading: EdgeReading | None = None
     """How edges were read in training, or in the sample that an imported model came with."""
+    label_type: LabelType = "class"
+    value_center: float = 0
+    value_scale: float = 1
+    """A number is predicted as `value_center + value_scale * output`."""
+    node_type: str | None = None
+    """The type of the nodes that a node model predicts, in a typed graph."""
+    time_order: TimeOrder | None = None
+    """Set if the model was fitted on a `causal_graph`, and so has to be run on one."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from attendant.graphs.arrays import Adjacency, Floats, Indices
 from attendant.runtime.backends.session import Session
-from attendant.runtime.gcn.aggregation import load_aggregator
-from attendant.runtime.gcn.bundle import HEAD, RECEIVE, SEND, GraphBundle
+from attendant.runtime.gcn.aggregation import PortableAggregator, load_aggregator
+from attendant.runtime.gcn.bundle import ATTEND, HEAD, RECEIVE, SEND, GraphBundle
 from attendant.runtime.gcn.subgraph import Subgraph, disjoint_union
 
 BLOCK_ROWS = 2048
@@ -57,6 +57,7 @@ class GcnRunner:
     def __init__(self, bundle: GraphBundle) -> None:
         self.config = config = bundle.manifest.card.config
         self._aggregate = load_aggregator(bundle.folder, maximum=config.aggregation == "max")
+        self._attention = PortableAggregator(bundle.folder / ATTEND) if config.attention else None
         self._pool = load_aggregator(bundle.folder, maximum=False)
         self._head = Session(bundle.folder / HEAD, 1)
         self._send, self._receive = (
@@ -76,7 +77,7 @@ class GcnRunner:
         config, subgraph = self.config, gcn_input.subgraph
         count, adjacency = len(subgraph.nodes), subgraph.gcn_norm(config)
         degrees = np.diff(adjacency.indptr)
-        order = self._aggregate.order(degrees)
+        order = (self._attention or self._aggregate).order(degrees)
 
         def tables(widths: Iterable[int]) -> list[Floats]:
             return [np.empty((count, width), np.float32) for width in widths]
@@ -142,7 +143,10 @@ class GcnRunner:
     ) -> None:
         """Run a layer for `rows`. Write their states to `kept`, and messages to `next_sent`."""
         messages, *own = sent
-        inputs = {"received": self._aggregate(adjacency, rows, messages)}
+        if self._attention is None:
+            inputs = {"received": self._aggregate(adjacency, rows, messages)}
+        else:
+            inputs = {"received": self._attention.attend(adjacency, rows, messages, own.pop())}
         if own:
             inputs["own"] = own[0][rows]
         (states,) = self._receive[layer].run(**inputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -29,7 +30,8 @@ class Subgraph:
         """Return the a_vu of a layer's formula, h'_v = AGGREGATE_u(a_vu h_u) W + h_v W_self + b.
 
         With edge weights w and degrees d, a_vu is w / sqrt(d_u d_v) for `symmetric`, w / d_v for
-        `mean`, and otherwise w. The layer is `GCNLayer` in `models/gcn/model.py`.
+        `mean`, and otherwise w. Attention multiplies that by its own coefficients. The layer is
+        `GCNLayer` in `models/gcn/model.py`.
         """
         edges, values = self.edges, self.edges.data
         if config.aggregation in ("symmetric", "mean"):
@@ -53,19 +55,19 @@ class Subgraph:
 
 def k_hop_subgraph(graph: Overlay, config: GcnConfig, targets: Indices | None = None) -> Subgraph:
     """Extract the nodes within `config.depth` hops of the targets, or all if there are none."""
-    graph = graph.oriented(config.flow)
+    edges_to = partial(graph.edges_to, flow=config.flow)
     if targets is None:
-        return full_graph(graph.edges_to(np.arange(len(graph))), config)
+        return full_graph(edges_to(np.arange(len(graph))), config)
     frontiers = [np.unique(targets)]
     for _ in range(config.depth):
-        senders = np.unique(graph.edges_to(frontiers[-1]).indices)
+        senders = np.unique(edges_to(frontiers[-1]).indices)
         frontiers.append(senders[~np.isin(senders, np.concatenate(frontiers), assume_unique=True)])
     order = np.argsort(found := np.concatenate(frontiers))
     nodes, hops = (
         found[order],
         np.repeat(np.arange(len(frontiers)), list(map(len, frontiers)))[order],
     )
-    rows = _add_self_loops(graph.edges_to(nodes), nodes, config)
+    rows = _add_self_loops(edges_to(nodes), nodes, config)
     inner = hops < config.depth
     kept = rows[inner]
     starts = np.r_[0, (np.diff(rows.indptr) * inner).cumsum()].astype(np.int32)

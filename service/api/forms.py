@@ -31,6 +31,7 @@ from attendant.service.config.schema import Limits
 from attendant.service.store.scratch import Scratch
 
 MAX_PARTS = 10_000
+MAX_FILES = 50
 FLUSH_BYTES = 2**20
 MAX_ENCODED_CHARACTER_BYTES = 12
 """In a URL-encoded form, which takes far more memory to decode than JSON of the same size."""
@@ -44,6 +45,8 @@ class FormSpec:
     """The files that a route takes, and how it reads those fields that arrive as text."""
 
     files: Sequence[str] = ("file",)
+    repeated_files: Collection[str] = ()
+    """Those that may be sent more than once."""
     repeated_file_advice: str = "send one file at a time"
     size_limit: str = "document_bytes"
     """The field of `Limits` that bounds a multipart body."""
@@ -64,16 +67,16 @@ class Form:
     """A request's fields and uploaded files, by name. The files lie in `scratch`."""
 
     values: Mapping[str, object]
-    files: Mapping[str, File]
+    files: Mapping[str, Sequence[File]]
     scratch: Scratch
 
-    def required_file(self) -> File:
-        if "file" not in self.files:
+    def required_file(self, name: str = "file") -> File:
+        if name not in self.files:
             raise InvalidRequestError(
-                "file is required, in a multipart form; with curl, write -F file=@PATH",
-                param="file",
+                f"{name} is required, in a multipart form; with curl, write -F {name}=@PATH",
+                param=name,
             )
-        return self.files["file"]
+        return self.files[name][0]
 
     def validated(self, schema: type[Schema]) -> Schema:
         return validate_fields(schema, self.values)
@@ -181,7 +184,7 @@ class _MultipartReader:
 
     def __init__(self, folder: Path, limits: Limits, spec: FormSpec) -> None:
         self.fields: dict[str, list[str]] = {}
-        self.files: dict[str, File] = {}
+        self.files: dict[str, list[File]] = {}
         self._folder, self._spec = folder, spec
         self._parts_left, self._field_bytes_left = MAX_PARTS, limits.body_bytes
         self._has_ended = False
@@ -240,14 +243,16 @@ class _MultipartReader:
             # Some clients give every field an empty file name.
             file.file_object.seek(0)
             self._add_field(name, file.file_object.read(self._field_bytes_left + 1))
-        elif name in self.files:
+        elif name in self.files and name not in self._spec.repeated_files:
             advice = self._spec.repeated_file_advice
             raise InvalidRequestError(f"{name} is sent twice; {advice}", param=name)
         elif file_name or file.size:  # Or it is a browser's file input that was left empty.
             if file.in_memory:
                 file.flush_to_disk()
-            path = Path(file.file_object.name).rename(self._folder / name)
-            self.files[name] = File(path, file_name or name)
+            if len(files := self.files.setdefault(name, [])) == MAX_FILES:
+                raise TooLargeError(f"a request takes at most {MAX_FILES} files as {name}")
+            path = Path(file.file_object.name).rename(self._folder / f"{name}-{len(files)}")
+            files.append(File(path, file_name or name))
         file.close()
 
     def _on_end(self) -> None:

@@ -16,11 +16,12 @@ def fields_body(
     return _request_body(dict.fromkeys(media_types, _inlined_schema(schema)))
 
 
-def file_body(schema: type[BaseModel]) -> dict[str, Any]:
-    """The `openapi_extra` of a route that takes a file beside its fields."""
+def file_body(schema: type[BaseModel], files: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes a file, or these described files, and fields."""
     form = _inlined_schema(schema)
-    form["properties"] = {"file": BINARY, **form["properties"]}
-    form["required"] = ["file", *form.get("required", ())]
+    uploads = _described(files) if files else {"file": BINARY}
+    form["properties"] = uploads | form["properties"]
+    form["required"] = [*uploads, *form.get("required", ())]
     return _request_body({"multipart/form-data": form})
 
 
@@ -32,7 +33,7 @@ def json_or_upload_body(
 ) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes JSON, or `files`, each given with a description."""
     as_json = _inlined_schema(schema)
-    properties = {name: BINARY | {"description": text} for name, text in files.items()}
+    properties = _described(files)
     for name, field in (
         as_json["properties"] | _inlined_schema(upload_options)["properties"]
     ).items():
@@ -40,6 +41,10 @@ def json_or_upload_body(
             properties.setdefault(name, field)
     form = {"type": "object", "properties": properties, "required": as_json.get("required", [])}
     return _request_body({JSON: as_json, "multipart/form-data": form})
+
+
+def _described(files: Mapping[str, str]) -> dict[str, Any]:
+    return {name: BINARY | {"description": text} for name, text in files.items()}
 
 
 def _request_body(schemas: Mapping[str, object]) -> dict[str, Any]:

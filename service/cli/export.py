@@ -11,7 +11,7 @@ from attendant.runtime.bundle.files import Device, Precision, is_bundle, precisi
 from attendant.runtime.bundles import open_any_bundle
 from attendant.service.serve.bundles import expand, home_folder
 
-WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt")
+WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,8 +22,20 @@ LISTS = ("features", "unlabeled_values")
 SWITCHES = ("directed", "header", "structure")
 BASELINES = {
     "no_graph": "Without the graph",
-    "majority": "Always the commonest class",
+    "majority": "Always the same answer",
     "popularity": "By the nodes' degrees alone",
+}
+MEASURES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "auc": "AUC",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "r2": "R²",
+    "precision_at_k": "precision at {k}",
+    "recall_at_k": "recall at {k}",
+    "ndcg_at_k": "NDCG at {k}",
 }
 
 Options = TypeVar("Options", bound=BaseModel)
@@ -31,7 +43,15 @@ Options = TypeVar("Options", bound=BaseModel)
 
 def add_graph_arguments(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("graph", type=Path, metavar="GRAPH", help=what)
-    parser.add_argument("edges", type=Path, nargs="?", metavar="EDGES", help="a table of edges")
+    parser.add_argument("edges", type=Path, nargs="*", metavar="EDGES", help="tables of edges")
+    parser.add_argument(
+        "--nodes",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="TABLE",
+        help="a table of another type of node; may be repeated",
+    )
     for title, schema in (("fitting", FitOptions), ("reading", ReadOptions)):
         group = parser.add_argument_group(title)
         for name, field in schema.model_fields.items():
@@ -46,12 +66,17 @@ def add_graph_arguments(parser: argparse.ArgumentParser, what: str) -> None:
                 group.add_argument(flag, type=_items, metavar="A,B", help=meaning)
             else:
                 group.add_argument(
-                    flag, type=_json_or_text if name == "class_weight" else str, help=meaning
+                    flag,
+                    type=_json_or_text
+                    if name in ("class_weight", "source_type", "target_type")
+                    else str,
+                    help=meaning,
                 )
 
 
-def paths_of(args: argparse.Namespace) -> list[Path]:
-    return [args.graph, args.edges] if args.edges else [args.graph]
+def paths_of(args: argparse.Namespace) -> tuple[list[Path], list[Path]]:
+    """Return the tables of nodes and of edges. A single file counts as edges."""
+    return ([args.graph, *args.nodes], args.edges) if args.edges else (args.nodes, [args.graph])
 
 
 def options_of(args: argparse.Namespace, schema: type[Options]) -> Options:
@@ -89,8 +114,8 @@ def report(
 
 
 def _measures(scores: Scores | results.Scores) -> str:
-    auc = "" if scores.auc is None else f", AUC {scores.auc:.3f}"
-    return f"accuracy {scores.accuracy:.3f}, macro F1 {scores.macro_f1:.3f}{auc}"
+    values = ((title.format(k=scores.k), getattr(scores, name)) for name, title in MEASURES.items())
+    return ", ".join(f"{title} {value:.3f}" for title, value in values if value is not None)
 
 
 def flag_of(name: str) -> str:

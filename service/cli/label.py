@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    paths = paths_of(args)
-    if args.out and args.out.exists() and any(map(args.out.samefile, paths)):
+    nodes, edges = paths_of(args)
+    if args.out and args.out.exists() and any(map(args.out.samefile, nodes + edges)):
         raise InvalidRequestError(f"--out would overwrite {args.out}; name another file")
     if args.out and (args.out.is_dir() or not args.out.parent.is_dir()):
         raise InvalidRequestError(
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     # A fit that fails must leave an earlier output as it was.
     with Client(args.url) as client, TemporaryFile() as csv:
         with progress_bar("Fitting") as show:
-            graph = paths if args.edges else paths[0]
+            graph = (nodes, edges) if nodes else edges[0]
             fitted = client.label(graph, csv=csv, on_progress=show, **fields)
         report(fitted.validation, fitted.columns, fitted.warnings)
         csv.seek(0)

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from attendant.export.gcn.process import is_graph_source
-    from attendant.graphs.readers.local import read_paths
+    from attendant.graphs.readers.local import read_files, read_paths
     from attendant.models.gcn.checkpoint import save_graph_checkpoint
     from attendant.models.training.gcn.fit import fit
 
@@ -39,11 +39,16 @@ def run(args: argparse.Namespace) -> None:
         raise InvalidRequestError(
             f"{out} holds something that is no graph checkpoint; give a new or an empty folder"
         )
-    loaded = read_paths(paths_of(args), options_of(args, ReadOptions))
+    (nodes, edges), reading = paths_of(args), options_of(args, ReadOptions)
+    loaded = (
+        read_files({"nodes": nodes, "edges": edges}, reading)
+        if nodes
+        else read_paths(edges, reading)
+    )
     graph = loaded.graph
     task: GraphTask = args.task or ("graph" if graph.graph_column else "node")
     defaults: dict[str, object] = {"label": options.label or loaded.label}
-    if task != "link":
+    if task in ("node", "graph"):
         defaults["split_column"] = options.split_column or loaded.split_column
     elif loaded.split_column and options.features is None:
         defaults["features"] = [

@@ -105,13 +105,18 @@ def as_upload(graph: Any, fields: Mapping[str, Any]) -> Iterator[dict[str, Any]]
     """Yield httpx's arguments for uploading a graph. One in memory goes to a temporary file."""
     implied: dict[str, object] = {}
     is_pair = isinstance(graph, tuple | list) and len(graph) == 2
-    parts = dict(zip(("nodes", "edges"), graph, strict=True)) if is_pair else {"file": graph}
+    parts = (
+        [*_tables("nodes", graph[0]), *_tables("edges", graph[1])]
+        if is_pair
+        else [("file", "", graph)]
+    )
     with ExitStack() as stack:
-        files: dict[str, tuple[str, IO[bytes]]] = {}
-        for role, part in parts.items():
+        files: list[tuple[str, tuple[str, IO[bytes]]]] = []
+        for role, name, part in parts:
             if isinstance(part, str | os.PathLike):
                 path = Path(part).expanduser()
-                files[role] = path.name, stack.enter_context(path.open("rb"))
+                name = name + path.suffix if name else path.name
+                files.append((role, (name, stack.enter_context(path.open("rb")))))
                 continue
             stream, suffix = stack.enter_context(TemporaryFile()), "json"
             try:
@@ -133,8 +138,17 @@ def as_upload(graph: Any, fields: Mapping[str, Any]) -> Iterator[dict[str, Any]]
                     f"the graph cannot be sent: {first_line(error)}"
                 ) from None
             stream.flush()  # Its length is taken from the disk.
-            files[role] = f"{role}.{suffix}", stream
+            files.append((role, (f"{name or role}.{suffix}", stream)))
         yield {"data": as_form({**implied, **fields}), "files": files}
+
+
+def _tables(role: str, given: Any) -> list[tuple[str, str, Any]]:
+    """Return the role, the type's name if one is given, and the table, for each of some tables."""
+    if isinstance(given, Mapping):
+        return [(role, str(name), table) for name, table in given.items()]
+    if isinstance(given, list | tuple) and all(isinstance(x, str | os.PathLike) for x in given):
+        return [(role, "", path) for path in given]
+    return [] if given is None else [(role, "", given)]
 
 
 def _jsonable(value: Any) -> object:

@@ -29,6 +29,7 @@ Messages = str | Sequence[Mapping[str, str]]
 """A chat's messages. A string is one message from the user."""
 Stored = str | results.StoredGraph
 """A stored graph, or its id."""
+FilePath = str | os.PathLike[str]
 OnProgress = Callable[[float], object]
 ResultType = TypeVar("ResultType", bound=results.Result)
 
@@ -39,7 +40,8 @@ class Client:
     A failure raises the class in `attendant.service.errors` for its status, with the server's
     message, `param` and `code`. A `graph` is a stored graph or its id, a path, a NetworkX graph,
     PyTorch Geometric's `Data`, a dict in the API's JSON, a DataFrame of edges, or
-    `(nodes, edges)` as paths or DataFrames.
+    `(nodes, edges)`. Each of those two is a path or a DataFrame, or for several types a list of
+    paths or a dict from each type's name to its table.
     """
 
     def __init__(
@@ -59,8 +61,27 @@ class Client:
             raise foreign(self._transport.url)
         return [self._parse(results.Model, each) for each in answer["data"]]
 
+    def import_model(
+        self,
+        name: str,
+        *,
+        weights: FilePath,
+        config: FilePath,
+        check: FilePath,
+        replace: bool = False,
+    ) -> results.Model:
+        """Have the server verify and serve a PyTorch Geometric model, saved as safetensors."""
+        paths = {"weights": weights, "config": config, "check": check}
+        files = {
+            role: (Path(p).name, Path(p).expanduser().read_bytes()) for role, p in paths.items()
+        }
+        request = {"data": as_form({"name": name, "replace": replace}), "files": files}
+        return self._parse(
+            results.Model, self._transport.json("POST", "/v1/models", resend=False, **request)
+        )
+
     def delete_model(self, name: str) -> None:
-        """Delete a model that was fitted on a graph."""
+        """Delete a graph model that was fitted or imported."""
         self._transport.json("DELETE", f"/v1/models/{_path_segment(name)}", resend=False)
 
     def close(self) -> None:
@@ -102,7 +123,7 @@ class Client:
 
     def translate_file(
         self,
-        path: str | os.PathLike[str],
+        path: FilePath,
         target: str,
         *,
         encoding: str | None = None,
@@ -205,7 +226,7 @@ class Client:
 
     def classify_image(
         self,
-        image: str | os.PathLike[str] | bytes,
+        image: FilePath | bytes,
         *,
         top_k: int | None = None,
         **fields: Unpack[options.ModelOptions],
@@ -257,6 +278,13 @@ class Client:
         answer = self._post_graph("/v1/graphs", graph, fields, resend=False)
         return self._parse(results.StoredGraph, answer)
 
+    def append(
+        self, graph: Stored, addition: object, **fields: Unpack[options.ReadOptions]
+    ) -> results.StoredGraph:
+        """Add nodes and edges, given as a graph is. In `(nodes, edges)` either may be None."""
+        answer = self._post_graph(f"{_graph_path(graph)}/append", addition, fields, resend=False)
+        return self._parse(results.StoredGraph, answer)
+
     def graphs(self) -> Iterator[results.StoredGraph]:
         """Yield every stored graph, oldest first."""
         page: Any = {"data": [{"id": ""}], "has_more": True}
@@ -283,7 +311,7 @@ class Client:
         graph: Stored,
         name: str,
         *,
-        task: Literal["node", "link", "graph"] = "node",
+        task: Literal["node", "link", "graph", "embedding"] | None = None,
         replace: bool = False,
         **fields: Unpack[options.FitOptions],
     ) -> results.Job:
@@ -327,6 +355,12 @@ class Client:
         answer = self._post_graph("/v1/graphs/classify-nodes", graph, {"model": model, **fields})
         return self._parse(results.NodePredictions, answer)
 
+    def embed_nodes(
+        self, model: str, graph: object, **fields: Unpack[options.EmbedOptions]
+    ) -> results.NodeEmbeddings:
+        answer = self._post_graph("/v1/graphs/embed", graph, {"model": model, **fields})
+        return self._parse(results.NodeEmbeddings, answer)
+
     def predict_links(
         self, model: str, graph: object, **fields: Unpack[options.LinkOptions]
     ) -> results.Links:
@@ -338,6 +372,10 @@ class Client:
     ) -> results.GraphPredictions:
         """Classify one graph, or many that `graph_column` tells apart."""
         answer = self._post_graph("/v1/graphs/classify", graph, {"model": model, **fields})
+        return self._parse(results.GraphPredictions, answer)
+
+    def classify_molecules(self, model: str, smiles: Sequence[str]) -> results.GraphPredictions:
+        answer = self.post("/v1/graphs/classify", {"model": model, "smiles": smiles})
         return self._parse(results.GraphPredictions, answer)
 
     def _replies(self, path: str, body: Mapping[str, object]) -> results.Replies:

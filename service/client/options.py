@@ -47,6 +47,9 @@ class ReadOptions(TypedDict, total=False):
     id_column: str
     source_column: str
     target_column: str
+    source_type: str | Mapping[str, str]
+    target_type: str | Mapping[str, str]
+    smiles_column: str
     weight_column: str
     graph_column: str
     directed: bool
@@ -61,11 +64,13 @@ class ReadOptions(TypedDict, total=False):
 
 class FitOptions(TypedDict, total=False):
     label: str
+    label_type: Literal["class", "number", "list"]
     features: Sequence[str]
     seed: int
     unlabeled_values: Sequence[str]
     class_weight: Literal["balanced"] | Mapping[str, float]
     split_column: str
+    split_time: str
     text_model: str
     structure: bool
     column_types: Mapping[str, str]
@@ -84,7 +89,13 @@ class NodeOptions(ReadOptions, total=False):
     logits: bool
 
 
-class LinkOptions(ReadOptions, total=False):
-    pairs: Sequence[tuple[str | int, str | int]]
+class EmbedOptions(ReadOptions, total=False):
     node_ids: Sequence[str | int]
+    node_type: str
+    add: Mapping[str, Any]
+
+
+class LinkOptions(EmbedOptions, total=False):
+    pairs: Sequence[tuple[str | int, str | int]]
+    candidate_type: str
     top_k: int

@@ -167,12 +167,25 @@ class Column(Result):
     missing: int
 
 
+class NodeType(Result):
+    name: str
+    columns: list[str]
+
+
+class EdgeType(NodeType):
+    source_types: list[str]
+    target_types: list[str]
+
+
 class StoredGraph(Warned):
     id: str
     node_count: int
     edge_count: int
     directed: bool
     columns: list[Column]
+    edge_columns: list[Column] = []
+    node_types: list[NodeType] = []
+    edge_types: list[EdgeType] = []
 
 
 class Neighborhood(Warned):
@@ -189,10 +202,18 @@ class ClassScores(Result):
 
 class Scores(Result):
     count: int
-    accuracy: float
-    macro_f1: float
+    accuracy: float | None
+    macro_f1: float | None
     auc: float | None
     classes: dict[str, ClassScores]
+    micro_f1: float | None = None
+    mae: float | None = None
+    rmse: float | None = None
+    r2: float | None = None
+    k: int | None = None
+    precision_at_k: float | None = None
+    recall_at_k: float | None = None
+    ndcg_at_k: float | None = None
 
 
 class Baselines(Result):
@@ -214,6 +235,7 @@ class ColumnUse(Result):
 
 class NeighborEffect(Result):
     node: str
+    type: str | None = None
     effect: float
 
 
@@ -222,19 +244,35 @@ class FeatureEffect(Result):
     effect: float
 
 
+class EdgeEffect(Result):
+    type: str
+    source: str
+    target: str
+    columns: dict[str, str | None]
+    effect: float
+
+
 class Explanation(Result):
     neighbors: list[NeighborEffect]
     features: list[FeatureEffect]
+    edges: list[EdgeEffect] = []
 
 
-class Prediction(Label):
-    probabilities: dict[str, float]
+class Prediction(Result):
+    """It has `label` and `score` for a class, `value` for a number, or `labels` for several."""
+
+    label: str | None = None
+    score: float | None = None
+    value: float | None = None
+    labels: list[str] | None = None
+    probabilities: dict[str, float] = {}
+    known: bool | None = None
+    predicted: str | float | list[str] | None = None
 
 
 class NodePrediction(Prediction):
     node: str
-    known: bool | None = None
-    predicted: str | None = None
+    type: str | None = None
     logits: list[float] | None = None
     embedding: list[float] | None = None
     explanation: Explanation | None = None
@@ -248,6 +286,18 @@ class Link(Result):
     source: str
     target: str
     score: float
+    source_type: str | None = None
+    target_type: str | None = None
+
+
+class NodeEmbedding(Result):
+    node: str
+    type: str | None = None
+    embedding: list[float] = Field(repr=False)
+
+
+class NodeEmbeddings(Answered):
+    embeddings: list[NodeEmbedding]
 
 
 class NodePredictions(Answered):
@@ -269,7 +319,7 @@ class Fitted(Warned):
     features: list[str]
     columns: list[ColumnUse] = Field(default=[], repr=False)
     model: str | None = None
-    predictions: list[NodePrediction] = Field(default=[], repr=False)
+    predictions: list[NodePrediction] | list[GraphPrediction] = Field(default=[], repr=False)
 
 
 class Fault(Result):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from attendant.core.versions import STORE_RECORD
 from attendant.core.warnings import ResultWarning
 from attendant.graphs.columns import Column
+from attendant.graphs.schema import GraphSchema
 from attendant.runtime.gcn.card import ColumnUse, Validation
 from attendant.runtime.gcn.config import GraphTask
 
@@ -36,6 +37,8 @@ class ExportLease(Versioned):
     """Says that a process is exporting a bundle. Once it has expired, another may take over."""
 
     lease_end: float
+    token: str = Field(default_factory=lambda: secrets.token_hex(8))
+    """Makes each lease differ, since a bucket takes equal bytes for the writer's own retry."""
 
 
 class DownloadRecord(Versioned):
@@ -66,10 +69,29 @@ class GraphRecord(Record):
     graph_column: str | None
     columns: list[Column]
     warnings: list[ResultWarning]
+    graph_schema: GraphSchema = GraphSchema()
+    edge_columns: list[Column] = []
+
+
+class AppendedPart(BaseModel):
+    blob: str
+    size: int
+    """Its nodes and edges."""
+
+
+class AppendRecord(Record):
+    """The state of a stored graph after its `number`th append. Only the last one counts."""
+
+    format_version: int = STORE_RECORD.current
+    number: int
+    parts: list[AppendedPart]
+    """Everything that was appended so far, in order."""
+    node_count: int
+    edge_count: int
 
 
 class ModelRecord(Record):
-    """A model that a tenant has fitted."""
+    """A model that a tenant has fitted or imported."""
 
     format_version: int = STORE_RECORD.current
     name: str

@@ -39,6 +39,7 @@ from attendant.service.store.folder import Folder
 from attendant.service.store.objects import ObjectStorage
 from attendant.service.store.records import (
     ID_PATTERN,
+    AppendRecord,
     Checksums,
     GraphRecord,
     ModelRecord,
@@ -148,6 +149,33 @@ class Store:
             self.graph(graph)
         self.objects.delete(self._graph_key(graph))
         self.delete_blob(graph)
+        self._delete_appends(graph)
+
+    def last_append(self, graph: str, seen: AppendRecord | None = None) -> AppendRecord | None:
+        """The graph's latest append. If none came after the one `seen`, that takes one read."""
+        if seen is not None and self.objects.read(self._append_key(graph, seen.number + 1)) is None:
+            return seen
+        if not (names := self.names(f"appends/{graph}")):
+            return None
+        key = self._append_key(graph, int(names[-1]))
+        return self.read(AppendRecord, key, f"the graph {quote(graph)}")
+
+    def add_append(self, graph: str, record: AppendRecord, folder: Path) -> bool:
+        """Store the record's last part, and commit it. False if another append took its number."""
+        blob = record.parts[-1].blob
+        with self.new_blob(blob, folder):
+            key, data = self._append_key(graph, record.number), record.model_dump_json().encode()
+            if self.objects.create(key, data):
+                return True
+        self.delete_blob(blob)
+        return False
+
+    def _delete_appends(self, graph: str) -> None:
+        """If the last record is damaged, the parts are left to `sweep`."""
+        with suppress(DamagedError):
+            for part in last.parts if (last := self.last_append(graph)) else ():
+                self.delete_blob(part.blob)
+        self.objects.delete(self.key("appends", graph))
 
     def publish_model(self, record: ModelRecord, folder: Path, replace: bool) -> None:
         key, data = self._model_key(record.name), record.model_dump_json().encode()
@@ -197,6 +225,16 @@ class Store:
         named = {*self.names("graphs"), *self.names("jobs"), *versions}
         if len(versions) < len(self.names("models")):  # A damaged record may name any of them.
             named.update(blob for blob in newest if blob.startswith("model-"))
+        for graph in {
+            Path(each.key).parent.name for each in self.objects.entries(self.key("appends"))
+        }:
+            try:
+                if self.objects.read(self._graph_key(graph)) is None:  # Deleted during an append.
+                    self._delete_appends(graph)
+                elif last := self.last_append(graph):
+                    named.update(part.blob for part in last.parts)
+            except DamagedError:
+                named.update(blob for blob in newest if blob.startswith("append-"))
         for blob, modified in newest.items():
             if blob not in named and modified < time.time() - ORPHAN_S:
                 self.delete_blob(blob)
@@ -212,6 +250,9 @@ class Store:
 
     def _graph_key(self, graph: str) -> str:
         return self.key("graphs", f"{graph}.json")
+
+    def _append_key(self, graph: str, number: int) -> str:
+        return self.key("appends", graph, f"{number:012}.json")
 
     def _model_key(self, name: str) -> str:
         """The key holds a hash of the name, since a file system may ignore letter case."""

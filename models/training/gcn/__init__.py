@@ -1,1 +1,1 @@
-"""Train GCNs. Start at `fit.py`; `nodes.py`, `links.py` and `graphs.py` hold the three tasks."""
+"""Train GCNs. Start at `fit.py`; `nodes.py`, `links.py` and `graphs.py` hold the tasks."""

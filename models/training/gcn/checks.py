@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from attendant.core.errors import GraphError, quote
 from attendant.core.warnings import Warnings
-from attendant.graphs.columns import find_column, find_columns
+from attendant.graphs.columns import find_column, find_columns, match_columns
 from attendant.graphs.graph import Graph
+from attendant.graphs.temporal import find_time_order
 from attendant.models.training.gcn.labels import class_weights, read_labels
 from attendant.models.training.gcn.options import FitOptions
 from attendant.models.training.gcn.selection import check_dates
@@ -13,24 +14,34 @@ from attendant.models.training.gcn.splits import read_split
 from attendant.runtime.gcn.config import GraphTask
 
 
+def default_task(graph: Graph) -> GraphTask:
+    return "graph" if graph.molecules else "node"
+
+
 def check_fit(graph: Graph, task: GraphTask, options: FitOptions) -> Graph:
     """Raise if the fit cannot work. Return the graph with the fit's `column_types` applied."""
-    graph = replace(graph, nodes=graph.nodes.with_types(options.column_types))
+    features = find_columns(graph.column_names, options.features or (), "features")
+    graph = _without_ignoring(graph, [*features, options.split_time]).with_types(
+        options.column_types
+    )
     nodes = graph.nodes
-    features = find_columns(nodes.names, options.features or (), "features")
     _refuse_reserved(features, _reserved(graph, options))
-    check_dates(nodes, options)
+    check_dates(graph, options)
     if options.text_model and not text_columns(graph, options):
         raise GraphError(
             "no feature is a column of text, so text_model has nothing to embed; leave it out",
             param="text_model",
         )
-    if task == "link":
-        for name in ("split_column", "class_weight", "unlabeled_values"):
+    if options.split_column and options.split_time:
+        raise GraphError("give either split_column or split_time", param="split_time")
+    if task in ("link", "embedding"):
+        for name in ("split_column", "class_weight", "unlabeled_values", "label_type"):
             if getattr(options, name):
                 raise GraphError(
-                    f"{name} is about labels, and links are learnt from edges", param=name
+                    f"{name} is about labels, and {task}s are learnt from edges", param=name
                 )
+        if options.split_time:
+            find_time_order(graph, options.split_time, None)
         return graph
     if task == "graph" and graph.graph_column is None:
         raise GraphError(
@@ -43,10 +54,26 @@ def check_fit(graph: Graph, task: GraphTask, options: FitOptions) -> Graph:
         )
     labels = read_labels(nodes, options, Warnings())
     _refuse_reserved(features, [labels.column])
-    class_weights(labels.values, labels.classes, options, Warnings())
+    class_weights(labels, options, Warnings())
     if options.split_column:
         read_split(nodes, find_column(nodes.names, options.split_column, "split_column"))
+    if options.split_time:
+        if options.structure:
+            raise GraphError(
+                "structure draws on later edges and labels, so it cannot go with split_time",
+                param="structure",
+            )
+        find_time_order(graph, options.split_time, nodes.type_of_column(labels.column))
     return graph
+
+
+def _without_ignoring(graph: Graph, named: list[str | None]) -> Graph:
+    """A table of molecules has its other columns ignored, until an option names them."""
+    if not graph.molecules:
+        return graph
+    wanted = match_columns(graph.nodes.names, [name for name in named if name])
+    types = {k: v for k, v in graph.nodes.types.items() if v != "ignore" or k not in wanted}
+    return replace(graph, nodes=replace(graph.nodes, types=types))
 
 
 def text_columns(graph: Graph, options: FitOptions) -> list[str]:
@@ -54,7 +81,7 @@ def text_columns(graph: Graph, options: FitOptions) -> list[str]:
     nodes, reserved = graph.nodes, _reserved(graph, options)
     if options.features is None:
         return [c.name for c in nodes.columns if c.type == "text" and c.name not in reserved]
-    named = find_columns(nodes.names, options.features, "features")
+    named = find_columns(graph.column_names, options.features, "features")
     return [c.name for c in nodes.columns if c.type in ("text", "name") and c.name in named]
 
 

@@ -12,8 +12,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 
-from attendant.graphs.arrays import Cells, Indices, Mask, positions_of, unchunked
+from attendant.graphs.arrays import TEXT, Cells, Indices, Mask, positions_of, unchunked
+from attendant.graphs.attributes import EdgeTable, Nodes
 from attendant.graphs.cells import missing_mask
 from attendant.graphs.graph import Graph
 
@@ -169,6 +171,26 @@ class LeakDetector:
         gaps = np.append(missing_mask(encoded.dictionary), True)
         numbers = positions_of(encoded.indices)
         return np.where(gaps[numbers], MISSING, numbers)
+
+
+def edge_column_leaks(
+    table: EdgeTable, name: str, known: Mask, unknown: Mask, labels: Indices
+) -> bool:
+    """Test a column of edges as one of their ends: whether any edge there has an unusual value."""
+    cells = unchunked(table.table[name])
+    ends = np.r_[table.sources, table.targets]
+    rows = np.flatnonzero((ends >= 0) & (known | unknown)[ends])
+    ends = ends[rows]
+    if pa.types.is_nested(cells.type) or not unknown[ends].any() or (labels[ends] < 0).all():
+        return False
+    values = positions_of(cells.dictionary_encode(null_encoding="encode").indices)[
+        rows % len(table)
+    ]
+    usual, nodes = np.bincount(values[unknown[ends]]).argmax(), np.unique(ends)
+    flags = pa.table({name: np.isin(nodes, ends[values != usual]).astype(np.int8)})
+    no_edges = csr_array((len(nodes),) * 2, dtype=np.float32)
+    graph = Graph(Nodes(ids=pa.array(nodes).cast(TEXT), table=flags), no_edges, False)
+    return LeakDetector(graph, [name], known[nodes], labels[nodes]).is_leak(name)
 
 
 def _differ(one: Mask, other: Mask) -> bool:

@@ -1,22 +1,22 @@
 """The training loop for one GCN, with early stopping."""
 
+import math
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from attendant.graphs.arrays import Floats, Indices
 from attendant.graphs.features.schema import FeatureSchema
 from attendant.graphs.graph import Flow
 from attendant.models.gcn.model import GCN
-from attendant.runtime.gcn.config import Aggregation, GcnConfig, GraphTask
+from attendant.models.training.gcn.selection import Inputs
+from attendant.runtime.gcn.config import Aggregation, AttentionHeads, GcnConfig, GraphTask
 
-LOGIT_SCALES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
-"""Inverse temperatures tried in validation, so that underconfidence from decay costs nothing."""
+HEADS = 8
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,19 @@ class Hyperparameters:
     aggregation: Aggregation = "symmetric"
     self_weight: bool = False
     flow: Flow = "source_to_target"
+    inputs: Inputs = "all"
     structure: bool = False
     """Whether the inputs include a positional encoding and propagated labels."""
     labels_only: bool = False
     """Whether the propagated labels are the only inputs."""
     dropout: float = 0.5
     input_dropout: float = 0.0
+    consistency: float = 0.0
+    """The weight of a loss that holds unlabelled nodes to the model's own sharpened predictions."""
     weight_decay: float = 5e-4
     learning_rate: float = 0.01
+    anneal: bool = False
+    """Whether the learning rate falls to zero along a cosine, as mini-batches need."""
     epochs: int = 200
     patience: int = 40
     check_every: int = 4
@@ -47,6 +52,9 @@ def build_model(
         widths=(inputs, *hparams.hidden) + (() if pooled else (outputs,)),
         head_widths=(hparams.hidden[-1], outputs) if pooled else (),
         aggregation=hparams.aggregation,
+        attention=(*[AttentionHeads(count=HEADS)] * len(hparams.hidden), AttentionHeads())
+        if hparams.aggregation == "attention"
+        else (),
         self_loops=not hparams.self_weight,
         self_weight=hparams.self_weight,
         directed=directed,
@@ -55,49 +63,57 @@ def build_model(
     return GCN(config, hparams.dropout, hparams.input_dropout)
 
 
+@dataclass(frozen=True)
+class TrainedModel:
+    model: GCN
+    schema: FeatureSchema
+    positional_encoding: Floats | None = None
+
+
 class TrainingRun(Protocol):
     """A newly initialised model with its training items: nodes, edges or graphs."""
 
-    model: GCN
-    schema: FeatureSchema
-    positional_encoding: Floats | None
+    @property
+    def model(self) -> torch.nn.Module: ...
 
     def losses(self) -> Iterator[Tensor]:
         """Yield the loss of each optimiser step in one epoch."""
 
-    def evaluate(self, items: Indices) -> tuple[Tensor, Tensor]:
-        """Return the logits [cases, classes] and the true classes of held-out items."""
+    def validation_losses(self, items: Indices) -> Tensor:
+        """Return the loss of each held-out item."""
+
+    def trained(self) -> TrainedModel: ...
+
+
+Run = TypeVar("Run", bound=TrainingRun)
 
 
 @dataclass(frozen=True)
-class RunResult:
-    run: TrainingRun
+class RunResult(Generic[Run]):
+    run: Run
     epochs: int
     losses: Tensor
     """The loss of each validation case, at the best epoch."""
 
 
 def train(
-    run: TrainingRun,
-    hparams: Hyperparameters,
-    val: Indices,
-    weights: Tensor,
-    on_progress: Callable[[float], object],
-) -> RunResult:
+    run: Run, hparams: Hyperparameters, val: Indices, on_progress: Callable[[float], object]
+) -> RunResult[Run]:
     """Train the run's model, and leave it at its best epoch on `val`, or without any, its last."""
     model = run.model
     optimizer = _Adam(list(model.parameters()), hparams)
     best, best_state = RunResult(run, hparams.epochs, torch.zeros(0)), None
     for epoch in range(1, hparams.epochs + 1):
         model.train()
+        share = (1 + math.cos(math.pi * (epoch - 1) / hparams.epochs)) / 2 if hparams.anneal else 1
         for loss in run.losses():
-            optimizer.step(loss)
+            optimizer.step(loss, share)
         model.eval()
         on_progress(epoch / hparams.epochs)
         if not len(val) or epoch % hparams.check_every:
             continue
         with torch.no_grad():
-            losses = _case_losses(*run.evaluate(val), weights)
+            losses = run.validation_losses(val)
         if best_state is None or losses.mean() < best.losses.mean():
             best, best_state = RunResult(run, epoch, losses), deepcopy(model.state_dict())
         elif epoch - best.epochs >= hparams.patience:
@@ -107,15 +123,6 @@ def train(
     return best
 
 
-def _case_losses(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Return each case's cross-entropy, at the best of `LOGIT_SCALES`."""
-    tried = (
-        functional.cross_entropy(logits * factor, labels, weights, reduction="none")
-        for factor in LOGIT_SCALES
-    )
-    return min(tried, key=lambda losses: float(losses.mean()))
-
-
 class _Adam:
     """Adam with L2 decay of matrices. Importing `torch.optim` would add a second to every fit."""
 
@@ -123,7 +130,8 @@ class _Adam:
         self._parameters, self._hparams, self._steps = parameters, hparams, 0
         self._moments = [(torch.zeros_like(p), torch.zeros_like(p)) for p in parameters]
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, share: float = 1) -> None:
+        """Take a step, at this share of the learning rate."""
         gradients = torch.autograd.grad(loss, self._parameters)
         self._steps += 1
         rate = (
@@ -137,4 +145,4 @@ class _Adam:
                     gradient = gradient.add(parameter, alpha=self._hparams.weight_decay)
                 mean.lerp_(gradient, 0.1)
                 square.lerp_(gradient.square(), 0.001)
-                parameter.addcdiv_(mean, square.sqrt().add_(1e-8), value=-rate)
+                parameter.addcdiv_(mean, square.sqrt().add_(1e-8), value=-rate * share)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from attendant.graphs.options import ColumnTypes, StrictOptions
+from attendant.runtime.gcn.card import LabelType
 
 Weight = Annotated[float, Field(gt=0, le=1e6)]
 
@@ -14,6 +15,11 @@ class FitOptions(StrictOptions):
         None,
         description="The column of the known labels. An empty cell has none.",
         examples=["field"],
+    )
+    label_type: LabelType | None = Field(
+        None,
+        description="Whether a label is a `class`, a `number`, or a `list` of classes such as "
+        "`a|b`. By default what the column evidently holds.",
     )
     features: list[str] | None = Field(
         None, description="The columns to learn from. By default all that do more than name a node."
@@ -33,6 +39,11 @@ class FitOptions(StrictOptions):
         None,
         description="A column of `train`, `val` and `test`. Labels in `val` only choose the "
         "settings and stop the training; those in `test` only give the scores.",
+    )
+    split_time: str | None = Field(
+        None,
+        description="A column of times, of the nodes or the edges. The scores are those of what "
+        "comes last, and nothing later than a node informs its prediction.",
     )
     text_model: str | None = Field(
         None,

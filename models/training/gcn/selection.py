@@ -1,28 +1,42 @@
 """Feature selection: choose the columns to learn from, and report what became of each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from attendant.core.errors import GraphError, quote, quote_all
 from attendant.core.warnings import Warnings
-from attendant.graphs.arrays import Indices
+from attendant.graphs.arrays import Indices, Mask
+from attendant.graphs.attributes import Attributes, EdgeTable
 from attendant.graphs.cells import parse_numbers, tokenize
-from attendant.graphs.columns import Column, find_columns
+from attendant.graphs.columns import Column, find_columns, name_key
 from attendant.graphs.dates import day_order
+from attendant.graphs.features.edges import infer_edge_features
 from attendant.graphs.features.infer import (
     MAX_TERMS,
     SAMPLE_NODES,
     infer_schema,
     terms_predict_labels,
 )
-from attendant.graphs.features.schema import DateFeature, Feature, FeatureSchema, NumericFeature
-from attendant.graphs.graph import Graph, Nodes
-from attendant.models.training.gcn.leaks import LeakDetector
+from attendant.graphs.features.schema import (
+    DateFeature,
+    EdgeFeature,
+    Feature,
+    FeatureSchema,
+    NumericFeature,
+)
+from attendant.graphs.graph import Graph
+from attendant.graphs.schema import TYPE_COLUMN
+from attendant.models.training.gcn.leaks import LeakDetector, edge_column_leaks
 from attendant.models.training.gcn.options import FitOptions
 from attendant.models.training.gcn.splits import is_split
 from attendant.runtime.gcn.card import ColumnUse, Use
+
+Inputs = Literal["columns", "edges", "all"]
+"""What a model reads: a node's own columns; its edges' too; or those of other node types too."""
 
 ROLES: dict[Use, str] = {
     "label": "it holds the labels",
@@ -52,7 +66,11 @@ LEAKING = _Exclusion(
     "it gives the known labels away: it is filled in for labelled nodes, and not for the others",
     "leaking_column",
 )
-NO_GAIN = _Exclusion("the labels around a node did as well without any column", None)
+LIKE_LABEL = _Exclusion(
+    "it has the label's name; list it in features if it is known before the label", "leaking_column"
+)
+NO_GAIN = _Exclusion("the model did as well without it", None)
+NOT_FOR_LINKS = _Exclusion("a link that is yet to be made has no columns", None)
 
 
 @dataclass(frozen=True)
@@ -61,11 +79,22 @@ class FeatureSelection:
     columns: list[Column]
     roles: Mapping[str | None, Use]
     left_out: Mapping[str, _Exclusion]
+    part_counts: Mapping[Inputs, int]
+    has_columns: bool
+    """Whether some feature comes from a column of nodes, other than that of their types."""
+
+    def schema_of(self, inputs: Inputs) -> FeatureSchema:
+        """Each is a prefix of `schema`, so one input matrix serves all."""
+        parts = self.schema.parts[: self.part_counts[inputs]]
+        strays = tuple(
+            name for name in self.schema.with_strays if any(name in p.columns for p in parts)
+        )
+        return FeatureSchema(parts=parts, with_strays=strays)
 
     def uses(self, schema: FeatureSchema) -> list[ColumnUse]:
         """Report each column's use in the final model, whose feature schema this is."""
         descriptions: dict[str, list[str]] = {}
-        for part in schema.parts:
+        for part in (*schema.parts, *schema.edge_parts()):
             for name in part.columns:
                 descriptions.setdefault(name, []).append(_describe_feature(part))
         uses = []
@@ -84,93 +113,187 @@ class FeatureSelection:
         return uses
 
 
+@dataclass(frozen=True)
+class Supervision:
+    """What feature selection may know of the labels."""
+
+    known: Mask
+    labels: Indices
+    """The class of each item, or -1 if it has none or is in the test set."""
+    column: str
+    node_type: str | None = None
+    first_nodes: Indices | None = None
+    """If the items are whole graphs, one node of each."""
+
+
 def select_columns(
     graph: Graph,
     options: FitOptions,
     roles: Mapping[str | None, Use],
     warnings: Warnings,
-    labels: Indices | None = None,
-    test: Indices | None = None,
-    first_nodes: Indices | None = None,
+    supervision: Supervision | None = None,
 ) -> FeatureSelection:
-    """Choose the feature columns, without looking at the labels in `test`.
-
-    `labels` are per node, or per graph if `first_nodes` gives one node of each graph.
-    """
+    """Choose the feature columns. Without `supervision`, they are for learning links."""
     nodes, roles = graph.nodes, {graph.graph_column: "graph", **roles}
-    asked = set(find_columns(nodes.names, options.features or (), "features"))
-    columns = [_as_asked(nodes, c) if c.name in asked else c for c in nodes.columns]
-    offered = [column for column in columns if column.name not in roles]
-    leaks = None
-    if labels is not None:
-        known, labels = labels >= 0, labels.copy()
-        labels[test] = -1
-        names = [column.name for column in offered if not is_split(nodes, column)]
-        leaks = LeakDetector(
-            graph if first_nodes is None else graph.take(first_nodes), names, known, labels
+    selector = _Selector(graph, options, roles, warnings, supervision)
+    node_type = supervision.node_type if supervision else None
+    columns = selector.offered(nodes)
+    own = [c for c in columns if node_type in (None, nodes.type_of_column(c.name))]
+    schema = selector.own_features(own)
+    edges = selector.edge_features()
+    local = [feature for feature in edges if _reaches(graph, feature, node_type)]
+    others = selector.features(nodes, [c for c in columns if c not in own])
+    distant = [*others.parts, *(feature for feature in edges if feature not in local)]
+    counts: dict[Inputs, int] = {
+        "columns": len(schema.parts),
+        "edges": len(schema.parts) + len(local),
+    }
+    parts, strays = (*schema.parts, *local, *distant), schema.with_strays + others.with_strays
+    _warn_of_unused(selector.left_out, warnings)
+    return FeatureSelection(
+        FeatureSchema(parts=parts, with_strays=strays),
+        [c for rows in (nodes, *graph.edge_tables) for c in selector.columns(rows)],
+        roles,
+        selector.left_out,
+        counts | {"all": len(parts)},
+        bool({*schema.columns, *others.columns} - {TYPE_COLUMN if nodes.type_names else ""}),
+    )
+
+
+class _Selector:
+    def __init__(
+        self,
+        graph: Graph,
+        options: FitOptions,
+        roles: Mapping[str | None, Use],
+        warnings: Warnings,
+        supervision: Supervision | None,
+    ) -> None:
+        self._graph, self._roles, self._warnings = graph, roles, warnings
+        self._supervision, self._takes_all = supervision, options.features is None
+        self._asked = set(find_columns(graph.column_names, options.features or (), "features"))
+        self.left_out: dict[str, _Exclusion] = {}
+
+    def columns(self, rows: Attributes) -> list[Column]:
+        return [_as_asked(rows, c) if c.name in self._asked else c for c in rows.columns]
+
+    def offered(self, rows: Attributes) -> list[Column]:
+        return [column for column in self.columns(rows) if column.name not in self._roles]
+
+    def features(
+        self,
+        rows: Attributes,
+        columns: Sequence[Column],
+        labels: Indices | None = None,
+        leak: Callable[[str], _Exclusion | None] = lambda name: None,
+    ) -> FeatureSchema:
+        """Infer the features of those columns that are usable, and note why the others are not."""
+        for column in (column for column in columns if column.name not in self._asked):
+            reason = _exclusion_of(rows, column, labels) if self._takes_all else NOT_ASKED
+            if reason := reason or leak(column.name):
+                self.left_out[column.name] = reason
+        chosen = [column for column in columns if column.name not in self.left_out]
+        schema = infer_schema(rows, chosen, labels, self._warnings)
+        used = set(schema.columns)
+        for column in (column for column in chosen if column.name not in used):
+            self.left_out[column.name] = IGNORED if column.type == "ignore" else CONSTANT
+        return schema
+
+    def own_features(self, columns: Sequence[Column]) -> FeatureSchema:
+        """The features of the labelled type of node, whose columns are tested for leaks."""
+        graph, given = self._graph, self._supervision
+        if given is None:
+            return self.features(graph.nodes, columns)
+        known, labels, items = given.known, given.labels, given.first_nodes
+        if items is None and given.node_type is not None:
+            items = np.flatnonzero(graph.nodes.of_type(given.node_type))
+            known, labels = known[items], labels[items]
+        graph = graph if items is None else replace(graph, edge_tables=()).take(items)
+        names = [column.name for column in columns if not is_split(graph.nodes, column)]
+        leaks = LeakDetector(graph, names, known, labels)
+        by_graph = given.first_nodes is not None
+        schema = self.features(
+            self._graph.nodes if by_graph else graph.nodes,
+            columns,
+            None if by_graph else labels,
+            lambda name: LEAKING if leaks.is_leak(name) else None,
         )
-    if first_nodes is not None:
-        labels = None
+        _warn_of_doubts(leaks, schema.columns, self._asked, self._warnings)
+        return schema
 
-    left_out: dict[str, _Exclusion] = {}
-    for column in offered:
-        if column.name in asked:
-            continue
-        reason = _exclusion_of(nodes, column, labels) if options.features is None else NOT_ASKED
-        if reason is None and leaks and leaks.is_leak(column.name):
-            reason = LEAKING
-        if reason:
-            left_out[column.name] = reason
-    chosen = [column for column in offered if column.name not in left_out]
-    schema = infer_schema(nodes, chosen, labels, warnings)
-    used = set(schema.columns)
-    for column in chosen:
-        if column.name not in used:
-            left_out[column.name] = IGNORED if column.type == "ignore" else CONSTANT
-    _warn_of_unused(left_out, warnings)
-    if leaks:
-        _warn_of_doubts(leaks, schema.columns, asked, warnings)
-    return FeatureSelection(schema, columns, roles, left_out)
+    def edge_features(self) -> list[EdgeFeature]:
+        features = []
+        for table in self._graph.edge_tables:
+            columns = self.offered(table)
+            if self._supervision is None:
+                self.left_out |= {column.name: NOT_FOR_LINKS for column in columns}
+                continue
+            recipe = self.features(table, columns, leak=partial(self._edge_leak, table))
+            is_typed = len(self._graph.edge_tables) > 1 or self._graph.schema.node_types
+            if recipe.parts or is_typed:  # Without columns, the feature is the count of this type.
+                features += infer_edge_features(self._graph, table, recipe)
+        return features
+
+    def _edge_leak(self, table: EdgeTable, name: str) -> _Exclusion | None:
+        given = self._supervision
+        assert given is not None
+        label = given.column.removeprefix(f"{given.node_type}.")
+        if name_key(name.removeprefix(f"{table.name}.")) == name_key(label):
+            return LIKE_LABEL
+        if given.first_nodes is not None:
+            return None
+        unknown = ~given.known & self._graph.nodes.of_type(given.node_type)
+        return (
+            LEAKING if edge_column_leaks(table, name, given.known, unknown, given.labels) else None
+        )
 
 
-def check_dates(nodes: Nodes, options: FitOptions) -> None:
+def _reaches(graph: Graph, feature: EdgeFeature, node_type: str | None) -> bool:
+    """Whether nodes of this type are at the end where the feature's edges are aggregated."""
+    kind = next(kind for kind in graph.schema.edge_types if kind.name == feature.edge_type)
+    return node_type in (
+        None,
+        *(kind.target_types if feature.end == "target" else kind.source_types),
+    )
+
+
+def check_dates(graph: Graph, options: FitOptions) -> None:
     """Refuse ambiguous dates in a column that the user asked for, which cannot just be dropped."""
-    asked = find_columns(nodes.names, options.features or (), "features")
-    if options.features is None:
-        asked = [name for name, kind in nodes.types.items() if kind == "date"]
-    for column in nodes.columns if asked else ():
-        if column.name in asked and (reason := _unclear_dates(nodes, column)):
-            raise GraphError(
-                f"the column {quote(column.name)} cannot be read: {reason.text}", code=reason.code
-            )
+    named = find_columns(graph.column_names, options.features or (), "features")
+    for rows in (graph.nodes, *graph.edge_tables):
+        typed = [name for name, kind in rows.types.items() if kind == "date"]
+        for name in typed if options.features is None else set(named).intersection(rows.names):
+            if reason := _unclear_dates(rows, rows.column(name)):
+                fault = f"the column {quote(name)} cannot be read: {reason.text}"
+                raise GraphError(fault, code=reason.code)
 
 
-def _as_asked(nodes: Nodes, column: Column) -> Column:
+def _as_asked(rows: Attributes, column: Column) -> Column:
     """Treat a column that looks like row numbers as numeric, since the user asked for it."""
-    counts = column.type == "name" and not parse_numbers(nodes.table[column.name])[1].any()
+    counts = column.type == "name" and not parse_numbers(rows.table[column.name])[1].any()
     return replace(column, type="number") if counts else column
 
 
-def _exclusion_of(nodes: Nodes, column: Column, labels: Indices | None) -> _Exclusion | None:
+def _exclusion_of(rows: Attributes, column: Column, labels: Indices | None) -> _Exclusion | None:
     if column.type in ("ignore", "empty"):
         return IGNORED if column.type == "ignore" else EMPTY
-    if column.type == "name" and not _name_predicts_labels(nodes, column.name, labels):
+    if column.type == "name" and not _name_predicts_labels(rows, column.name, labels):
         return NAMING
-    if column.name not in nodes.types and is_split(nodes, column):
+    if column.name not in rows.types and is_split(rows, column):
         return SPLIT
-    return _unclear_dates(nodes, column)
+    return _unclear_dates(rows, column)
 
 
-def _name_predicts_labels(nodes: Nodes, column: str, labels: Indices | None) -> bool:
+def _name_predicts_labels(rows: Attributes, column: str, labels: Indices | None) -> bool:
     if labels is None:
         return False
-    rows = np.flatnonzero(labels >= 0)
-    rows = rows[:: len(rows) // SAMPLE_NODES + 1]
-    return terms_predict_labels(*tokenize(nodes.table[column].take(rows), "name"), labels[rows])
+    known = np.flatnonzero(labels >= 0)
+    known = known[:: len(known) // SAMPLE_NODES + 1]
+    return terms_predict_labels(*tokenize(rows.table[column].take(known), "name"), labels[known])
 
 
-def _unclear_dates(nodes: Nodes, column: Column) -> _Exclusion | None:
-    cells = nodes.table[column.name]
+def _unclear_dates(rows: Attributes, column: Column) -> _Exclusion | None:
+    cells = rows.table[column.name]
     if column.type != "date" or (row := day_order(cells)[1]) is None:
         return None
     return _Exclusion(

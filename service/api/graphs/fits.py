@@ -8,17 +8,19 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 
 from attendant.core import errors
-from attendant.core.errors import AttendantError, quote
-from attendant.models.training.gcn.checks import check_fit
+from attendant.core.errors import AttendantError
+from attendant.graphs.overlay import Overlay
+from attendant.models.training.gcn.checks import check_fit, default_task
 from attendant.models.training.gcn.options import FitOptions
+from attendant.runtime.gcn.config import GraphTask
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
 from attendant.service.api.graphs.forms import graph_body, read_graph_form
 from attendant.service.api.graphs.jobs import accepted_response, label_json
 from attendant.service.api.graphs.responses import OR_CSV, stored_predictions, streamed
+from attendant.service.api.models import check_model_name
 from attendant.service.api.openapi import JSON, fields_body
 from attendant.service.api.state import deadline_of, services_of
-from attendant.service.store.store import name_taken
 from attendant.service.tasks.graphs.fitting import FitSpec, fit_model, label_nodes
 from attendant.service.tasks.graphs.jobs import StartedJob
 
@@ -32,21 +34,23 @@ router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
     openapi_extra=graph_body(schemas.LabelRequest),
 )
 async def label(request: Request) -> Response:
-    """Fit a GCN on the nodes that have a label, and classify all nodes. Nothing is kept."""
+    """Fit a GCN on the nodes that have a label, and predict all nodes. Nothing is kept."""
     graphs = services_of(request).graphs
     graphs.jobs.queue.check()
     async with read_graph_form(request, schemas.LabelRequest) as (body, upload, scratch):
         loaded = await graphs.loader.load(graphs.store, body.graph, upload)
         # This model never meets another graph, so it may as well draw on this one's structure.
-        options = _fit_options(body).model_copy(update={"structure": body.structure is not False})
+        options, task = _fit_options(body), default_task(loaded.graph.base)
+        if options.structure is None and task == "node" and not options.split_time:
+            options = options.model_copy(update={"structure": True})
         text_model = _text_model(request, options)
-        await asyncio.to_thread(check_fit, loaded.graph, "node", options)
+        await asyncio.to_thread(_check, loaded.graph, task, options)
         graphs.jobs.queue.check()
         if isinstance(body.graph, str):
             blob, staged = body.graph, None
         else:
             blob = staged = (await asyncio.to_thread(loaded.stage, graphs.store, scratch.path)).blob
-    fit = FitSpec(blob, "node", options, tuple(loaded.warnings), text_model)
+    fit = FitSpec(blob, task, options, tuple(loaded.warnings), text_model)
     started = await graphs.jobs.start(graphs.store, partial(label_nodes, fit, body.output), staged)
     del loaded
     if body.in_background:
@@ -67,19 +71,17 @@ async def fit(graph: str, request: Request) -> Response:
     graphs = services.graphs
     async with read_graph_form(request, schemas.FitRequest) as (body, upload, _):
         loaded = await graphs.loader.load(graphs.store, graph, upload)
-    if body.name in services.registry.models or body.name in graphs.manifests:
-        raise errors.ConflictError(
-            f"the name {quote(body.name)} belongs to a model of the config; choose another",
-            param="name",
-            code="name_taken",
-        )
-    if not body.replace and await asyncio.to_thread(graphs.store.has_model, body.name):
-        raise name_taken(body.name)
-    work = FitSpec(graph, body.task, _fit_options(body), text_model=_text_model(request, body))
-    await asyncio.to_thread(check_fit, loaded.graph, work.task, work.options)
+    await asyncio.to_thread(check_model_name, services, body.name, body.replace)
+    task = body.task or default_task(loaded.graph.base)
+    work = FitSpec(graph, task, _fit_options(body), text_model=_text_model(request, body))
+    await asyncio.to_thread(_check, loaded.graph, work.task, work.options)
     graphs.jobs.queue.check()
     run = partial(fit_model, work, body.name, body.replace)
     return accepted_response(await graphs.jobs.start(graphs.store, run))
+
+
+def _check(graph: Overlay, task: GraphTask, options: FitOptions) -> None:
+    check_fit(graph.merged(), task, options)
 
 
 def _fit_options(body: FitOptions) -> FitOptions:

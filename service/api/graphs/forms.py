@@ -19,19 +19,29 @@ from attendant.service.tasks.graphs.loader import GraphUpload
 from attendant.service.tasks.graphs.requests import InlineGraph
 
 FILES = {
-    "file": "One whole graph, or an edge list.",
-    "nodes": "A table of nodes, beside `edges`.",
-    "edges": "A table of edges.",
+    "file": "One whole graph, an edge list, or a table of molecules.",
+    "nodes": "A table of nodes, beside `edges`. Send one for each type, named after it.",
+    "edges": "A table of edges. It may be sent several times too.",
 }
 GRAPH_FORM = FormSpec(
     files=tuple(FILES),
-    repeated_file_advice="send two tables as nodes and edges",
+    repeated_files=("nodes", "edges"),
+    repeated_file_advice="send several tables as nodes and edges",
     size_limit="upload_bytes",
     value_limit=lambda limits: ValueLimit(
         limits.graph_json_values, "upload a graph of this size as a file", "graph_too_large"
     ),
     list_fields=("features", "unlabeled_values", "node_ids"),
-    json_fields=("class_weight", "column_types", "add", "pairs", "graphs", "graph"),
+    json_fields=(
+        "class_weight",
+        "column_types",
+        "add",
+        "pairs",
+        "graphs",
+        "graph",
+        "source_type",
+        "target_type",
+    ),
     urlencoded=False,
 )
 
@@ -53,7 +63,9 @@ async def read_graph_form(
 
 def graph_body(schema: type[BaseModel]) -> dict[str, Any]:
     """The `openapi_extra` of a route that calls `read_graph_form`."""
-    return json_or_upload_body(schema, FILES, ReadOptions, ("graph", "graphs", "multigraph"))
+    return json_or_upload_body(
+        schema, FILES, ReadOptions, ("graph", "graphs", "smiles", "multigraph")
+    )
 
 
 def _explain(fault: ErrorDetails, known: Collection[str]) -> str:

@@ -36,8 +36,19 @@ router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
     openapi_extra=graph_body(requests.ClassifyNodesRequest),
 )
 async def classify_nodes(request: Request) -> Response:
-    """Classify a graph's nodes. For `node_ids`, only their neighbourhood is computed."""
+    """Predict nodes' labels. For `node_ids`, only their neighbourhood is computed."""
     return await _infer(request, requests.ClassifyNodesRequest)
+
+
+@router.post(
+    "/embed",
+    response_model=schemas.EmbedNodesResponse,
+    responses=OR_CSV | FAULTS,
+    openapi_extra=graph_body(requests.EmbedNodesRequest),
+)
+async def embed_nodes(request: Request) -> Response:
+    """Embed a graph's nodes as vectors of length 1, with an embedding, link or node model."""
+    return await _infer(request, requests.EmbedNodesRequest)
 
 
 @router.post(
@@ -66,7 +77,7 @@ async def _infer(request: Request, schema: type[requests.GraphRequest]) -> Respo
     services = services_of(request)
     async with read_graph_form(request, schema) as (body, upload, _):
         if not (remote := services.graphs.remotes.get(body.model)):
-            model = await asyncio.to_thread(find_graph_model, services, body.model, body.task)
+            model = await asyncio.to_thread(find_graph_model, services, body.model, body.tasks)
             return await inference_response(await predict(services.graphs, model, body, upload))
         forwarded = await pack_request(services.graphs, body, upload, deadline_of(request))
     # It waits outside this replica's queue, so as not to hold up the other models.
@@ -134,7 +145,7 @@ async def answer_forwarded(
     services = services.of(forwarded.tenant)
     with services.graphs.queue.slot():
         body = await asyncio.to_thread(pickle.load, _Frames(forwarded.body))
-        model = await asyncio.to_thread(find_graph_model, services, body.model, body.task)
+        model = await asyncio.to_thread(find_graph_model, services, body.model, body.tasks)
         result = await predict(services.graphs, model, body, forwarded.upload)
         response = await inference_response(result)
     if not isinstance(response, StreamingResponse):

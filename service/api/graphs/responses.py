@@ -45,9 +45,10 @@ async def inference_response(result: GraphResult) -> Response:
     warnings = result.warnings
     head = InferenceResponse(model=model.name, model_version=model.version, warnings=warnings)
     if isinstance(predictions, list):
-        body = b"".join(with_field(head, "links", [to_json(predictions)]))
+        body = b"".join(with_field(head, "links", [to_json(predictions, exclude_none=True)]))
         return Response(body, media_type=MEDIA_TYPES["json"])
-    as_json = with_field(head, "predictions", predictions.as_json())
+    field = "embeddings" if predictions.logits is None else "predictions"
+    as_json = with_field(head, field, predictions.as_json())
     chunks = predictions.as_csv() if output == "csv" else as_json
     if not predictions.is_short:
         return streamed(chunks, output, warnings)

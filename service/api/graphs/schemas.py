@@ -6,12 +6,17 @@ from pydantic import BaseModel, Field
 
 from attendant.core.warnings import ResultWarning
 from attendant.graphs.columns import Column
+from attendant.graphs.schema import EdgeType, NodeType
 from attendant.models.training.gcn.options import FitOptions
 from attendant.runtime.gcn.card import ColumnUse, Validation
 from attendant.runtime.gcn.config import GraphTask
 from attendant.service.config.schema import ModelName
 from attendant.service.store.records import JobFault, JobResult
+from attendant.service.tasks.graphs.explain import NodeExplanation
+from attendant.service.tasks.graphs.links import ScoredLink
 from attendant.service.tasks.graphs.requests import GivenGraph, OutputFormat
+
+Label = str | float | list[str]
 
 
 class LabelRequest(FitOptions):
@@ -22,8 +27,10 @@ class LabelRequest(FitOptions):
 
 class FitRequest(FitOptions):
     name: ModelName = Field(description="The name to serve the model under.", examples=["topics"])
-    task: GraphTask = Field(
-        "node", description="Classify nodes, predict links, or classify graphs."
+    task: GraphTask | None = Field(
+        None,
+        description="Predict nodes' labels, links or whole graphs' labels, or embed nodes without "
+        "labels. By default `node`, or for molecules `graph`.",
     )
     replace: bool = Field(False, description="Take the place of a fitted model of that name.")
 
@@ -36,8 +43,11 @@ class GraphInfo(BaseModel):
     directed: bool
     graph_column: str | None
     columns: list[Column] = Field(
-        description="The nodes' columns, what each holds, and its empty cells."
+        description="The nodes' columns, what each holds, and its empty cells when it was stored."
     )
+    edge_columns: list[Column] = Field(description="Each is named `TYPE.COLUMN`.")
+    node_types: list[NodeType] = Field(description="Empty if all nodes are of one type.")
+    edge_types: list[EdgeType]
     warnings: list[ResultWarning]
 
 
@@ -48,21 +58,37 @@ class GraphList(BaseModel):
 
 
 class Neighborhood(BaseModel):
-    nodes: list[str] = Field(description="Nearest first.")
+    nodes: list[str] = Field(description="Nearest first. In a typed graph each is `TYPE:ID`.")
     edges: list[tuple[str, str]] = Field(description="Between those. An undirected one comes once.")
     warnings: list[ResultWarning]
 
 
 class _Prediction(BaseModel):
-    label: str
-    score: float = Field(description="The probability of the predicted class.")
-    probabilities: dict[str, float]
+    """It has `label` and `score` for a class, `value` for a number, or `labels` for several."""
+
+    label: str | None = None
+    score: float | None = Field(None, description="The probability of the predicted class.")
+    value: float | None = None
+    labels: list[str] | None = Field(None, description="The classes that are likelier than not.")
+    probabilities: dict[str, float] | None = None
 
 
-class LabelledNode(_Prediction):
+class _NodePrediction(_Prediction):
     node: str
-    known: bool = Field(description="Whether `label` was given rather than predicted.")
-    predicted: str = Field(description="The model's class, also where the label is known.")
+    type: str | None = Field(None, description="In a typed graph.")
+
+
+class _Known(BaseModel):
+    known: bool = Field(description="Whether the label was given rather than predicted.")
+    predicted: Label = Field(description="The model's own, also where the label is known.")
+
+
+class LabelledNode(_Known, _NodePrediction):
+    pass
+
+
+class LabelledMolecule(_Known, _Prediction):
+    graph: str
 
 
 class LabelResponse(BaseModel):
@@ -70,32 +96,12 @@ class LabelResponse(BaseModel):
     features: list[str] = Field(description="The columns that the model learnt from.")
     columns: list[ColumnUse] = Field(description="The type and the use of each column.")
     warnings: list[ResultWarning]
-    predictions: list[LabelledNode]
+    predictions: list[LabelledNode] | list[LabelledMolecule]
 
 
-class NeighborEffect(BaseModel):
-    node: str
-    effect: float = Field(
-        description="The probability that the class would lose without this edge."
-    )
-
-
-class FeatureEffect(BaseModel):
-    name: str
-    effect: float = Field(
-        description="The probability that the class would lose without this feature."
-    )
-
-
-class NodeExplanation(BaseModel):
-    neighbors: list[NeighborEffect]
-    features: list[FeatureEffect]
-
-
-class ClassifiedNode(_Prediction):
-    node: str
+class ClassifiedNode(_NodePrediction):
     known: bool | None = Field(None, description="With `label`: whether it was given.")
-    predicted: str | None = Field(None, description="With `label`: the model's own class.")
+    predicted: Label | None = Field(None, description="With `label`: the model's own.")
     logits: list[float] | None = None
     embedding: list[float] | None = None
     explanation: NodeExplanation | None = None
@@ -105,12 +111,10 @@ class ClassifiedGraph(_Prediction):
     graph: str = Field(description="Its value in the graph column, or else its position.")
 
 
-class ScoredLink(BaseModel):
-    source: str
-    target: str
-    score: float = Field(
-        description="From 0 to 1. It ranks pairs, and is no calibrated probability."
-    )
+class EmbeddedNode(BaseModel):
+    node: str
+    type: str | None = Field(None, description="In a typed graph.")
+    embedding: list[float]
 
 
 class InferenceResponse(BaseModel):
@@ -125,6 +129,10 @@ class ClassifyNodesResponse(InferenceResponse):
 
 class ClassifyGraphsResponse(InferenceResponse):
     predictions: list[ClassifiedGraph]
+
+
+class EmbedNodesResponse(InferenceResponse):
+    embeddings: list[EmbeddedNode]
 
 
 class PredictLinksResponse(InferenceResponse):

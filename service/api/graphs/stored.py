@@ -8,13 +8,12 @@ from fastapi import APIRouter, Query, Request, Response
 from attendant.core import errors
 from attendant.core.warnings import Warnings
 from attendant.graphs.neighborhood import edges_among, nearest_nodes
-from attendant.graphs.overlay import Overlay
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
 from attendant.service.api.graphs.forms import graph_body, read_graph_form
 from attendant.service.api.models import Deleted
 from attendant.service.api.state import services_of
-from attendant.service.store.records import GraphRecord, new_id
+from attendant.service.store.records import AppendRecord, GraphRecord, new_id
 from attendant.service.store.scratch import Scratch
 from attendant.service.store.store import Store
 from attendant.service.tasks.graphs.loader import LoadedGraph
@@ -34,8 +33,26 @@ async def store_graph(request: Request, response: Response) -> schemas.GraphInfo
         inline = body if body.model_fields_set else None
         loaded = await graphs.loader.load(graphs.store, inline, upload)
         record = await asyncio.to_thread(_store, graphs.store, loaded, scratch)
+    await asyncio.to_thread(
+        graphs.loader.stored.open, graphs.store, record.id
+    )  # For its first use.
     response.headers["Location"] = f"/v1/graphs/{record.id}"
-    return _info(record)
+    return _info(record, None)
+
+
+@router.post(
+    "/{graph}/append",
+    responses=FAULTS | documented(errors.ConflictError),
+    openapi_extra=graph_body(InlineGraph),
+)
+async def append_to_graph(graph: str, request: Request) -> schemas.GraphInfo:
+    """Add nodes and edges to a stored graph: all of them, or after an error none."""
+    graphs = services_of(request).graphs
+    async with read_graph_form(request, InlineGraph) as (body, upload, _):
+        inline = body if body.model_fields_set else None
+        last, warnings = await graphs.loader.append(graphs.store, graph, inline, upload)
+    record = await asyncio.to_thread(graphs.store.graph, graph)
+    return _info(record, last).model_copy(update={"warnings": list(warnings)})
 
 
 @router.get("", responses=documented(errors.InvalidRequestError))
@@ -46,21 +63,26 @@ def list_graphs(
 ) -> schemas.GraphList:
     """The stored graphs, oldest first."""
     page = schemas.GraphList(data=[], has_more=False, damaged=[])
-    for record in services_of(request).graphs.store.graphs(after):
+    store = services_of(request).graphs.store
+    for record in store.graphs(after):
         if len(page.data) == limit:
             page.has_more = True
             break
         if isinstance(record, str):
             page.damaged.append(record)
-        else:
-            page.data.append(_info(record))
+            continue
+        try:
+            page.data.append(_info(record, store.last_append(record.id)))
+        except errors.DamagedError:
+            page.damaged.append(record.id)
     return page
 
 
 @router.get("/{graph}", responses=documented(errors.NotFoundError))
 def get_graph(graph: str, request: Request) -> schemas.GraphInfo:
     """A stored graph's sizes and columns."""
-    return _info(services_of(request).graphs.store.graph(graph))
+    store = services_of(request).graphs.store
+    return _info(store.graph(graph), store.last_append(graph))
 
 
 @router.get("/{graph}/neighborhood", responses=FAULTS)
@@ -72,10 +94,10 @@ def get_neighborhood(
 ) -> schemas.Neighborhood:
     """The nodes nearest to one, and the edges between them. Without `node`, all if they fit."""
     graphs, warnings = services_of(request).graphs, Warnings()
-    whole = Overlay(graphs.loader.open_stored(graphs.store, graph))
+    whole = graphs.loader.stored.open(graphs.store, graph).graph
     centre = None if node is None else int(whole.find([node], "node")[0])
-    nodes = nearest_nodes(whole.base, centre, limit)
-    ids, ends = whole.ids(nodes), edges_among(whole.base, nodes)
+    nodes = nearest_nodes(whole, centre, limit)
+    ids, ends = whole.ids(nodes).to_pylist(), edges_among(whole, nodes)
     if len(ends) > (most := EDGES_PER_NODE * limit):
         warnings.add("edges_left_out", f"only {most:,} of the {len(ends):,} edges there are given")
     edges = [(ids[source], ids[target]) for source, target in ends[:most].tolist()]
@@ -87,12 +109,12 @@ def delete_graph(graph: str, request: Request) -> Deleted:
     """Delete a graph. Models that were fitted on it stay."""
     graphs = services_of(request).graphs
     graphs.store.delete_graph(graph)
-    graphs.loader.clear_cache()
+    graphs.loader.stored.close(graphs.store, graph)
     return Deleted(id=graph)
 
 
 def _store(store: Store, loaded: LoadedGraph, scratch: Scratch) -> GraphRecord:
-    graph = loaded.graph
+    graph = loaded.graph.base
     record = GraphRecord(
         tenant=store.tenant,
         id=new_id("graph"),
@@ -102,10 +124,13 @@ def _store(store: Store, loaded: LoadedGraph, scratch: Scratch) -> GraphRecord:
         graph_column=graph.graph_column,
         columns=graph.nodes.columns,
         warnings=loaded.warnings,
+        graph_schema=graph.schema,
+        edge_columns=[column for table in graph.edge_tables for column in table.columns],
     )
     store.add_graph(record, loaded.save(scratch.path))
     return record
 
 
-def _info(record: GraphRecord) -> schemas.GraphInfo:
-    return schemas.GraphInfo.model_validate(record, from_attributes=True)
+def _info(record: GraphRecord, last: AppendRecord | None) -> schemas.GraphInfo:
+    counts = (last or record).model_dump(include={"node_count", "edge_count"})
+    return schemas.GraphInfo.model_validate(dict(record) | dict(record.graph_schema) | counts)

@@ -1,28 +1,46 @@
-"""The jobs that fit a GCN. They run in a worker process, so the replica never imports torch."""
+"""Fits and imports a GCN. That is done in a worker process, so the replica never imports torch."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
+from zipfile import is_zipfile
 
-from attendant.core.errors import NotFoundError
+import numpy as np
+
+from attendant.core.errors import (
+    CheckpointError,
+    ExportError,
+    InvalidRequestError,
+    NotFoundError,
+    ResourceError,
+    quote,
+)
 from attendant.core.system import usable_cores
 from attendant.core.warnings import ResultWarning, Warnings
 from attendant.graphs.graph import Graph
+from attendant.graphs.known_labels import KnownLabels
+from attendant.graphs.options import ReadOptions, SizeLimits
 from attendant.graphs.overlay import Overlay
+from attendant.graphs.readers.files import File, unpack
+from attendant.graphs.temporal import causal_view
+from attendant.models.training.gcn.checks import check_fit
 from attendant.models.training.gcn.labels import read_labels
 from attendant.models.training.gcn.options import FitOptions
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.runtime.gcn.config import GraphTask
+from attendant.runtime.gcn.subgraph import mean_pool_matrix
 from attendant.service.store.bundles import BundleStore
 from attendant.service.store.jobs import StoredJob
 from attendant.service.store.records import JobEnd, JobResult, ModelRecord, new_id
 from attendant.service.store.scratch import scratch_root
+from attendant.service.store.store import Store
 from attendant.service.tasks.graphs.embedder import Embedder
-from attendant.service.tasks.graphs.loader import open_blob
 from attendant.service.tasks.graphs.models import GraphModel
 from attendant.service.tasks.graphs.predictions import Predictions
+from attendant.service.tasks.graphs.stored import StoredGraphs, open_blob
 
 PREDICTIONS = "predictions"
 REPORT_S = 0.5
@@ -32,7 +50,7 @@ TRAINING_SHARE = 0.95
 @dataclass(frozen=True)
 class FitSpec:
     graph: str
-    """The blob of the store that holds the graph."""
+    """A stored graph's id, or the blob of a staged one."""
     task: GraphTask
     options: FitOptions
     warnings: tuple[ResultWarning, ...] = ()
@@ -42,18 +60,10 @@ class FitSpec:
 
 def fit_model(fit: FitSpec, name: str, replace: bool, job: StoredJob) -> JobEnd:
     """Fit a model, and publish it in the store under `name`."""
-    store, version = job.store, new_id("model")
+    store = job.store
     with TemporaryDirectory(dir=scratch_root()) as scratch:
         _, bundle, result = _train(fit, job, Path(scratch))
-        record = ModelRecord(
-            tenant=store.tenant,
-            name=name,
-            version=version,
-            task=fit.task,
-            classes=list(bundle.manifest.card.classes),
-            features=result.features,
-            validation=result.validation,
-        )
+        record = _record_of(store, name, bundle)
         if not job.is_wanted():
             return JobEnd(tenant=store.tenant, status="cancelled")
         return job.publish(record, bundle.folder, replace, result)
@@ -63,12 +73,7 @@ def label_nodes(fit: FitSpec, output: Literal["json", "csv"], job: StoredJob) ->
     """Fit a temporary model, and store its predictions for all nodes as the job's output."""
     with TemporaryDirectory(dir=scratch_root()) as scratch:
         graph, bundle, result = _train(fit, job, Path(scratch))
-        model = GraphModel("", "", bundle)
-        states = model.runner.run(model.prepare(Overlay(graph), None, Warnings())).states
-        nodes = graph.nodes.with_types(fit.options.column_types)
-        known = read_labels(nodes, fit.options, Warnings()).values
-        classes, logits = model.metadata.classes, model.runner.node_logits(states)
-        predictions = Predictions("node", graph.nodes.ids, classes, logits, known=known)
+        predictions = _predict_all(GraphModel("", "", bundle), graph.merged(), fit)
         (folder := Path(scratch, "output")).mkdir()
         with (folder / PREDICTIONS).open("wb") as stream:
             stream.writelines(predictions.as_csv() if output == "csv" else predictions.as_json())
@@ -78,11 +83,74 @@ def label_nodes(fit: FitSpec, output: Literal["json", "csv"], job: StoredJob) ->
     return end
 
 
-def _train(fit: FitSpec, job: StoredJob, scratch: Path) -> tuple[Graph, GraphBundle, JobResult]:
+def import_model(
+    store: Store, name: str, replace: bool, files: Mapping[str, File], limits: SizeLimits
+) -> ModelRecord:
+    """Verify and publish a PyTorch Geometric model, from its `weights`, `config` and `check`."""
+    from attendant.export.gcn.pipeline import export_pyg
+
+    weights, config, check = (files[role].path for role in ("weights", "config", "check"))
+    with TemporaryDirectory(dir=scratch_root()) as scratch:
+        if is_zipfile(check):  # The export reads it without limits, as it does a local file.
+            unpack({"file": [files["check"]]}, ReadOptions(), limits, Path(scratch)).read()
+        try:
+            bundle = export_pyg(str(weights), config, check, Path(scratch, "bundle")).bundle
+        except ResourceError:
+            raise
+        except (CheckpointError, ExportError) as error:
+            message = str(error)
+            for file in files.values():
+                message = message.replace(str(file.path), quote(file.name))
+            raise InvalidRequestError(message, code="invalid_model") from None
+        store.publish_model(record := _record_of(store, name, bundle), bundle.folder, replace)
+    return record
+
+
+def _record_of(store: Store, name: str, bundle: GraphBundle) -> ModelRecord:
+    card = bundle.manifest.card
+    return ModelRecord(
+        tenant=store.tenant,
+        name=name,
+        version=new_id("model"),
+        task=card.config.task,
+        classes=list(card.classes),
+        features=card.recipe.summary(),
+        validation=card.validation,
+    )
+
+
+def _predict_all(model: GraphModel, graph: Graph, fit: FitSpec) -> Predictions:
+    """Predict every node of the labelled type, or every graph, beside its known label."""
+    card, whole = model.metadata, Overlay(graph)
+    whole = whole if card.time_order is None else causal_view(whole, card.time_order)
+    states = model.runner.run(model.prepare(whole, None, Warnings())).states
+    labels = read_labels(check_fit(graph, fit.task, fit.options).nodes, fit.options, Warnings())
+    if fit.task == "graph":
+        ids, graph_of_node = graph.graph_membership()
+        labels, types = labels.per_graph(graph_of_node, ids), None
+        logits = model.runner.graph_logits(states, mean_pool_matrix(graph_of_node, len(ids)))
+    else:
+        nodes = np.flatnonzero(graph.nodes.of_type(card.node_type))
+        labels, (ids, types) = labels.take(nodes), whole.names(nodes)
+        logits = model.runner.node_logits(states[nodes])
+    known = KnownLabels(
+        labels.values >= 0, labels.values if labels.targets is None else labels.targets
+    )
+    return Predictions(
+        "graph" if fit.task == "graph" else "node", ids, types, card, logits, known=known
+    )
+
+
+def _train(fit: FitSpec, job: StoredJob, scratch: Path) -> tuple[Overlay, GraphBundle, JobResult]:
     job.report(0)
     try:
-        graph = open_blob(job.store, fit.graph)
-    except FileNotFoundError:
+        is_stored = fit.graph.startswith("graph-")
+        graph = (
+            StoredGraphs().open(job.store, fit.graph).graph
+            if is_stored
+            else Overlay(open_blob(job.store, fit.graph))
+        )
+    except (FileNotFoundError, NotFoundError):
         raise NotFoundError(
             "the graph was deleted before its job began", code="graph_not_found"
         ) from None

@@ -1,4 +1,4 @@
-"""The fields of the three inference requests, and of a graph that is sent as JSON."""
+"""The fields of the inference requests, and of a graph that is sent as JSON."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -8,12 +8,14 @@ from attendant.graphs.options import GraphOptions, StrictOptions
 from attendant.runtime.gcn.config import GraphTask
 
 MAX_ITEMS = 100_000
+MAX_MOLECULES = 1000
+"""More are sent as a file, which a worker process reads."""
 
 OutputFormat = Annotated[Literal["json", "csv"], Field(description="The form of the answer.")]
 NodeList = Annotated[
     SkipValidation[list[dict[str, Any]] | None],
     Field(
-        description="Each has an `id`, and any other columns.",
+        description="Each has an `id`, any other columns, and in a typed graph its `type`.",
         examples=[
             [
                 {"id": "a", "title": "Robust decoding for machine translation"},
@@ -26,7 +28,7 @@ EdgeList = Annotated[
     SkipValidation[list[dict[str, Any] | list[Any]] | None],
     Field(
         validation_alias=AliasChoices("edges", "links"),
-        description='Each is `{"source", "target", "weight"}` or `["a", "b"]`.',
+        description='Each is `{"source", "target"}` with any other columns, or `["a", "b"]`.',
         examples=[[["a", "b"]]],
     ),
 ]
@@ -38,7 +40,7 @@ class InlineGraph(GraphOptions):
     nodes: NodeList = None
     edges: EdgeList = None
     multigraph: bool | None = Field(
-        None, description="NetworkX writes it. Repeated edges are merged either way."
+        None, description="NetworkX writes it. Repeated edges are taken either way."
     )
     graph: SkipValidation[dict[str, Any] | None] = Field(
         None, description="NetworkX writes it. Not used."
@@ -65,11 +67,16 @@ class _InferenceRequest(StrictOptions):
     graph: GivenGraph = None
 
 
-class ClassifyNodesRequest(_InferenceRequest):
-    task: ClassVar[GraphTask] = "node"
-    node_ids: NodeIds | None = Field(None, description="Only these nodes. By default all.")
+class _NodesRequest(_InferenceRequest):
     add: GraphAddition | None = Field(
         None, description="Nodes and edges to lay over the graph for this request."
+    )
+
+
+class ClassifyNodesRequest(_NodesRequest):
+    tasks: ClassVar[tuple[GraphTask, ...]] = ("node",)
+    node_ids: NodeIds | None = Field(
+        None, description="Only these nodes. By default all, of the type that has the labels."
     )
     label: str | None = Field(
         None, description="A column of known labels, which are then kept, as in labelling."
@@ -86,14 +93,25 @@ class ClassifyNodesRequest(_InferenceRequest):
         return self
 
 
-class PredictLinksRequest(_InferenceRequest):
-    task: ClassVar[GraphTask] = "link"
+class EmbedNodesRequest(_NodesRequest):
+    tasks: ClassVar[tuple[GraphTask, ...]] = ("embedding", "link", "node")
+    node_ids: NodeIds | None = Field(None, description="Only these nodes. By default all.")
+    node_type: str | None = Field(None, description="In a typed graph, only nodes of this type.")
+    output: OutputFormat = "json"
+
+
+class PredictLinksRequest(_NodesRequest):
+    tasks: ClassVar[tuple[GraphTask, ...]] = ("link",)
     pairs: (
         Annotated[list[tuple[str, str]], Field(min_length=1, max_length=MAX_ITEMS, fail_fast=True)]
         | None
     ) = Field(None, description="Sources and targets to score.", examples=[[["a", "b"]]])
     node_ids: NodeIds | None = Field(None, description="Nodes to find the likeliest new links of.")
     top_k: int = Field(10, ge=1, le=MAX_ITEMS, description="How many links for each of `node_ids`.")
+    node_type: str | None = Field(None, description="The type of `node_ids`, or of the sources.")
+    candidate_type: str | None = Field(
+        None, description="The type of the targets. By default those that a source's type links to."
+    )
 
     @model_validator(mode="after")
     def _pairs_or_node_ids(self) -> Self:
@@ -109,11 +127,16 @@ class PredictLinksRequest(_InferenceRequest):
 
 
 class ClassifyGraphsRequest(_InferenceRequest):
-    task: ClassVar[GraphTask] = "graph"
+    tasks: ClassVar[tuple[GraphTask, ...]] = ("graph",)
+    smiles: Annotated[list[str], Field(min_length=1, max_length=MAX_MOLECULES)] | None = Field(
+        None, description="Molecules, in place of graphs.", examples=[["CCO", "c1ccccc1"]]
+    )
     graphs: (
         Annotated[list[GraphOrId], Field(min_length=1, max_length=MAX_ITEMS, fail_fast=True)] | None
     ) = Field(None, description="Graphs or their ids, in place of `graph` or an upload.")
     output: OutputFormat = "json"
 
 
-GraphRequest = ClassifyNodesRequest | PredictLinksRequest | ClassifyGraphsRequest
+GraphRequest = (
+    ClassifyNodesRequest | EmbedNodesRequest | PredictLinksRequest | ClassifyGraphsRequest
+)

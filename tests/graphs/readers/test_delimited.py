@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.errors import GraphError, GraphTooLargeError
-from attendant.graphs.features.pipeline import number_matrix
+from attendant.graphs.features.encode import number_matrix
 from attendant.graphs.options import SizeLimits
 from tests.graph_samples import contents, edges_of, read, read_with_warnings
 
@@ -227,8 +227,8 @@ def test_limits_count_what_is_unpacked(limit):
         ("root,1\n1,2\n", "root>1/1>2", []),
         ("1,X\n1,2\n2,3\n", "1>X/1>2/2>3", []),
         ("a b\n1 2\n", "1>2", ["assumed_header"]),
-        ("from,to,start,end\na,b,1990,1999\n", "a>b", ["unused_edge_columns"]),
-        ("to_user,from_user\n1,2\n", "2>1", ["assumed_header"]),
+        ("from,to,start,end\na,b,1990,1999\n", "a>b", []),
+        ("to_user,from_user\n1,2\n", "2>1", []),
         ("source,target\na,b\n# added later, by Bo\n", "a>b", ["skipped_comment"]),
     ],
 )

@@ -14,7 +14,7 @@ import scipy.io
 from torch_geometric.datasets import Planetoid
 
 from attendant.core.errors import GraphError, GraphTooLargeError
-from attendant.graphs.features.pipeline import vector_matrix
+from attendant.graphs.features.encode import vector_matrix
 from attendant.graphs.options import ReadOptions, SizeLimits
 from attendant.graphs.readers.local import read_paths
 from attendant.graphs.saved import open_graph, save_graph

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from attendant.core.errors import GraphError
-from attendant.graphs.features.pipeline import number_matrix
+from attendant.graphs.features.encode import number_matrix
 from tests.graph_samples import contents, edges_of, read, read_with_warnings
 
 GRAPHML = (
@@ -200,7 +200,7 @@ def test_a_first_row_that_lacks_a_cell_is_no_header():
 @pytest.mark.parametrize("times", [(1082040961, 1082155839), (1700000000000, 1700000000001)])
 def test_times_in_the_third_column_are_no_weights(times):
     graph, codes = read_with_warnings("1 2 {}\n2 3 {}\n".format(*times))
-    assert (set(edges_of(graph).values()), codes) == ({1}, ["unused_edge_columns"])
+    assert (set(edges_of(graph).values()), codes) == ({1}, [])
 
 
 def test_whole_ids_that_pandas_writes_with_a_point():

@@ -30,7 +30,7 @@ def echo():
     @app.post("/")
     async def route(request: Request):
         async with request_form(request, ["q"], SPEC) as form:
-            files = {key: [f.name, f.path.stat().st_size] for key, f in form.files.items()}
+            files = {key: [f.name, f.path.stat().st_size] for key, (f,) in form.files.items()}
             return {**form.values, **files}
 
     return lambda **request: TestClient(app).post("/", **request).json()

@@ -5,7 +5,7 @@ import pytest
 
 from attendant.core.errors import GraphError
 from attendant.core.warnings import Warnings
-from attendant.graphs.known_labels import known_classes
+from attendant.graphs.known_labels import known_classes, label_rows
 from attendant.graphs.overlay import Overlay
 from attendant.models.training.gcn.checks import check_fit
 from attendant.models.training.gcn.graphs import GraphProblem
@@ -28,7 +28,8 @@ class Prepared:
     def __init__(self, columns, edges=None, **options):
         graph, options = read(**as_tables({"label": LABEL} | columns, edges)), FitOptions(**options)
         problem = NodeProblem(check_fit(graph, "node", options), options, warnings := Warnings())
-        self.classes, self.inputs = problem.classes, problem.schema.input_names()
+        self.labels, self.inputs = problem.target.labels, problem.schema.input_names()
+        self.classes = self.labels.classes
         self.uses = {use.name: use for use in problem.selection.uses(problem.schema)}
         self.features = sorted(problem.schema.columns)
         self.warnings = {warning.code: warning.message for warning in warnings}
@@ -219,7 +220,7 @@ def test_spellings_of_a_label_are_one_class_unless_told_otherwise():
     assert Prepared(columns).classes == ("1", "A", "a", "yes")
     assert len(Prepared(columns, column_types={"label": "category"}).classes) == 6
     graph = Overlay(read(**as_tables(columns)))
-    known = known_classes(graph, None, "label", ["1", "a", "yes"], Warnings())
+    known = known_classes(label_rows(graph, None, "label"), ["1", "a", "yes"], Warnings())
     assert known[:8].tolist() == [2, 2, 2, 0, 0, 0, 1, -1]
 
 
@@ -247,19 +248,18 @@ def test_a_word_that_may_be_a_class_has_to_be_settled(values):
 @pytest.mark.parametrize(
     ("values", "kind"),
     [
-        (RNG.choice(["red", "big", "red|big", "big|old"], COUNT), "several labels"),
-        (RNG.choice(["red, big", "big", "red"], COUNT), "several labels"),
-        (RNG.choice(['["a"]', '["a", "b"]', '["b"]'], COUNT), "several labels"),
-        (RNG.integers(18, 80, COUNT), "a quantity"),
-        (RNG.geometric(0.15, COUNT).clip(max=28) - 1, "a quantity"),
-        (X.round(1), "a quantity"),
+        (RNG.choice(["red", "big", "red|big", "big|old"], COUNT), "list"),
+        (RNG.choice(["red, big", "big", "red"], COUNT), "list"),
+        (RNG.choice(['["a"]', '["a", "b"]', '["b"]'], COUNT), "list"),
+        (RNG.integers(18, 80, COUNT), "number"),
+        (RNG.geometric(0.15, COUNT).clip(max=28) - 1, "number"),
+        (X.round(1), "number"),
     ],
 )
-def test_another_kind_of_target_is_named_and_can_be_called_classes(values, kind):
-    with pytest.raises(GraphError, match=f"holds {kind}.* column_types"):
-        Prepared({"label": values})
-    found = Prepared({"label": values}, column_types={"label": "category"})
-    assert len(found.classes) == len(set(map(str, values)))
+def test_another_type_of_label_is_recognised_and_can_be_called_classes(values, kind):
+    assert Prepared({"label": values}).labels.type == kind
+    for options in ({"column_types": {"label": "category"}}, {"label_type": "class"}):
+        assert len(Prepared({"label": values}, **options).classes) == len(set(map(str, values)))
 
 
 @pytest.mark.parametrize(

@@ -108,8 +108,6 @@ def test_column_types_stay_with_a_stored_graph_and_a_fit_adds_its_own(client):
     types = {"label": "category", "row": "ignore"}
     graph = client.post("/v1/graphs", files=files, data=upload).json()
     assert [column["type"] for column in graph["columns"]] == ["category", "number", "number"]
-    refused = client.post("/v1/graphs/label", json={"graph": graph["id"]})
-    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "invalid_labels")
     answer = client.post("/v1/graphs/label", json={"graph": graph["id"], "column_types": types})
     assert [(each["type"], each["use"]) for each in answer.json()["columns"]] == [
         ("category", "feature"),
@@ -200,9 +198,8 @@ def test_the_made_up_tables(client, data, name, least, most, feature):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("several-labels", "several labels"), ("whole-numbers", "a quantity")]
+    ("name", "field"), [("several-labels", "labels"), ("whole-numbers", "value")]
 )
-def test_the_made_up_targets_are_named(client, data, name, kind):
-    response = client.post("/v1/graphs/label", files=made_up(data, name))
-    assert response.status_code == 400
-    assert kind in response.json()["error"]["message"]
+def test_the_made_up_targets_are_learnt_as_what_they_are(client, data, name, field):
+    prediction = labelled(client, made_up(data, name))["predictions"][0]
+    assert prediction.keys() & {"label", "labels", "value"} == {field}

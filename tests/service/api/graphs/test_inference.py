@@ -217,7 +217,7 @@ ONE = {"nodes": [{"id": "a", "x": [1, 2, 3, 4, 5]}]}
         ({"directed": True}, 400, "inside a graph"),
         ({"add": {"nodes": [{"id": "a"}]}}, 400, "already has the node 'a'"),
         ({"add": {"nodes": [{"id": "b"}]}}, 400, "added nodes lack"),
-        ({"add": {"edges": [["a", "z"]]}}, 400, "add.edges names the node 'z'"),
+        ({"add": {"edges": [["a", "z"]]}}, 400, "edge 1 of add names the node 'z'"),
         ({"explain": True, "output": "csv"}, 400, "need output=json"),
         ({"explain": True, "node_ids": ["a"] * 101}, 413, "at most 100"),
     ],

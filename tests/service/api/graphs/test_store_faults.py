@@ -85,8 +85,8 @@ def test_a_damaged_graph_record_is_named_and_the_rest_are_listed(client, root):
 
 @pytest.mark.parametrize("name", ["columns.arrow", "edges_indices.npy", "graph.json"])
 @pytest.mark.parametrize("harm", HARMS)
-def test_a_damaged_table_is_named(client, root, harm, name):
-    graph = upload(client).json()["id"]
+def test_a_damaged_table_is_named(client, make_client, root, harm, name):
+    graph = upload(make_client()).json()["id"]
     harm(root / "blobs" / graph / name)
     assert_names(client.post(NODES, json={"model": "node", "graph": graph}), graph)
     assert_names(client.post(f"/v1/graphs/{graph}/fit", json={"name": "m"}), graph)
