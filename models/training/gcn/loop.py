@@ -28,8 +28,8 @@ class Hyperparameters:
     inputs: Inputs = "all"
     structure: bool = False
     """Whether the inputs include a positional encoding and propagated labels."""
-    labels_only: bool = False
-    """Whether the propagated labels are the only inputs."""
+    structure_only: bool = False
+    """Whether the only inputs are the propagated labels, or for links, learnt embeddings."""
     dropout: float = 0.5
     input_dropout: float = 0.0
     consistency: float = 0.0

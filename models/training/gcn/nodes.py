@@ -105,7 +105,7 @@ class NodeProblem(SupervisedProblem):
         sparse = not isinstance(self.matrix, np.ndarray)
         deep = [replace(hparams, input_dropout=0.5 * sparse) for hparams in deep]
         positional = replace(LINEAR, structure=True)
-        propagation = replace(positional, labels_only=True)
+        propagation = replace(positional, structure_only=True)
         if structure is False or (self.has_columns and structure is None):
             linear = [LINEAR]
         elif not self.has_columns:
@@ -126,7 +126,7 @@ class NodeRun:
             if hparams.inputs == "all"
             else problem.selection.schema_of(hparams.inputs)
         )
-        self._schema = FeatureSchema(parts=()) if hparams.labels_only else schema
+        self._schema = FeatureSchema(parts=()) if hparams.structure_only else schema
         self._features = NodeFeatures(problem.matrix, len(self._schema.input_names()))
         self._rng = np.random.default_rng(problem.seed)
         rounds = self._add_structure(items) if hparams.structure else []
@@ -182,7 +182,7 @@ class NodeRun:
         names = [f"(near {name})" for name in labels.classes]
         names = names or [f"(near quantile {index})" for index in range(labels.values.max() + 1)]
         coordinates = []
-        if not self._hparams.labels_only:
+        if not self._hparams.structure_only:
             coordinates.append(diffusion_coordinates(problem.walk, self._rng))
 
         def features(shown: Indices) -> NodeFeatures:
