@@ -31,15 +31,21 @@ from attendant.models.training.gcn.labels import RARE
 from attendant.models.training.gcn.loop import Hyperparameters, TrainedModel, build_model
 from attendant.models.training.gcn.options import FitOptions
 
-HOMOPHILIC = Hyperparameters(dropout=0.6, weight_decay=6e-3)
+HOMOPHILIC = Hyperparameters(dropout=0.6, input_dropout=0.5, weight_decay=6e-3)
 """A plain GCN, for graphs in which neighbours mostly share their class."""
-CONSISTENT = replace(HOMOPHILIC, consistency=1.0, weight_decay=2e-3, epochs=400, patience=80)
+CONSISTENT = Hyperparameters(
+    dropout=0.8, input_dropout=0.75, consistency=1.5, weight_decay=1.5e-3, epochs=400, patience=100
+)
 """Learns from unlabelled nodes too, by consistency regularisation as in GRAND (Feng et al.)."""
-ATTENTION = Hyperparameters(aggregation="attention", weight_decay=2e-3, epochs=120, patience=20)
+ATTENTION = Hyperparameters(
+    aggregation="attention", input_dropout=0.5, weight_decay=2e-3, epochs=120, patience=20
+)
 """A GAT, for graphs in which only some neighbours tell of a node's label."""
-HETEROPHILIC = Hyperparameters(aggregation="mean", self_weight=True, weight_decay=5e-3)
+HETEROPHILIC = Hyperparameters(
+    aggregation="mean", self_weight=True, input_dropout=0.5, weight_decay=5e-3
+)
 """Weighs a node separately from its neighbours, for graphs in which their classes differ."""
-LINEAR = replace(HETEROPHILIC, hidden=(), weight_decay=2e-3, learning_rate=0.03)
+LINEAR = replace(HETEROPHILIC, hidden=(), input_dropout=0, weight_decay=2e-3, learning_rate=0.03)
 REGRESSION = Hyperparameters(
     hidden=(), flow="none", weight_decay=3e-4, learning_rate=0.1, epochs=100, patience=20
 )
@@ -52,7 +58,8 @@ SMALL_NODES = 1000
 FEW_LABELS = 200
 MOSTLY_UNLABELLED = 0.15
 """Consistency regularisation is tried if no more than this share of the nodes train."""
-SHARPENING = 0.4
+SHARPENING = 0.5
+"""The temperature at which a model's own predictions become its targets."""
 WARM_UP_EPOCHS = 100
 ATTENTION_EDGES = 100_000
 """Attention keeps a message for each edge, so it is tried on graphs up to this size."""
@@ -102,14 +109,14 @@ class NodeProblem(SupervisedProblem):
                 deep.insert(0, CONSISTENT)
             if self.graph.edges.nnz <= ATTENTION_EDGES:
                 deep.append(ATTENTION)
-        sparse = not isinstance(self.matrix, np.ndarray)
-        deep = [replace(hparams, input_dropout=0.5 * sparse) for hparams in deep]
+        if isinstance(self.matrix, np.ndarray):  # Dropping inputs suits words, not measurements.
+            deep = [replace(hparams, input_dropout=0) for hparams in deep]
         positional = replace(LINEAR, structure=True)
         propagation = replace(positional, structure_only=True)
         if structure is False or (self.has_columns and structure is None):
             linear = [LINEAR]
         elif not self.has_columns:
-            return [propagation, positional, replace(HETEROPHILIC, structure=True)]
+            return [propagation, positional, replace(HETEROPHILIC, structure=True, input_dropout=0)]
         elif count <= SMALL_NODES:  # Its columns have to prove that they are more than noise.
             return [propagation, positional, *deep, LINEAR]
         else:
