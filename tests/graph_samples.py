@@ -105,3 +105,32 @@ def as_tables(columns, edges=None):
     )
     rows = "".join(f"n{source},n{target}\n" for source, target in edges)
     return {"nodes": nodes.getvalue(), "edges": f"source,target\n{rows}"}
+
+
+def uploads(**roles):
+    """A multipart form's files, from each role's DataFrames by the names of their files."""
+    return [
+        (role, (f"{name}.csv", table.to_csv(index=False)))
+        for role, tables in roles.items()
+        for name, table in tables.items()
+    ]
+
+
+def served(client, name, files, upload=None, **options):
+    """Store a graph and fit a model. Return the result, and a function that asks the model."""
+    stored = client.post("/v1/graphs", files=files, data=upload)
+    assert stored.status_code == 201, stored.text
+    graph = stored.json()["id"]
+    job = client.post(f"/v1/graphs/{graph}/fit", json={"name": name, **options})
+    assert job.status_code == 202, job.text
+    job = finished(client, job.json())
+    assert job["error"] is None
+
+    def ask(route="classify-nodes", **fields):
+        response = client.post(
+            f"/v1/graphs/{route}", json={"model": name, "graph": graph, **fields}
+        )
+        return response.text if fields.get("output") == "csv" else response.json()
+
+    ask.graph = graph
+    return job["result"], ask

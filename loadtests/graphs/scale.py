@@ -82,7 +82,7 @@ def run(bundle: Path, nodes: int, edges: int, beside_peer: bool) -> None:
         labels = [
             int(row["label"]) for row in api.post("/classify-nodes", json=asked)["predictions"]
         ]
-        print(f"  its accuracy: {(labels == arrays.y[hidden]).mean():.3f}")
+        print(f"  its accuracy: {np.equal(labels, arrays.y[hidden]).mean():.3f}")
         asked = {"model": "peer", "graph": graph}
         with (
             measured("all nodes, as JSON", server),

@@ -140,7 +140,7 @@ def _per_account(accounts: pd.DataFrame, payments: pd.DataFrame) -> NDArray[np.f
     shares = groups[[name for name in rows if name.startswith(("type_", "night"))]].mean()
     own = pd.get_dummies(accounts.drop(columns="is_fraud").set_index("account_id"))
     parts = (own, statistics, shares, groups[["merchant_id"]].nunique())
-    return np.nan_to_num(np.hstack([part.reindex(own.index).to_numpy(float) for part in parts]))
+    return np.hstack([part.reindex(own.index).fillna(0).to_numpy(float) for part in parts])
 
 
 def _matrix(ratings: pd.DataFrame, users: list[int], films: list[int]) -> csr_array:

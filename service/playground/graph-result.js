@@ -19,6 +19,7 @@ const COLOURS = [
   "#17a5b8",
   "#9c6b4f",
 ];
+const GREY = "#9aa0a6";
 const GOLDEN_ANGLE = 137.5;
 
 export function graphResult({ graph, model, label, fitted }) {
@@ -33,11 +34,20 @@ export function graphResult({ graph, model, label, fitted }) {
   const isWhole = graph.node_count <= MOST_DRAWN;
   const classify = (more, signal) =>
     send("v1/graphs/classify-nodes", { body: { model, graph: graph.id, label, ...more }, signal });
-  let classes = [];
+  const ownType = graph.node_types.find(({ name }) => label.startsWith(`${name}.`))?.name;
+  const isPredicted = (id) => !ownType || id.startsWith(`${ownType}:`);
+  let [classes, range] = [[], []];
 
   const colourOf = (name) => {
     const place = classes.indexOf(name);
     return COLOURS[place] ?? `hsl(${place * GOLDEN_ANGLE} 55% 52%)`;
+  };
+  const shadeOf = (value) =>
+    `hsl(${215 - (190 * (value - range[0])) / (range[1] - range[0] || 1)} 70% 52%)`;
+  const colourFor = ({ label, labels, value }) => {
+    if (value !== undefined) return shadeOf(value);
+    const name = label ?? labels[0];
+    return name === undefined ? GREY : colourOf(name);
   };
   const dot = (color, kind = "") => h(`span.dot${kind}`, { style: { color } });
 
@@ -47,13 +57,19 @@ export function graphResult({ graph, model, label, fitted }) {
     const { nodes, edges, warnings } = await call(`v1/graphs/${graph.id}/neighborhood?${query}`, {
       signal,
     });
-    const { predictions } = await (await classify({ node_ids: nodes }, signal)).json();
-    classes = Object.keys(predictions[0].probabilities);
+    const own = nodes.filter(isPredicted);
+    const { predictions } = own.length
+      ? await (await classify({ node_ids: own }, signal)).json()
+      : { predictions: [] };
+    classes = Object.keys(predictions[0]?.probabilities ?? {});
+    const values = predictions.map(({ value }) => value).filter((value) => value !== undefined);
+    range = values.length ? [Math.min(...values), Math.max(...values)] : [];
+    const byId = new Map(predictions.map((each) => [idOf(each), each]));
     drawing.show(
-      predictions.map((each) => ({
-        id: each.node,
-        colour: colourOf(each.label),
-        known: each.known,
+      nodes.map((id) => ({
+        id,
+        colour: byId.has(id) ? colourFor(byId.get(id)) : GREY,
+        known: byId.get(id)?.known ?? true,
       })),
       edges,
     );
@@ -62,6 +78,7 @@ export function graphResult({ graph, model, label, fitted }) {
     fill(
       legend,
       classes.map((name) => entry(dot(colourOf(name)), name)),
+      range.map((value) => entry(dot(shadeOf(value)), written(value))),
       h("span.grow"),
       entry(dot("var(--soft)"), "known"),
       entry(dot("var(--soft)", ".hollow"), "predicted"),
@@ -77,42 +94,53 @@ export function graphResult({ graph, model, label, fitted }) {
 
   const explain = (node) =>
     explaining.run(async (signal) => {
+      if (!isPredicted(node) && drawing.has(node)) {
+        drawing.select(node);
+        return fill(detail, h("h2", {}, node), h("p", {}, `Only ${ownType} are predicted.`));
+      }
       const answer = await (await classify({ node_ids: [node], explain: true }, signal)).json();
-      if (!drawing.has(node)) await draw(node, signal);
       const [found] = answer.predictions;
+      if (!drawing.has(idOf(found))) await draw(idOf(found), signal);
+      const isNumber = found.value !== undefined;
       const { neighbors, features } = found.explanation;
       const most = Math.max(...[...neighbors, ...features].map(({ effect }) => Math.abs(effect)));
       const effects = (title, rows) =>
         rows.length > 0 && [
           h("h3", {}, title),
-          bars(rows.slice(0, SHOWN_ROWS), { most, shown: points }),
+          bars(rows.slice(0, SHOWN_ROWS), { most, shown: isNumber ? written : points }),
         ];
       const visit = (id) =>
         button(id, () => (search.focus({ preventScroll: true }), explain(id)), ".quiet");
+      const given = written(found.label ?? found.labels ?? found.value);
+      const sure = found.score === undefined ? "" : `, at ${percent(found.score)}`;
       const verdict = found.known
-        ? `Known as ${found.label}. The model says ${found.predicted}, at ${percent(found.score)}.`
-        : `Predicted as ${found.label}, at ${percent(found.score)}.`;
-      drawing.select(node);
+        ? `Known as ${given}. The model says ${written(found.predicted)}${sure}.`
+        : `Predicted as ${given}${sure}.`;
+      drawing.select(idOf(found));
       explaining.warn(answer.warnings);
       fill(
         detail,
-        h("h2", {}, dot(colourOf(found.label), found.known ? "" : ".hollow"), found.node),
+        h("h2", {}, dot(colourFor(found), found.known ? "" : ".hollow"), found.node),
         h("p", {}, verdict),
         bars(
-          Object.entries(found.probabilities)
+          Object.entries(found.probabilities ?? {})
             .sort((a, b) => b[1] - a[1])
             .slice(0, SHOWN_ROWS),
         ),
         effects(
           "Neighbours that mattered",
-          neighbors.map(({ node, effect }) => [visit(node), effect]),
+          neighbors.map((each) => [visit(idOf(each)), each.effect]),
         ),
         effects(
           "Features that mattered",
           features.map(({ name, effect }) => [name, effect]),
         ),
         most > 0 &&
-          h("p.note", {}, "Points of probability that the prediction would lose without each."),
+          h(
+            "p.note",
+            {},
+            `${isNumber ? "What" : "Points of probability that"} the prediction would lose without each.`,
+          ),
       );
     });
 
@@ -132,9 +160,8 @@ export function graphResult({ graph, model, label, fitted }) {
     // A node that the model is less sure of has more to explain.
     const open = predictions.filter(({ known }) => !known);
     const doubt = ({ score }) => Math.abs(score - TELLING_SCORE);
-    explain(
-      (open.length ? open : predictions).reduce((a, b) => (doubt(b) < doubt(a) ? b : a)).node,
-    );
+    const shown = open.length ? open : predictions;
+    if (shown.length) explain(idOf(shown.reduce((a, b) => (doubt(b) < doubt(a) ? b : a))));
   });
   const top = h(
     "div.row.middle",
@@ -159,17 +186,20 @@ export function graphResult({ graph, model, label, fitted }) {
 
 function scoreOf(validation) {
   if (!validation) return "There were too few labels to score the model.";
-  return `${percent(validation.accuracy)} right on ${count(validation.count)} labels that it had not seen.`;
+  const { accuracy, mae } = validation;
+  const score = accuracy === null ? `Off by ${written(mae)} on average` : `${percent(accuracy)} right`;
+  return `${score} on ${count(validation.count)} labels that it had not seen.`;
 }
 
 function baselinesOf(validation) {
   if (!validation) return null;
   const { no_graph, majority } = validation.baselines;
+  const score = ({ accuracy, mae }) => (accuracy === null ? written(mae) : percent(accuracy));
   return h(
     "p.note",
     {},
-    `Without the graph: ${percent(no_graph.accuracy)}. `,
-    `Always the commonest class: ${percent(majority.accuracy)}.`,
+    `Without the graph: ${score(no_graph)}. `,
+    `Always the ${majority.accuracy === null ? "mean" : "commonest class"}: ${score(majority)}.`,
   );
 }
 
@@ -192,6 +222,16 @@ function columnsOf(columns) {
       more > 0 && h("li", {}, `and ${count(more)} more`),
     ),
   );
+}
+
+const idOf = ({ node, type }) => (type ? `${type}:${node}` : node);
+
+/** A class, a number or a list of classes, as text. */
+function written(label) {
+  if (Array.isArray(label)) return label.join(", ") || "none";
+  return typeof label === "number"
+    ? label.toLocaleString("en", { maximumSignificantDigits: 4 })
+    : label;
 }
 
 const points = (effect) =>

@@ -1,6 +1,7 @@
 """Training data: the feature matrix of all nodes, and the labels and split of a supervised task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from tempfile import TemporaryFile
 from typing import Protocol, TypeAlias
 
@@ -138,7 +139,6 @@ class SupervisedProblem:
 
 
 def input_matrix(graph: Graph, schema: FeatureSchema) -> Matrix:
-    """A large dense matrix is mapped from a temporary file, so that it can be paged out."""
     if not schema.parts:
         return np.zeros((len(graph.nodes), 0), np.float32)
     pipeline = FeaturePipeline(schema)
@@ -147,17 +147,20 @@ def input_matrix(graph: Graph, schema: FeatureSchema) -> Matrix:
     sample = np.unique(np.linspace(0, count - 1, 256).astype(int))
     if (features(sample) != 0).mean() < SPARSE_BELOW:
         return vstack([csr_array(features(rows)) for rows in blocks], "csr")
-    shape = count, len(pipeline.names)
-    matrix: Floats = np.empty(shape, np.float32)
-    if matrix.nbytes > MAPPED_BYTES:
-        with TemporaryFile() as file:
-            for rows in blocks:
-                file.write(np.ascontiguousarray(features(rows), np.float32).data)
-            file.flush()
-            return np.asarray(np.memmap(file, np.float32, "c", shape=shape))
-    for rows in blocks:
-        matrix[rows[0] : rows[-1] + 1] = features(rows)
-    return matrix
+    return stacked(map(features, blocks), count)
+
+
+def stacked(blocks: Iterator[Floats], count: int) -> Floats:
+    """Stack blocks of `count` rows in all. Many go to a temporary file, to be paged out at need."""
+    first = next(blocks)
+    if count * first[0].nbytes <= MAPPED_BYTES:
+        return np.vstack([first, *blocks])
+    with TemporaryFile() as file:
+        file.writelines(
+            np.ascontiguousarray(each, np.float32).data for each in chain([first], blocks)
+        )
+        file.flush()
+        return np.asarray(np.memmap(file, np.float32, "c", shape=(count, first.shape[1])))
 
 
 def side_by_side(matrices: Sequence[Matrix]) -> Matrix:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from attendant.graphs.arrays import Adjacency, Indices
 from attendant.models.gcn.model import GCN, dropout, normalized_adjacency
@@ -14,6 +13,7 @@ from attendant.runtime.gcn.config import GcnConfig, GraphTask
 LAYERS = 2
 PENALTY = 2.0
 """L2 regularisation of the embeddings. It takes their mean, and so suits a graph of any size."""
+LINK_LOGIT, RANDOM_LOGIT = 4.0, -2.0
 OTHER_PAIRS = 30.0
 """The weight of all pairs in the loss, beside that of the links."""
 
@@ -41,8 +41,7 @@ class LightGCN(nn.Module):
         )
         self._edges, self._rate = normalized_adjacency(edges, self.config), rate
         self.embeddings = nn.Parameter(0.01 * torch.randn(edges.shape[0], width))
-        self.link_bias = nn.Parameter(torch.tensor(-1.5))
-        self.link_scale = nn.Parameter(torch.tensor(10.0))
+        self.link_scale, self.link_bias = torch.ones(()), torch.zeros(())
 
     def forward(self) -> Tensor:
         states: Tensor = self.embeddings
@@ -61,7 +60,7 @@ class LightGCN(nn.Module):
         should score 1 above its source's mean, and other pairs should stay near that mean. Their
         sum is a product of two Gram matrices, so it takes in every pair at little cost.
         """
-        states, total, count = self(), torch.zeros(()), 0
+        states, total, count, means = self(), torch.zeros(()), 0, torch.zeros(2)
         for (starts, ends), pool in groups:
             own, linked, others, sources = (
                 states.index_select(0, torch.from_numpy(nodes))
@@ -71,16 +70,15 @@ class LightGCN(nn.Module):
             usual, others = own @ mean, others - mean
             spread = ((sources.T @ sources) * (others.T @ others)).sum() / len(sources) / len(pool)
             ranking = (1 - products + usual).square().mean() + OTHER_PAIRS * spread
-            total, count = (
-                total + len(starts) * (ranking + self._calibration(products, usual)),
-                count + len(starts),
-            )
+            total, count = total + len(starts) * ranking, count + len(starts)
+            means += len(starts) * torch.stack([products.mean(), usual.mean()]).detach()
+        self._calibrate(*means / count)
         return total / count + PENALTY * self.embeddings.square().sum(1).mean()
 
-    def _calibration(self, links: Tensor, others: Tensor) -> Tensor:
-        """Fit only the scale and the bias, which turn a product into a score from 0 to 1."""
-        present, absent = (self.link_scale * x.detach() + self.link_bias for x in (links, others))
-        return functional.softplus(-present).mean() + functional.softplus(absent).mean()
+    def _calibrate(self, of_links: Tensor, of_all: Tensor) -> None:
+        """Set the logits that the mean products of links and of all pairs get."""
+        self.link_scale = (LINK_LOGIT - RANDOM_LOGIT) / (of_links - of_all).clamp(min=1e-6)
+        self.link_bias = RANDOM_LOGIT - self.link_scale * of_all
 
     def link_vectors(self, states: Tensor, end: int) -> Tensor:
         return states

@@ -61,7 +61,7 @@ MOSTLY_UNLABELLED = 0.15
 SHARPENING = 0.5
 """The temperature at which a model's own predictions become its targets."""
 WARM_UP_EPOCHS = 100
-ATTENTION_EDGES = 100_000
+ATTENTION_EDGES = 50_000
 """Attention keeps a message for each edge, so it is tried on graphs up to this size."""
 ROUNDS = 5
 """Training masks the labels in this many parts, so that no node sees its own as an input."""
@@ -215,10 +215,10 @@ def _scaled_to_size(hparams: Hyperparameters, nodes: int, labels: int) -> Hyperp
     """Lower the weight decay for many labels, and set a schedule for mini-batches."""
     decay = hparams.weight_decay * (FEW_LABELS / max(labels, FEW_LABELS)) ** 0.5
     if nodes > LARGE_NODES:
-        rate = min(2 * hparams.learning_rate, 0.03)
+        rate = max(hparams.learning_rate / 2, 0.04)
         dropout = hparams.dropout if labels < ENOUGH_TARGETS else 0.1
         hparams = replace(
-            hparams, learning_rate=rate, anneal=True, epochs=40, patience=16, dropout=dropout
+            hparams, learning_rate=rate, anneal=True, epochs=100, patience=32, dropout=dropout
         )
     return replace(hparams, weight_decay=decay)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch_geometric.nn import GCNConv, SAGEConv, models
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv, models
 
 from attendant.core.errors import CheckpointError, ExportError
 from attendant.export.gcn.pipeline import export_pyg
@@ -31,6 +31,23 @@ class Stack(torch.nn.Module):
         return self.out(self.second(self.first(x, edges).tanh(), edges).tanh()).log_softmax(1)
 
 
+class Normed(torch.nn.Module):
+    """A linear layer comes first, and a layer norm follows each convolution."""
+
+    def __init__(self, conv):
+        super().__init__()
+        self.first = torch.nn.Linear(5, 8)
+        self.convs = torch.nn.ModuleList([conv(8, 8), conv(8, 8)])
+        self.norms = torch.nn.ModuleList([torch.nn.LayerNorm(8), torch.nn.LayerNorm(8)])
+        self.out = torch.nn.Linear(8, 3)
+
+    def forward(self, x, edges):
+        x = self.first(x).relu()
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = norm(conv(x, edges)).relu()
+        return self.out(x)
+
+
 def exported(folder, model, config, weights=None, x=X, edges=EDGES, **arrays):
     optimizer = torch.optim.Adam(model.parameters(), 0.02)
     for _ in range(10):
@@ -49,6 +66,10 @@ def exported(folder, model, config, weights=None, x=X, edges=EDGES, **arrays):
     ("make", "config"),
     [
         (lambda: models.GCN(5, 16, 2, 3), "conv: GCNConv"),
+        (lambda: models.GAT(5, 16, 2, 3, heads=4, act="elu"), "{conv: GATConv, activation: elu}"),
+        (lambda: models.GAT(5, 16, 3, 3, norm="batch_norm", residual=True), "conv: GATConv"),
+        (lambda: Normed(GATConv), "conv: GATConv"),
+        (lambda: Normed(SAGEConv), "conv: SAGEConv"),
         (
             lambda: models.GCN(5, 16, 3, 3, norm="batch_norm", act="gelu"),
             "{conv: GCNConv, activation: gelu}",

@@ -11,7 +11,7 @@ from attendant.graphs.assemble import check_edge_reading
 from attendant.graphs.options import EdgeReading
 from attendant.graphs.saved import HEADER, open_graph, save_graph
 from loadtests.graphs.api import Api
-from tests.graph_samples import as_tables, edges_of, finished, read
+from tests.graph_samples import as_tables, edges_of, read, served
 
 COUNT = 1100
 """Above a thousand nodes, a fit chooses on one fold."""
@@ -28,18 +28,6 @@ def labelled(client, files, **fields):
 def accuracy(answer, truth):
     predicted = np.array([row["label"] for row in answer["predictions"]])
     return (predicted == truth.astype(str))[~KNOWN].mean()
-
-
-def served(client, name, files, upload=None, **options):
-    """The fit's result, and a function that asks the model about its own graph, or another."""
-    graph = client.post("/v1/graphs", files=files, data=upload).json()["id"]
-    job = client.post(f"/v1/graphs/{graph}/fit", json={"name": name, **options}).json()
-
-    def classify(**fields):
-        body = {"model": name, "graph": graph, **fields}
-        return client.post("/v1/graphs/classify-nodes", json=body).json()
-
-    return finished(client, job)["result"], classify
 
 
 def test_a_date_decides_and_a_new_node_is_read_in_the_fits_order(client):
