@@ -1,6 +1,7 @@
-"""A made-up citation network: papers with titles, on language (NLP) or on vision (CV)."""
+"""Made-up graphs: papers on language (NLP) or vision (CV) that cite each other, and a shop."""
 
 import csv
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,8 +45,13 @@ TOPICS = {
     None: ("long inputs", "noisy labels", "small devices", "new domains", "large data sets"),
 }  # fmt: skip
 
+CUSTOMERS, PRODUCTS = 400, 150
+DEPARTMENTS = ("books", "garden", "kitchen", "sport", "toys")
 
-def write_example(folder: Path) -> tuple[Path, Path]:
+Row = Sequence[object]
+
+
+def write_example(folder: Path) -> list[Path]:
     """Write `papers.csv` and `citations.csv`, which must not exist yet."""
     rng = np.random.default_rng(0)
     fields = rng.choice(["NLP", "CV"], PAPERS)
@@ -64,9 +70,34 @@ def write_example(folder: Path) -> tuple[Path, Path]:
             )
             cited[chosen] += 0.3
             citations += [(f"p{paper}", f"p{earlier}") for earlier in chosen]
+    return _write(folder, {"papers": papers, "citations": citations})
+
+
+def write_shop(folder: Path) -> list[Path]:
+    """Write `customers.csv`, `products.csv` and `orders.csv`, which must not exist yet.
+
+    A customer keeps mostly to one department. One who has `left` tends to have given few stars.
+    """
+    rng, first_day = np.random.default_rng(0), np.datetime64("2025-01-01")
+    departments = rng.choice(DEPARTMENTS, PRODUCTS)
+    products: list[Row] = [("product_id", "department"), *enumerate(departments, 1)]
+    customers: list[Row] = [("customer_id", "age", "left")]
+    orders: list[Row] = [("customer_id", "product_id", "stars", "date")]
+    for customer in range(1, CUSTOMERS + 1):
+        has_left, liked = rng.random() < 0.3, rng.choice(DEPARTMENTS)
+        label = ("yes" if has_left else "no") if rng.random() < 0.7 else ""
+        customers.append((customer, rng.integers(18, 80), label))
+        pull = np.where(departments == liked, 30, 1) / np.arange(10, PRODUCTS + 10)
+        for product in rng.choice(PRODUCTS, rng.integers(3, 12), False, pull / pull.sum()):
+            stars = 1 + rng.binomial(4, 0.55 if has_left else 0.8)
+            orders.append((customer, product + 1, stars, first_day + rng.integers(365)))
+    return _write(folder, {"customers": customers, "products": products, "orders": orders})
+
+
+def _write(folder: Path, tables: Mapping[str, Sequence[Row]]) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    files = folder / "papers.csv", folder / "citations.csv"
-    for file, rows in zip(files, (papers, citations), strict=True):
+    files = [folder / f"{name}.csv" for name in tables]
+    for file, rows in zip(files, tables.values(), strict=True):
         with file.open("x", encoding="utf-8", newline="") as stream:
             csv.writer(stream, lineterminator="\n").writerows(rows)
     return files

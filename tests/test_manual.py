@@ -23,6 +23,7 @@ import ray.serve.scripts
 import torch
 import yaml
 from ray.serve.schema import ServeDeploySchema
+from safetensors.torch import save_file
 from torch_geometric.nn.models import GCN
 
 from attendant.export import process
@@ -102,6 +103,7 @@ def folder(scratch, tmp_path, monkeypatch):
     model, graph = GCN(5, 16, 2, 3).eval(), random_arrays(80)
     logits = model(torch.from_numpy(graph.x), torch.from_numpy(graph.edge_index)).detach()
     torch.save(model.state_dict(), "gcn.pt")
+    save_file(model.state_dict(), "gcn.safetensors")
     np.savez("sample.npz", x=graph.x, edge_index=graph.edge_index, logits=logits)
     Path("gcn.yaml").write_text("conv: GCNConv")
 
@@ -174,6 +176,8 @@ class Shell:
         for job in re.findall("job-[0-9a-f]{24}", done.stdout):
             with Client(self.url) as client:
                 self.fitted.append(client.wait(job).model)
+        if words[0].endswith("/v1/models") and "-F" in words:
+            self.fitted.append(json.loads(done.stdout)["id"])
         return done.stdout
 
     def _attendant(self, *words):
