@@ -39,7 +39,7 @@ def search(arrays: Arrays, known: NDArray[np.bool_]) -> NDArray[np.int64]:
     def forward(layers: nn.ModuleList) -> Tensor:
         states = x
         for index, layer in enumerate(layers):
-            states = functional.dropout(states.relu(), 0.1, layers.training) if index else states
+            states = functional.dropout(states.relu(), 0.25, layers.training) if index else states
             states = layer(states) if isinstance(layer, nn.Linear) else layer(states, edges)
         return states
 

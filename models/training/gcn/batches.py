@@ -18,7 +18,7 @@ from attendant.models.training.gcn.data import Matrix, as_states, side_by_side, 
 LARGE_NODES = 50_000
 """Larger graphs are trained on in mini-batches, by neighbour sampling."""
 BATCH_NODES = 1024
-FANOUT = 15
+FANOUT = 25
 EVALUATION_FANOUT = 100
 HUB_DEGREE = 16
 CACHED_NODES = 10_000

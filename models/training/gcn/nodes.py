@@ -55,7 +55,7 @@ MLP = Hyperparameters(
 )
 SMALL_NODES = 1000
 """Graphs up to this size have few labels and train quickly, so they are cross-validated."""
-FEW_LABELS = 200
+FEW_LABELS, MANY_LABELS = 200, 20_000
 MOSTLY_UNLABELLED = 0.15
 """Consistency regularisation is tried if no more than this share of the nodes train."""
 SHARPENING = 0.5
@@ -103,6 +103,8 @@ class NodeProblem(SupervisedProblem):
     def _candidates(self, rare: bool, structure: bool | None) -> list[Hyperparameters]:
         """List the hyperparameters to try, the likeliest first."""
         count, deep = len(self.graph.nodes), [HOMOPHILIC, HETEROPHILIC]
+        if len(self.split.final) > MANY_LABELS:  # They are enough for the more flexible model.
+            deep.reverse()
         if SMALL_NODES < count <= LARGE_NODES and not rare:
             is_class = self.target.labels.type == "class" and self.node_type is None
             if is_class and len(self.split.final) <= MOSTLY_UNLABELLED * count:
@@ -216,7 +218,7 @@ def _scaled_to_size(hparams: Hyperparameters, nodes: int, labels: int) -> Hyperp
     decay = hparams.weight_decay * (FEW_LABELS / max(labels, FEW_LABELS)) ** 0.5
     if nodes > LARGE_NODES:
         rate = max(hparams.learning_rate / 2, 0.04)
-        dropout = hparams.dropout if labels < ENOUGH_TARGETS else 0.1
+        dropout = hparams.dropout if labels < MANY_LABELS else 0.25
         hparams = replace(
             hparams, learning_rate=rate, anneal=True, epochs=100, patience=32, dropout=dropout
         )
