@@ -18,6 +18,8 @@ from attendant.runtime.gcn.card import LabelType, Scores
 
 LOGIT_SCALES = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
 """Inverse temperatures tried in validation, so that underconfidence from decay costs nothing."""
+MANY_CASES = 4000
+"""So many are compared by the Brier score, which follows accuracy better than cross-entropy."""
 HUBER_DELTA = 2.0
 """In standard deviations. Larger errors count in proportion, so that outliers do not rule."""
 
@@ -55,7 +57,8 @@ class ClassTarget(Target):
         return functional.cross_entropy(logits, self._actual(items), self._weights)
 
     def validation_losses(self, logits: Tensor, items: Indices) -> Tensor:
-        tried = (self.case_losses(logits * factor, items) for factor in LOGIT_SCALES)
+        measure = self._brier_scores if len(items) >= MANY_CASES else self.case_losses
+        tried = (measure(logits * factor, items) for factor in LOGIT_SCALES)
         return min(tried, key=lambda losses: float(losses.mean()))
 
     def case_losses(self, logits: Tensor, items: Indices) -> Tensor:
@@ -74,6 +77,10 @@ class ClassTarget(Target):
 
     def _actual(self, items: Indices) -> Tensor:
         return torch.from_numpy(self.labels.values[items].astype(np.int64))
+
+    def _brier_scores(self, logits: Tensor, items: Indices) -> Tensor:
+        errors = logits.softmax(1) - functional.one_hot(actual := self._actual(items), self.outputs)
+        return errors.square().sum(1) * self._weights[actual]
 
 
 class NumberTarget(Target):
