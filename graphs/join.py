@@ -17,6 +17,8 @@ from attendant.graphs.schema import TYPE_COLUMN, split_ids, typed_ids
 from attendant.graphs.schema_inference import TypedTables
 from attendant.graphs.tables import Table, required_column
 
+WHOLE_FLOAT = r"^\d+\.0$"
+
 
 def join_tables(
     typed: TypedTables, earlier: Overlay | None, options: GraphOptions, warnings: Warnings
@@ -40,10 +42,11 @@ def join_tables(
         count, types = len(table), (kind.source_types, kind.target_types)
         ends = [required_column(table, kind.ends[0], "source")]
         ends.append(required_column(table, kind.ends[1], "target"))
+        if not (has_table or type_names):
+            ends = _in_one_notation(ends, warnings)
+        ends = [_as_listed(*pair, locate, warnings) for pair in zip(ends, types, strict=True)]
         if type_names:
             ends = [_with_types(table, *pair, locate) for pair in zip(ends, types, strict=True)]
-        elif not has_table:
-            ends = _in_one_notation(ends, warnings)
         found = locate(named := pa.concat_arrays(ends))
         # Row by row, so that new nodes are listed as the file first names them.
         lacking = np.flatnonzero((found < 0).reshape(2, -1).T)
@@ -175,12 +178,32 @@ def _distinct_nodes(table: Table, column: str, options: GraphOptions, warnings: 
 
 def _in_one_notation(ends: list[Cells], warnings: Warnings) -> list[Cells]:
     """Make the ids `7.0` and `7` equal: pandas writes floats in a column that had an empty cell."""
-
-    def is_all(cells: Cells, pattern: str) -> bool:
-        return all(pc.all(pc.match_substring_regex(c, pattern)).as_py() for c in (cells[:1], cells))
-
     for place, cells in enumerate(ends):
-        if is_all(cells, r"^\d+\.0$") and is_all(ends[1 - place], r"^\d+$"):
-            warnings.add("whole_ids", f"ids such as {quote(cells[0])} were read without their '.0'")
-            return [pc.replace_substring(end, ".0", "") for end in ends]
+        if _all_match(cells, WHOLE_FLOAT) and _all_match(ends[1 - place], r"^\d+$"):
+            return [_without_point(end, warnings) if end is cells else end for end in ends]
     return ends
+
+
+def _as_listed(
+    ids: Cells, types: tuple[str, ...], locate: Callable[[Cells], Indices], warnings: Warnings
+) -> Cells:
+    """Read `7.0` as `7` if that is how the nodes have it."""
+    if not _all_match(ids, WHOLE_FLOAT):
+        return ids
+
+    def is_known(first: Cells) -> bool:
+        return any(
+            locate(each)[0] >= 0 for each in [typed_ids(name, first) for name in types] or [first]
+        )
+
+    is_whole = not is_known(ids[:1]) and is_known(_without_point(ids[:1], Warnings()))
+    return _without_point(ids, warnings) if is_whole else ids
+
+
+def _all_match(cells: Cells, pattern: str) -> bool:
+    return all(pc.all(pc.match_substring_regex(c, pattern)).as_py() for c in (cells[:1], cells))
+
+
+def _without_point(ids: Cells, warnings: Warnings) -> Cells:
+    warnings.add("whole_ids", f"ids such as {quote(ids[0])} were read without their '.0'")
+    return pc.replace_substring(ids, ".0", "")

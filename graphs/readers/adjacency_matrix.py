@@ -1,11 +1,13 @@
 """Adjacency matrices. The entry in row i and column j is the weight of an edge from i to j."""
 
+from collections import Counter
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import coo_array
 
-from attendant.core.errors import GraphError, quote
+from attendant.core.errors import GraphError, quote, quote_all
 from attendant.graphs.arrays import TEXT, Cells, positions_of, unchunked
 from attendant.graphs.cells import as_text, parse_numbers
 from attendant.graphs.options import ReadOptions
@@ -27,18 +29,37 @@ def matrix_tables(matrix: coo_array, ids: Cells, name: str) -> Tables:
 
 
 def read_adjacency_matrix(table: Table, options: ReadOptions) -> Tables | None:
-    """Read a table as a matrix if it is square, and all numbers or labelled on both sides."""
-    count = len(table)
-    if table.named or count != len(table.names) or options.source_column or options.target_column:
+    """Read a table as a matrix if it has the same ids along both sides, or is square numbers."""
+    if table.named or options.source_column or options.target_column:
         return None
-    ids, body = pa.array(first_row(table)[1:], TEXT), table.cells.slice(1).columns
-    rows = unchunked(body.pop(0))
-    is_labelled = count > 2 and len(ids.unique()) == len(ids) and rows.sort().equals(ids.sort())
-    if not is_labelled:
-        if count <= MAX_UNNAMED_COLUMNS:  # As likely a few edges.
-            return None
-        ids = rows = as_text(pa.array(np.arange(count)))
-        body = table.cells.columns
+    header, body, count = first_row(table), table.cells.slice(1).columns, len(table)
+    if not header[-1] and body[-1].null_count == count - 1:  # Each row ends in a delimiter.
+        header, body = header[:-1], body[:-1]
+    if count > 2 * len(header):
+        return None
+    ids, rows = pa.array(header[1:], TEXT), unchunked(body.pop(0)).cast(TEXT)
+    places = positions_of(pc.index_in(ids, rows))
+    places = np.where(
+        places < 0, positions_of(pc.index_in(*map(pc.utf8_lower, (ids, rows)))), places
+    )
+    is_labelled = 1 < len(ids) == len(rows) == len(np.unique(places[places >= 0]))
+    if is_labelled:
+        ids = rows.take(places)
+    elif count == len(table.names) > MAX_UNNAMED_COLUMNS and header[0]:
+        ids, places, body = (
+            as_text(pa.array(np.arange(count))),
+            np.arange(count),
+            table.cells.columns,
+        )
+    elif len(ids) > MAX_UNNAMED_COLUMNS and not header[0] and (places >= 0).mean() > 0.5:
+        sides = Counter(ids.to_pylist()), Counter(rows.to_pylist())
+        odd = [name or "" for name in (sides[0] - sides[1]) + (sides[1] - sides[0])]
+        raise GraphError(
+            f"{table.name} looks like an adjacency matrix, but its rows and columns should have "
+            f"the same ids, and differ in {quote_all(odd)}"
+        )
+    else:
+        return None
     entries = []
     for cells in body:
         values, wrong = parse_numbers(unchunked(cells), table.decimal_comma)
@@ -51,6 +72,6 @@ def read_adjacency_matrix(table: Table, options: ReadOptions) -> Tables | None:
             )
         if wrong.any():
             return None
-        entries.append(np.nan_to_num(values))
-    matrix = np.stack(entries, 1)[positions_of(pc.index_in(ids, rows))]
+        entries.append(np.where(np.isnan(values), 0, values))
+    matrix = np.stack(entries, 1)[places]
     return matrix_tables(coo_array(matrix), ids, table.name)

@@ -10,10 +10,12 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 from attendant.core.errors import first_line, quote
+from attendant.graphs.nouns import names_ids
 from attendant.graphs.readers.delimited import read_delimited
+from attendant.graphs.readers.headers import first_row
 from attendant.graphs.readers.source import GraphFile
 from attendant.graphs.schema import as_type_name, type_of_file
-from attendant.graphs.tables import Table
+from attendant.graphs.tables import ID_KEYS, Table, known_column
 
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -51,7 +53,19 @@ def read_xlsx(source: GraphFile) -> list[Table]:
         sheet = replace(source, path=file, name=f"{quote(title)} in {source.name}", options=options)
         name = as_type_name(title) if len(files) > 1 else type_of_file(source.file_name)
         tables.append(replace(read_delimited(sheet, narrowest=1), type_name=name))
-    return tables
+    notes = [table for table in tables if _is_note(table)]
+    if len(notes) == len(tables):
+        return tables
+    for table in notes:
+        source.warnings.add("skipped_sheet", f"{table.name} was left out, as it holds no table")
+    tables = [table for table in tables if table not in notes]
+    return tables if tables[1:] else [replace(tables[0], type_name=type_of_file(source.file_name))]
+
+
+def _is_note(sheet: Table) -> bool:
+    """Whether a sheet has one column, and that is not headed as ids are."""
+    header = first_row(sheet)
+    return len(header) == 1 and not (names_ids(header[0]) or known_column(header, ID_KEYS))
 
 
 def _as_csv(sheet: Any, source: GraphFile) -> Path | None:

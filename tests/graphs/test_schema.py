@@ -21,6 +21,11 @@ USERS, FILMS = "id,age\n1,30\n2,40\n", "id,genre\n1,drama\n2,crime\n"
             ("users:1", "films:2"),
         ),
         ({"nodes": {"films.csv": FILMS}, "edges": "user_id,film_id\n1,2\n"}, ("user:1", "films:2")),
+        (
+            {"nodes": {"films.csv": FILMS}, "edges": "user_id,film_id\n1,2.0\n"},
+            ("user:1", "films:2"),
+        ),
+        ({"nodes": USERS, "edges": "source,target\n1.0,2.0\n"}, ("1", "2")),
         ({"file": "from_user,to_user\n1,2\n"}, ("1", "2")),
         ({"file": "user,movie\n1,2\n", "source_type": "x", "target_type": "x"}, ("1", "2")),
     ],

@@ -41,6 +41,8 @@ def test_a_workbook_is_read_as_its_tables_are():
     titled = [["Staff, March"], [], *([None, *row] for row in NODES)]
     apart = read(nodes=workbook(Sheet1=titled), edges=workbook(Sheet1=EDGES))
     assert contents(apart) == contents(whole)
+    noted, codes = read_with_warnings(workbook(About=[["Made in March"]], Sheet1=EDGES))
+    assert (edges_of(noted), codes) == (edges_of(whole), ["skipped_sheet"])
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,10 @@ def test_an_adjacency_matrix_runs_from_row_to_column():
     matrix = np.zeros((5, 5))
     matrix[0, 1], matrix[3, 2] = 2, 1
     frame = pd.DataFrame(matrix, list("abcde"), list("abcde"))
-    for labelled in (frame.to_csv(), frame.iloc[::-1].to_csv(sep=";", decimal=",")):
+    with pytest.raises(GraphError, match=r"adjacency matrix.* differ in 'e', 'total'"):
+        read(frame.rename({"e": "total"}).to_csv())
+    shouted = frame.rename(columns=str.upper).to_csv(lineterminator=",\n")
+    for labelled in (frame.to_csv(), frame.iloc[::-1].to_csv(sep=";", decimal=","), shouted):
         assert edges_of(read(labelled)) == {("a", "b"): 2, ("d", "c"): 1}
     scipy.sparse.save_npz(stream := io.BytesIO(), scipy.sparse.csr_matrix(matrix))
     for numbered in (frame.to_csv(index=False, header=False), stream.getvalue()):
