@@ -213,9 +213,9 @@ def _are_row_ids(name: str, numbers: Doubles) -> bool:
     """Whether these are distinct integers that are consecutive, or whose column is named an id."""
     if len(numbers) < 3 or not are_whole(numbers):
         return False
-    if np.ptp(numbers) != len(numbers) - 1 and not _ID_NAME.fullmatch(name):
-        return False
-    return len(np.unique(numbers)) == len(numbers)
+    if _ID_NAME.fullmatch(name):  # A few rows may have been sent twice.
+        return len(np.unique(numbers)) >= MOSTLY * len(numbers)
+    return np.ptp(numbers) == len(numbers) - 1 and len(np.unique(numbers)) == len(numbers)
 
 
 def _are_codes(name: str, sample: Cells, numbers: Doubles) -> bool:

@@ -17,6 +17,8 @@ from attendant.graphs.arrays import TEXT, Cells, Doubles, Mask, unchunked
 from attendant.graphs.cells import as_text, missing_mask
 
 DAY_S = 86_400
+UNIX_TIMES = (6e8, 2.2e9)
+"""The range of numbers that are taken for timestamps: the years 1989 to 2039."""
 LONGEST = 48
 LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "pl", "ru", "sv", "tr")
 YEARS = range(1000, 10_000)
@@ -54,6 +56,13 @@ def date_share(cells: Cells) -> float:
     """Return the share of non-missing cells that are dates, in either order of day and month."""
     (by_day, by_month), gaps = _parse_both_orders(cells)
     return float((~np.isnan(np.fmin(by_day, by_month))).sum() / max((~gaps).sum(), 1))
+
+
+def unix_time_unit(numbers: Doubles) -> int | None:
+    """Return 1 if these look like Unix times in seconds, 1000 in milliseconds, or else None."""
+    numbers, (first, last) = numbers[~np.isnan(numbers)], UNIX_TIMES
+    fits = (u for u in (1, 1000) if ((first * u <= numbers) & (numbers <= last * u)).all())
+    return next(fits, None) if len(numbers) else None
 
 
 def day_order(cells: Cells) -> tuple[bool | None, int | None]:

@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 
 from attendant.core.errors import GraphError, quote
 from attendant.core.warnings import Warnings
-from attendant.graphs.arrays import Adjacency, Doubles, Floats, Indices, Mask, mask_of
+from attendant.graphs.arrays import Adjacency, Floats, Indices, Mask, mask_of
 from attendant.graphs.attributes import EdgeTable
 from attendant.graphs.cells import is_text, parse_numbers
 from attendant.graphs.columns import find_column, match_columns, name_key
+from attendant.graphs.dates import unix_time_unit
 from attendant.graphs.graph import adjacency_of
 from attendant.graphs.options import GraphOptions
 from attendant.graphs.schema import EdgeType
@@ -19,8 +20,6 @@ from attendant.graphs.tables import WEIGHT_KEYS, Table, known_column
 
 MAX_WEIGHT = 1e18
 """Sums and products of weights up to this stay within fp32."""
-UNIX_TIMES = (6e8, 2.2e9)
-"""The range of numbers that are taken for timestamps, not weights: the years 1989 to 2039."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +142,8 @@ def _weight_column(
     if guess is None:
         return None
     values, wrong = parse_numbers(table.cells[guess], table.decimal_comma)
-    if wrong.any() or (not table.named and _are_times(values)):
+    # Temporal networks are published as `source target time`.
+    if wrong.any() or (not table.named and unix_time_unit(values)):
         return None
     warnings.add(
         "assumed_weights",
@@ -151,12 +151,6 @@ def _weight_column(
         "set weight_column=none if it is not",
     )
     return guess
-
-
-def _are_times(values: Doubles) -> bool:
-    """Temporal networks are published as `source target time`, in seconds or milliseconds."""
-    first, last = UNIX_TIMES
-    return any(first * unit <= values.min() <= values.max() <= last * unit for unit in (1, 1000))
 
 
 def _weights(table: Table, column: str | None, warnings: Warnings) -> Floats:

@@ -12,7 +12,7 @@ from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Cells, mask_of, unchunked
 from attendant.graphs.cells import as_text
 from attendant.graphs.columns import match_columns, name_key
-from attendant.graphs.nouns import are_different_kinds, is_entity, noun_of
+from attendant.graphs.nouns import are_different_kinds, is_entity, names_ids, noun_of
 from attendant.graphs.options import GraphOptions
 from attendant.graphs.schema import (
     PLAIN_EDGES,
@@ -32,6 +32,7 @@ from attendant.graphs.tables import (
     id_columns,
     known_column,
     known_endpoints,
+    opposite_pair,
 )
 
 PROBED_EDGES = 1000
@@ -56,12 +57,16 @@ class TypedTables:
 def assign_types(tables: Tables, options: GraphOptions, warnings: Warnings) -> TypedTables:
     """Match the tables with a model's or a stored graph's schema, or else infer their types."""
     known = None if options.reading is None else options.reading.graph_schema
-    edges = [
-        (table, _edge_type(table, options_for(table, tables.edges, options), known))
-        for table in tables.edges
-        if len(table) or known is None or len(known.edge_types) < 2
-    ]
+    edges = []
+    for table in tables.edges:
+        own = options_for(table, tables.edges, options)
+        own = _with_foreign_keys(table, tables.nodes, own) if known is None else own
+        if len(table) or known is None or len(known.edge_types) < 2:
+            edges.append((table, _edge_type(table, own, known)))
     nodes = [(table, _node_type(table, tables, edges, options, known)) for table in tables.nodes]
+    if known is not None:
+        _warn_of_guesses(nodes, known.node_types, warnings)
+        _warn_of_guesses(edges, known.edge_types, warnings)
     if known is not None and known.node_types:
         return TypedTables(nodes, edges, known.node_types)
     _check_end_options(edges, options)
@@ -99,7 +104,46 @@ def _edge_type(table: Table, options: GraphOptions, known: GraphSchema | None) -
     source, target = match_columns(table.names, kind.ends)
     if not (source and target) or options.source_column or options.target_column:
         source, target = endpoint_columns(table, options)
+        if not options.source_column and _fit(kind, target, source) > _fit(kind, source, target):
+            source, target = target, source
     return kind.model_copy(update={"ends": (source, target)})
+
+
+def _fit(kind: EdgeType, source: str, target: str) -> int:
+    """Count the columns that are named like the edge type's end that they would stand for."""
+    ends = zip((source, target), kind.ends, (kind.source_types, kind.target_types), strict=True)
+    return sum(
+        any(same_noun(noun_of(column), noun_of(name)) for name in (end, *types))
+        for column, end, types in ends
+    )
+
+
+def _with_foreign_keys(table: Table, nodes: Sequence[Table], options: GraphOptions) -> GraphOptions:
+    """Of more than two columns of ids, the ends are the two that name the node tables."""
+    keys = list(filter(names_ids, table.names))
+    if (
+        len(keys) < 3
+        or options.source_column
+        or options.target_column
+        or known_endpoints(keys)
+        or opposite_pair(keys)
+    ):
+        return options
+    listed = [
+        key for key in keys if any(same_noun(noun_of(key), noun_of(t.type_name)) for t in nodes)
+    ]
+    ends = dict(zip(("source_column", "target_column"), listed, strict=False))
+    return options.model_copy(update=ends) if len(listed) == 2 else options
+
+
+def _warn_of_guesses(
+    tables: Sequence[tuple[Table, Type]], known: Sequence[Type], warnings: Warnings
+) -> None:
+    for table, kind in tables if max(len(tables), len(known)) > 1 and known else ():
+        if table.type_name not in ("", "nodes", PLAIN_EDGES) and not match_type(
+            [kind.name], table.type_name
+        ):
+            warnings.add("assumed_type", f"{table.name} was read as the type {quote(kind.name)}")
 
 
 def _node_type(
@@ -296,7 +340,10 @@ def _types_holding(ids: Cells, noun: str, nodes: list[tuple[Table, NodeType]]) -
     counts: dict[str, int] = {}
     for table, kind in nodes:
         # Any two tables that count from 1 share ids.
-        if not (are_different_kinds(noun, noun_of(kind.name)) and _are_numbers(ids)):
+        if not (
+            are_different_kinds(noun, noun_of(kind.name) or noun_of(kind.id_column or ""))
+            and _are_numbers(ids)
+        ):
             held = _shared(ids, _ids(table, kind.id_column or ""))
             counts[kind.name] = counts.get(kind.name, 0) + held
     whole = tuple(name for name, count in counts.items() if count >= len(ids))

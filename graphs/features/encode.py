@@ -23,8 +23,8 @@ from attendant.graphs.arrays import (
 )
 from attendant.graphs.attributes import Attributes
 from attendant.graphs.cells import Tokenization, as_text, parse_numbers, split_vector, tokenize
-from attendant.graphs.columns import match_columns
-from attendant.graphs.dates import DAY_S, parse_dates
+from attendant.graphs.columns import SAMPLE_ROWS, ColumnType, match_columns
+from attendant.graphs.dates import DAY_S, day_order, parse_dates
 from attendant.graphs.features.schema import (
     Cycle,
     DateFeature,
@@ -220,6 +220,22 @@ def date_list(rows: Attributes, column: str, day_first: bool | None) -> Doubles:
     if wrong.any():
         raise _invalid_cell(rows, column, wrong.argmax(), "a date, such as 2021-03-31")
     return seconds
+
+
+def check_cells(rows: Attributes, earlier: Attributes, types: Mapping[str, ColumnType]) -> None:
+    """Raise unless the numbers, dates and vectors of new rows read as those of `earlier` do."""
+    for name, own in zip(earlier.names, match_columns(rows.names, earlier.names), strict=True):
+        if own is None or types.get(name) not in ("number", "date", "vector"):
+            continue
+        if types[name] == "number":
+            number_matrix(rows, [own])
+            continue
+        first = pc.index(earlier.table[name].is_valid(), True).as_py()
+        sample = earlier.table[name][first : first + SAMPLE_ROWS]
+        if types[name] == "date":
+            date_list(rows, own, day_order(sample)[0])
+        elif rows.table[own].null_count < len(rows):
+            vector_matrix(rows, own, len(split_vector(unchunked(sample[:1]))[0]))
 
 
 def without_invalid_cells(

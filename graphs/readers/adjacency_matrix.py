@@ -51,6 +51,12 @@ def read_adjacency_matrix(table: Table, options: ReadOptions) -> Tables | None:
             np.arange(count),
             table.cells.columns,
         )
+    elif count - 1 == len(set(header) - {""}) == len(table.names) > MAX_UNNAMED_COLUMNS:
+        ids, places, body = (
+            pa.array(header, TEXT),
+            np.arange(count - 1),
+            table.cells.slice(1).columns,
+        )
     elif len(ids) > MAX_UNNAMED_COLUMNS and not header[0] and (places >= 0).mean() > 0.5:
         sides = Counter(ids.to_pylist()), Counter(rows.to_pylist())
         odd = [name or "" for name in (sides[0] - sides[1]) + (sides[1] - sides[0])]

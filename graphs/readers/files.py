@@ -140,8 +140,15 @@ class UnpackedFiles:
         for role, sources in self.sources.items():
             for source in sources:
                 parts = _read(source, narrowest=1 if role == "nodes" else 2)
-                if isinstance(parts[0], Tables) and (role == "nodes" or not is_alone):
-                    raise source.fault("holds a whole graph; send it alone, as file", role)
+                if isinstance(whole := parts[0], Tables) and (role == "nodes" or not is_alone):
+                    if (
+                        role == "nodes"
+                        or whole.positional
+                        or [t.names for t in whole.nodes] != [["id"]]
+                    ):
+                        raise source.fault("holds a whole graph; send it alone, as file", role)
+                    name = type_of_file(source.file_name)  # Its nodes have no columns to lose.
+                    parts = [replace(table, type_name=name) for table in whole.edges]
                 for part in parts:
                     is_sheet = role == "file" and is_alone and len(parts) > 1
                     is_nodes = role == "nodes" or (is_sheet and not _is_edge_sheet(part))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from attendant.graphs.nouns import names_ids
 from attendant.graphs.options import GraphOptions, SizeLimits
 from attendant.graphs.readers.records import TableBuilder
 from attendant.graphs.readers.source import GraphFile
-from attendant.graphs.schema import GraphSchema, match_type
+from attendant.graphs.schema import GraphSchema, as_type_name, match_type
 from attendant.graphs.tables import EXACT_ID_KEYS, Table, Tables, known_column, known_endpoints
 
 LISTS = {"nodes", "edges", "links"}
@@ -69,7 +70,7 @@ def node_link_tables(
     limits: SizeLimits,
 ) -> Tables:
     """Make tables from parsed JSON lists of nodes and edges. `name` is for error messages."""
-    if type_names := _type_names(options):
+    if type_names := _type_names(options) or (not options.reading and _stated_types(nodes, edges)):
         return _typed_tables(nodes or [], edges or [], type_names, directed, name, options, limits)
     edge_table = _edge_table([] if edges is None else edges, directed, name, limits, options)
     if nodes is None:
@@ -87,6 +88,24 @@ def _type_names(options: GraphOptions) -> list[str]:
         return [*schema.type_names, *(kind.name for kind in schema.edge_types)]
     given = {each for each in (options.source_type, options.target_type) if isinstance(each, str)}
     return sorted(given) if len(given) > 1 else []
+
+
+def _stated_types(nodes: Any, edges: Any) -> list[str]:
+    """Return the types that a new graph's entries state. `type` alone may be just a column."""
+    if not (
+        isinstance(nodes, list) and isinstance(edges, list) and edges and isinstance(edges[0], dict)
+    ):
+        return []
+    if "edge_type" not in edges[0] and known_endpoints(list(edges[0])):
+        return []
+    types = [node.get("type") if isinstance(node, dict) else None for node in nodes]
+    if (
+        not all(isinstance(name, str) and name == as_type_name(name) for name in types)
+        or len(set(types)) < 2
+    ):
+        return []
+    stated = (edge.get("edge_type") for edge in edges if isinstance(edge, dict))
+    return sorted({name for name in (*types, *stated) if isinstance(name, str)})[:MAX_GROUPS]
 
 
 def _typed_tables(

@@ -18,7 +18,7 @@ from attendant.core.errors import InvalidRequestError, first_line
 _NODE_TENSORS = ("x", "y", "batch", "train_mask", "val_mask", "test_mask")
 
 
-_NAMES_NODES = re.compile(r"(.*[^a-z])?(node)?id|node|vertex|key|name", re.IGNORECASE)
+_NAMES_NODES = re.compile(r"(?i:(.*[^a-z])?(node)?id|node|vertex|key|name)|.*[a-z]I[dD]")
 _UNNAMED_EDGES = ("source", "target", "weight")
 
 

@@ -78,7 +78,9 @@ export function graphsTab(panel) {
       label,
       columns.map(({ name, missing }) => [
         name,
-        `${name} (${count(graph.node_count - missing)} filled)`,
+        graph.node_types.length
+          ? `${name} (${count(missing)} empty)`
+          : `${name} (${count(graph.node_count - missing)} filled)`,
       ]),
     );
     label.value = likeliestLabel(columns).name;

@@ -196,6 +196,19 @@ def test_the_example_graph_is_fitted_drawn_explained_and_downloaded(server, visi
     until(lambda: not kept(), timeout=10)
 
 
+def test_a_number_is_predicted_for_one_type_of_node(server, visit):
+    nodes = "".join(f"{at},{at % 7},{at % 7 * 10 + at / 8 if at % 5 else ''}\n" for at in range(60))
+    edges = "".join(f"{at},{at % 4}\n" for at in range(60))
+    page = visit(server, "#graphs")
+    choose_files(
+        page, ("b.csv", f"user_id,film_id\n{edges}"), ("users.csv", f"id,x,label\n{nodes}")
+    )
+    page.get_by_label("Column of known labels").select_option("users.label")
+    fitted(page)
+    expect(page.get_by_text("on average")).to_be_visible()
+    expect(page.get_by_text(re.compile(r"Predicted as \d"))).to_be_visible()
+
+
 def test_of_a_large_graph_a_neighbourhood_is_drawn_and_its_markup_stays_text(server, visit):
     names = [MARKUP, *(f"n{at}" for at in range(1, 3100))]
     nodes = "".join(

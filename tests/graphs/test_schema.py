@@ -1,5 +1,7 @@
 """Which types a graph's tables get, and that ids of different types are never fused."""
 
+import json
+
 import pytest
 
 from attendant.core.errors import GraphError
@@ -7,6 +9,12 @@ from attendant.graphs.saved import open_graph, save_graph
 from tests.graph_samples import contents, edges_of, read, read_with_warnings
 
 USERS, FILMS = "id,age\n1,30\n2,40\n", "id,genre\n1,drama\n2,crime\n"
+
+
+def typed_json(edge, film=1):
+    return json.dumps(
+        {"nodes": [{"id": 1, "type": "user"}, {"id": film, "type": "film"}], "edges": [edge]}
+    )
 
 
 @pytest.mark.parametrize(
@@ -26,6 +34,24 @@ USERS, FILMS = "id,age\n1,30\n2,40\n", "id,genre\n1,drama\n2,crime\n"
             ("user:1", "films:2"),
         ),
         ({"nodes": USERS, "edges": "source,target\n1.0,2.0\n"}, ("1", "2")),
+        (
+            {
+                "nodes": {"users.csv": USERS, "films.csv": FILMS},
+                "edges": "store_id,user_id,film_id\n7,1,2\n7,1,2\n",
+            },
+            ("users:1", "films:2"),
+        ),
+        (
+            {"nodes": "user_id,age\n1,30\n2,40\n", "edges": "user_id,film_id\n1,2\n"},
+            ("nodes:1", "film:2"),
+        ),
+        ({"nodes": USERS, "edges": {"net.sif": "1 knows 2\n"}}, ("1", "2")),
+        ({"file": typed_json({"user_id": 1, "film_id": 1})}, ("user:1", "film:1")),
+        (
+            {"file": typed_json({"source": 1, "target": 2, "edge_type": "saw"}, 2)},
+            ("user:1", "film:2"),
+        ),
+        ({"file": typed_json({"source": 1, "target": 2}, 2)}, ("1", "2")),
         ({"file": "from_user,to_user\n1,2\n"}, ("1", "2")),
         ({"file": "user,movie\n1,2\n", "source_type": "x", "target_type": "x"}, ("1", "2")),
     ],

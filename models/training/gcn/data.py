@@ -18,7 +18,13 @@ from attendant.graphs.features.pipeline import FeaturePipeline
 from attendant.graphs.features.schema import FeatureSchema, PositionalEncoding
 from attendant.graphs.graph import Graph
 from attendant.graphs.overlay import Overlay
-from attendant.graphs.temporal import TimeOrder, causal_graph, find_time_order, node_times
+from attendant.graphs.temporal import (
+    TimeOrder,
+    causal_graph,
+    find_time_order,
+    node_times,
+    warn_of_times,
+)
 from attendant.models.gcn.model import States
 from attendant.models.gcn.sparse import SparseMatrix
 from attendant.models.training.gcn.labels import class_weights, per_graph, read_labels
@@ -31,7 +37,6 @@ from attendant.runtime.gcn.card import Baselines, Scores, Use
 SPARSE_BELOW = 0.1
 MAPPED_BYTES = 2**26
 PARTS = 5
-FEW_PAST_EDGES = 0.1
 
 Matrix: TypeAlias = Floats | csr_array
 """The features of all nodes, sparse if they are mostly zero."""
@@ -116,21 +121,14 @@ class SupervisedProblem:
         graph = self.graph
         order = find_time_order(graph, column, self.node_type)
         times = node_times(graph, order)
-        if order.nodes is not None:
-            roles[order.nodes.name] = "split"
+        roles |= {each.name: "split" for each in order.nodes}
         if self._by_graph:
             latest = np.full(len(known), np.nan)
             np.fmax.at(latest, graph.graph_membership()[1], times)
             times = latest
         else:
             self.graph, self.time_order = causal_graph(graph, order), order
-            ends = [np.maximum(table.sources, table.targets) for table in self.graph.edge_tables]
-            if ends and (np.concatenate(ends) >= 0).mean() < FEW_PAST_EDGES:
-                warnings.add(
-                    "later_edges",
-                    f"most edges are later than their nodes' time in {quote(column)}, so they are "
-                    "not used; name the column that says when each label was decided",
-                )
+            warn_of_times(graph, order, warnings)
         if (undated := known & np.isnan(times)).any():
             item = int(undated.argmax())
             name = "a labelled graph" if self._by_graph else graph.nodes.describe(item)

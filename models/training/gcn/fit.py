@@ -70,6 +70,9 @@ def fit(
             "rough_validation",
             f"the scores rest on {validation.count} held-out cases, and are rough",
         )
+    popular = validation and validation.baselines and validation.baselines.popularity
+    if validation and popular and (validation.ndcg_at_k or 0) < (popular.ndcg_at_k or 0):
+        warnings.add("below_popularity", "ranking by popularity alone did better than this model")
     run, config = _tied_to(whole, run, order), run.model.config
     if config.flow == "none" and not any(part.kind == "edges" for part in run.schema.parts):
         warnings.add("unused_edges", "the edges did not help, so the model uses the columns alone")

@@ -72,10 +72,16 @@ class LinkProblem:
         roles: dict[str | None, Use] = {label: "label"}
         if options.split_time:
             order = find_time_order(graph, options.split_time, None)
-            roles |= {column.name: "split" for column in (order.nodes, *order.edges) if column}
+            roles |= {column.name: "split" for column in (*order.nodes, *order.edges)}
             self.split = time_split(self.links.first_times(order), np.ones(count, bool), 10)
         else:
             self.split = make_split(np.zeros(count, int), None, 10, 1, rng)
+        if not graph.schema.node_types and self.links.are_bipartite():
+            warnings.add(
+                "untyped_sides",
+                "every edge joins two sides of the graph, but the nodes have no types, so links "
+                "within a side are ranked too; store it with source_type and target_type",
+            )
         self._absent = self.links.absent_like(self.links.pairs[:, self.split.test], rng)
         self.selection = select_columns(graph, options, roles, warnings)
         self.schema = self.selection.schema

@@ -217,11 +217,10 @@ def _scaled_to_size(hparams: Hyperparameters, nodes: int, labels: int) -> Hyperp
     """Lower the weight decay for many labels, and set a schedule for mini-batches."""
     decay = hparams.weight_decay * (FEW_LABELS / max(labels, FEW_LABELS)) ** 0.5
     if nodes > LARGE_NODES:
-        rate = max(hparams.learning_rate / 2, 0.04)
+        hparams = replace(hparams, anneal=True, epochs=100, patience=32)
+        rate = 2 * hparams.learning_rate if labels < MANY_LABELS else 0.04
         dropout = hparams.dropout if labels < MANY_LABELS else 0.25
-        hparams = replace(
-            hparams, learning_rate=rate, anneal=True, epochs=100, patience=32, dropout=dropout
-        )
+        hparams = replace(hparams, learning_rate=min(rate, 0.05), dropout=dropout)
     return replace(hparams, weight_decay=decay)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
-from scipy.sparse import coo_array, triu
+from scipy.sparse import block_array, coo_array, triu
+from scipy.sparse.csgraph import connected_components
 
 from attendant.core.errors import GraphError
 from attendant.graphs.arrays import Adjacency, Doubles, Floats, Indices
@@ -34,10 +35,21 @@ class Links:
         edges = adjacency_of(sources, targets, self.weights[items], len(self.types))
         return edges if self.graph.directed else edges + edges.T
 
-    def both_ways(self, pairs: Indices, only_alike: bool = False) -> Indices:
-        """Add the reverse of undirected pairs, or only of those whose ends have one type."""
-        is_turned = (self.types[pairs[0]] == self.types[pairs[1]]) | (not only_alike)
-        return pairs if self.graph.directed else np.hstack([pairs, pairs[::-1, is_turned]])
+    def both_ways(self, pairs: Indices, as_listed: bool = False) -> Indices:
+        """Add the reverse of undirected pairs. Pairs of two types are turned unless `as_listed`."""
+        is_alike = self.types[pairs[0]] == self.types[pairs[1]]
+        is_turned = np.where(is_alike, not self.graph.directed, not as_listed)
+        return np.hstack([pairs, pairs[::-1, is_turned]])
+
+    def are_bipartite(self) -> bool:
+        """Whether there are cycles, and none is odd. Then the double cover falls into two."""
+        edges = self.graph.edges
+        if len(self) < 1.5 * edges.shape[0]:
+            return False
+        cover = block_array([[None, edges], [edges, None]])
+        return bool(
+            connected_components(cover, False)[0] == 2 * connected_components(edges, False)[0]
+        )
 
     def by_target_type(self, pairs: Indices) -> Iterator[tuple[Indices, Indices]]:
         """Yield the pairs whose targets have one type, with all nodes of that type."""
@@ -75,7 +87,7 @@ class Links:
         """
         found = []
         for pairs, pool in self.by_target_type(
-            self.both_ways(self.pairs[:, items], only_alike=True)
+            self.both_ways(self.pairs[:, items], as_listed=True)
         ):
             sources = np.unique(pairs[0])
             sources = sources[:: len(sources) * len(pool) // most + 1]

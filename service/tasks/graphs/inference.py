@@ -131,6 +131,9 @@ class _Inference:
         assert vectors is not None
 
         def finish() -> Predictions:
+            if not vectors.any(axis=1).all():
+                fault = "a node that has no edges or features that the model knows gets only zeros"
+                self.warnings.add("zero_embeddings", fault)
             lengths = np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
             return Predictions(
                 "node", *graph.names(targets), card, None, embeddings=vectors / lengths
@@ -147,7 +150,7 @@ class _Inference:
             assert sources is not None
             states = (await self._run(graph)).states
             return await self.service.executor.run_large(
-                partial(top_new_links, runner, graph, states, sources, request)
+                partial(top_new_links, runner, graph, states, sources, request, self.warnings)
             )
         pairs = await asyncio.to_thread(find_pairs, graph, request)
         states = (await self._run(graph, pairs.T.ravel())).states

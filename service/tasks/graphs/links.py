@@ -1,12 +1,13 @@
 """Score pairs of nodes, and find a node's likeliest new links among the right type."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from attendant.core.errors import GraphError, quote, quote_all
+from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Floats, Indices
 from attendant.graphs.overlay import Overlay
 from attendant.runtime.gcn.runner import GcnRunner, RunBlocks
@@ -57,6 +58,7 @@ def top_new_links(
     states: Floats,
     sources: Indices,
     request: PredictLinksRequest,
+    warnings: Warnings,
     run_blocks: RunBlocks,
 ) -> list[ScoredLink]:
     """For each source, return the `top_k` best links that it does not have yet."""
@@ -70,16 +72,28 @@ def top_new_links(
     def score(source: int, targets: Floats, logits: Floats) -> None:
         logits[:] = runner.link_logits(states[[source]], targets)[:, 0]
 
-    pairs, found = [], []
+    @cache
+    def degrees(name: str | None) -> Floats:
+        return np.asarray(np.diff(graph.edges_to(pools[name], "both").indptr), np.float32)
+
+    pairs, found, of_type = [], [], cache(graph.of_type)
     for source, name in zip(sources.tolist(), names, strict=True):
         pool, logits = pools[name], np.empty(len(pools[name]), np.float32)
         blocks = (slice(first, first + BLOCK_NODES) for first in range(0, len(pool), BLOCK_NODES))
         run_blocks([partial(score, source, pooled[name][rows], logits[rows]) for rows in blocks])
         linked = graph.edges_to(np.array([source]), "target_to_source").indices
-        free = np.flatnonzero(~np.isin(pool, np.append(linked, source)))
+        if name is not None:  # Between two types, an edge in either direction is a link.
+            arriving = graph.edges_to(np.array([source])).indices
+            linked = np.append(linked, arriving[~of_type(name)[arriving]])
+        free, keys = np.flatnonzero(~np.isin(pool, np.append(linked, source))), logits
+        if len(pool) > 1 and not np.ptp(logits):
+            warnings.add(
+                "popular_links", "a node that the model knows nothing of gets the most linked"
+            )
+            keys = degrees(name)
         if len(free) > request.top_k:
-            free = free[np.argpartition(-logits[free], request.top_k)[: request.top_k]]
-        best = free[np.lexsort((free, -logits[free]))]
+            free = free[np.argpartition(-keys[free], request.top_k)[: request.top_k]]
+        best = free[np.lexsort((free, -keys[free]))]
         pairs.append(np.stack([np.full(len(best), source), pool[best]], axis=1))
         found.append(logits[best, None])
     return scored_links(graph, np.vstack(pairs), np.vstack(found))

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from attendant.core.errors import ConflictError, DamagedError, GraphError, quote
 from attendant.core.warnings import Warnings
 from attendant.graphs.assemble import assemble_addition, with_columns_of
+from attendant.graphs.features.encode import check_cells
 from attendant.graphs.graph import Graph
 from attendant.graphs.options import GraphOptions, SizeLimits
 from attendant.graphs.overlay import Overlay, join_additions
@@ -79,7 +80,7 @@ class StoredGraphs:
         with self._appending:  # Only other replicas are left to race with.
             for _ in range(ATTEMPTS):
                 stored, warnings = self.open(store, graph_id), Warnings()
-                addition = _addition(stored.graph, tables, options, limits, warnings)
+                addition = _addition(stored, tables, options, limits, warnings)
                 if record := _commit(store, stored, addition, limits):
                     return record, warnings
         raise ConflictError("other appends kept coming first; try again", code="append_conflict")
@@ -104,14 +105,24 @@ def _reopened(
 
 
 def _addition(
-    graph: Overlay, tables: Tables, options: GraphOptions, limits: SizeLimits, warnings: Warnings
+    stored: StoredGraph,
+    tables: Tables,
+    options: GraphOptions,
+    limits: SizeLimits,
+    warnings: Warnings,
 ) -> Graph:
+    graph, record = stored.graph, stored.record
     if graph.base.graph_column is not None:
         raise GraphError("a batch of many graphs takes no appends; store the new ones on their own")
     addition = assemble_addition(graph, tables, options, limits, warnings)
     if not (len(addition.nodes) or addition.edges.nnz):
         raise GraphError("there are no nodes or edges to append", code="empty_graph")
-    return with_columns_of(graph.base, addition, warnings)
+    addition = with_columns_of(graph.base, addition, warnings)
+    types = {column.name: column.type for column in (*record.columns, *record.edge_columns)}
+    for earlier in (graph.base.nodes, *graph.base.edge_tables):
+        for rows in filter(len, (addition.nodes, *addition.edge_tables)):
+            check_cells(rows, earlier, types)
+    return addition
 
 
 def _commit(

@@ -90,7 +90,12 @@ def test_an_adjacency_matrix_runs_from_row_to_column():
     with pytest.raises(GraphError, match=r"adjacency matrix.* differ in 'e', 'total'"):
         read(frame.rename({"e": "total"}).to_csv())
     shouted = frame.rename(columns=str.upper).to_csv(lineterminator=",\n")
-    for labelled in (frame.to_csv(), frame.iloc[::-1].to_csv(sep=";", decimal=","), shouted):
+    for labelled in (
+        frame.to_csv(),
+        frame.iloc[::-1].to_csv(sep=";", decimal=","),
+        shouted,
+        frame.to_csv(index=False),
+    ):
         assert edges_of(read(labelled)) == {("a", "b"): 2, ("d", "c"): 1}
     scipy.sparse.save_npz(stream := io.BytesIO(), scipy.sparse.csr_matrix(matrix))
     for numbered in (frame.to_csv(index=False, header=False), stream.getvalue()):

@@ -241,6 +241,16 @@ def test_a_fit_is_waited_for_and_its_model_keeps_known_labels(client):
     client.delete_graph(stored)
 
 
+def test_typed_frames_are_uploaded_and_appended_to(client):
+    users, films = pd.DataFrame({"userId": [1, 2]}), pd.DataFrame({"movieId": [1, 2], "year": 1999})
+    ratings = pd.DataFrame({"userId": [1, 2], "movieId": [2, 1]})
+    stored = client.upload(({"users": users, "films": films}, {"ratings": ratings}))
+    assert [kind.name for kind in stored.node_types] == ["films", "users"]
+    grown = client.append(stored, (None, pd.DataFrame({"userId": [1], "movieId": [1]})))
+    assert (grown.node_count, grown.edge_count) == (4, 3)
+    client.delete_graph(stored)
+
+
 def test_whole_graphs_are_fitted_and_classified(client):
     kinds = ["light", "heavy"] * 20
     nodes = pd.DataFrame(

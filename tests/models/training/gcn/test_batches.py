@@ -38,6 +38,7 @@ def test_sampled_rows_are_unbiased_and_bounded():
 @pytest.mark.parametrize(("task", "structure"), [("node", None), ("node", True), ("link", None)])
 def test_a_sampled_fit_is_as_good_as_a_full_one(monkeypatch, task, structure):
     graph = read(power_law(1500, 9000, width=24, classes=3).npz())
+    graph = graph.take(graph.nodes.order)  # So that both hold out the same labels.
     options = FitOptions(label="y", structure=structure)
     monkeypatch.setattr(nodes, "ATTENTION_EDGES", 0)
     full = fit.fit(graph, task, options, Warnings()).card.validation

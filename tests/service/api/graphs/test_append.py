@@ -89,6 +89,7 @@ def test_replicas_that_append_at_once_lose_nothing(client, make_client):
         ({"nodes": [{"id": "n5", "colour": "red"}]}, "no column 'colour'"),
         ({"edges": [{"source": "n0", "target": "n1", "amount": 3}]}, "no column"),
         ({"edges": [["n0", "n1"]], "directed": True}, "directed was settled"),
+        ({"nodes": [{"id": "n5", "x": [1, 2]}]}, "a list of 5 numbers"),
         ({"edges": []}, "no nodes or edges"),
     ],
 )

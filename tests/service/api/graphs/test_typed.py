@@ -91,6 +91,26 @@ def test_a_new_account_is_predicted_alike_added_appended_or_uploaded(client, fra
         )
 
 
+def test_an_append_is_read_by_its_names_and_a_bad_cell_is_refused(client):
+    graph = client.post("/v1/graphs", files=bank()).json()["id"]
+
+    def append(**edge):
+        return client.post(
+            f"/v1/graphs/{graph}/append", json={"edges": [{"shop": 5, "account": 9, **edge}]}
+        ).json()
+
+    for cell in ({"amount": "five"}, {"time": "pending"}, {"time": "03/04/2024"}):
+        assert append(**cell)["error"]["code"] == "invalid_feature"
+    assert append(amount=3)["edge_count"] == COUNT + 1
+    around = client.get(f"/v1/graphs/{graph}/neighborhood?node=accounts:9&limit=3").json()
+    assert set(around["nodes"]) == {"accounts:9", "shops:9", "shops:5"}
+    files = uploads(nodes={"banks": pd.DataFrame({"id": ["b"], "sector": ["food"]})})
+    assert (
+        client.post(f"/v1/graphs/{graph}/append", files=files).json()["warnings"][0]["code"]
+        == "assumed_type"
+    )
+
+
 def test_edge_columns_that_give_the_label_away_are_left_out(client):
     is_case = (IS_FRAUD & KNOWN)[PAYMENTS.account_id]
     payments = PAYMENTS.assign(
@@ -161,6 +181,25 @@ def test_a_new_user_gets_recommendations(films):
     links = films[1]("predict-links", node_ids=["new"], add={"edges": edges})["links"]
     assert {int(link["target"]) % 4 for link in links} == {2}
     assert not {link["target"] for link in links} & {"2", "6", "10"}
+
+
+def test_a_user_without_ratings_gets_the_popular_films(films):
+    add = {"nodes": [{"id": "new", "type": "user"}]}
+    answer = films[1]("predict-links", node_ids=["new"], add=add, top_k=1)
+    counts = RATINGS.movieId.value_counts()
+    assert counts[int(answer["links"][0]["target"])] == counts.max()
+    assert answer["warnings"][0]["code"] == "popular_links"
+
+
+def test_in_a_directed_graph_a_film_gets_users_who_have_not_rated_it(client):
+    _, ask = served(
+        client, "viewers", uploads(edges={"ratings": RATINGS}), {"directed": True}, task="link"
+    )
+    users = {
+        int(link["target"]) for link in ask("predict-links", node_ids=["movie:3"], top_k=5)["links"]
+    }
+    assert {user % 4 for user in users} == {3}
+    assert users.isdisjoint(RATINGS.userId[RATINGS.movieId == 3])
 
 
 @pytest.mark.parametrize(
