@@ -88,3 +88,8 @@ class Card(Frozen):
     """The type of the nodes that a node model predicts, in a typed graph."""
     time_order: TimeOrder | None = None
     """Set if the model was fitted on a `causal_graph`, and so has to be run on one."""
+
+    @property
+    def reading(self) -> EdgeReading:
+        """How to read a graph for this model. Without an `edge_reading`, it knows no types."""
+        return self.edge_reading or EdgeReading(directed=False, weighted=True, single_loops=False)

@@ -21,7 +21,7 @@ def default_task(graph: Graph) -> GraphTask:
 def check_fit(graph: Graph, task: GraphTask, options: FitOptions) -> Graph:
     """Raise if the fit cannot work. Return the graph with the fit's `column_types` applied."""
     features = find_columns(graph.column_names, options.features or (), "features")
-    graph = _without_ignoring(graph, [*features, options.split_time]).with_types(
+    graph = _without_ignoring(graph, [*features, options.label, options.split_time]).with_types(
         options.column_types
     )
     nodes = graph.nodes

@@ -170,7 +170,11 @@ class _Selector:
         supervision: Supervision | None,
     ) -> None:
         self._graph, self._roles, self._warnings = graph, roles, warnings
-        self._supervision, self._takes_all = supervision, options.features is None
+        # For molecules, `features` adds columns of the table to those of the atoms.
+        self._supervision, self._takes_all = (
+            supervision,
+            options.features is None or graph.molecules,
+        )
         self._asked = set(find_columns(graph.column_names, options.features or (), "features"))
         self.left_out: dict[str, _Exclusion] = {}
 

@@ -117,7 +117,7 @@ async def pack_request(
     """Make a request fit to send: parse and stage its upload, and pickle its fields."""
     staged = None
     if upload is not None:
-        loaded = await graphs.loader.parse(upload, graphs.manifests[body.model].card.edge_reading)
+        loaded = await graphs.loader.parse(upload, graphs.manifests[body.model].card.reading)
         staged = await asyncio.to_thread(loaded.stage, graphs.store, upload.scratch)
     await asyncio.to_thread(pickle.dump, body, frames := _Frames())
     tenant = graphs.store.tenant

@@ -186,7 +186,7 @@ class _Inference:
         return Predictions("graph", pa.concat_arrays(names), None, card, np.concatenate(logits))
 
     async def _load(self, given: str | InlineGraph | None, name: str = "the graph") -> Overlay:
-        service, reading = self.service, self.model.metadata.edge_reading
+        service, reading = self.service, self.model.metadata.reading
         loaded = await service.loader.load(service.store, given, self.upload, reading, name)
         for warning in loaded.warnings:
             self.warnings.add(warning.code, warning.message)
@@ -203,7 +203,7 @@ class _Inference:
 
     def _add_to(self, graph: Overlay, add: GraphAddition) -> Overlay:
         limits = self.service.loader.limits
-        options = addition_options(graph.base, GraphOptions(), self.model.metadata.edge_reading)
+        options = addition_options(graph.base, GraphOptions(), self.model.metadata.reading)
         tables = node_link_tables(add.nodes, add.edges, None, "add", options, limits)
         try:
             return graph.plus(assemble_addition(graph, tables, options, limits, self.warnings))

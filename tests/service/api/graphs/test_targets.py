@@ -61,7 +61,9 @@ def test_several_labels_are_predicted_each_on_its_own(client):
 def test_molecules_are_fitted_labelled_and_asked_for_by_their_smiles(client):
     smiles = ["C" * length + end for length in range(1, 16) for end in ("O", "N", "Cl", "C(=O)O")]
     table = pd.DataFrame({"smiles": smiles, "label": ["O" in each for each in smiles]})
-    files = uploads(file={"alcohols": table})
+    files = uploads(file={"alcohols": table.assign(batch=table.index % 3)})
+    result, _ = served(client, "batches", files, features=["batch"])
+    assert {"batch", "atom.element"} <= set(result["features"])
     _, ask = served(client, "oxygen", files)
     predictions = ask("classify", graph=None, smiles=["CC(C)CO", "CC(C)CN"])["predictions"]
     assert [row["label"] for row in predictions] == ["True", "False"]

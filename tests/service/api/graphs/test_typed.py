@@ -228,3 +228,15 @@ def test_embeddings_without_labels_put_like_nodes_together(client):
     header, first, *_ = csv.reader(ask("embed", node_type="movie", output="csv").splitlines())
     assert (header[:3], first[:2]) == (["node", "type", "embedding_0"], [rows[0]["node"], "movie"])
     assert list(map(float, first[2:])) == rows[0]["embedding"]
+
+
+def test_a_model_that_knows_no_types_gets_none(client):
+    files = uploads(
+        nodes={"users": pd.DataFrame({"id": [1, 2], "x": "1,2,3,4,5"})},
+        edges={"ratings": pd.DataFrame({"user_id": [1], "film_id": [2]})},
+    )
+    answer = client.post("/v1/graphs/classify-nodes", files=files, data={"model": "node"}).json()
+    assert [(row["node"], row.get("type")) for row in answer["predictions"]] == [
+        ("1", None),
+        ("2", None),
+    ]
