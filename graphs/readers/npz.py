@@ -55,6 +55,9 @@ def _read_arrays(source: GraphFile) -> dict[str, NDArray[Any]]:
                         archive.open(member), allow_pickle=False
                     )
                 except (ValueError, OverflowError, MemoryError) as error:
+                    # A damaged header may claim any size. A true one means that memory ran out.
+                    if getattr(error, "_total_size", np.inf) <= archive.getinfo(member).file_size:
+                        raise
                     fault = (
                         "holds pickled objects, which are never loaded"
                         if "pickle" in str(error)

@@ -81,9 +81,8 @@ def _run_limited(work: Callable[[], Result], memory_mb: int | None) -> Result | 
         import resource
 
         most = psutil.Process().memory_info().data + memory_mb * 2**20
-        resource.setrlimit(
-            resource.RLIMIT_DATA, (most, resource.getrlimit(resource.RLIMIT_DATA)[1])
-        )
+        limits = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (most, limits[1]))
     try:
         return work()
     except Exception as error:
@@ -93,6 +92,9 @@ def _run_limited(work: Callable[[], Result], memory_mb: int | None) -> Result | 
             return error
         if not isinstance(error, MemoryError) and "allocate" not in str(error):
             raise
+    finally:
+        if sys.platform == "linux":  # Or Ray might lack the memory to send the outcome back.
+            resource.setrlimit(resource.RLIMIT_DATA, limits)
     return TooLargeError(
         f"the work needs more than {memory_mb:,} MB of memory; "
         "send less, or raise limits.worker_memory_mb",

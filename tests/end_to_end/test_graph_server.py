@@ -156,7 +156,7 @@ def test_trained_and_imported_models_are_served(tmp_path, example, monkeypatch):
         served = client.post(NODES, files={"file": arrays.npz()}, data=fields).json()["predictions"]
         np.testing.assert_allclose([row["logits"] for row in served], logits, atol=1e-4)
         heavy = client.post(
-            "/v1/graphs", files={"file": arrays.npz(x=np.zeros((200, 200_000), np.int8))}
+            "/v1/graphs", files={"file": arrays.npz(x=np.zeros((200, 400_000), np.int8))}
         )
         assert (heavy.status_code, heavy.json()["error"]["code"]) == (413, "out_of_memory")
 
