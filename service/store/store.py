@@ -153,7 +153,7 @@ class Store:
 
     def last_append(self, graph: str, seen: AppendRecord | None = None) -> AppendRecord | None:
         """The graph's latest append. If none came after the one `seen`, that takes one read."""
-        if seen is not None and self.objects.read(self._append_key(graph, seen.number + 1)) is None:
+        if self.objects.read(self._append_key(graph, seen.number + 1 if seen else 1)) is None:
             return seen
         if not (names := self.names(f"appends/{graph}")):
             return None

@@ -29,7 +29,7 @@ from attendant.models.gcn.model import States
 from attendant.models.gcn.sparse import SparseMatrix
 from attendant.models.training.gcn.labels import class_weights, per_graph, read_labels
 from attendant.models.training.gcn.options import FitOptions
-from attendant.models.training.gcn.selection import Supervision, select_columns
+from attendant.models.training.gcn.selection import Inputs, Supervision, select_columns
 from attendant.models.training.gcn.splits import Split, make_split, read_split, time_split
 from attendant.models.training.gcn.targets import TARGETS
 from attendant.runtime.gcn.card import Baselines, Scores, Use
@@ -48,6 +48,9 @@ class SupervisedRun(Protocol):
 
 class SupervisedProblem:
     """The labels, split and features of a task whose items are labelled: nodes, or whole graphs."""
+
+    schema: FeatureSchema
+    """The selected features, and any that the task adds."""
 
     def __init__(
         self, graph: Graph, options: FitOptions, warnings: Warnings, *, folds: int, by_graph: bool
@@ -85,6 +88,9 @@ class SupervisedProblem:
             labels.values >= 0, shown, labels.column, self.node_type, first_nodes
         )
         self.selection = select_columns(self.graph, options, roles, warnings, supervision)
+
+    def schema_of(self, inputs: Inputs) -> FeatureSchema:
+        return self.schema if inputs == "all" else self.selection.schema_of(inputs)
 
     @torch.no_grad()
     def score(self, runs: Sequence[SupervisedRun]) -> Scores:

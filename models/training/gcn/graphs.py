@@ -74,11 +74,7 @@ class _Batch:
 class GraphRun:
     def __init__(self, problem: GraphProblem, hparams: Hyperparameters, items: Indices) -> None:
         self._problem, self._target = problem, problem.target
-        self._schema = (
-            problem.schema
-            if hparams.inputs == "all"
-            else problem.selection.schema_of(hparams.inputs)
-        )
+        self._schema = problem.schema_of(hparams.inputs)
         self._width = len(self._schema.input_names())
         self.model = build_model(
             "graph", hparams, self._width, self._target.outputs, problem.graph.directed

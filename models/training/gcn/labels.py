@@ -75,7 +75,7 @@ class Labels:
 
 
 def read_labels(nodes: Nodes, options: FitOptions, warnings: Warnings) -> Labels:
-    column = label_column(nodes, options)
+    column = _label_column(nodes, options)
     cells, given = unchunked(nodes.table[column]), nodes.types.get(column)
     kind = (
         options.label_type or _GIVEN_TYPES.get(given) or _evident_type(cells, nodes.decimal_comma)
@@ -218,7 +218,7 @@ def per_graph(values: Indices, graph_of_node: Indices, names: Cells, column: str
     return of_graphs
 
 
-def label_column(nodes: Nodes, options: FitOptions) -> str:
+def _label_column(nodes: Nodes, options: FitOptions) -> str:
     if options.label is not None:
         return find_column(nodes.names, options.label, "label")
     usual = [

@@ -130,11 +130,7 @@ class NodeProblem(SupervisedProblem):
 class NodeRun:
     def __init__(self, problem: NodeProblem, hparams: Hyperparameters, items: Indices) -> None:
         self._problem, self._hparams, target = problem, hparams, problem.target
-        schema = (
-            problem.schema
-            if hparams.inputs == "all"
-            else problem.selection.schema_of(hparams.inputs)
-        )
+        schema = problem.schema_of(hparams.inputs)
         self._schema = FeatureSchema(parts=()) if hparams.structure_only else schema
         self._features = NodeFeatures(problem.matrix, len(self._schema.input_names()))
         self._rng = np.random.default_rng(problem.seed)

@@ -33,9 +33,8 @@ async def store_graph(request: Request, response: Response) -> schemas.GraphInfo
         inline = body if body.model_fields_set else None
         loaded = await graphs.loader.load(graphs.store, inline, upload)
         record = await asyncio.to_thread(_store, graphs.store, loaded, scratch)
-    await asyncio.to_thread(
-        graphs.loader.stored.open, graphs.store, record.id
-    )  # For its first use.
+    # Opening verifies every file, which the first query or append would otherwise wait for.
+    await asyncio.to_thread(graphs.loader.stored.open, graphs.store, record.id)
     response.headers["Location"] = f"/v1/graphs/{record.id}"
     return _info(record, None)
 
