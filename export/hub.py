@@ -7,7 +7,8 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from attendant.core.errors import CheckpointError, first_line
-from attendant.models.checkpoint import WEIGHT_FILES, read_header
+from attendant.models.checkpoint import read_header
+from attendant.models.weights import WEIGHT_FILES
 
 SMALL_FILES = ["*.json", "*.model", "*.spm", "*.txt", "*.jinja"]
 PROBE_TIMEOUT_S = 30

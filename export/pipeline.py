@@ -4,24 +4,23 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from attendant.core.errors import AccuracyError
 from attendant.export.encoders.pipeline import EncoderExport
 from attendant.export.hub import LocatedCheckpoint, locate
 from attendant.export.lowering.attention_weights import attention_shape
 from attendant.export.lowering.common import head_layout
-from attendant.export.lowering.linear import HadamardRotation
+from attendant.export.lowering.matrices import Quantization
 from attendant.export.lowering.quantization import (
-    Batch,
     calibration_text,
     hadamard_rotations,
-    sensitive_layers,
     smooth_quant,
 )
+from attendant.export.lowering.sensitivity import Batch, refined_in_int4, refined_in_int8
 from attendant.export.lowering.write import write_graphs
 from attendant.export.reference import ReferenceModel
 from attendant.export.staging import check_destination, disk_faults, staged, write_manifest
@@ -30,14 +29,15 @@ from attendant.models.checkpoint import (
     GenerativeCheckpoint,
     is_encoder_only,
     load_checkpoint,
-    read_header,
 )
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import (
+    QUANTIZED,
     TARGET_TOKENIZER,
     TOKENIZER,
+    WEIGHTS,
     Device,
     Precision,
     precision_on,
@@ -50,6 +50,8 @@ from attendant.runtime.bundle.generation_config import (
 from attendant.runtime.bundle.transformer import Bundle, Manifest, Shape, open_bundle
 
 STAGES = ("Fetching the checkpoint", "Loading it", "Writing ONNX", "Verifying")
+ATTEMPTS: list[tuple[Precision, bool]] = [("int4", True), ("int8", False), ("int8", True)]
+"""In order: a precision, and whether its most sensitive layers are refined."""
 CALIBRATION_LINES = 4
 CALIBRATION_TOKENS = 24
 
@@ -83,9 +85,9 @@ def export_bundle(
         on_stage(fetching)
         located = locate(source, revision)
         on_stage(loading)
-        if is_encoder_only(read_header(located.folder / "config.json")):
-            encoder = EncoderExport(located.folder, source, located.revision, device)
+        if is_encoder_only(located.folder):
             with staged(out) as folder:
+                encoder = EncoderExport(located, source, device, folder.parent)
                 on_stage(writing)
                 made, error = encoder.write(folder, precision, lambda: on_stage(verifying))
             return ExportResult(EncoderBundle(out, made), error)
@@ -103,24 +105,23 @@ class _GenerativeExport:
     on_stage: Callable[[str], object]
 
     def run(self, precision: Precision) -> ExportResult:
-        """If int8 fails verification, try it with its sensitive layers refined, and then fp32."""
-        if precision != "int8":
+        """A quantized model that fails verification is tried with more bits, up to fp32."""
+        if precision not in QUANTIZED:
             return self._attempt(precision)
-        for refines in (False, True):
+        for each, refines in ATTEMPTS[precision == "int8" :]:
             with suppress(AccuracyError):
-                return self._attempt("int8", refines=refines)
+                return self._attempt(each, refines=refines)
         return self._attempt("fp32")
 
     def _attempt(self, precision: Precision, *, refines: bool = False) -> ExportResult:
         *_, writing, verifying = STAGES
         checkpoint = load_checkpoint(self.located.folder)
-        reference = ReferenceModel(self.located.folder)
         with staged(self.out) as folder:
+            reference = ReferenceModel(self.located.folder, folder.parent)
             self.on_stage(writing)
             manifest, ignored = self._describe(checkpoint, reference, precision)
             manifest = _write(checkpoint.model, reference, folder, manifest, refines)
             notes = _notes(manifest, checkpoint.model, ignored)
-            del checkpoint  # Verification loads the reference model's weights.
             self.on_stage(verifying)
             error = verify(open_bundle(folder), reference, torch.get_num_threads())
         return ExportResult(Bundle(self.out, manifest), error, notes)
@@ -167,24 +168,30 @@ class _GenerativeExport:
 def _write(
     model: Transformer, reference: ReferenceModel, folder: Path, manifest: Manifest, refines: bool
 ) -> Manifest:
-    rotations: Mapping[Tensor, HadamardRotation] = {}
-    refined: list[str] = []
-    if manifest.kind == "decoder" and manifest.precision == "int8":
-        rotations = smooth_quant(model, reference.encode(calibration_text()))
+    precision, rotations, refined = manifest.precision, {}, []
+    if manifest.kind == "decoder" and precision in QUANTIZED:
+        rotations = smooth_quant(model, reference.encode(calibration_text()), precision)
     if refines:
-        rotations = rotations or hadamard_rotations(model)
-        refined = sensitive_layers(model, rotations, *_calibration(reference, manifest))
-    weights = [model.get_parameter(f"{name}.weight") for name in refined]
-    write_graphs(model, manifest.precision, folder, rotations, manifest.device, weights)
+        rotations = rotations or hadamard_rotations(model, precision)
+        choose = refined_in_int4 if precision == "int4" else refined_in_int8
+        refined = choose(model, rotations, *_calibration(reference, manifest))
+    weights = {attrgetter(f"{name}.weight")(model) for name in refined}
+    write_graphs(model, Quantization(precision, rotations, weights), folder, manifest.device)
     (folder / TOKENIZER).write_text(reference.tokenizer_json(), encoding="utf-8")
     if target_tokenizer := reference.target_tokenizer_json():
         (folder / TARGET_TOKENIZER).write_text(target_tokenizer, encoding="utf-8")
-    update = {"target_tokenizer": bool(target_tokenizer), "refined_layers": tuple(refined)}
+    update = {
+        "target_tokenizer": bool(target_tokenizer),
+        "refined_layers": tuple(refined),
+        "weight_bytes": (folder / WEIGHTS).stat().st_size,
+    }
     return write_manifest(folder, manifest.model_copy(update=update))
 
 
 def _calibration(reference: ReferenceModel, manifest: Manifest) -> tuple[Batch, Batch]:
     """Sources and targets of one length, to measure sensitivity on. Verification uses others."""
+    if manifest.kind == "decoder" and manifest.precision == "int4":
+        return [], [reference.encode(calibration_text())[: manifest.shape.max_target_tokens]]
     lines = sorted(calibration_text().splitlines(), key=len)[-CALIBRATION_LINES:]
     sources = [reference.encode(line) for line in lines]
     targets = [[*manifest.start_tokens, *reference.encode(line, target=True)] for line in lines]
@@ -198,10 +205,13 @@ def _notes(manifest: Manifest, model: Transformer, ignored: Mapping[str, object]
     if refined := manifest.refined_layers:
         linears = {k: v for k, v in model.named_modules() if isinstance(v, torch.nn.Linear)}
         sizes = {name: linear.weight.numel() for name, linear in linears.items()}
+        share = sum(sizes[name] for name in refined) / sum(sizes.values())
+        some = f"{len(refined)} of its {len(sizes)} matrices ({share:.0%} of their weights)"
         notes.append(
-            f"Plain int8 is too rough for this model, so {len(refined)} of its {len(sizes)} "
-            f"matrices ({sum(sizes[name] for name in refined) / sum(sizes.values()):.0%} of their "
-            f"weights) have twice the bits. It harms {refined[0]} the most."
+            f"The most sensitive {some} stay in int8."
+            if manifest.precision == "int4"
+            else f"Plain int8 is too rough for this model, so {some} have twice the bits. "
+            f"It harms {refined[0]} the most."
         )
     if manifest.generation and (stated := manifest.generation.stated):
         notes.append(
@@ -212,6 +222,7 @@ def _notes(manifest: Manifest, model: Transformer, ignored: Mapping[str, object]
 
 def _shape(checkpoint: GenerativeCheckpoint) -> Shape:
     config, layout = checkpoint.model.config, head_layout(checkpoint.model.config)
+    windows = tuple(spec.window for spec in config.decoder)
     return Shape(
         layers=len(config.decoder),
         heads=layout.kv_heads,
@@ -220,4 +231,6 @@ def _shape(checkpoint: GenerativeCheckpoint) -> Shape:
         source_vocabulary=config.vocabulary if config.target_vocabulary else None,
         max_source_tokens=config.max_positions if config.encoder else 0,
         max_target_tokens=config.max_positions,
+        windows=windows if any(windows) else (),
+        short_context=layout.short_context,
     )

@@ -1,5 +1,6 @@
 """The reference model that a bundle is verified against: the checkpoint in transformers."""
 
+import gc
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from attendant.core.errors import CheckpointError, first_line
 from attendant.export.language_tags import madlad_languages, opus_languages, token_languages
 from attendant.export.sentencepiece_model import rebuild_tokenizer
 from attendant.models.training.translation.checkpoint import read_trained
+from attendant.models.weights import read_weights
 from attendant.runtime.backends.attention import Weights
 from attendant.runtime.bundle.files import Side
 from attendant.runtime.bundle.generation_config import read_settings
@@ -25,18 +27,21 @@ from attendant.runtime.bundle.transformer import Chat, Languages
 from attendant.runtime.chat_template import Message
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt", "vocab.txt")
+LOADED_WEIGHTS = 2**29
+"""A model with more parameters is not loaded whole."""
 
 
 class ReferenceModel:
     """Gives a checkpoint's tokenizer, special tokens, languages and logits, as transformers does.
 
-    The weights load on first use, after the exporter has freed its own copy.
+    The weights load on first use.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._tokenizer = folder, load_tokenizer(folder)
+    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+        self._folder, self._scratch, self._tokenizer = folder, scratch, load_tokenizer(folder)
         with loading(folder):
             self._config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        self._vocabulary: int = self._config.get_text_config().vocab_size
         self.generation_settings = read_settings(folder)
         if self._config.model_type == "t5":
             _correct_unknown_token(self._tokenizer)
@@ -48,10 +53,10 @@ class ReferenceModel:
     def end_tokens(self, own: int | None) -> list[int]:
         """The family's `own` end token, if any, and all that the checkpoint's files name."""
         stated: Any = self.generation_settings.get("eos_token_id")
-        others = self._config.eos_token_id, self._tokenizer.eos_token_id
+        others = self._config.get_text_config().eos_token_id, self._tokenizer.eos_token_id
         holders: list[Any] = [stated, *others] if own is None else [own, stated]
         named = np.hstack(holders).tolist()
-        valid = (t for t in dict.fromkeys(named) if t == own or t in range(self._config.vocab_size))
+        valid = (t for t in dict.fromkeys(named) if t == own or t in range(self._vocabulary))
         if not (ends := [token for token in valid if token is not None]):
             raise CheckpointError(f"{self._folder} names no eos_token_id within its vocabulary")
         return ends
@@ -59,7 +64,7 @@ class ReferenceModel:
     def start_tokens(self, own: tuple[int, ...], forced: int | None) -> tuple[int, ...]:
         """The decoder's prefill. It has BART's forced `<s>`, but no forced language token."""
         stated: Any = self.generation_settings.get("decoder_start_token_id")
-        start = (stated,) if own and stated in range(self._config.vocab_size) else own
+        start = (stated,) if own and stated in range(self._vocabulary) else own
         is_chosen = self._config.model_type in ("m2m_100", "mbart")
         return start if forced is None or is_chosen else (*start, forced)
 
@@ -156,6 +161,11 @@ class ReferenceModel:
         )
         return {side: torch.cat(outputs[name]).numpy() for side, name in names.items()}
 
+    def unload(self) -> None:
+        """Free the weights, to make room for the bundle's."""
+        vars(self).pop("_model", None)
+        gc.collect()
+
     def _run(self, source: Sequence[int], target: Sequence[int], **options: bool) -> Any:
         model = self._model
         inputs = {"input_ids": torch.tensor([source or target])}
@@ -219,13 +229,28 @@ class ReferenceModel:
             if self._config.is_encoder_decoder
             else transformers.AutoModelForCausalLM
         )
-        with loading(self._folder):
-            return loader.from_pretrained(
-                self._folder,
-                dtype=torch.float32,
-                trust_remote_code=False,
-                attn_implementation="eager",
-            )
+        return load_model(loader, self._folder, self._scratch)[0]
+
+
+def load_model(loader: Any, folder: Path, scratch: Path | None) -> tuple[Any, list[str]]:
+    """A model of transformers in fp32, and the names of the weights that its checkpoint lacks.
+
+    Given `scratch`, a large one stays on disk, and each of its modules reads its weights when it
+    runs. Those that transformers converts, such as experts, are written there first.
+    """
+    options: dict[str, object] = {}
+    if scratch and sum(weight.numel() for weight in read_weights(folder).values()) > LOADED_WEIGHTS:
+        options = {"device_map": {"": "disk"}, "offload_folder": scratch}
+    with loading(folder):
+        model, report = loader.from_pretrained(
+            folder,
+            dtype=torch.float32,
+            trust_remote_code=False,
+            attn_implementation="eager",
+            output_loading_info=True,
+            **options,
+        )
+    return model, sorted(report["missing_keys"])
 
 
 @contextmanager

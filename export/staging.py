@@ -15,6 +15,7 @@ from attendant.core.system import is_disk_full
 from attendant.runtime.bundle.encoder import GRAPHS, EncoderManifest
 from attendant.runtime.bundle.files import (
     MANIFEST,
+    MATRICES,
     NATIVE,
     PREPACKED,
     TARGET_TOKENIZER,
@@ -35,7 +36,10 @@ def check_destination(out: Path) -> None:
         raise ExportError(f"{out} is a file; give a new or an empty folder")
     held = {file.name for file in out.iterdir()}
     unlisted = held.difference(
-        [MANIFEST, PREPACKED, TARGET_TOKENIZER], NATIVE.values(), GRAPHS, *FILES_BY_KIND.values()
+        [MANIFEST, MATRICES, PREPACKED, TARGET_TOKENIZER],
+        NATIVE.values(),
+        GRAPHS,
+        *FILES_BY_KIND.values(),
     )
     foreign = [name for name in unlisted if not FILE_PATTERN.fullmatch(name)]
     if held and (foreign or not is_bundle(out)):
@@ -67,7 +71,10 @@ def disk_faults(source: str, out: Path) -> Iterator[None]:
 
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
-    """Yield an empty folder that becomes `out` if the block succeeds, and vanishes if not."""
+    """Yield an empty folder that becomes `out` if the block succeeds, and vanishes if not.
+
+    Its parent is for scratch files, and vanishes either way.
+    """
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
     _sweep(out)

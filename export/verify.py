@@ -39,7 +39,7 @@ PROMPT_TOKENS = 3
 """At least this many tokens of a target are prefilled, and at most `SINGLE_TOKENS` decoded."""
 SINGLE_TOKENS = 24
 
-TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25}
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25, "int4": 0.6}
 """The most error in the logits, relative to their standard deviation. Random ones give 1.4."""
 
 
@@ -66,11 +66,12 @@ def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
         targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
 
     expected = list(map(reference.logits, sources, targets))
+    pair = sources[1], targets[1]
+    attention = reference.attention(*pair)
+    reference.unload()
     errors: list[float] = []
     for variant in variants_of(bundle):
-        cache = RowKVCache(variant, rows=2 * len(sources), tokens=max(map(len, targets)))
-        backend = OnnxBackend(Sessions(variant, threads), cache)
-        errors += map(_error, _decode(backend, sources, targets), expected)
+        errors += map(_error, _decode(variant, threads, sources, targets), expected)
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
         way_out = "; try --precision fp32, on a CPU" if manifest.precision != "fp32" else ""
@@ -79,8 +80,7 @@ def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"
         )
     viewer = AttentionViewer(bundle.folder, manifest.attention, threads)
-    pair = sources[1], targets[1]
-    check_attention(viewer.weights(*pair), reference.attention(*pair), manifest.precision)
+    check_attention(viewer.weights(*pair), attention, manifest.precision)
     return error
 
 
@@ -119,19 +119,24 @@ def _disagreement(text: str) -> ExportError:
 
 
 def _decode(
-    backend: OnnxBackend, sources: Sequence[list[int]], targets: Sequence[list[int]]
+    bundle: Bundle, threads: int, sources: Sequence[list[int]], targets: Sequence[list[int]]
 ) -> list[list[Prediction]]:
     """Run the targets through every graph: prefill, a copy to other rows, then decode steps."""
     count = len(sources)
+    cache = RowKVCache(bundle, rows=2 * count, tokens=max(map(len, targets)))
+    backend = OnnxBackend(Sessions(bundle, threads), cache)
     backend.encode(dict(enumerate(sources)))
     cuts = [max(PROMPT_TOKENS, len(target) - SINGLE_TOKENS) for target in targets]
-    prompts = [Query(row, targets[row][:cut], want_logits=True) for row, cut in enumerate(cuts)]
+    prompts = [
+        Query(row, targets[row][:cut], want_logits=True, length=len(targets[row]))
+        for row, cut in enumerate(cuts)
+    ]
     singles = [target[cut:] for target, cut in zip(targets, cuts, strict=True)]
     predictions = [[prediction] for prediction in backend.decode(prompts)]
     backend.cache.copy([RowCopy(row, count + row) for row in range(count)])
     for position in range(max(map(len, singles))):
         queries = [
-            Query(count + index, [tokens[position]], want_logits=True)
+            Query(count + index, [tokens[position]], want_logits=True, length=len(targets[index]))
             for index, tokens in enumerate(singles)
             if position < len(tokens)
         ]

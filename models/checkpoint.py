@@ -1,26 +1,23 @@
 """Loads a Hugging Face checkpoint folder into our Transformer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from pydantic import ValidationError
-from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
-from attendant.core.errors import CheckpointError, bad_config, first_line
+from attendant.core.errors import CheckpointError, bad_config
 from attendant.models.families import ENCODERS, FAMILIES
 from attendant.models.families.blueprint import Blueprint, CheckpointHeader
-from attendant.models.sentence_modules import SentenceModules, read_sentence_modules
-from attendant.models.transformer.config import HEAD_MULTIPLE, HeadLayer
+from attendant.models.sentence_modules import LogitScore, SentenceModules, read_sentence_modules
+from attendant.models.transformer.config import HeadLayer
 from attendant.models.transformer.layers import SelfAttention
 from attendant.models.transformer.model import Transformer
 from attendant.models.transformer.positions import sinusoid_table
-from attendant.runtime.bundle.encoder import Embedding, EncoderTask
-
-WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
-"""In order of preference. Each pattern also matches the shards of a large checkpoint."""
+from attendant.models.weights import MappedWeights, StoredWeight, read_weights
+from attendant.runtime.bundle.encoder import Embedding, EncoderTask, Pooling
 
 UNTRACED = ("embedding", "fill-mask")
 """The tasks that cannot fall back to a trace of transformers' own model."""
@@ -43,17 +40,23 @@ def read_header(config_file: Path) -> CheckpointHeader:
         ) from None
     except ValidationError as error:
         raise bad_config(config_file, error) from None
-    if header.model_type not in FAMILIES and not is_encoder_only(header):
+    if header.model_type not in FAMILIES | ENCODERS and not header.is_classifier:
         raise CheckpointError(
             f"the architecture {header.model_type!r} is not supported; supported: "
-            f"{', '.join([*FAMILIES, *ENCODERS])}, and any classifier of texts, tokens or images"
+            f"{', '.join(FAMILIES | ENCODERS)}, and any classifier of texts, tokens or images"
         )
     return header
 
 
-def is_encoder_only(header: CheckpointHeader) -> bool:
-    """Whether the model generates no text: it is an encoder, or a classifier of any family."""
-    return header.model_type in ENCODERS or header.task not in (None, "fill-mask")
+def is_encoder_only(folder: Path) -> bool:
+    """Whether the model generates no text: it is an encoder, or it embeds or classifies."""
+    header = read_header(folder / "config.json")
+    return (
+        header.model_type not in FAMILIES
+        or header.is_classifier
+        or "T5EncoderModel" in (header.architectures or ())
+        or (folder / "modules.json").exists()
+    )
 
 
 def load_checkpoint(folder: Path) -> GenerativeCheckpoint:
@@ -61,64 +64,61 @@ def load_checkpoint(folder: Path) -> GenerativeCheckpoint:
     header = read_header(config_file := folder / "config.json")
     if (family := header.model_type) not in FAMILIES:
         raise CheckpointError(f"{folder} holds a {family}, which writes no text")
-    read_sentence_modules(folder, header)  # Refuses a decoder that is meant to embed.
-    stored = read_weights(folder)
     try:
-        blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), stored)
+        blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), read_weights(folder))
     except ValidationError as error:
         raise bad_config(config_file, error) from None
     for token in (*blueprint.start_tokens, blueprint.end_token):
         if token is not None and token not in range(blueprint.config.output_vocabulary):
             raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
-    return GenerativeCheckpoint(family, blueprint, build_model(blueprint, stored, folder))
+    return GenerativeCheckpoint(family, blueprint, build_model(blueprint, folder))
 
 
-def read_weights(folder: Path) -> dict[str, Tensor]:
-    files = next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), None)
-    if files is None:
-        raise CheckpointError(f"{folder} has no model.safetensors or pytorch_model.bin")
-    stored: dict[str, Tensor] = {}
-    for file in files:
-        try:
-            if file.suffix == ".safetensors":
-                stored |= load_file(file)
-            else:
-                stored |= torch.load(file, map_location="cpu", weights_only=True)
-        except Exception as error:  # Neither reader has a base class for a damaged file.
-            raise CheckpointError(f"{file} is not a file of weights: {first_line(error)}") from None
-    return stored
+def build_model(blueprint: Blueprint, folder: Path) -> Transformer:
+    """Make the blueprint's model, checking each stored weight's shape.
 
-
-def build_model(blueprint: Blueprint, stored: Mapping[str, Tensor], folder: Path) -> Transformer:
-    """Make the blueprint's model from the stored weights, checking each one's shape."""
-    stored = blueprint.adapt(stored)
+    The matrices of its linear layers and its vocabulary stay in the checkpoint, as `StoredWeight`s.
+    """
+    source, config = MappedWeights(lambda: blueprint.adapt(read_weights(folder))), blueprint.config
     with torch.device("meta"):
-        model = Transformer(blueprint.config)
-    expected, modules, state = model.state_dict(), dict(model.named_modules()), {}
+        model = Transformer(config)
+    modules = dict(model.named_modules())
     for ours, theirs in blueprint.weights.items():
-        is_transposed = ours in blueprint.transposed
-        whole = expected[ours].T if is_transposed else expected[ours]
-        sublayer = modules[ours.rpartition(".")[0].rpartition(".")[0]]
+        owner, _, part = ours.rpartition(".")
+        module, is_transposed = modules[owner], ours in blueprint.transposed
+        expected = getattr(module, part)
+        whole = expected.T if is_transposed else expected
+        sublayer = modules[owner.rpartition(".")[0]]
         is_grouped = len(theirs) > 1 and isinstance(sublayer, SelfAttention)
-        parts = whole.split(sublayer.widths) if is_grouped else whole.chunk(len(theirs))
-        for name, part in zip(theirs, parts, strict=True):
-            shape = list(part.shape)
-            if name not in stored:
-                raise CheckpointError(f"{folder} lacks the weight {name}")
-            if list(stored[name].shape) != shape:
-                raise CheckpointError(
-                    f"{folder}: {name} has the shape {list(stored[name].shape)}, "
-                    f"but config.json calls for {shape}"
-                )
-        joined = torch.cat([stored[name] for name in theirs]).float()
-        state[ours] = torch.nn.Parameter(joined.T.contiguous() if is_transposed else joined)
-    if (table := sinusoid_table(blueprint.config)) is not None:
-        fixed = torch.nn.Parameter(table, requires_grad=False)
-        state |= {name: fixed for name in expected if name.endswith(".positions.weight")}
-    if blueprint.config.decoder and blueprint.config.tied_generator:
-        state["generator.weight"] = state.get("target_embedding.weight", state["embedding.weight"])
-    model.load_state_dict(state, assign=True)
+        pieces = whole.split(sublayer.widths) if is_grouped else whole.chunk(len(theirs))
+        for name, piece in zip(theirs, pieces, strict=True):
+            _check_shape(source.tensors, name, list(piece.shape), folder)
+        weight = StoredWeight(source, theirs, expected.shape, is_transposed)
+        is_large = part == "weight" and (
+            isinstance(module, nn.Linear) or owner.endswith("embedding")
+        )
+        _assign(module, part, weight if is_large else nn.Parameter(weight.detach(), False))
+    if (table := sinusoid_table(config)) is not None:
+        for name in filter(lambda name: name.endswith(".positions"), modules):
+            _assign(modules[name], "weight", nn.Parameter(table, requires_grad=False))
+    if config.decoder and config.tied_generator:
+        _assign(model.generator, "weight", model.decoder_embedding.weight)
     return model.eval()
+
+
+def _check_shape(stored: Mapping[str, Tensor], name: str, shape: list[int], folder: Path) -> None:
+    if name not in stored:
+        raise CheckpointError(f"{folder} lacks the weight {name}")
+    if list(stored[name].shape) != shape:
+        raise CheckpointError(
+            f"{folder}: {name} has the shape {list(stored[name].shape)}, "
+            f"but config.json calls for {shape}"
+        )
+
+
+def _assign(module: nn.Module, name: str, weight: object) -> None:
+    delattr(module, name)  # Or only a parameter could take a parameter's place.
+    setattr(module, name, weight)
 
 
 @dataclass(frozen=True)
@@ -128,42 +128,87 @@ class EncoderCheckpoint:
     task: EncoderTask
     sentences: SentenceModules | None
     """The sentence-transformers settings of an embedding model."""
-    model: Transformer | None
+    logit_score: LogitScore | None
+    """Those of a decoder that reranks."""
+    model: Transformer | None = None
     """None for a classifier that only transformers can load."""
+    pooling: Pooling = "cls"
 
 
 def load_encoder(folder: Path) -> EncoderCheckpoint:
     """Load an encoder. With no task head and no pooling config, it embeds by mean pooling."""
-    config_file = folder / "config.json"
-    header = read_header(config_file)
-    sentences = read_sentence_modules(folder, header)
-    task = "embedding" if sentences else header.task or "embedding"
-    if task == "embedding":
-        sentences = sentences or SentenceModules(Embedding(prompts={}), {})
-    plain = EncoderCheckpoint(folder, header, task, sentences, None)
-    if header.model_type not in ENCODERS:
-        return plain
+    header = read_header(folder / "config.json")
+    modules = read_sentence_modules(folder, header)
+    if isinstance(modules, LogitScore):
+        checkpoint = EncoderCheckpoint(folder, header, "classification", None, modules)
+    elif modules or not header.task:
+        modules = modules or SentenceModules(Embedding(prompts={}), {})
+        checkpoint = EncoderCheckpoint(folder, header, "embedding", modules, None)
+    else:
+        checkpoint = EncoderCheckpoint(folder, header, header.task, None, None)
+    task = "embedding" if checkpoint.logit_score else checkpoint.task
+    if (blueprint := _encoder_blueprint(folder, header, task)) is None:
+        return checkpoint
+    if isinstance(modules, LogitScore):
+        blueprint = _with_logit_score(blueprint, modules)
+    elif modules and modules.dense:
+        blueprint = _with_dense(blueprint, modules.dense, folder)
+    return replace(checkpoint, model=build_model(blueprint, folder), pooling=blueprint.pooling)
+
+
+def _encoder_blueprint(
+    folder: Path, header: CheckpointHeader, task: EncoderTask
+) -> Blueprint | None:
+    """None for a classifier that is not one of ours, and so has to be traced."""
+    config_file, family = folder / "config.json", ENCODERS.get(header.model_type)
     try:
-        blueprint = ENCODERS[header.model_type](config_file.read_text("utf-8"), task)
+        blueprint = family(config_file.read_text("utf-8"), task) if family else None
     except ValidationError as error:
         if task in UNTRACED:
             raise bad_config(config_file, error) from None
-        return plain
-    if blueprint.config.encoder[0].head_size % HEAD_MULTIPLE and task not in UNTRACED:
-        return plain
-    stored = read_weights(folder)
-    if sentences and sentences.dense:
-        blueprint = _with_dense(blueprint, sentences.dense)
-        for path in sentences.dense:
-            stored |= {f"{path}/{k}": weight for k, weight in read_weights(folder / path).items()}
-    return replace(plain, model=build_model(blueprint, stored, folder))
+        return None
+    if task not in UNTRACED:
+        return blueprint if blueprint and blueprint.config.encoder[0].is_servable else None
+    if blueprint is None:
+        raise CheckpointError(f"{folder}: a {header.model_type} cannot be served for {task}")
+    return blueprint
 
 
-def _with_dense(blueprint: Blueprint, dense: Mapping[str, HeadLayer]) -> Blueprint:
+def _with_dense(blueprint: Blueprint, dense: Mapping[str, HeadLayer], folder: Path) -> Blueprint:
     weights = {
         f"head.{index}.linear.{part}": (f"{path}/linear.{part}",)
         for index, (path, layer) in enumerate(dense.items())
         for part in ("weight", "bias")[: 1 + layer.bias]
     }
-    config = replace(blueprint.config, head=tuple(dense.values()))
-    return replace(blueprint, config=config, weights={**blueprint.weights, **weights})
+    own = {
+        f"{path}/{k}": weight for path in dense for k, weight in read_weights(folder / path).items()
+    }
+    return _with_head(blueprint, tuple(dense.values()), weights, lambda _: own)
+
+
+def _with_logit_score(blueprint: Blueprint, score: LogitScore) -> Blueprint:
+    """A head of one output: the logit of the token for yes, less that of the token for no."""
+
+    def difference(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        (embedding,) = blueprint.weights["embedding.weight"]
+        generator = stored.get("lm_head.weight", stored.get(embedding, torch.empty(0)))
+        if max(score.tokens) >= len(generator):
+            raise CheckpointError("a token of the LogitScore module is outside the vocabulary")
+        yes, *no = generator[list(score.tokens)].float()
+        return {"score": (yes - sum(no))[None]}
+
+    head = HeadLayer(blueprint.config.width, 1, bias=False)
+    return _with_head(blueprint, (head,), {"head.0.linear.weight": ("score",)}, difference)
+
+
+def _with_head(
+    blueprint: Blueprint,
+    head: tuple[HeadLayer, ...],
+    weights: Mapping[str, tuple[str, ...]],
+    tensors: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]],
+) -> Blueprint:
+    def adapt(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {**(adapted := blueprint.adapt(stored)), **tensors(adapted)}
+
+    config = replace(blueprint.config, head=head)
+    return replace(blueprint, config=config, weights={**blueprint.weights, **weights}, adapt=adapt)

@@ -1,14 +1,23 @@
-"""Reads a sentence-transformers checkpoint's modules: pooling, dense layers and prompts."""
+"""Reads a sentence-transformers checkpoint's modules: pooling, dense layers, prompts and scores."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, RootModel, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    RootModel,
+    ValidationError,
+)
 
 from attendant.core.errors import CheckpointError, bad_config
 from attendant.models.families import ENCODERS
 from attendant.models.families.blueprint import CheckpointHeader
+from attendant.models.families.llama import LLAMAS
 from attendant.models.transformer.config import HeadLayer
 from attendant.runtime.bundle.encoder import Embedding, Pooling
 
@@ -43,6 +52,18 @@ class SentenceModules:
     """The Dense modules in order, by their folders."""
     max_tokens: int | None = None
     lower_case: bool = False
+
+
+@dataclass(frozen=True)
+class LogitScore:
+    """A decoder that reranks: it reads a pair in its chat template, and would say yes or no."""
+
+    tokens: tuple[int, ...]
+    """The token for yes, and any for no."""
+    instruction: str
+    """The default prompt, which the template gets as a system message."""
+    adds_generation_prompt: bool
+    max_tokens: int | None
 
 
 class _Module(BaseModel):
@@ -106,14 +127,28 @@ class _Reading(BaseModel):
     config_args: Unset = None
 
 
+class _LogitScore(BaseModel):
+    true_token_id: NonNegativeInt
+    false_token_id: NonNegativeInt | None = None
+
+
+class _ChatReading(_Reading):
+    modality_config: dict[Literal["text", "message"], object] = {}  # type: ignore[assignment]
+    processing_kwargs: dict[
+        Literal["chat_template"], dict[Literal["add_generation_prompt"], bool]
+    ] = {}  # type: ignore[assignment]
+
+
 class _Prompts(BaseModel):
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
     truncate_dim: PositiveInt | None = None
 
 
-def read_sentence_modules(folder: Path, header: CheckpointHeader) -> SentenceModules | None:
-    """None unless the checkpoint is an embedder of sentence-transformers.
+def read_sentence_modules(
+    folder: Path, header: CheckpointHeader
+) -> SentenceModules | LogitScore | None:
+    """None unless the checkpoint is an embedder of sentence-transformers, or a decoder that ranks.
 
     Modules that a bundle cannot reproduce are refused, since leaving them out changes the vectors.
     """
@@ -124,6 +159,8 @@ def read_sentence_modules(folder: Path, header: CheckpointHeader) -> SentenceMod
     prompts = _optional(folder / "config_sentence_transformers.json", _Prompts)
     named = {name: prompt or "" for name, prompt in prompts.prompts.items()}
     default = named.get(prompts.default_prompt_name or "", "")
+    if kinds == ["Transformer", "LogitScore"] and header.model_type in LLAMAS:
+        return _logit_score(folder, modules[1], default)
     is_cross_encoder = kinds == ["Transformer"] and header.task == "classification"
     if is_cross_encoder and default:
         raise CheckpointError(f"{folder} is a cross-encoder with a prompt, which is unsupported")
@@ -151,6 +188,14 @@ def read_sentence_modules(folder: Path, header: CheckpointHeader) -> SentenceMod
         reading.max_seq_length,
         reading.do_lower_case,
     )
+
+
+def _logit_score(folder: Path, module: _Module, instruction: str) -> LogitScore:
+    score = _read(folder / module.path / "config.json", _LogitScore)
+    reading = _optional(folder / READING_FILES[0], _ChatReading)
+    tokens = [token for token in (score.true_token_id, score.false_token_id) if token is not None]
+    adds = reading.processing_kwargs.get("chat_template", {}).get("add_generation_prompt", False)
+    return LogitScore(tuple(tokens), instruction, adds, reading.max_seq_length)
 
 
 def _check_stack(folder: Path, modules: list[_Module], header: CheckpointHeader) -> None:

@@ -38,6 +38,15 @@ FAMILIES = {
         "hidden_dim": 48,
         "max_position_embeddings": 64,
     },
+    "mpnet": {**SHAPE, "max_position_embeddings": 66},
+    "modernbert": {
+        **SHAPE,
+        "max_position_embeddings": 64,
+        "local_attention": 6,
+        "classifier_pooling": "mean",
+        **dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 2),
+    },
+    "nomic_bert": {**SHAPE, "max_position_embeddings": 64},
     "big_bird": {**SHAPE, "max_position_embeddings": 96, "block_size": 4, "num_random_blocks": 2},
     "vit": {**SHAPE, "image_size": 32, "patch_size": 8},
     "swin": {
@@ -145,7 +154,7 @@ class Shelf:
 
 
 def _tokenizer(family):
-    if family == "roberta":
+    if family in ("roberta", "mpnet"):
         bytewise = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         vocabulary, merges = tiny_barts.merges_of(bytewise, bytewise.alphabet())
         return transformers.RobertaTokenizer(vocab=vocabulary, merges=merges)
@@ -157,5 +166,9 @@ def _tokenizer(family):
     words = ["the", "house", "is", "cat", "in", "anna", "oslo", "lives"]
     names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *signs, *words]
     names += [f"##{sign}" for sign in string.ascii_lowercase + string.digits]
-    kind = transformers.BertTokenizer if family == "bert" else transformers.DistilBertTokenizer
+    kind = (
+        transformers.BertTokenizer
+        if family in ("bert", "nomic_bert")
+        else transformers.DistilBertTokenizer
+    )
     return kind(vocab={name: token for token, name in enumerate(names)})

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attendant.core.errors import ExportError
 from attendant.export.encoders.plain import stretched, write_plain
-from attendant.export.encoders.preprocessing import images_of, tokenizer_json
+from attendant.export.encoders.preprocessing import images_of, tokenizer_json, with_pair_template
 from attendant.export.encoders.reference import ReferenceEncoder
 from attendant.export.encoders.verify import (
     TOLERANCE,
@@ -15,12 +15,17 @@ from attendant.export.encoders.verify import (
     expected_outputs,
     verify_attention,
 )
+from attendant.export.hub import LocatedCheckpoint
 from attendant.export.lowering.attention_weights import attention_shape
-from attendant.export.lowering.quantization import hadamard_rotations
+from attendant.export.lowering.matrices import Quantization
+from attendant.export.lowering.quantization import (
+    calibration_text,
+    hadamard_rotations,
+    smooth_quant,
+)
 from attendant.export.lowering.write import write_graphs
 from attendant.export.staging import write_manifest
 from attendant.models.checkpoint import load_encoder
-from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.encoder import Input
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import (
@@ -30,7 +35,14 @@ from attendant.runtime.bundle.encoder import (
     Texts,
     TracedModel,
 )
-from attendant.runtime.bundle.files import ENCODER, TOKENIZER, Device, Precision, native_files
+from attendant.runtime.bundle.files import (
+    ENCODER,
+    QUANTIZED,
+    TOKENIZER,
+    Device,
+    Precision,
+    native_files,
+)
 from attendant.runtime.encoder_tokenizer import TokenizedText
 
 USUAL_TOKENS = 512
@@ -38,25 +50,30 @@ USUAL_TOKENS = 512
 
 
 class EncoderExport:
-    def __init__(self, checkpoint: Path, source: str, revision: str | None, device: Device) -> None:
-        self._checkpoint = loaded = load_encoder(checkpoint)
-        self._reference = ReferenceEncoder(loaded)
+    def __init__(
+        self, located: LocatedCheckpoint, source: str, device: Device, scratch: Path
+    ) -> None:
+        self._checkpoint = loaded = load_encoder(located.folder)
+        self._reference = ReferenceEncoder(loaded, scratch)
+        self._tokenizer = ""
         header, model, is_image = loaded.header, loaded.model, loaded.task == "image-classification"
         labelled = is_image or loaded.task in ("classification", "entities")
-        is_raw = len(header.labels) == 1 or header.problem_type == "regression"
+        labels = ("relevance",) if loaded.logit_score else header.labels
+        is_raw = len(labels) == 1 or header.problem_type == "regression"
         is_multiple = header.problem_type == "multi_label_classification"
         self._manifest = EncoderManifest(
             family=header.model_type,
             source=source,
-            revision=revision,
+            revision=located.revision,
             precision="fp32",
             device=device,
             created=int(time.time()),
             task=loaded.task,
             inputs=self._images() if is_image else self._texts(),
-            labels=header.labels if labelled else (),
+            labels=labels if labelled else (),
             scores="sigmoid" if is_multiple else "raw" if is_raw else "softmax",
             embedding=loaded.sentences.embedding if loaded.sentences else None,
+            pooling=loaded.pooling,
             has_head=bool(model and model.config.head),
             plain=None if model else TracedModel(),
             attention=attention_shape(model.config) if model and not is_image else None,
@@ -65,17 +82,10 @@ class EncoderExport:
     def write(
         self, folder: Path, wanted: Precision, on_verify: Callable[[], object]
     ) -> tuple[EncoderManifest, float]:
-        """Returns the manifest and the measured error. If int8 fails verification, uses fp32."""
+        """Returns the manifest and the measured error. What fails verification gets more bits."""
         manifest, reference, model = self._manifest, self._reference, self._checkpoint.model
         if isinstance(manifest.inputs, Texts):
-            sentences = self._checkpoint.sentences
-            definition = tokenizer_json(
-                reference.tokenizer,
-                reads_mask=manifest.task == "fill-mask",
-                lower_case=bool(sentences and sentences.lower_case),
-                has_segments=reference.has_segments,
-            )
-            (folder / TOKENIZER).write_text(definition, encoding="utf-8")
+            (folder / TOKENIZER).write_text(self._tokenizer, encoding="utf-8")
         inputs = checked_inputs(folder, manifest, reference)
         if model is None:
             manifest = write_plain(folder, manifest, reference, inputs)
@@ -89,7 +99,7 @@ class EncoderExport:
                 update={"precision": precision, "native": gets_native(precision)}
             )
             if model:
-                _write_graphs(model, manifest, folder)
+                self._write_graphs(manifest, folder)
             bundle = EncoderBundle(folder, manifest)
             if (error := error_of(bundle, inputs, expected)) <= TOLERANCE[precision]:
                 verify_attention(bundle, inputs[-1], reference)
@@ -104,21 +114,55 @@ class EncoderExport:
         return images_of(self._reference.processor, model.config.patch_size if model else None)
 
     def _texts(self) -> Texts:
+        """Describe the model's inputs, and make the tokenizer that reads them."""
         reference, checkpoint = self._reference, self._checkpoint
-        model, sentences = checkpoint.model, checkpoint.sentences
-        stated = (sentences and sentences.max_tokens) or reference.most_tokens()
+        model, sentences, score = checkpoint.model, checkpoint.sentences, checkpoint.logit_score
+        self._tokenizer = tokenizer_json(
+            reference.tokenizer,
+            reads_mask=checkpoint.task == "fill-mask",
+            lower_case=bool(sentences and sentences.lower_case),
+            has_segments=reference.has_segments,
+        )
+        template = None
+        if score:
+            self._tokenizer, template = with_pair_template(self._tokenizer, reference.rendered)
+        modules = sentences or score
+        stated = (modules and modules.max_tokens) or reference.most_tokens()
         positions = model.config.max_positions if model else reference.positions()
-        vocabulary = model.config.vocabulary if model else len(reference.tokenizer)
-        mask = reference.tokenizer.mask_token_id if checkpoint.task == "fill-mask" else None
-        most = min(filter(None, [stated, positions]), default=USUAL_TOKENS)
-        return Texts(max_tokens=most, vocabulary=vocabulary, mask_token=mask)
+        skips_padding = checkpoint.pooling == "lasttoken" and not modules
+        return Texts(
+            max_tokens=min(filter(None, [stated, positions]), default=USUAL_TOKENS),
+            vocabulary=model.config.vocabulary if model else len(reference.tokenizer),
+            mask_token=reference.tokenizer.mask_token_id
+            if checkpoint.task == "fill-mask"
+            else None,
+            unpooled_token=checkpoint.header.pad_token_id if skips_padding else None,
+            pair_template=template,
+        )
+
+    def _write_graphs(self, manifest: EncoderManifest, folder: Path) -> None:
+        for name in native_files([ENCODER]):  # Left by a failed attempt.
+            (folder / name).unlink(missing_ok=True)
+        model, precision, rotations = self._checkpoint.model, manifest.precision, {}
+        assert model is not None
+        if (
+            precision in QUANTIZED
+            and model.config.norm_first
+            and isinstance(manifest.inputs, Texts)
+        ):
+            tokens = self._reference.tokenizer(calibration_text()).input_ids
+            rotations = smooth_quant(model, tokens, precision)
+        elif precision in QUANTIZED:
+            rotations = hadamard_rotations(model.encoder, precision)
+        write_graphs(model, Quantization(precision, rotations), folder, manifest.device)
 
 
 def _attempts(wanted: Precision, manifest: EncoderManifest) -> Sequence[Precision]:
     """The precisions to try, in order. fp16 has no fallback: a GPU's attention takes no other."""
     if manifest.plain:
         return ["fp32"]
-    return [wanted, "fp32"] if wanted == "int8" else [wanted]
+    fallbacks: list[Precision] = ["int4", "int8", "fp32"]
+    return fallbacks[fallbacks.index(wanted) :] if wanted in fallbacks else [wanted]
 
 
 def _past_the_trace(text: Input, manifest: EncoderManifest) -> list[Input]:
@@ -126,10 +170,3 @@ def _past_the_trace(text: Input, manifest: EncoderManifest) -> list[Input]:
     if not (manifest.plain and manifest.plain.free_tokens and isinstance(text, TokenizedText)):
         return []
     return [stretched(text, manifest.plain.free_tokens + 1)]
-
-
-def _write_graphs(model: Transformer, manifest: EncoderManifest, folder: Path) -> None:
-    for name in native_files([ENCODER]):  # Left by a failed attempt in int8.
-        (folder / name).unlink(missing_ok=True)
-    rotations = hadamard_rotations(model.encoder) if manifest.precision == "int8" else {}
-    write_graphs(model, manifest.precision, folder, rotations, manifest.device)

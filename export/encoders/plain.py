@@ -122,5 +122,5 @@ def _trace(
         model = onnx.load(traced)
     for tensor in model.graph.initializer:
         if len(tensor.raw_data) > INLINE_BYTES:
-            tensor.CopyFrom(weights.store(tensor.name, numpy_helper.to_array(tensor)))
+            tensor.CopyFrom(weights.store(numpy_helper.to_array(tensor)).tensor(tensor.name))
     file.write_bytes(model.SerializeToString())

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import transformers
 from numpy.typing import NDArray
 
 from attendant.core.errors import CheckpointError, quote_all
-from attendant.export.reference import load_tokenizer, loading
+from attendant.export.reference import load_model, load_tokenizer, loading
 from attendant.models.checkpoint import EncoderCheckpoint
 from attendant.runtime.bundle.encoder import EncoderTask
 
@@ -45,9 +46,13 @@ class TraceableModel(torch.nn.Module):
 
 
 class ReferenceEncoder:
-    def __init__(self, checkpoint: EncoderCheckpoint) -> None:
+    def __init__(self, checkpoint: EncoderCheckpoint, scratch: Path) -> None:
         self._folder, self._task = checkpoint.folder, checkpoint.task
         self._is_plain = checkpoint.model is None
+        self._scratch, self._score = scratch, checkpoint.logit_score
+        self._loader = "AutoModelForCausalLM" if self._score else LOADERS[self._task]
+        if checkpoint.header.model_type == "t5" and self._task == "embedding":
+            self._loader = "T5EncoderModel"
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -65,15 +70,10 @@ class ReferenceEncoder:
 
     @cached_property
     def model(self) -> Any:
-        with loading(self._folder):
-            model, report = getattr(transformers, LOADERS[self._task]).from_pretrained(
-                self._folder,
-                dtype=torch.float32,
-                trust_remote_code=False,
-                attn_implementation="eager",
-                output_loading_info=True,
-            )
-        if self._is_plain and (missing := sorted(report["missing_keys"])):
+        loader = getattr(transformers, self._loader)
+        # A trace needs the weights in memory.
+        model, missing = load_model(loader, self._folder, None if self._is_plain else self._scratch)
+        if self._is_plain and missing:
             raise CheckpointError(f"{self._folder} lacks the weights {quote_all(missing)}")
         if hasattr(model.config, "use_cache"):
             model.config.use_cache = False
@@ -82,7 +82,21 @@ class ReferenceEncoder:
     @property
     def has_segments(self) -> bool:
         is_given = "token_type_ids" in self.tokenizer.model_input_names
-        return is_given and getattr(self.model.config, "type_vocab_size", 2) > 1
+        return is_given and getattr(self.model.config, "type_vocab_size", 2 * self._is_plain) > 1
+
+    def rendered(self, query: str, document: str) -> str:
+        """A pair as a decoder that reranks reads it: in its chat template."""
+        assert self._score is not None
+        parts = {"system": self._score.instruction, "query": query, "document": document}
+        messages = [{"role": role, "content": text} for role, text in parts.items()]
+        with loading(self._folder):
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages if self._score.instruction else messages[1:],
+                    tokenize=False,
+                    add_generation_prompt=self._score.adds_generation_prompt,
+                )
+            )
 
     def most_tokens(self) -> int | None:
         most: int = self.tokenizer.model_max_length
@@ -98,7 +112,9 @@ class ReferenceEncoder:
         return count - (0 if padding is None else padding + 1) if count > 0 else None
 
     def scoring(self) -> TraceableModel:
-        """A fresh copy that shares the weights. BigBird changes itself on reading a short text."""
+        """One to trace is a fresh copy, since BigBird changes itself on reading a short text."""
+        if not self._is_plain:
+            return TraceableModel(self.model, self._names, self._task)
         tensors = [*self.model.parameters(), *self.model.buffers()]
         model = copy.deepcopy(self.model, {id(tensor): tensor for tensor in tensors})
         return TraceableModel(model, self._names, self._task).eval()
@@ -107,6 +123,9 @@ class ReferenceEncoder:
         """The logits as [1 or tokens, outputs], or an embedding model's hidden states."""
         with torch.no_grad():
             scores: NDArray[np.float32] = self.scoring()(*self.tensors(offered)).numpy()
+        if self._score:
+            yes, *no = scores[0, -1, list(self._score.tokens)]
+            return np.array([[yes - sum(no)]], np.float32)
         return scores.reshape(-1, scores.shape[-1])
 
     def attention(self, offered: Mapping[str, NDArray[Any]]) -> NDArray[np.float32]:
@@ -121,4 +140,8 @@ class ReferenceEncoder:
     def _names(self) -> list[str]:
         if self._task == "image-classification":
             return ["pixel_values"]
-        return list(self.tokenizer.model_input_names)
+        return (
+            list(self.tokenizer.model_input_names)
+            if self._is_plain or self.has_segments
+            else ["input_ids"]
+        )

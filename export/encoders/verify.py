@@ -29,7 +29,7 @@ from attendant.runtime.pixels import channels, fitted
 
 IMAGE_SIZES = ((320, 240), (131, 301), (64, 64))
 SHORT = ("ok", "A cat sat on the mat.", "I did not enjoy this film at all.", "Anna flew to Oslo.")
-TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1}
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1, "int4": 0.25}
 """The most that `relative_error` may be. For an embedding, 0.1 is a cosine of 0.995."""
 PIXEL_LEVELS = 0.1
 
@@ -44,6 +44,8 @@ def checked_inputs(
     texts = sample_texts(manifest, tokenizer.mask_token)
     normalizer = reader.tokenizer.normalizer
     folds_case = normalizer is not None and normalizer.normalize_str("A") == "a"
+    if manifest.inputs.pair_template:
+        return _checked_pairs(texts, reader, manifest.inputs, reference)
     passages = reader.read(texts)
     for text, passage in zip(texts, passages, strict=True):
         parts = [text] if isinstance(text, str) else text
@@ -52,6 +54,19 @@ def checked_inputs(
         if (passage.ids.tolist(), passage.segments.tolist()) != (theirs["input_ids"], segments):
             raise ExportError(f"the bundle's tokenizer disagrees with the original on {text!r:.40}")
     return [passage.truncated(manifest.inputs.max_tokens) for passage in passages]
+
+
+def _checked_pairs(
+    texts: Sequence[Text], reader: EncoderTokenizer, inputs: Texts, reference: ReferenceEncoder
+) -> list[Input]:
+    assert inputs.pair_template is not None
+    pairs = [("Who is late?", text) for text in texts if isinstance(text, str)]
+    passages = reader.read([inputs.pair_template.filled(*pair) for pair in pairs])
+    for pair, passage in zip(pairs, passages, strict=True):
+        theirs = reference.tokenizer(reference.rendered(*pair), add_special_tokens=False)
+        if passage.ids.tolist() != theirs["input_ids"]:
+            raise ExportError(f"the bundle's template disagrees with the original on {pair!r:.40}")
+    return [passage.truncated(inputs.max_tokens) for passage in passages]
 
 
 def expected_outputs(

@@ -13,7 +13,7 @@ import numpy as np
 from torch import nn
 
 from attendant.export.lowering.graph import GraphBuilder, WeightFile, ints
-from attendant.export.lowering.tracing import floats
+from attendant.export.lowering.matrices import floats
 from attendant.models.gcn.model import GCN, GCNLayer
 from attendant.runtime.bundle.files import WEIGHTS
 from attendant.runtime.gcn.bundle import ATTEND, HEAD, MAX, RECEIVE, SEND, SUM

@@ -6,16 +6,22 @@ It reads one text, has no KV cache and no fused operator, and shares the other g
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from attendant.export.lowering.common import bias_by_offset, gather_bias, head_layout, trace_encoder
+from attendant.export.lowering.common import (
+    bias_by_offset,
+    gather_bias,
+    head_layout,
+    rotary_table,
+    trace_encoder,
+    window_bias,
+    write_rotation,
+)
 from attendant.export.lowering.graph import ints
-from attendant.export.lowering.tracing import Tracer, floats, name_of
-from attendant.models.transformer.attention import Attention
+from attendant.export.lowering.tracing import Tracer, name_of
+from attendant.models.transformer.attention import Attention, soft_cap
 from attendant.models.transformer.config import AttentionSpec, Rotary, TransformerConfig, per_layer
 from attendant.models.transformer.model import Transformer
-from attendant.models.transformer.positions import rotary_tables
 from attendant.runtime.bundle.files import AttentionShape, Side
 
 
@@ -59,12 +65,13 @@ class _EagerAttention(Attention):
         self._specs: Sequence[AttentionSpec] = getattr(model.config, stack)
         self._as_row = tracer.graph.op("Unsqueeze", positions, ints(0))
         self._biases = per_layer(self._specs, self._bias)
+        self._rotary = per_layer(self._specs, self._rotary_table)
 
     def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
-        spec = self._specs[layer]
-        query, *key_value = self._by_head(spec, query_key_value, spec.query_key_value_widths)
-        if isinstance(rotary := spec.positions, Rotary):
-            query, key_value[0] = (self._rotate(x, rotary, spec) for x in (query, key_value[0]))
+        spec, x = self._specs[layer], name_of(query_key_value)
+        if table := self._rotary[layer]:
+            x = write_rotation(self._tracer.graph, spec, table, x, self._positions)
+        query, *key_value = self._by_head(spec, self._tracer.tensor(x), spec.query_key_value_widths)
         parts = query, *self._repeat_kv(spec, key_value)
         return self._attend(f"{self._stack}_{layer}", spec, parts, self._biases[layer])
 
@@ -76,15 +83,19 @@ class _EagerAttention(Attention):
             key_value = self._repeat_kv(spec, key_value)
         return self._attend(f"cross_{layer}", spec, queries + key_value, None)
 
+    def _rotary_table(self, spec: AttentionSpec) -> list[str]:
+        if not isinstance(spec.positions, Rotary):
+            return []
+        tables = rotary_table(spec, self._model.config.max_positions)
+        return list(map(self._tracer.graph.constant, tables))
+
     def _bias(self, spec: AttentionSpec) -> str | None:
-        graph, op, positions, bias = (
-            self._tracer.graph,
-            self._tracer.graph.op,
-            self._positions,
-            None,
-        )
+        graph, op, positions = self._tracer.graph, self._tracer.graph.op, self._positions
+        bias = None
         if (by_offset := bias_by_offset(self._model, self._stack, spec)) is not None:
             bias = op("Squeeze", gather_bias(graph, by_offset, self._as_row, positions), ints(0))
+        if spec.window:
+            bias = window_bias(graph, spec, positions, bias)
         if not spec.causal:
             return bias
         is_ahead = op("Greater", positions, op("Unsqueeze", positions, ints(1)))
@@ -95,7 +106,7 @@ class _EagerAttention(Attention):
     ) -> Tensor:
         graph, op, (query, key, value) = self._tracer.graph, self._tracer.graph.op, parts
         scores = op("MatMul", query, op("Transpose", key, perm=[0, 2, 1]))
-        scores = op("Mul", scores, np.array(spec.scale, np.float32))
+        scores = name_of(soft_cap(self._tracer.tensor(scores) * spec.scale, spec.softcap))
         weights = op("Softmax", op("Add", scores, bias) if bias else scores)
         output = op("Transpose", op("MatMul", weights, value), perm=[1, 0, 2])
         graph.output(name, np.float32, op("Gather", weights, "heads"))
@@ -112,14 +123,3 @@ class _EagerAttention(Attention):
     def _repeat_kv(self, spec: AttentionSpec, key_value: Sequence[str]) -> list[str]:
         groups = np.arange(spec.heads) // (spec.heads // spec.kv_heads)
         return [self._tracer.graph.op("Gather", part, groups) for part in key_value]
-
-    def _rotate(self, x: str, rotary: Rotary, spec: AttentionSpec) -> str:
-        graph, positions = self._tracer.graph, torch.arange(self._model.config.max_positions)
-        tables = rotary_tables(rotary, spec.head_size, positions)
-        cos, sin = (graph.op("Gather", floats(table), self._positions) for table in tables)
-        first, second = graph.multi_op("Split", 2, x, axis=-1, num_outputs=2)
-        halves = (
-            graph.op(kind, graph.op("Mul", own, cos), graph.op("Mul", other, sin))
-            for kind, own, other in (("Sub", first, second), ("Add", second, first))
-        )
-        return graph.op("Concat", *halves, axis=-1)

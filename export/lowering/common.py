@@ -1,14 +1,16 @@
 """The parts of a Transformer's graphs that are the same in the portable and the native variant."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
 from attendant.core.errors import ExportError
-from attendant.export.lowering.graph import GraphBuilder, ints
-from attendant.export.lowering.linear import Floats
-from attendant.export.lowering.tracing import Tracer, floats, name_of
+from attendant.export.lowering.graph import ExternalArray, GraphBuilder, Operand, ints
+from attendant.export.lowering.matrices import Floats, floats
+from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.config import (
     HEAD_MULTIPLE,
@@ -18,6 +20,11 @@ from attendant.models.transformer.config import (
     TransformerConfig,
 )
 from attendant.models.transformer.model import Transformer
+from attendant.models.transformer.positions import rotary_tables
+from attendant.runtime.backends.base import MAX_DRAFTS
+
+HIDDEN_BIAS = -1e4
+"""It fits fp16 and, unlike minus infinity, leaves no NaN in padding that sees no key."""
 
 
 def head_layout(config: TransformerConfig) -> AttentionSpec:
@@ -27,14 +34,62 @@ def head_layout(config: TransformerConfig) -> AttentionSpec:
         raise ExportError(
             "the model's layers differ in the number or size of their heads, which cannot be served"
         )
-    # `GroupQueryAttention` needs the multiple in each half of a head that it rotates.
-    multiple = HEAD_MULTIPLE * (1 + any(isinstance(spec.positions, Rotary) for spec in specs))
-    if specs[0].head_size % multiple:
+    if not all(spec.is_servable for spec in specs):
         raise ExportError(
             f"the model's heads are {specs[0].head_size} wide, and only multiples of "
-            f"{multiple} can be served"
+            f"{HEAD_MULTIPLE} can be served, with multiples of {2 * HEAD_MULTIPLE} rotated"
         )
     return specs[0]
+
+
+def rotary_table(spec: AttentionSpec, max_positions: int) -> tuple[Floats, Floats]:
+    """The cosines and the sines. LongRoPE's for a long sequence follow those for a short one."""
+    rotary = spec.positions
+    assert isinstance(rotary, Rotary)
+    # A row's padding, and its draft tokens, may lie past the last real position.
+    positions = torch.arange(max_positions + MAX_DRAFTS + 1)
+    tables = [rotary_tables(rotary, spec.head_size, positions, long=True)]
+    if rotary.scaling == "longrope":
+        tables.insert(
+            0, rotary_tables(rotary, spec.head_size, torch.arange(rotary.trained_positions))
+        )
+    cos, sin = (floats(torch.cat(parts)) for parts in zip(*tables, strict=True))
+    return cos, sin
+
+
+def rotary_rows(graph: GraphBuilder, rotary: Rotary, positions: str) -> str:
+    """Each token's row of a `rotary_table`. For LongRoPE, it depends on its sequence's length."""
+    if rotary.scaling != "longrope":
+        return positions
+    trained = np.array(rotary.trained_positions, np.int32)
+    is_long = graph.op("Greater", graph.input("text_lengths", np.int32, ["tokens"]), trained)
+    return graph.op("Where", is_long, graph.op("Add", positions, trained), positions)
+
+
+def write_rotation(
+    graph: GraphBuilder, spec: AttentionSpec, table: Sequence[Operand], x: str, positions: str
+) -> str:
+    """Rotate the queries and the keys in x, where they lie before the values."""
+    rotary = spec.positions
+    assert isinstance(rotary, Rotary)
+    op, rows = graph.op, graph.cast(rotary_rows(graph, rotary, positions), np.int64)
+    widths = ints(spec.query_width + spec.kv_width, spec.kv_width)
+    turned, values = graph.multi_op("Split", 2, x, widths, axis=-1)
+    turned = op(
+        "RotaryEmbedding",
+        *(op("Unsqueeze", turned, ints(0)), *table, op("Reshape", rows, ints(1, -1))),
+        num_heads=spec.heads + spec.kv_heads,
+        rotary_embedding_dim=rotary.size(spec.head_size),
+    )
+    return op("Concat", op("Squeeze", turned, ints(0)), values, axis=-1)
+
+
+def window_bias(graph: GraphBuilder, spec: AttentionSpec, positions: str, bias: str | None) -> str:
+    """A bias of [..., queries, keys] with the keys outside the window hidden, among one text's."""
+    op, hidden = graph.op, np.array(HIDDEN_BIAS, np.float32)
+    distances = op("Abs", op("Sub", positions, op("Unsqueeze", positions, ints(1))))
+    is_near = op("Less", distances, np.array(spec.window, np.int32))
+    return op("Where", is_near, bias or np.array(0, np.float32), hidden)
 
 
 def bias_by_offset(model: Transformer, stack: str, spec: AttentionSpec) -> Floats | None:
@@ -82,15 +137,16 @@ def write_encoder_output(
 
 def trace_generator(
     tracer: Tracer, model: Transformer, hidden: Tensor
-) -> tuple[str, str, Floats, Floats | None]:
-    """Returns the states of the `scored` tokens, their logits, and the fp32 weights and bias.
+) -> tuple[str, str, ExternalArray, Floats | None]:
+    """Returns the states of the `scored` tokens, their logits, and the exact weights and bias.
 
     The generator is the largest matrix product, and most tokens of a prompt do not need it.
     """
     graph, generator = tracer.graph, model.generator
     scored = graph.op("Gather", name_of(hidden), graph.input("scored", np.int32, ["scored"]))
     bias = floats(generator.bias) if model.config.generator_bias else None
-    return scored, name_of(generator(tracer.tensor(scored))), floats(generator.weight), bias
+    logits = name_of(model.logits(tracer.tensor(scored)))
+    return scored, logits, tracer.matrices.table(generator.weight), bias
 
 
 def write_cache_copy(

@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,10 +19,33 @@ IR_VERSION = 11
 
 # ONNX Runtime maps a tensor at such an offset instead of reading it, so the rows of an embedding
 # table that no request uses cost no memory.
-ALIGNMENT = 65536
+ALIGNMENT = 4096
 INLINE_BYTES = 4096
 
-Operand = str | NDArray[Any] | None
+
+@dataclass(frozen=True)
+class ExternalArray:
+    """Where an array lies in a `WeightFile`."""
+
+    file: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def tensor(self, name: str) -> onnx.TensorProto:
+        tensor = onnx.TensorProto(
+            name=name,
+            dims=self.shape,
+            data_type=helper.np_dtype_to_tensor_dtype(self.dtype),
+            data_location=onnx.TensorProto.EXTERNAL,
+        )
+        length = math.prod(self.shape) * self.dtype.itemsize
+        for key, value in {"location": self.file, "offset": self.offset, "length": length}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        return tensor
+
+
+Operand = str | NDArray[Any] | ExternalArray | None
 """The name of a value in the graph, a constant, or an optional input that is left out."""
 
 
@@ -35,27 +60,15 @@ class WeightFile:
         self._stream = stream
         self._offsets: dict[bytes, int] = {}
 
-    def store(self, name: str, array: NDArray[Any]) -> onnx.TensorProto:
-        data = array.tobytes()
+    def store(self, array: NDArray[Any]) -> ExternalArray:
+        data = np.ascontiguousarray(array).view(np.uint8).data
         digest = hashlib.sha256(data).digest()
         if digest not in self._offsets:
             self._stream.write(bytes(-self._stream.tell() % ALIGNMENT))
             self._offsets[digest] = self._stream.tell()
             self._stream.write(data)
-        tensor = onnx.TensorProto(
-            name=name,
-            dims=array.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-            data_location=onnx.TensorProto.EXTERNAL,
-        )
-        place = {
-            "location": Path(self._stream.name).name,
-            "offset": self._offsets[digest],
-            "length": len(data),
-        }
-        for key, value in place.items():
-            tensor.external_data.add(key=key, value=str(value))
-        return tensor
+        file = Path(self._stream.name).name
+        return ExternalArray(file, self._offsets[digest], array.shape, array.dtype)
 
 
 class GraphBuilder:
@@ -67,7 +80,9 @@ class GraphBuilder:
         self._numbers = itertools.count()
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> str:
-        self._proto.input.append(_value_info(name, dtype, shape))
+        """Add an input, unless the graph has it."""
+        if all(each.name != name for each in self._proto.input):
+            self._proto.input.append(_value_info(name, dtype, shape))
         return name
 
     def output(self, name: str, dtype: DTypeLike, value: str) -> None:
@@ -77,12 +92,14 @@ class GraphBuilder:
                 names[:] = [name if used == value else used for used in names]
         self._proto.output.append(_value_info(name, dtype, None))
 
-    def constant(self, array: NDArray[Any]) -> str:
+    def constant(self, array: NDArray[Any] | ExternalArray) -> str:
         name = f"constant_{next(self._numbers)}"
-        if array.nbytes <= INLINE_BYTES:
+        if isinstance(array, ExternalArray):
+            self._proto.initializer.append(array.tensor(name))
+        elif array.nbytes <= INLINE_BYTES:
             self._proto.initializer.append(numpy_helper.from_array(array, name))
         else:
-            self._proto.initializer.append(self._weights.store(name, array))
+            self._proto.initializer.append(self._weights.store(array).tensor(name))
         return name
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
@@ -95,7 +112,9 @@ class GraphBuilder:
     def multi_op(self, kind: str, count: int, *operands: Operand, **attributes: Any) -> list[str]:
         """Add a node with `count` outputs. An attribute that is None is left out."""
         inputs = [
-            self.constant(operand) if isinstance(operand, np.ndarray) else operand or ""
+            self.constant(operand)
+            if isinstance(operand, np.ndarray | ExternalArray)
+            else operand or ""
             for operand in operands
         ]
         while not inputs[-1]:  # Some of ONNX Runtime's fusions crash on an empty last input.

@@ -1,57 +1,25 @@
-"""Lowers a linear layer to portable ONNX operators, in fp32, fp16 or int8."""
+"""Lowers a linear layer to portable ONNX operators, in each precision.
+
+Each computes x W^T + b, for x of [tokens, in] and W of [out, in]. Unless `signed`, x >= 0.
+"""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import partial
-from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import hadamard
 
 from attendant.export.lowering.graph import MICROSOFT, GraphBuilder, ints
+from attendant.export.lowering.matrices import (
+    ACTIVATION_LEVELS,
+    Floats,
+    Int4Matrix,
+    Int8Matrix,
+    Matrix,
+)
+from attendant.runtime.backends.kernels import BLOCK
 
-Floats = NDArray[np.float32]
-
-# Without VNNI, x86 adds pairs of u8 * s8 products in 16 bits. 2 * 255 * 64 just fits.
-WEIGHT_LEVELS = 64
-ACTIVATION_LEVELS = 127
 HALF_RANGE = 2**15
-
-
-class LinearLowering(Protocol):
-    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
-        """x W^T + b, for x of [tokens, in] and W of [out, in]. Unless `signed`, x >= 0."""
-        ...
-
-
-@dataclass(frozen=True)
-class HadamardRotation:
-    """Spreads an input's outliers: divides it by `scales`, then rotates each block of channels."""
-
-    block: int
-    scales: Floats | None = None
-
-    def apply(self, graph: GraphBuilder, x: str, weight: Floats) -> tuple[str, Floats]:
-        """Returns the rotated input and weight, whose product is the same as before."""
-        if self.scales is not None:
-            x = graph.op("Mul", x, 1 / self.scales)
-        blocks = graph.op("MatMul", graph.op("Reshape", x, ints(-1, self.block)), self._turn)
-        return graph.op("Reshape", blocks, ints(-1, weight.shape[1])), self.weights(weight)
-
-    def inputs(self, x: Floats) -> Floats:
-        return self._turned(x if self.scales is None else x / self.scales)
-
-    def weights(self, weight: Floats) -> Floats:
-        return self._turned(weight if self.scales is None else weight * self.scales)
-
-    @property
-    def _turn(self) -> Floats:
-        turn: Floats = hadamard(self.block, np.float32) / np.float32(self.block**0.5)
-        return turn
-
-    def _turned(self, values: Floats) -> Floats:
-        return (values.reshape(-1, self.block) @ self._turn).reshape(values.shape)
+INT8_ACTIVATIONS = 4
+"""The `accuracy_level` at which `MatMulNBits` quantizes its input."""
 
 
 class Fp32Linear:
@@ -92,40 +60,8 @@ class Fp16Linear:
         return graph.cast(half, np.float32)
 
 
-def quantize(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """Symmetric quantization. Returns the int8 weights, and a scale for each output channel."""
-    steps = np.maximum(np.abs(weight).max(axis=1) / WEIGHT_LEVELS, np.finfo(np.float32).tiny)
-    return np.rint(weight / steps[:, None]).astype(np.int8), steps
-
-
-def fake_quantize(weight: Floats) -> Floats:
-    """The weights as they are after a round trip through int8."""
-    rounded, steps = quantize(weight)
-    values: Floats = rounded * steps[:, None]
-    return values
-
-
-class RefinedLinear:
-    """About 14 bits from three int8 products: one as usual, and two for its rounding residuals.
-
-    A product in fp32 would be as good, but its last bits would vary with the batch.
-    """
-
-    def __init__(self, graph: GraphBuilder, int8: LinearLowering) -> None:
-        self._graph, self._int8 = graph, int8
-
-    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
-        op, product = self._graph.op, partial(self._int8.linear, signed=True)
-        peak = op("Max", op("ReduceMax", op("Abs", x), ints(-1)), np.array(1e-30, np.float32))
-        step = op("Div", peak, np.array(ACTIVATION_LEVELS, np.float32))
-        rounded = op("Mul", op("Round", op("Div", x, step)), step)
-        of_weights = product(rounded, weight - fake_quantize(weight), None)
-        of_inputs = product(op("Sub", x, rounded), weight, None)
-        return op("Add", product(rounded, weight, bias), op("Add", of_weights, of_inputs))
-
-
-class Int8Linear:
-    """Dynamic quantization, with a scale for each output channel and one for each token.
+class QuantizedLinear:
+    """Quantizes the input as it comes, with a scale for each token.
 
     `DynamicQuantizeMatMul` would share one scale over the batch, and so let a request change
     another's result.
@@ -136,7 +72,30 @@ class Int8Linear:
         self._graph, self._many_rows = graph, many_rows
         self._quantized: dict[str, tuple[str, str]] = {}
 
-    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
+    def linear(self, x: str, matrix: Matrix, bias: Floats | None, *, signed: bool) -> str:
+        product = (
+            self._int4(x, matrix)
+            if isinstance(matrix, Int4Matrix)
+            else self._int8(x, matrix, signed)
+        )
+        # The int8 operator's own bias would be multiplied by the token's scale.
+        return product if bias is None else self._graph.op("Add", product, bias)
+
+    def _int4(self, x: str, matrix: Int4Matrix) -> str:
+        graph = self._graph
+        scales = graph.cast(graph.constant(matrix.scales), np.float32)
+        return graph.op(
+            "MatMulNBits",
+            *(x, matrix.codes, graph.op("Mul", scales, matrix.steps[:, None]), matrix.zeros),
+            K=matrix.inputs,
+            N=len(matrix.steps),
+            bits=4,
+            block_size=BLOCK,
+            accuracy_level=INT8_ACTIVATIONS,
+            domain=MICROSOFT,
+        )
+
+    def _int8(self, x: str, matrix: Int8Matrix, signed: bool) -> str:
         levels, zero = ACTIVATION_LEVELS if signed else 255, np.array(128 * signed, np.uint8)
         op = self._graph.op
         if x not in self._quantized:
@@ -150,11 +109,7 @@ class Int8Linear:
                 made = op("QuantizeLinear", op("Div", x, peak), step, zero)
             self._quantized[x] = made, peak
         activations, peak = self._quantized[x]
-
-        rounded, steps = quantize(weight)
-        scales = (steps / levels).astype(np.float32)
-        product = op(
-            "MatMulIntegerToFloat", activations, rounded.T, peak, scales, zero, domain=MICROSOFT
+        scales = matrix.steps / np.float32(levels)
+        return op(
+            "MatMulIntegerToFloat", activations, matrix.codes, peak, scales, zero, domain=MICROSOFT
         )
-        # The operator's own bias would be multiplied by the token's scale.
-        return product if bias is None else op("Add", product, bias)

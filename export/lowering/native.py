@@ -1,65 +1,59 @@
-"""The native variants of the int8 graphs, which call the operators in `runtime/backends/kernels`.
+"""The native variants of quantized graphs, which call the operators in `runtime/backends/kernels`.
 
 All tokens are packed, and each names its row of the KV cache. So nothing is padded, one run takes
 prefill and decode tokens together, and the beams of a sentence share one copy of its source.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import BinaryIO
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from attendant.export.lowering.common import (
     bias_by_offset,
     head_layout,
+    rotary_rows,
+    rotary_table,
     trace_encoder,
     trace_generator,
     write_encoder_output,
 )
 from attendant.export.lowering.graph import GraphBuilder, Operand
-from attendant.export.lowering.linear import Floats, HadamardRotation, quantize
-from attendant.export.lowering.tracing import Symbol, Tracer, floats, name_of
+from attendant.export.lowering.matrices import (
+    Floats,
+    HadamardRotation,
+    Int4Matrix,
+    Int8Matrix,
+    Matrices,
+    Matrix,
+    floats,
+)
+from attendant.export.lowering.tracing import Symbol, Tracer, name_of
 from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.config import AttentionSpec, Rotary, per_layer
 from attendant.models.transformer.model import Transformer
-from attendant.models.transformer.positions import rotary_tables
-from attendant.runtime.backends.kernels import DOMAIN, LANES, PANEL, QUAD, QUAD_BYTES
+from attendant.runtime.backends.kernels import DOMAIN, LANES, PANEL, QUAD_BYTES
 from attendant.runtime.backends.kv_tensors import NATIVE_CACHE
-
-
-class NativeLinear:
-    """Prepacks each matrix for the int8 kernel, into a file that is the graph's input `panels`."""
-
-    def __init__(self, graph: GraphBuilder, file: BinaryIO) -> None:
-        self._graph, self._file = graph, file
-        self._prepacked = graph.input("panels", np.int8, ["quads", QUAD_BYTES])
-
-    def linear(self, x: str, weight: Floats, bias: Floats | None, *, signed: bool) -> str:
-        rounded, scales = quantize(weight)
-        padded = np.pad(rounded, [(0, -len(rounded) % PANEL), (0, -rounded.shape[1] % LANES)])
-        first = _int(self._file.tell() // QUAD_BYTES)
-        self._file.write(
-            padded.reshape(len(padded) // PANEL, PANEL, -1, QUAD).swapaxes(1, 2).tobytes()
-        )
-        weights = self._prepacked, first, padded.sum(1, np.int32), scales
-        return self._graph.op("Linear", x, *weights, _int(128 * signed), bias, domain=DOMAIN)
+from attendant.runtime.backends.prepacking import MatrixPlace
 
 
 class NativeTracer(Tracer):
-    """A `Tracer` that lowers linear layers and norms to our own operators."""
+    """A `Tracer` that lowers linear layers and norms to our own operators.
 
-    def __init__(
-        self,
-        graph: GraphBuilder,
-        prepacked: BinaryIO,
-        rotations: Mapping[Tensor, HadamardRotation] | None,
-        refined: Collection[Tensor],
-    ) -> None:
-        super().__init__(graph, "int8", rotations, refined=refined)
-        self._linear = NativeLinear(graph, prepacked)
+    It adds each matrix to `places`, from which the graph's input `panels` is prepacked.
+    """
+
+    def __init__(self, graph: GraphBuilder, matrices: Matrices, places: list[MatrixPlace]) -> None:
+        super().__init__(graph, matrices)
+        self._places, self._firsts = places, dict[int, int]()
+        self._panels = graph.input("panels", np.int8, ["quads", QUAD_BYTES])
         self.cache_type = NATIVE_CACHE
+
+    def grouped_linear(self, x: Symbol, counts: Symbol, weights: Sequence[Tensor]) -> Symbol:
+        x, matrices = self._rotate(x, weights[0]), list(map(self.matrices.quantized, weights))
+        sizes = self.graph.cast(counts.name, np.int32)
+        return Symbol(self, self._linear(x.name, matrices, None, x.signed, sizes))
 
     def rms_norm(self, x: Symbol, _shape: object, weight: Tensor, eps: float) -> Symbol:
         return self.emit("Norm", x.name, floats(weight), _float(eps), _int(False), domain=DOMAIN)
@@ -69,6 +63,38 @@ class NativeTracer(Tracer):
     ) -> Symbol:
         settings = _float(eps), _int(True), None if bias is None else floats(bias)
         return self.emit("Norm", x.name, floats(weight), *settings, domain=DOMAIN)
+
+    def _hadamard(self, x: str, rotation: HadamardRotation, width: int) -> str:
+        if rotation.block < LANES:
+            return super()._hadamard(x, rotation, width)
+        return self.graph.op("Hadamard", x, _int(rotation.block), domain=DOMAIN)
+
+    def _product(self, x: str, matrix: Matrix, bias: Floats | None, *, signed: bool) -> str:
+        return self._linear(x, [matrix], bias, signed, None)
+
+    def _linear(
+        self, x: str, matrices: Sequence[Matrix], bias: Floats | None, signed: bool, counts: Operand
+    ) -> str:
+        first, steps = (
+            _int(self._place(matrices)),
+            np.concatenate([each.steps for each in matrices]),
+        )
+        op = partial(self.graph.op, domain=DOMAIN)
+        if isinstance(matrices[0], Int4Matrix):
+            return op("LinearInt4", x, self._panels, first, steps, bias, counts)
+        sums = [each.sums for each in matrices if isinstance(each, Int8Matrix)]
+        padded = np.pad(sums, [(0, 0), (0, -len(sums[0]) % PANEL)]).ravel()
+        return op("Linear", x, self._panels, first, padded, steps, _int(128 * signed), bias, counts)
+
+    def _place(self, matrices: Sequence[Matrix]) -> int:
+        """Put matrices one after another among the panels. Returns the first one's first quad."""
+        if (key := id(matrices[0])) not in self._firsts:
+            self._firsts[key] = -(-self._places[-1].end // QUAD_BYTES) if self._places else 0
+            start = self._firsts[key] * QUAD_BYTES
+            for matrix in matrices:
+                self._places.append(matrix.place(start))
+                start = self._places[-1].end
+        return self._firsts[key]
 
 
 def write_native_encoder(tracer: NativeTracer, model: Transformer) -> None:
@@ -81,8 +107,9 @@ def write_native_decoder(tracer: NativeTracer, model: Transformer) -> None:
     tokens, positions = map(tracer.tensor, _inputs(graph, "tokens", "positions"))
     hidden = model.decode(tokens, positions, _DecoderAttention(tracer, model))
     scored, logits, generator, bias = trace_generator(tracer, model, hidden)
+    cap = _float(model.config.logit_softcap or 0)
     wanted = graph.input("candidate_counts", np.int32, ["scored"])
-    best = graph.multi_op("Select", 2, logits, scored, generator, wanted, bias, domain=DOMAIN)
+    best = graph.multi_op("Select", 2, logits, scored, generator, wanted, bias, cap, domain=DOMAIN)
     graph.output("candidates", np.int32, best[0])
     graph.output("log_probs", np.float32, best[1])
     graph.output("logits", np.float32, logits)
@@ -96,22 +123,25 @@ class _NativeAttention(Attention):
         self._specs: Sequence[AttentionSpec] = getattr(model.config, stack)
         self._tables = per_layer(self._specs, self._position_table)
 
-    def _position_table(self, spec: AttentionSpec) -> str | None:
+    def _position_table(self, spec: AttentionSpec) -> tuple[str, str] | None:
+        """Each token's row in the table, and the table."""
+        graph = self._tracer.graph
         if isinstance(spec.positions, Rotary):
-            positions = torch.arange(self._model.config.max_positions)
-            tables = rotary_tables(spec.positions, spec.head_size, positions)
-            return self._tracer.graph.constant(floats(torch.stack(tables, dim=1)))
+            table = np.stack(rotary_table(spec, self._model.config.max_positions), axis=1)
+            return rotary_rows(graph, spec.positions, "positions"), graph.constant(table)
         by_offset = bias_by_offset(self._model, self._stack, spec)
-        return None if by_offset is None else self._tracer.graph.constant(by_offset.T)
+        return None if by_offset is None else ("positions", graph.constant(by_offset.T))
 
     def _attend(self, kind: str, layer: int, query_key_value: Tensor, *keys: Operand) -> Tensor:
         op, x = self._tracer.graph.op, name_of(query_key_value)
         spec, table = self._specs[layer], self._tables[layer]
-        if isinstance(spec.positions, Rotary):
-            x = op("Rotate", x, "positions", table, _int(spec.heads + spec.kv_heads), domain=DOMAIN)
-        elif table:
-            keys += ("positions", table)
-        return self._tracer.tensor(op(kind, x, *keys, domain=DOMAIN))
+        if table and isinstance(spec.positions, Rotary):
+            sizes = _int(spec.heads + spec.kv_heads), _int(spec.head_size)
+            x, table = op("Rotate", x, *table, *sizes, domain=DOMAIN), None
+        limits = _int(spec.window or 0), _float(spec.softcap or 0)
+        return self._tracer.tensor(
+            op(kind, x, *keys, *table or (None, None), *limits, domain=DOMAIN)
+        )
 
 
 class _EncoderAttention(_NativeAttention):

@@ -1,9 +1,9 @@
 """The portable encoder and decoder graphs, which need ONNX Runtime alone, on a CPU or a GPU."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from attendant.core.errors import ExportError
@@ -11,18 +11,19 @@ from attendant.export.lowering.common import (
     bias_by_offset,
     gather_bias,
     head_layout,
+    rotary_table,
     trace_encoder,
     trace_generator,
+    window_bias,
     write_encoder_output,
+    write_rotation,
 )
 from attendant.export.lowering.graph import MICROSOFT, Operand, ints
 from attendant.export.lowering.top_k import write_top_k
-from attendant.export.lowering.tracing import Tracer, floats, name_of
+from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.config import AttentionSpec, RelativePositions, Rotary, per_layer
 from attendant.models.transformer.model import Transformer
-from attendant.models.transformer.positions import rotary_tables
-from attendant.runtime.backends.base import MAX_DRAFTS
 
 WEIGHTS_AFTER_SOFTMAX = 2
 
@@ -43,7 +44,7 @@ def write_decoder(tracer: Tracer, model: Transformer) -> None:
         (_EncoderDecoderAttention if has_encoder else _DecoderOnlyAttention)(tracer, model),
     )
     scored, logits, generator, bias = trace_generator(tracer, model, hidden)
-    write_top_k(graph, scored, logits, generator, bias)
+    write_top_k(tracer, scored, logits, generator, bias, model.config.logit_softcap)
     graph.output("logits", np.float32, logits)
 
 
@@ -75,6 +76,12 @@ class _FusedAttention:
 
         return per_layer(self._specs, bias)
 
+    def rotated(self, layer: int, query_key_value: str, positions: str) -> str:
+        """Apply LongRoPE to packed tokens. `attend` applies any other rotary positions."""
+        if not (spec := self._specs[layer]).short_context:
+            return query_key_value
+        return write_rotation(self._graph, spec, self._rotary[layer], query_key_value, positions)
+
     def attend(
         self,
         layer: int,
@@ -92,6 +99,7 @@ class _FusedAttention:
         the half of the KV cache to use, and `weights_as` an output for the attention weights.
         """
         graph, spec = self._graph, self._specs[layer]
+        rotary = [] if spec.short_context else self._rotary[layer]
         cache = [f"{side}_{part}_{layer}" for part in ("keys", "values") if side]
         for name in cache:
             graph.input(name, self._dtype, ["rows", spec.kv_heads, f"{side}s", spec.head_size])
@@ -99,14 +107,16 @@ class _FusedAttention:
             "GroupQueryAttention",
             4 if weights_as else 3,
             *(self.to_cache_type(query), new_keys, new_keys, *(cache or (None, None))),
-            *(self._last_keys, self._longest, *(self._rotary[layer] or (None, None))),
+            *(self._last_keys, self._longest, *(rotary or (None, None))),
             *(None, bias, None, None, None, None, None, query_lengths),
             domain=MICROSOFT,
             num_heads=spec.heads,
             kv_num_heads=spec.kv_heads,
             scale=spec.scale,
             causal=None if spec.causal else 0,
-            do_rotary=1 if self._rotary[layer] else None,
+            do_rotary=1 if rotary else None,
+            local_window_size=spec.window if spec.causal else None,
+            softcap=spec.softcap,
             qk_output=WEIGHTS_AFTER_SOFTMAX if weights_as else None,
         )
         output = self._to_fp32(output)
@@ -126,10 +136,9 @@ class _FusedAttention:
     def _rotary_tables(self, spec: AttentionSpec) -> list[str]:
         if not isinstance(spec.positions, Rotary):
             return []
-        # A row's padding, and its draft tokens, may lie past the last real position.
-        positions = torch.arange(self._model.config.max_positions + MAX_DRAFTS + 1)
-        tables = rotary_tables(spec.positions, spec.head_size, positions)
-        return [self._graph.constant(floats(table).astype(self._dtype)) for table in tables]
+        tables = rotary_table(spec, self._model.config.max_positions)
+        dtype = np.float32 if spec.short_context else self._dtype
+        return [self._graph.constant(table.astype(dtype)) for table in tables]
 
 
 class _EncoderAttention(Attention):
@@ -144,9 +153,22 @@ class _EncoderAttention(Attention):
         queries = graph.op("Unsqueeze", keys, ints(0))
         self._biases = self._fused.relative_biases("encoder", queries, keys)
 
+        @cache
+        def with_window(spec: AttentionSpec, bias: str | None) -> str | None:
+            if spec.causal or not spec.window:  # The operator's own window looks back only.
+                return bias
+            wide = window_bias(graph, spec, keys, bias and graph.cast(bias, np.float32))
+            return self._fused.to_cache_type(
+                wide if bias else graph.op("Unsqueeze", wide, ints(0, 1))
+            )
+
+        self._biases = list(map(with_window, model.config.encoder, self._biases))
+
     def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
         op = self._tracer.graph.op
-        padded = op("Gather", name_of(query_key_value), "to_padded")
+        padded = op(
+            "Gather", self._fused.rotated(layer, name_of(query_key_value), "positions"), "to_padded"
+        )
         output = self._fused.attend(layer, padded, bias=self._biases[layer])
         return self._tracer.tensor(op("Gather", output, "to_packed"))
 
@@ -195,6 +217,8 @@ class _DecoderOnlyAttention(Attention):
 
     def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
         op = self._tracer.graph.op
-        padded = op("Gather", name_of(query_key_value), "to_padded")
+        padded = op(
+            "Gather", self._fused.rotated(layer, name_of(query_key_value), "positions"), "to_padded"
+        )
         output = self._fused.attend(layer, padded, side="target", query_lengths="query_lengths")
         return self._tracer.tensor(op("Gather", output, "to_packed"))

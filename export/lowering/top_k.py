@@ -2,32 +2,40 @@
 
 import numpy as np
 
-from attendant.export.lowering.graph import GraphBuilder, ints
-from attendant.export.lowering.linear import Floats
+from attendant.export.lowering.graph import ExternalArray, GraphBuilder, ints
+from attendant.export.lowering.matrices import Floats
+from attendant.export.lowering.tracing import Tracer, name_of
+from attendant.models.transformer.attention import soft_cap
 
 MIN_SHORTLIST = 8
 BLOCK_SIZES = range(128, 15, -1)
 
 
 def write_top_k(
-    graph: GraphBuilder, hidden: str, logits: str, generator: Floats, bias: Floats | None
+    tracer: Tracer,
+    hidden: str,
+    logits: str,
+    generator: ExternalArray,
+    bias: Floats | None,
+    softcap: float | None,
 ) -> None:
     """Output `candidates` and their `log_probs`, best first, as [scored, longest shortlist].
 
-    int8 or fp16 logits only draw up a shortlist, which is scored again with the fp32 weights.
+    The rough logits only draw up a shortlist, which is scored again with the exact weights.
     A row's shortlist has the length that the row asks for, whatever the other rows ask for.
     """
-    op = graph.op
+    graph, op, vocabulary = tracer.graph, tracer.graph.op, generator.shape[0]
     wanted = graph.input("candidate_counts", np.int64, ["scored"])
-    counts = op("Min", op("Max", wanted, ints(MIN_SHORTLIST)), ints(len(generator)))
+    counts = op("Min", op("Max", wanted, ints(MIN_SHORTLIST)), ints(vocabulary))
     longest = op("ReduceMax", counts)
-    rough, tokens = _top(graph, logits, longest, len(generator))
+    rough, tokens = _top(graph, logits, longest, vocabulary)
 
     rows = _doubles(graph, op("Gather", generator, tokens))
     exact = op("MatMul", rows, op("Unsqueeze", _doubles(graph, hidden), ints(-1)))
     exact = graph.cast(op("Squeeze", exact, ints(-1)), np.float32)
     if bias is not None:
         exact = op("Add", exact, op("Gather", bias, tokens))
+    exact = name_of(soft_cap(tracer.tensor(exact), softcap))
     ranks = op("Range", np.array(0), op("Squeeze", longest), np.array(1))
     listed = op("Less", ranks, op("Unsqueeze", counts, ints(-1)))
     best, order = graph.multi_op(

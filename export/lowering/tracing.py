@@ -4,30 +4,30 @@ PyTorch hands any call with a `Symbol` among its arguments to `Symbol.__torch_fu
 adds the matching ONNX node. The forward pass thus exists once, in `attendant.models`.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from torch import Tensor
 
 from attendant.core.errors import ExportError
-from attendant.export.lowering.graph import GraphBuilder, Operand
-from attendant.export.lowering.linear import (
+from attendant.export.lowering.graph import GraphBuilder, Operand, ints
+from attendant.export.lowering.linear import Fp16Linear, Fp32Linear, QuantizedLinear
+from attendant.export.lowering.matrices import (
+    ACTIVATION_LEVELS,
     Floats,
-    Fp16Linear,
-    Fp32Linear,
     HadamardRotation,
-    Int8Linear,
-    LinearLowering,
-    RefinedLinear,
+    Matrices,
+    Matrix,
+    floats,
 )
+from attendant.export.lowering.routing import write_combine, write_dispatch
+from attendant.models.transformer.config import Experts
+from attendant.models.transformer.experts import Routing
 from attendant.runtime.backends.kv_tensors import cache_type
-from attendant.runtime.bundle.files import Device, Precision
-
-
-def floats(tensor: Tensor) -> Floats:
-    return tensor.detach().numpy()
+from attendant.runtime.bundle.files import QUANTIZED, Device
 
 
 def name_of(tensor: Tensor) -> str:
@@ -41,25 +41,19 @@ class Tracer:
     def __init__(
         self,
         graph: GraphBuilder,
-        precision: Precision,
-        rotations: Mapping[Tensor, HadamardRotation] | None = None,
+        matrices: Matrices,
         device: Device = "cpu",
         many_rows: bool = False,
-        refined: Collection[Tensor] = (),
     ) -> None:
-        self.graph = graph
-        self._rotations = rotations or {}
-        self._refined = set(refined)
-        self.device = device
-        self._is_int8 = precision == "int8"
-        self.cache_type = cache_type(precision)
+        self.graph, self.matrices, self.device = graph, matrices, device
+        self._plan = matrices.quantization
+        self._is_quantized = self._plan.precision in QUANTIZED
+        self.cache_type = cache_type(self._plan.precision)
         self._normed: set[str] = set()
-        lowerings: dict[Precision, LinearLowering] = {
-            "fp32": Fp32Linear(graph),
-            "fp16": Fp16Linear(graph, self._normed),
-            "int8": Int8Linear(graph, many_rows),
-        }
-        self._linear = lowerings[precision]
+        self._rotated: dict[tuple[str, HadamardRotation], str] = {}
+        is_half = self._plan.precision == "fp16"
+        self._unquantized = Fp16Linear(graph, self._normed) if is_half else Fp32Linear(graph)
+        self._quantized = QuantizedLinear(graph, many_rows)
 
     def tensor(self, name: str) -> Tensor:
         """The graph's value `name` as a `Symbol`, typed so that it can be passed to a module."""
@@ -69,17 +63,42 @@ class Tracer:
         return Symbol(self, self.graph.op(kind, *operands, **attributes))
 
     def embedding(self, ids: "Symbol", table: Tensor, **_training: object) -> "Symbol":
-        return self.emit("Gather", floats(table), ids.name)
+        rows = self.graph.op("Gather", stored := self.matrices.table(table), ids.name)
+        return Symbol(
+            self, rows if stored.dtype == np.float32 else self.graph.cast(rows, np.float32)
+        )
 
     def linear(self, x: "Symbol", weight: Tensor, bias: Tensor | None) -> "Symbol":
         offset = None if bias is None else floats(bias)
-        name, matrix, signed = x.name, floats(weight), x.signed
-        if rotation := self._rotations.get(weight):
-            (name, matrix), signed = rotation.apply(self.graph, name, matrix), True
-        linear = (
-            RefinedLinear(self.graph, self._linear) if weight in self._refined else self._linear
+        if not self._is_quantized:
+            return Symbol(
+                self, self._unquantized.linear(x.name, floats(weight), offset, signed=x.signed)
+            )
+        x = self._rotate(x, weight)
+        if self._plan.precision == "int8" and weight in self._plan.refined:
+            return Symbol(self, self._refined_product(x.name, weight, offset))
+        matrix = self.matrices.quantized(weight)
+        return Symbol(self, self._product(x.name, matrix, offset, signed=x.signed))
+
+    def dispatch(self, x: "Symbol", router: Tensor, experts: Experts) -> tuple[Tensor, Routing]:
+        copies, *routing = map(
+            self.tensor, write_dispatch(self.graph, x.name, floats(router), experts)
         )
-        return Symbol(self, linear.linear(name, matrix, offset, signed=signed))
+        return copies, Routing(*routing)
+
+    def grouped_linear(self, x: "Symbol", counts: "Symbol", weights: Sequence[Tensor]) -> "Symbol":
+        groups = self.graph.multi_op("Split", len(weights), x.name, counts.name)
+        pairs = zip(groups, weights, strict=True)
+        return self.cat(
+            [self.linear(Symbol(self, rows), weight, None) for rows, weight in pairs], 0
+        )
+
+    def combine(self, results: "Symbol", routing: Routing) -> "Symbol":
+        places, weights = name_of(routing.places), name_of(routing.weights)
+        return Symbol(self, write_combine(self.graph, results.name, places, weights))
+
+    def cat(self, parts: Sequence["Symbol"], dim: int) -> "Symbol":
+        return self.emit("Concat", *(part.name for part in parts), axis=dim)
 
     def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
         return self._norm("RMSNormalization", x.name, floats(weight), epsilon=eps)
@@ -95,7 +114,7 @@ class Tracer:
 
     def gelu(self, x: "Symbol", approximate: str = "none") -> "Symbol":
         # The faster tanh approximation is off by less than 0.001, far below int8's own rounding.
-        return self.emit("Gelu", x.name, approximate="tanh" if self._is_int8 else approximate)
+        return self.emit("Gelu", x.name, approximate="tanh" if self._is_quantized else approximate)
 
     def tanh(self, x: "Symbol") -> "Symbol":
         return self.emit("Tanh", x.name)
@@ -110,6 +129,41 @@ class Tracer:
         normed = self.emit(kind, *operands, epsilon=epsilon)
         self._normed.add(normed.name)
         return normed
+
+    def _rotate(self, x: "Symbol", weight: Tensor) -> "Symbol":
+        """The input of this matrix, with its Hadamard rotation if it has one."""
+        if (rotation := self._plan.rotations.get(weight)) is None:
+            return x
+        if (key := (x.name, rotation)) not in self._rotated:
+            if rotation.scales is not None:
+                x = self.emit("Mul", x.name, floats(1 / rotation.scales))
+            self._rotated[key] = self._hadamard(x.name, rotation, weight.shape[1])
+        return Symbol(self, self._rotated[key])
+
+    def _hadamard(self, x: str, rotation: HadamardRotation, width: int) -> str:
+        op = self.graph.op
+        blocks = op("MatMul", op("Reshape", x, ints(-1, rotation.block)), floats(rotation.matrix))
+        return op("Reshape", blocks, ints(-1, width))
+
+    def _product(self, x: str, matrix: Matrix, bias: Floats | None, *, signed: bool) -> str:
+        return self._quantized.linear(x, matrix, bias, signed=signed)
+
+    def _refined_product(self, x: str, weight: Tensor, bias: Floats | None) -> str:
+        """About 14 bits from three int8 products: one as usual, and two for its rounding residuals.
+
+        A product in fp32 would be as good, but its last bits would vary with the batch.
+        """
+        op, product, matrix = (
+            self.graph.op,
+            partial(self._product, signed=True),
+            self.matrices.quantized(weight),
+        )
+        peak = op("Max", op("ReduceMax", op("Abs", x), ints(-1)), np.array(1e-30, np.float32))
+        step = op("Div", peak, np.array(ACTIVATION_LEVELS, np.float32))
+        rounded = op("Mul", op("Round", op("Div", x, step)), step)
+        of_weights = product(rounded, self.matrices.quantized(weight, residual=True), None)
+        of_inputs = product(op("Sub", x, rounded), matrix, None)
+        return op("Add", product(rounded, matrix, bias), op("Add", of_weights, of_inputs))
 
 
 @dataclass(frozen=True)
@@ -128,7 +182,8 @@ class Symbol:
         args: Sequence[Any],
         kwargs: Mapping[str, Any] | None = None,
     ) -> "Symbol":
-        lower: Callable[..., Symbol] | None = getattr(args[0].tracer, function.__name__, None)
+        first = args[0] if isinstance(args[0], Symbol) else args[0][0]
+        lower: Callable[..., Symbol] | None = getattr(first.tracer, function.__name__, None)
         if lower is None:
             raise ExportError(f"the function {function.__name__} has no ONNX form")
         return lower(*args, **(kwargs or {}))
@@ -139,3 +194,13 @@ class Symbol:
     def __mul__(self, other: "Symbol | float") -> "Symbol":
         factor = other.name if isinstance(other, Symbol) else np.array(other, np.float32)
         return self.tracer.emit("Mul", self.name, factor)
+
+    def split(self, sizes: Sequence[int], dim: int) -> list["Symbol"]:
+        names = self.tracer.graph.multi_op("Split", len(sizes), self.name, ints(*sizes), axis=dim)
+        return [Symbol(self.tracer, name) for name in names]
+
+    def reshape(self, *shape: int) -> "Symbol":
+        return self.tracer.emit("Reshape", self.name, ints(*shape))
+
+    def reshape_as(self, other: "Symbol") -> "Symbol":
+        return self.tracer.emit("Reshape", self.name, self.tracer.graph.op("Shape", other.name))

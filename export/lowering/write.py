@@ -1,16 +1,16 @@
 """Decides which graphs a Transformer's bundle has, and writes them with their weights."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
 from attendant.export.lowering.attention_weights import write_attention_weights
 from attendant.export.lowering.common import head_layout, write_cache_copy
 from attendant.export.lowering.graph import GraphBuilder, WeightFile
-from attendant.export.lowering.linear import HadamardRotation
+from attendant.export.lowering.matrices import Matrices, Quantization
 from attendant.export.lowering.native import (
     NativeTracer,
     write_native_decoder,
@@ -20,6 +20,7 @@ from attendant.export.lowering.portable import write_decoder, write_encoder
 from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.kv_tensors import NATIVE_CACHE, cache_type
+from attendant.runtime.backends.prepacking import PLACES, MatrixPlace
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import HEAD
 from attendant.runtime.bundle.files import (
@@ -28,8 +29,8 @@ from attendant.runtime.bundle.files import (
     CACHE_TRANSFER,
     DECODER,
     ENCODER,
+    MATRICES,
     NATIVE,
-    PREPACKED,
     WEIGHTS,
     Device,
     Precision,
@@ -40,37 +41,34 @@ Writers = dict[str, Callable[[GraphBuilder], None]]
 
 
 def write_graphs(
-    model: Transformer,
-    precision: Precision,
-    folder: Path,
-    rotations: Mapping[Tensor, HadamardRotation] | None = None,
-    device: Device = "cpu",
-    refined: Collection[Tensor] = (),
+    model: Transformer, quantization: Quantization, folder: Path, device: Device = "cpu"
 ) -> None:
-    """Write the portable graphs and, in int8 where our kernels run, their native variants.
-
-    `rotations` and `refined` name linear layers by their weights; see `quantization.py`.
-    """
-    many_rows = not model.config.decoder
-    writers = _portable_writers(
-        model,
-        precision,
-        lambda graph: Tracer(graph, precision, rotations, device, many_rows, refined),
-    )
-    if not gets_native(precision):
-        write_all(writers, folder)
-        return
-    with (folder / PREPACKED).open("wb") as stream:
-        writers |= _native_writers(
-            model, lambda graph: NativeTracer(graph, stream, rotations, refined)
+    """Write the portable graphs and, if quantized where our kernels run, their native variants."""
+    with weight_file(folder) as weights:
+        matrices, many_rows = Matrices(weights, quantization), not model.config.decoder
+        writers = _portable_writers(
+            model, quantization.precision, lambda graph: Tracer(graph, matrices, device, many_rows)
         )
-        write_all(writers, folder)
+        if model.config.head:
+            exact = Matrices(weights, Quantization("fp32"))
+            writers[HEAD] = lambda graph: _write_head(Tracer(graph, exact), model)
+        places: list[MatrixPlace] = []
+        if gets_native(quantization.precision):
+            writers |= _native_writers(model, lambda graph: NativeTracer(graph, matrices, places))
+        write_all(writers, folder, weights)
+    if places:
+        (folder / MATRICES).write_bytes(PLACES.dump_json(places))
 
 
-def write_all(writers: Writers, folder: Path) -> None:
-    """Write each graph to its file, and the weights of all of them to one."""
+@contextmanager
+def weight_file(folder: Path) -> Iterator[WeightFile]:
     with (folder / WEIGHTS).open("wb") as stream:
-        weights = WeightFile(stream)
+        yield WeightFile(stream)
+
+
+def write_all(writers: Writers, folder: Path, weights: WeightFile | None = None) -> None:
+    """Write each graph to its file, and the weights of all of them to one."""
+    with nullcontext(weights) if weights else weight_file(folder) as weights:
         for name, write in writers.items():
             graph = GraphBuilder(weights)
             write(graph)
@@ -86,14 +84,13 @@ def _portable_writers(
         DECODER: lambda graph: write_decoder(tracer(graph), model),
         ATTENTION: lambda graph: write_attention_weights(tracer(graph), model),
         ENCODER: lambda graph: write_encoder(tracer(graph), model),
-        HEAD: partial(_write_head, model),
         CACHE_COPY: partial(copy, transfer=False),
         CACHE_TRANSFER: partial(copy, transfer=True),
     }
     if config.decoder:
         names = [DECODER, ATTENTION, CACHE_COPY, ENCODER if config.encoder else CACHE_TRANSFER]
     else:
-        names = [ENCODER, *[HEAD] * bool(config.head), *[ATTENTION] * (not config.input_features)]
+        names = [ENCODER, *[ATTENTION] * (not config.input_features)]
     return {name: writers[name] for name in names}
 
 
@@ -111,6 +108,6 @@ def _native_writers(model: Transformer, tracer: Callable[[GraphBuilder], NativeT
     return writers
 
 
-def _write_head(model: Transformer, graph: GraphBuilder) -> None:
-    states = graph.input("states", np.float32, ["rows", model.config.head[0].inputs])
-    graph.output("scores", np.float32, name_of(model.head(Tracer(graph, "fp32").tensor(states))))
+def _write_head(tracer: Tracer, model: Transformer) -> None:
+    states = tracer.graph.input("states", np.float32, ["rows", model.config.head[0].inputs])
+    tracer.graph.output("scores", np.float32, name_of(model.head(tracer.tensor(states))))

@@ -1,5 +1,6 @@
-"""Attendant beside llama.cpp and CTranslate2: SmolLM2-135M in 8 bits, streamed over HTTP.
+"""Attendant beside llama.cpp and CTranslate2: SmolLM2, streamed over HTTP.
 
+The model has 135M parameters in int8, and 360M in int4, which CTranslate2 lacks on a CPU.
 Each request has 128 tokens of its own, and gets 64. Only one server is up at a time.
 """
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from loadtests.closed_loop import drive
 from loadtests.generation import contenders
-from loadtests.generation.contenders import Contender
+from loadtests.generation.contenders import MODELS, Contender, Quantized
 from loadtests.generation.corpus import add_text_option, read_text, streamed, windows
 from loadtests.generation.events import usage_of
 from loadtests.report import Figures, Rounds
@@ -19,7 +20,6 @@ from loadtests.tuning import best_of
 
 PROMPT_TOKENS = 128
 REPLY_TOKENS = 64
-PEERS = {"llama.cpp": contenders.llama_cpp_settings, "CTranslate2": contenders.ctranslate2_settings}
 
 
 @dataclass(frozen=True)
@@ -60,21 +60,24 @@ def measure(
     }
 
 
-def compare(work: Workload, text: str, rounds: int) -> Rounds:
+def compare(work: Workload, model: Quantized, text: str, rounds: int) -> Rounds:
     prompts = windows(text, PROMPT_TOKENS, work.clients + work.requests)
     trial = prompts[: work.clients + work.requests // 3]
-    servers = {"Attendant": contenders.attendant()} | {
+    peers = {"llama.cpp": contenders.llama_cpp_settings(work.clients, model)}
+    if model.precision == "int8":
+        peers["CTranslate2"] = contenders.ctranslate2_settings(work.clients)
+    servers = {"Attendant": contenders.attendant(model)} | {
         name: best_of(
-            settings(work.clients),
+            settings,
             lambda peer: measure(peer, work.clients, trial, work.top_k)["tokens/s"],
         )
-        for name, settings in PEERS.items()
+        for name, settings in peers.items()
     }
     runs: dict[str, list[Figures]] = {name: [] for name in servers}
     for _ in range(rounds):
         for name, server in servers.items():
             runs[name].append(measure(server, work.clients, prompts, work.top_k))
-    chosen = " ".join(f"{name}: {servers[name]}." for name in PEERS)
+    chosen = " ".join(f"{name}: {servers[name]}." for name in peers)
     settings = f"Clients: {work.clients}; requests: {work.requests}; top_k: {work.top_k}."
     return Rounds(runs.pop("Attendant"), runs, f"{settings} {chosen}")
 
@@ -83,11 +86,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_text_option(parser)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
+    parser.add_argument("--precision", choices=MODELS, default="int8")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     text = read_text(args.text)
     for name in args.workload or WORKLOADS:
-        compare(WORKLOADS[name], text, args.rounds).report(f"generation-{name}")
+        rounds = compare(WORKLOADS[name], MODELS[args.precision], text, args.rounds)
+        rounds.report(f"generation-{name}" + "-int4" * (args.precision == "int4"))
 
 
 if __name__ == "__main__":

@@ -44,22 +44,40 @@ class Contender:
             ]
 
 
-def attendant() -> Contender:
-    return Contender("the defaults", [ATTENDANT, "serve", "--model", SOURCE])
+@dataclass(frozen=True)
+class Quantized:
+    """A model in one of our precisions, and in llama.cpp's counterpart."""
+
+    source: str
+    precision: str
+    gguf_kind: str
+
+    def checkpoint(self) -> Path:
+        return locate(self.source, None).folder
+
+    def gguf(self) -> Path:
+        return llama_cpp.quantized(self.checkpoint(), default_name(self.source), self.gguf_kind)
 
 
-def checkpoint() -> Path:
-    return locate(SOURCE, None).folder
+INT8 = Quantized(SOURCE, "int8", "Q8_0")
+MODELS = {"int8": INT8, "int4": Quantized("HuggingFaceTB/SmolLM2-360M-Instruct", "int4", "Q4_K_M")}
 
 
-def q8_model() -> Path:
-    return llama_cpp.q8_model(checkpoint(), default_name(SOURCE))
+def attendant(model: Quantized = INT8) -> Contender:
+    command = [ATTENDANT, "serve", "--model", model.source, "--precision", model.precision]
+    return Contender("the defaults", command)
 
 
-def llama_cpp_settings(clients: int) -> Iterator[Contender]:
+def llama_cpp_settings(clients: int, model: Quantized = INT8) -> Iterator[Contender]:
     """One server on all cores or one on each, with each kind of attention, or with drafts."""
     cores = usable_cores()
-    command = [str(llama_cpp.program("llama-server")), "-m", str(q8_model()), "--host", "127.0.0.1"]
+    command = [
+        str(llama_cpp.program("llama-server")),
+        "-m",
+        str(model.gguf()),
+        "--host",
+        "127.0.0.1",
+    ]
     # No prompt repeats, so keeping prompts would only cost it time.
     command += ["--offline", "--cache-ram", "0", "--samplers", "top_k;temperature", "-lv", "1"]
     for processes in sorted({1, min(cores, clients)}):

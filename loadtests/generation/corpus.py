@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 from attendant.core.errors import AttendantError
 from attendant.service.evaluation.parallel_text import read_lines
-from loadtests.generation.contenders import checkpoint
+from loadtests.generation.contenders import INT8
 
 
 def add_text_option(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def read_text(file: Path) -> str:
 
 def windows(text: str, length: int, count: int) -> Sequence[list[int]]:
     """The text's first tokens, in pieces of one length that do not overlap."""
-    tokens = Tokenizer.from_file(str(checkpoint() / "tokenizer.json")).encode(text).ids
+    tokens = Tokenizer.from_file(str(INT8.checkpoint() / "tokenizer.json")).encode(text).ids
     if len(tokens) < length * count:
         sys.exit(f"the text has {len(tokens):,} tokens, and {length * count:,} are needed")
     return [tokens[start : start + length] for start in range(0, length * count, length)]

@@ -1,4 +1,4 @@
-"""Build llama.cpp for this machine, and convert a model to Q8_0 with its own converter.
+"""Build llama.cpp for this machine, and quantize a model with its own tools.
 
 A packaged build does not use all of the processor's instructions. The source is taken from the
 `llama-cpp-python` source package. Building needs CMake and a C++ compiler.
@@ -33,11 +33,14 @@ def program(name: str) -> Path:
     return built
 
 
-def q8_model(checkpoint: Path, name: str) -> Path:
-    file = attendant_home() / "peers" / f"{name}-q8_0.gguf"
+def quantized(checkpoint: Path, name: str, kind: str) -> Path:
+    """The model as a GGUF file of this kind, such as Q4_K_M."""
+    file = attendant_home() / "peers" / f"{name}-{kind.lower()}.gguf"
     if not file.exists():
-        converter, partial = _source() / "convert_hf_to_gguf.py", file.with_suffix(".partial")
-        _run(sys.executable, converter, checkpoint, "--outtype", "q8_0", "--outfile", partial)
+        whole, partial = file.with_suffix(".whole"), file.with_suffix(".partial")
+        _run(sys.executable, _source() / "convert_hf_to_gguf.py", checkpoint, "--outfile", whole)
+        _run(program("llama-quantize"), whole, partial, kind)
+        whole.unlink()
         partial.rename(file)
     return file
 

@@ -1,4 +1,4 @@
-"""BERT, and the encoders that differ from it mostly in names: RoBERTa, XLM-R and DistilBERT."""
+"""BERT, and the encoders that differ from it mostly in names: RoBERTa, DistilBERT and MPNet."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +14,14 @@ from attendant.models.families.blueprint import (
     CheckpointHeader,
     stack_modules,
     weights_of,
+    with_tied,
 )
-from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
+from attendant.models.transformer.config import (
+    AttentionSpec,
+    HeadLayer,
+    RelativePositions,
+    TransformerConfig,
+)
 from attendant.runtime.bundle.encoder import EncoderTask
 
 
@@ -66,12 +72,14 @@ class BertLike:
     has_segments: bool = True
     counts_from_padding: bool = False
     """Whether the first position is the one after the padding token's id."""
+    relative: RelativePositions | None = None
 
     def __call__(self, config_json: str, task: EncoderTask) -> Blueprint:
         settings = self.settings.model_validate_json(config_json)
         first = (settings.pad_token_id or 0) + 1 if self.counts_from_padding else 0
         head = self._head(settings, task)
         attention = AttentionSpec.multi_head(settings.hidden_size, settings.num_attention_heads)
+        attention = replace(attention, positions=self.relative)
         config = TransformerConfig(
             vocabulary=settings.vocab_size,
             width=settings.hidden_size,
@@ -97,6 +105,10 @@ class BertLike:
             f"{ours}.weight": (f"embeddings.{theirs}_embeddings.weight",)
             for ours, theirs in tables.items()
         }
+        if self.relative:
+            weights["encoder.relative_bias.table.weight"] = (
+                "encoder.relative_attention_bias.weight",
+            )
         return Blueprint(
             config=config, weights=weights, adapt=lambda stored: self._adapted(stored, first)
         )
@@ -139,14 +151,13 @@ class BertLike:
         }
         if (positions := "embeddings.position_embeddings.weight") in weights:
             weights[positions] = weights[positions][first:]
-        # Of weights that are tied, safetensors keeps whichever one it met first.
-        for tied in (
-            (f"{self.predictor}.weight", "embeddings.word_embeddings.weight"),
-            (f"{self.predictor}.bias", f"{self.predictor.removesuffix('.decoder')}.bias"),
-        ):
-            for kept in filter(weights.__contains__, tied):
-                weights = dict.fromkeys(tied, weights[kept]) | weights
-        return weights
+        weights = with_tied(
+            weights, f"{self.predictor}.weight", "embeddings.word_embeddings.weight"
+        )
+        biases = (
+            f"{name}.bias" for name in (self.predictor, self.predictor.removesuffix(".decoder"))
+        )
+        return with_tied(weights, *biases)
 
 
 bert = BertLike(
@@ -181,4 +192,13 @@ distilbert = BertLike(
     transform_norm="vocab_layer_norm",
     predictor="vocab_projector",
     has_segments=False,
+)
+mpnet = replace(
+    roberta,
+    body="mpnet",
+    attention=tuple(f"attention.attn.{part}" for part in "qkv"),
+    attention_output="attention.attn.o",
+    attention_norm="attention.LayerNorm",
+    has_segments=False,
+    relative=RelativePositions(),
 )

@@ -1,14 +1,17 @@
 """The interface of a model family: a function from a checkpoint to a `Blueprint`."""
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+import transformers
 from pydantic import BaseModel, ConfigDict, PositiveInt
 from torch import Tensor
 
+from attendant.core.errors import CheckpointError, first_line
 from attendant.models.transformer.config import Activation, TransformerConfig
-from attendant.runtime.bundle.encoder import EncoderTask
+from attendant.runtime.bundle.encoder import EncoderTask, Pooling
 
 ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
 ACTIVATIONS: dict[ActivationName, Activation] = {
@@ -50,12 +53,42 @@ class Blueprint:
     """None for a decoder-only model, whose end tokens the exporter gathers from several files."""
     prompts: Mapping[str, str] = field(default_factory=dict)
     """For each language pair that the checkpoint declares ("en-de"), what precedes the text."""
+    pooling: Pooling = "cls"
+    """How a classifier of texts makes one vector of its tokens' states."""
 
 
 Family = Callable[[str, Mapping[str, Tensor]], Blueprint]
 """A generative family. It takes the text of `config.json` and the checkpoint's weights."""
-EncoderFamily = Callable[[str, EncoderTask], Blueprint]
-"""An encoder-only family. It takes the text of `config.json` and the task of the head."""
+EncoderFamily = Callable[[str, EncoderTask], Blueprint | None]
+"""An encoder-only family. It takes the text of `config.json` and the task of the head, and gives
+None for a head that it lacks."""
+
+
+def standardized(config_json: str) -> dict[str, Any]:
+    """A text model's config as transformers reads it: with defaults, and older keys converted."""
+    try:
+        config = transformers.AutoConfig.for_model(**json.loads(config_json)).get_text_config()
+    except Exception as error:  # transformers has no base class for a bad config.
+        raise CheckpointError(f"config.json is invalid: {first_line(error)}") from None
+    settings: dict[str, Any] = config.to_dict()
+    return settings
+
+
+def with_tied(stored: Mapping[str, Tensor], *tied: str) -> dict[str, Tensor]:
+    """Add the missing names of a tied weight. safetensors keeps whichever one it met first."""
+    return {name: stored[kept] for kept in tied if kept in stored for name in tied} | dict(stored)
+
+
+def split_weights(
+    stored: Mapping[str, Tensor], fused: str, parts: Mapping[str, int]
+) -> dict[str, Tensor]:
+    """Add the parts of each matrix whose module's name ends in `fused`, by their rows."""
+    weights = dict(stored)
+    for name, weight in stored.items():
+        if name.endswith(f".{fused}.weight") and len(weight) == sum(parts.values()):
+            names = (name.replace(f".{fused}.", f".{part}.") for part in parts)
+            weights |= zip(names, weight.split(list(parts.values())), strict=True)
+    return weights
 
 
 def stack_modules(
@@ -88,11 +121,16 @@ class CheckpointHeader(BaseModel):
     id2label: dict[int, str] | None = None
     num_labels: PositiveInt = 2
     problem_type: str | None = None
+    pad_token_id: int | None = None
 
     @property
     def task(self) -> EncoderTask | None:
         names = self.architectures or ()
         return next((TASKS[end] for name in names for end in TASKS if name.endswith(end)), None)
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.task not in (None, "fill-mask")
 
     @property
     def labels(self) -> tuple[str, ...]:

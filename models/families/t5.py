@@ -1,4 +1,4 @@
-"""T5, and its gated variants T5 v1.1, Flan-T5 and MADLAD-400."""
+"""T5, and its gated variants T5 v1.1, Flan-T5 and MADLAD-400. Its encoder alone also embeds."""
 
 import re
 from collections.abc import Mapping
@@ -8,14 +8,15 @@ from typing import Literal
 from pydantic import BaseModel, PositiveInt
 from torch import Tensor
 
-from attendant.models.families.blueprint import Blueprint, stack_modules, weights_of
-from attendant.models.families.embeddings import find_embeddings
+from attendant.models.families.blueprint import Blueprint, stack_modules, weights_of, with_tied
+from attendant.models.families.embeddings import ENCODER, SHARED, find_embeddings
 from attendant.models.transformer.config import (
     Activation,
     AttentionSpec,
     RelativePositions,
     TransformerConfig,
 )
+from attendant.runtime.bundle.encoder import EncoderTask
 
 ACTIVATIONS: dict[str, Activation] = {
     "relu": "relu",
@@ -53,8 +54,7 @@ class T5Settings(BaseModel):
     task_specific_params: dict[str, TaskParams] | None = None
 
 
-def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
-    settings = T5Settings.model_validate_json(config_json)
+def _config(settings: T5Settings) -> TransformerConfig:
     # transformers 5 saves every T5 as tied, and keeps the scaling in a key of its own.
     scale_output = settings.scale_decoder_outputs
     attention = AttentionSpec(
@@ -67,7 +67,7 @@ def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
         ),
     )
     causal = replace(attention, causal=True)
-    config = TransformerConfig(
+    return TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.d_model,
         feed_forward=settings.d_ff,
@@ -85,7 +85,22 @@ def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
         scale_embeddings=False,
         scale_output=settings.tie_word_embeddings if scale_output is None else scale_output,
     )
-    embeddings = find_embeddings(stored)
+
+
+def encoder(config_json: str, task: EncoderTask) -> Blueprint | None:
+    if task != "embedding":
+        return None
+    config = replace(_config(T5Settings.model_validate_json(config_json)), decoder=())
+    return Blueprint(
+        config=config,
+        weights={"embedding.weight": (ENCODER,), **_weights(config)},
+        adapt=lambda stored: with_tied(stored, ENCODER, SHARED),
+    )
+
+
+def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
+    settings = T5Settings.model_validate_json(config_json)
+    config, embeddings = _config(settings), find_embeddings(stored)
     return Blueprint(
         config=embeddings.configure(config),
         weights=embeddings.weights | _weights(config),
@@ -101,9 +116,9 @@ def blueprint(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
 
 def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
     names: dict[str, list[str]] = {}
-    for stack, depth in (("encoder", len(config.encoder)), ("decoder", len(config.decoder))):
+    for stack in ("encoder", "decoder") if config.decoder else ("encoder",):
         layer = _layer(config, is_decoder=stack == "decoder")
-        names |= stack_modules(stack, depth, f"{stack}.block", layer)
+        names |= stack_modules(stack, len(getattr(config, stack)), f"{stack}.block", layer)
         names[f"{stack}.final_norm"] = [f"{stack}.final_layer_norm"]
         names[f"{stack}.relative_bias.table"] = [
             f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"

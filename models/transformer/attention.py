@@ -51,12 +51,25 @@ def attend(spec: AttentionSpec, query_key_value: Sequence[Tensor], bias: Tensor 
     )
     if isinstance(spec.positions, Rotary):
         positions = torch.arange(query.shape[2], device=query.device)
-        tables = rotary_tables(spec.positions, spec.head_size, positions)
+        long = len(positions) > spec.positions.trained_positions
+        tables = rotary_tables(spec.positions, spec.head_size, positions, long=long)
         query, key = rotate(query, *tables), rotate(key, *tables)
-    output = functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=bias, scale=spec.scale, enable_gqa=True
-    )
+    if spec.softcap:  # The fused function cannot cap its scores.
+        key, value = (
+            each.repeat_interleave(spec.heads // spec.kv_heads, 1) for each in (key, value)
+        )
+        scores = soft_cap(query @ key.mT * spec.scale, spec.softcap)
+        output = (scores if bias is None else scores + bias).softmax(dim=-1) @ value
+    else:
+        output = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=bias, scale=spec.scale, enable_gqa=True
+        )
     return output.transpose(1, 2).flatten(2)
+
+
+def soft_cap(x: Tensor, cap: float | None) -> Tensor:
+    """Squash x smoothly into the range from -cap to cap, if there is one."""
+    return torch.tanh(x * (1 / cap)) * cap if cap else x
 
 
 def mask_to_bias(visible: Tensor) -> Tensor:

@@ -18,15 +18,23 @@ class Rotary:
 
     `linear` scaling divides every frequency by `factor`. `llama3` and `yarn` divide those that
     make fewer than `turns[0]` turns within `trained_positions`, keep those that make more than
-    `turns[1]`, and interpolate between them.
+    `turns[1]`, and interpolate between them. `longrope` has a factor for each frequency: the
+    `short_factors` for a sequence that fits `trained_positions`, and else the `long_factors`.
     """
 
     base: float = 10_000
     factor: float = 1
-    scaling: Literal["linear", "llama3", "yarn"] = "linear"
+    scaling: Literal["linear", "llama3", "yarn", "longrope"] = "linear"
     trained_positions: int = 2048
     turns: tuple[float, float] = (1, 32)
     amplitude: float = 1
+    short_factors: tuple[float, ...] = ()
+    long_factors: tuple[float, ...] = ()
+    share: float = 1
+    """The part of each head that is rotated, from its first coordinate on."""
+
+    def size(self, head_size: int) -> int:
+        return int(head_size * self.share)
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,10 @@ class AttentionSpec:
     """What the scores are multiplied by before the softmax."""
     positions: Rotary | RelativePositions | None = None
     causal: bool = False
+    window: int | None = None
+    """In sliding-window attention, a query sees the keys that are fewer positions away."""
+    softcap: float | None = None
+    """If set, scores become `softcap * tanh(scores / softcap)`."""
 
     @classmethod
     def multi_head(cls, width: int, heads: int, *, causal: bool = False) -> Self:
@@ -70,7 +82,23 @@ class AttentionSpec:
     @property
     def cross(self) -> Self:
         """The same layer's cross-attention, which sees the whole source and no positions."""
-        return replace(self, positions=None, causal=False)
+        return replace(self, positions=None, causal=False, window=None)
+
+    @property
+    def short_context(self) -> int | None:
+        """With LongRoPE: the length past which a whole sequence has other rotary positions."""
+        rotary = self.positions
+        return (
+            rotary.trained_positions
+            if isinstance(rotary, Rotary) and rotary.scaling == "longrope"
+            else None
+        )
+
+    @property
+    def is_servable(self) -> bool:
+        """`GroupQueryAttention` needs the multiple in each half of what it rotates, too."""
+        rotated = self.positions.size(self.head_size) if isinstance(self.positions, Rotary) else 0
+        return not (self.head_size % HEAD_MULTIPLE or rotated % (2 * HEAD_MULTIPLE))
 
     @property
     def query_width(self) -> int:
@@ -102,6 +130,19 @@ class HeadLayer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Experts:
+    """A mixture of experts: gated feed-forward networks, of which each token passes a few."""
+
+    count: int
+    per_token: int
+    feed_forward: int
+    normalize: bool
+    """Whether the chosen experts' probabilities are scaled to sum to 1."""
+    layers: frozenset[int]
+    """The layers that have experts. The others have one plain feed-forward network."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TransformerConfig:
     """Describes an encoder, a decoder or both. The defaults are those of the original paper."""
 
@@ -114,6 +155,7 @@ class TransformerConfig:
     """For an image model: the side of a patch, in pixels."""
     width: int
     feed_forward: int
+    experts: Experts | None = None
     encoder: tuple[AttentionSpec, ...] = ()
     """The self-attention of each encoder layer. Empty for a decoder-only model."""
     decoder: tuple[AttentionSpec, ...] = ()
@@ -127,13 +169,21 @@ class TransformerConfig:
 
     norm: Literal["layer", "rms"] = "layer"
     norm_first: bool = False
+    output_norm: bool = False
+    """Whether a sublayer's output is normalized too, before it is added (Gemma's post-norm)."""
     embedding_norm: bool = False
+    first_layer_norm: bool = True
+    """If false, the embedding's norm stands in for that of the first attention (ModernBERT)."""
+    query_key_norm: bool = False
+    """Whether each head's queries and keys are normalized, before they are rotated."""
     norm_epsilon: float = 1e-5
     activation: Activation = "relu"
     gated: bool = False
     bias: bool = True
     query_key_value_bias: bool = False
     """Give self-attention's input projection a bias even where nothing else has one."""
+    norm_bias: bool = False
+    """The same for layer norms."""
     dropout: float = 0.1
 
     tied_generator: bool = True
@@ -143,6 +193,7 @@ class TransformerConfig:
     """Multiply token embeddings by sqrt(width)."""
     scale_output: bool = False
     """Divide the decoder's output by sqrt(width) before the generator."""
+    logit_softcap: float | None = None
 
     def __post_init__(self) -> None:
         if not all(spec.causal for spec in self.decoder):

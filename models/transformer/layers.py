@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from attendant.models.transformer.attention import Attention
-from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
+from attendant.models.transformer.config import AttentionSpec, Experts, HeadLayer, TransformerConfig
+from attendant.models.transformer.experts import GroupedLinear, combine, dispatch
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
@@ -19,67 +21,97 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def make_norm(config: TransformerConfig) -> nn.Module:
+def make_norm(config: TransformerConfig, width: int | None = None) -> nn.Module:
+    width = width or config.width
     if config.norm == "rms":
-        return nn.RMSNorm(config.width, eps=config.norm_epsilon)
-    return nn.LayerNorm(config.width, eps=config.norm_epsilon, bias=config.bias)
+        return nn.RMSNorm(width, eps=config.norm_epsilon)
+    return nn.LayerNorm(width, eps=config.norm_epsilon, bias=config.bias or config.norm_bias)
 
 
 class Sublayer(nn.Module):
     """A residual connection around `transform`, with a norm before it or after the sum."""
 
-    def __init__(self, config: TransformerConfig, inner_width: int) -> None:
+    def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.norm = make_norm(config)
         self.norm_first = config.norm_first
-        self.output = nn.Linear(inner_width, config.width, bias=config.bias)
+        self.output_norm = make_norm(config) if config.output_norm else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
 
-    def transform(self, x: Tensor, attention: Attention) -> Tensor:
+    def transform(self, x: Tensor, attention: Attention) -> Any:
         raise NotImplementedError
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
-        inner = self.transform(self.norm(x) if self.norm_first else x, attention)
-        x = x + self.dropout(self.output(inner))
+        change = self.transform(self.norm(x) if self.norm_first else x, attention)
+        x = x + self.dropout(self.output_norm(change))
         output: Tensor = x if self.norm_first else self.norm(x)
         return output
 
 
 class SelfAttention(Sublayer):
     def __init__(self, config: TransformerConfig, spec: AttentionSpec, layer: int) -> None:
-        super().__init__(config, spec.query_width)
-        self.layer, self.widths = layer, spec.query_key_value_widths
+        super().__init__(config)
+        self.layer, self.widths, self.head_size = layer, spec.query_key_value_widths, spec.head_size
+        if layer == 0 and not config.first_layer_norm:
+            self.norm = nn.Identity()
+        self.output = nn.Linear(spec.query_width, config.width, bias=config.bias)
         bias = config.bias or config.query_key_value_bias
         self.query_key_value = nn.Linear(config.width, sum(self.widths), bias=bias)
+        self.has_head_norms = config.query_key_norm
+        if self.has_head_norms:
+            self.query_norm, self.key_norm = (make_norm(config, spec.head_size) for _ in range(2))
 
-    def transform(self, x: Tensor, attention: Attention) -> Tensor:
-        return attention.self_attention(self.layer, self.query_key_value(x))
+    def transform(self, x: Tensor, attention: Attention) -> Any:
+        x = self.query_key_value(x)
+        if self.has_head_norms:
+            query, key, value = x.split(self.widths, dim=-1)
+            query = self.query_norm(query.reshape(-1, self.head_size)).reshape_as(query)
+            key = self.key_norm(key.reshape(-1, self.head_size)).reshape_as(key)
+            x = torch.cat([query, key, value], dim=-1)
+        return self.output(attention.self_attention(self.layer, x))
 
 
 class CrossAttention(Sublayer):
     """Attention to the encoder's states. `Transformer.cross_key_values` applies `key_value`."""
 
     def __init__(self, config: TransformerConfig, spec: AttentionSpec, layer: int) -> None:
-        super().__init__(config, spec.query_width)
+        super().__init__(config)
         self.layer = layer
+        self.output = nn.Linear(spec.query_width, config.width, bias=config.bias)
         self.query = nn.Linear(config.width, spec.query_width, bias=config.bias)
         self.key_value = nn.Linear(config.width, 2 * spec.kv_width, bias=config.bias)
 
-    def transform(self, x: Tensor, attention: Attention) -> Tensor:
-        return attention.cross_attention(self.layer, self.query(x))
+    def transform(self, x: Tensor, attention: Attention) -> Any:
+        return self.output(attention.cross_attention(self.layer, self.query(x)))
 
 
 class FeedForward(Sublayer):
     def __init__(self, config: TransformerConfig) -> None:
-        super().__init__(config, config.feed_forward)
+        super().__init__(config)
+        self.output = nn.Linear(config.feed_forward, config.width, bias=config.bias)
         expand = partial(nn.Linear, config.width, config.feed_forward, bias=config.bias)
         self.hidden = expand()
         self.gated = expand() if config.gated else None
         self.activation = ACTIVATIONS[config.activation]
 
-    def transform(self, x: Tensor, attention: Attention) -> Tensor:
+    def transform(self, x: Tensor, attention: Attention) -> Any:
         hidden = self.activation(self.hidden(x))
-        return hidden if self.gated is None else hidden * self.gated(x)
+        return self.output(hidden if self.gated is None else hidden * self.gated(x))
+
+
+class MixtureOfExperts(Sublayer):
+    def __init__(self, config: TransformerConfig, experts: Experts) -> None:
+        super().__init__(config)
+        self.experts, self.activation = experts, ACTIVATIONS[config.activation]
+        self.router = nn.Parameter(torch.randn(experts.count, config.width) * config.width**-0.5)
+        self.output = GroupedLinear(experts.feed_forward, config.width, experts.count)
+        self.hidden = GroupedLinear(config.width, experts.feed_forward, experts.count)
+        self.gated = GroupedLinear(config.width, experts.feed_forward, experts.count)
+
+    def transform(self, x: Tensor, attention: Attention) -> Any:
+        x, routing = dispatch(x, self.router, self.experts)
+        hidden = self.activation(self.hidden(x, routing)) * self.gated(x, routing)
+        return combine(self.output(hidden, routing), routing)
 
 
 class Layer(nn.Module):
@@ -89,7 +121,12 @@ class Layer(nn.Module):
         super().__init__()
         self.self_attention = SelfAttention(config, spec, index)
         self.cross_attention = CrossAttention(config, spec.cross, index) if cross_attends else None
-        self.feed_forward = FeedForward(config)
+        experts = config.experts
+        self.feed_forward = (
+            MixtureOfExperts(config, experts)
+            if experts and index in experts.layers
+            else FeedForward(config)
+        )
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
         for sublayer in (self.self_attention, self.cross_attention, self.feed_forward):

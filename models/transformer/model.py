@@ -5,7 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from attendant.models.transformer.attention import Attention, PaddedAttention, mask_to_bias
+from attendant.models.transformer.attention import (
+    Attention,
+    PaddedAttention,
+    mask_to_bias,
+    soft_cap,
+)
 from attendant.models.transformer.config import (
     AttentionSpec,
     RelativePositions,
@@ -54,6 +59,9 @@ class Stack(nn.Module):
 
         def bias(spec: AttentionSpec) -> Tensor:
             visible = (offsets <= 0) & is_real if spec.causal else torch.as_tensor(is_real)
+            if spec.window:
+                # Padding sees itself, or its softmax could be over nothing.
+                visible = visible & (offsets.abs() < spec.window) | (offsets == 0)
             if not isinstance(spec.positions, RelativePositions):
                 return mask_to_bias(visible)
             relative: Tensor = self.relative_bias(offsets, spec.positions, spec.causal)
@@ -65,8 +73,8 @@ class Stack(nn.Module):
 class Transformer(nn.Module):
     """The one model class, for all families.
 
-    `encode`, `cross_key_values` and `decode` work with any `Attention`, and are what the exporter
-    traces. `forward` and its two halves run them in PyTorch, on padded batches.
+    `encode`, `cross_key_values`, `decode` and `logits` work with any `Attention`, and are what the
+    exporter traces. `forward` and its two halves run them in PyTorch, on padded batches.
     """
 
     def __init__(self, config: TransformerConfig) -> None:
@@ -127,6 +135,9 @@ class Transformer(nn.Module):
         hidden: Tensor = self.decoder(x, positions, attention)
         return hidden * self.config.width**-0.5 if self.config.scale_output else hidden
 
+    def logits(self, hidden: Tensor) -> Tensor:
+        return soft_cap(self.generator(hidden), self.config.logit_softcap)
+
     def forward(self, source: Tensor, source_mask: Tensor, target: Tensor) -> Tensor:
         """Logits [batch, length, vocabulary] for the token after each one of `target`.
 
@@ -147,8 +158,7 @@ class Transformer(nn.Module):
         positions = torch.arange(target.shape[1], device=target.device)
         biases = self.decoder.self_biases(positions)
         attention = PaddedAttention(self.config.decoder, biases, source_bias, key_values)
-        logits: Tensor = self.generator(self.decode(target, positions, attention))
-        return logits
+        return self.logits(self.decode(target, positions, attention))
 
     def _scaled(self, x: Tensor) -> Tensor:
         return x * self.config.width**0.5 if self.config.scale_embeddings else x

@@ -59,19 +59,30 @@ def _bucket(distance: Tensor, buckets: int, max_distance: int) -> Tensor:
     return torch.where(distance < exact, distance, far)
 
 
-def rotary_tables(rotary: Rotary, head_size: int, positions: Tensor) -> tuple[Tensor, Tensor]:
-    """The cosines and the sines of the rotation angles, each as [positions, head_size / 2]."""
-    pairs = torch.arange(head_size // 2, device=positions.device)
-    rates = 1 / rotary.base ** (2 * pairs / head_size)
-    slowed = _slowed(rotary, pairs, rates)
-    angles = positions[:, None] * (rates / rotary.factor * slowed + rates * (1 - slowed))
+def rotary_tables(
+    rotary: Rotary, head_size: int, positions: Tensor, *, long: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The cosines and the sines of the rotation angles, each as [positions, rotated pairs].
+
+    `long` says that the sequence is longer than `trained_positions`, which LongRoPE needs to know.
+    """
+    size = rotary.size(head_size)
+    pairs = torch.arange(size // 2, device=positions.device)
+    rates = 1 / rotary.base ** (2 * pairs / size)
+    if rotary.scaling == "longrope":
+        rates = rates / rates.new_tensor(rotary.long_factors if long else rotary.short_factors)
+    else:
+        slowed = _slowed(rotary, pairs, rates)
+        rates = rates / rotary.factor * slowed + rates * (1 - slowed)
+    angles = positions[:, None] * rates
     return angles.cos() * rotary.amplitude, angles.sin() * rotary.amplitude
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotate x of [..., positions, head_size]. Coordinate i pairs with i + head_size / 2."""
-    first, second = x.chunk(2, dim=-1)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1)
+    """Rotate x of [..., positions, head_size]. Of n pairs, coordinate i pairs with i + n."""
+    pairs = cos.shape[-1]
+    first, second, rest = x.split([pairs, pairs, x.shape[-1] - 2 * pairs], dim=-1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], dim=-1)
 
 
 def _slowed(rotary: Rotary, pairs: Tensor, rates: Tensor) -> Tensor:

@@ -38,6 +38,7 @@ class AttentionViewer:
             "segments": segments,
             "targets": target,
             "target_positions": range(len(target)),
+            "text_lengths": [len(target or source)] * len(target or source),
             "heads": range(self._extent.heads) if heads is None else heads,
         }
         names = {

@@ -36,6 +36,9 @@ class Query:
     drafts: Sequence[int] = ()
     """Speculative tokens to verify. They are not part of the row until `KVCache.accept`."""
 
+    length: int = 0
+    """During prefill, the length that the sequence will have after it. LongRoPE depends on that."""
+
     @property
     def scored(self) -> int:
         """How many of its tokens and drafts, counted from the last, need the output layer."""
@@ -83,6 +86,9 @@ class KVCache(Protocol):
 
     tokens: int
     """The context length: the most decoder tokens that a row holds."""
+
+    short_context: int | None
+    """With LongRoPE: a sequence that grows past this length has to be computed again."""
 
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         """The memory that a sequence of these lengths takes, for the engine to reserve."""

@@ -126,7 +126,9 @@ class PackedRunner:
             assert isinstance(manifest.inputs, Texts)
             states = states[given.ids == manifest.inputs.mask_token]
         elif manifest.task not in ("entities", "answer"):
-            states = states[:1]
+            assert isinstance(manifest.inputs, Texts)
+            kept = np.flatnonzero(given.ids != manifest.inputs.unpooled_token)
+            states = POOLINGS[manifest.pooling](states[: kept.max(initial=0) + 1], 0)[None]
         if self._head:
             (states,) = self._head.run(states=states)
         return finished(states, manifest.embedding) if manifest.embedding else states

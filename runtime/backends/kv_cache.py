@@ -1,13 +1,17 @@
 """The KV cache of the ONNX back end: allocated once, with a contiguous row for each sequence."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from attendant.core.system import usable_memory
 from attendant.runtime.backends.base import BLOCK_TOKENS, MAX_DRAFTS, RowCopy
 from attendant.runtime.backends.kv_tensors import (
     KVTensor,
     SharedKVTensor,
-    cache_type,
+    held_tokens,
     layout_of,
     token_bytes,
 )
@@ -19,14 +23,23 @@ from attendant.runtime.bundle.transformer import Bundle, Kind
 
 PADDING = MAX_DRAFTS + 1
 """Past a row's context: a portable decoder pads each query to the longest one of its run."""
-DEFAULT_CACHE_MB: dict[Device, dict[Kind, int]] = {
+USUAL_CACHE_MB: dict[Device, dict[Kind, int]] = {
     "cpu": {"encoder-decoder": 1024, "decoder": 2048},
     "cuda": {"encoder-decoder": 2048, "decoder": 4096},
 }
+LEAST_CACHE_MB = 128
+SERVER_BYTES = 2**30
+"""What a server takes beside its weights and its caches."""
+MEMORY_SHARE = 3 / 4
+"""Of the memory that is then left: for the KV caches of all models."""
+CONTEXT_SHARE = 5 / 8
+"""Of a decoder's budget: the most for one sequence. Others could not run beside a larger one."""
+BESIDE_SHARE = 1 / 8
+"""Of that budget: the least for other sequences."""
 SPARE_SHARE = 1 / 4
 """Of the budget on a CPU: for pages kept after a row has left them. Faulting them in is slow."""
 PREFIX_SHARE = 1 / 4
-"""Of a decoder's budget: for the prefix cache."""
+"""Of a decoder's budget: for the prefix cache. This and the last shrink for a long context."""
 DEVICE_VALUES = 2**31 - 1
 """The most values in one tensor on a GPU. Some of CUDA's kernels index with 32 bits."""
 
@@ -45,23 +58,57 @@ class CacheSizes:
     prefix_bytes: int
 
 
+def default_cache_mb(bundle: Bundle, context: int | None) -> int:
+    """A budget for the model's whole context, as far as the memory of a CPU allows."""
+    usual, shape = USUAL_CACHE_MB[bundle.device][bundle.manifest.kind], bundle.manifest.shape
+    if bundle.device != "cpu":
+        return usual
+    tokens = min(context or shape.max_target_tokens, shape.max_target_tokens)
+    wanted = max(usual, cache_mb_for(bundle, tokens))
+    room = (
+        cache_room(bundle.manifest.weight_bytes) if bundle.cache_room is None else bundle.cache_room
+    )
+    return max(min(wanted, int(room) // 2**20), LEAST_CACHE_MB)
+
+
+def cache_mb_for(bundle: Bundle, context: int) -> int:
+    """The least budget that gives a decoder this context."""
+    whole_blocks = context + -context % BLOCK_TOKENS
+    return math.ceil(_sequence_bytes(bundle, whole_blocks) / CONTEXT_SHARE / 2**20)
+
+
+def cache_room(weight_bytes: int) -> float:
+    """The memory for the KV caches of the models on this machine, whose weights take this much."""
+    return (usable_memory() - weight_bytes - SERVER_BYTES) * MEMORY_SHARE
+
+
+def _sequence_bytes(bundle: Bundle, tokens: int) -> int:
+    shape, dtype = layout_of(bundle)
+    held = held_tokens(shape, tokens) if bundle.device == "cpu" else tokens * shape.layers
+    return held * token_bytes(shape, dtype) // shape.layers
+
+
 def cache_sizes(
     bundle: Bundle, rows: int, cache_mb: float | None, context: int | None
 ) -> CacheSizes:
-    """Divide the budget. This reads only the manifest, so every replica gets the same context.
+    """Divide the budget, and find the longest context that it has room for.
 
     A CPU commits memory as tokens come. On a GPU every row has all of its memory at once.
     """
     manifest = bundle.manifest
-    total = int((cache_mb or DEFAULT_CACHE_MB[bundle.device][manifest.kind]) * 2**20)
-    shape, dtype = manifest.shape, cache_type(manifest.precision)
+    total = int((cache_mb or default_cache_mb(bundle, context)) * 2**20)
+    shape, dtype = layout_of(bundle)
     is_decoder, token = manifest.kind == "decoder", token_bytes(shape, dtype)
     spare = int(total * SPARE_SHARE) if bundle.device == "cpu" else 0
     prefix = int(total * PREFIX_SHARE) if is_decoder else 0
-    usable, tokens = total - spare - prefix, shape.max_target_tokens
+    tokens = shape.max_target_tokens
     if is_decoder:
-        blocks = max(usable // (BLOCK_TOKENS * token), 1)
-        tokens = min(tokens, context or tokens, blocks * BLOCK_TOKENS)
+        lengths = range(2 * BLOCK_TOKENS, tokens + BLOCK_TOKENS, BLOCK_TOKENS)
+        more = bisect_right(lengths, total * CONTEXT_SHARE, key=partial(_sequence_bytes, bundle))
+        tokens = min(tokens, context or tokens, (1 + more) * BLOCK_TOKENS)
+        left = max(total * (1 - BESIDE_SHARE) - _sequence_bytes(bundle, tokens), 0)
+        spare, prefix = (int(part * min(left / (spare + prefix), 1)) for part in (spare, prefix))
+    usable = total - spare - prefix
     if bundle.device == "cpu":
         return CacheSizes(total, rows, tokens, usable, spare, prefix)
 
@@ -91,6 +138,7 @@ class RowKVCache:
         self._spare_bytes, self._prefix_cache = spare_bytes, prefix_cache
         self.rows = rows
         self.tokens = tokens or shape.max_target_tokens
+        self.short_context = shape.short_context
         sources = SharedKVTensor if runs_native(bundle) else KVTensor
         self.source = sources("source", shape, rows, shape.max_source_tokens, copier, dtype)
         padding = PADDING if bundle.manifest.kind == "decoder" else 0

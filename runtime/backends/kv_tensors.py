@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 from onnxruntime import OrtValue
 
-from attendant.runtime.backends.base import RowCopy
+from attendant.runtime.backends.base import BLOCK_TOKENS, RowCopy
 from attendant.runtime.backends.packing import Indices, concat_ranges
 from attendant.runtime.backends.session import BoundSession, Session, View
 from attendant.runtime.backends.variants import runs_native
@@ -94,11 +94,21 @@ def token_bytes(shape: Shape, dtype: DTypeLike = np.float32) -> int:
     return 2 * shape.layers * shape.heads * shape.head_size * np.dtype(dtype).itemsize
 
 
+def held_tokens(shape: Shape, tokens: int) -> int:
+    """The most tokens that a sequence of this length has in the cache, summed over its layers."""
+    windows = shape.windows or [None] * shape.layers
+    return sum(
+        min(tokens, max(w, BLOCK_TOKENS) + 2 * BLOCK_TOKENS) if w else tokens for w in windows
+    )
+
+
 class KVTensor:
     """Keys and values, as [layers, keys and values, rows, heads, capacity, head_size].
 
     It lies on the copier's device. Every row has room for the longest text; on a CPU, only the
     pages that were written take memory. With no `tokens` it is empty, and has no layers.
+
+    A layer with a sliding window gives back the pages that have left it, a block at a time.
     """
 
     def __init__(
@@ -122,6 +132,15 @@ class KVTensor:
         self._starts = (starts * capacity).transpose(1, 0, 2).reshape(rows, -1)
         """The first slot of each head, as [rows, layers * 2 * heads]."""
         self._token_bytes: int = self._starts.shape[1] * self._slot_bytes
+
+        self._shape = shape
+        # A whole block stays in any window, for the prefix cache to take.
+        windows = [
+            max(w, BLOCK_TOKENS) if w else capacity for w in shape.windows or [None] * self.layers
+        ]
+        self._windows = np.repeat(windows, 2 * shape.heads).astype(np.int64)
+        """The window of each column of `_starts`."""
+        self._slides = bool(shape.windows and tokens)
 
         slots = self._starts.size * capacity
         self._pages = pages(max(slots, 1) * self._slot_bytes)
@@ -151,11 +170,25 @@ class KVTensor:
         slots: Indices = self._starts[rows] + positions[:, None]
         return slots.ravel()
 
+    def is_held(self, lengths: Indices | int, positions: Indices) -> NDArray[np.bool_] | slice:
+        """Selects those `slots` of these positions that sequences of these lengths still have."""
+        if not self._slides:
+            return slice(None)
+        return (positions[:, None] >= self._first_held(lengths)).ravel()
+
+    def first_whole(self, row: int) -> int:
+        """The first position from which a row has the keys and values of every layer."""
+        return int(self._first_held(self.lengths[row]).max(initial=0))
+
     def allocate(self, rows: Indices) -> Indices:
         """The rows of memory that new sequences in these rows may be written to."""
         return rows
 
     def set_lengths(self, rows: Indices, lengths: Indices) -> None:
+        if self._slides:
+            moved = lengths // BLOCK_TOKENS != self.lengths[rows] // BLOCK_TOKENS
+            for row, length in zip(rows[moved], lengths[moved], strict=True):
+                self._release_behind(row, length)
         self.lengths[rows] = lengths
         self.mark_written(self.slot_mapping[rows], lengths)
 
@@ -170,12 +203,16 @@ class KVTensor:
             [(copy.from_row, copy.to_row, copy.shared or 0) for copy in copies]
         ).T
         owners, positions = concat_ranges(starts, self.lengths[from_rows])
-        ends = (self.slots(rows[owners], positions) for rows in (from_rows, to_rows))
+        held = self.is_held(self.lengths[from_rows][owners], positions)
+        ends = (self.slots(rows[owners], positions)[held] for rows in (from_rows, to_rows))
         copy_slots(self._copier, *ends)
         self.set_lengths(to_rows, self.lengths[from_rows])
 
     def row_bytes(self, tokens: int) -> int:
-        return int(self._whole_pages(tokens)) * self._token_bytes
+        if not self._slides:
+            return int(self._whole_pages(tokens)) * self._token_bytes
+        held = held_tokens(self._shape, tokens) + 2 * self._page_tokens * self.layers
+        return held * self._token_bytes // self.layers
 
     def stale_bytes(self) -> int:
         stale = self._whole_pages(self._written) - self._whole_pages(self._in_use())
@@ -188,6 +225,17 @@ class KVTensor:
             for slot in (self._starts[row] + kept[row]).tolist():
                 self._pages.release(slot * self._slot_bytes, size)
         self._written[:] = self._in_use()
+
+    def _first_held(self, lengths: Indices | int) -> Indices:
+        """For each length and each column of `_starts`, the first position that is still needed."""
+        blocks = np.asarray(lengths)[..., None] // BLOCK_TOKENS
+        return np.asarray(np.maximum(blocks * BLOCK_TOKENS - self._windows, 0))
+
+    def _release_behind(self, row: int, length: int) -> None:
+        behind = self._first_held(length) // self._page_tokens * self._page_tokens
+        for slot, tokens in zip(self._starts[row].tolist(), behind.tolist(), strict=True):
+            if tokens:
+                self._pages.release(slot * self._slot_bytes, tokens * self._slot_bytes)
 
     def _in_use(self) -> Indices:
         """For each row of memory, how many of its tokens some sequence uses."""

@@ -15,7 +15,6 @@ from attendant.runtime.backends.session import Session
 class NativeDecoder:
     def __init__(self, decoder: Session, cache: RowKVCache) -> None:
         self._decoder, self._cache = decoder.bind({}, **cache.views()), cache
-        self._select = decoder.select
 
     def run(self, queries: Sequence[Query]) -> list[Prediction]:
         source = self._cache.source
@@ -26,7 +25,7 @@ class NativeDecoder:
         layers = source.layers * any(query.want_attention for query in batch)
         inputs = self._inputs(batch, with_attention=layers > 0)
         results = self._decoder.run(
-            self._select({name: np.asarray(values, np.int32) for name, values in inputs.items()}),
+            {name: np.asarray(values, np.int32) for name, values in inputs.items()},
             scores + [f"attention_{layer}" for layer in range(layers)],
         )
         predictions = split_predictions(batch, *results[: len(scores)])
@@ -37,8 +36,11 @@ class NativeDecoder:
 
     def _inputs(self, batch: Sequence[Query], *, with_attention: bool) -> dict[str, ArrayLike]:
         source, target = self._cache.source, self._cache.target
-        own_rows, sizes, counts, candidates = np.array(
-            [(q.row, len(q.tokens) + len(q.drafts), q.scored, q.candidates) for q in batch]
+        own_rows, sizes, counts, candidates, lengths = np.array(
+            [
+                (q.row, len(q.tokens) + len(q.drafts), q.scored, q.candidates, q.length)
+                for q in batch
+            ]
         ).T
         cached, ends = target.lengths[own_rows], sizes.cumsum()
         owners, positions = concat_ranges(cached, cached + sizes)
@@ -49,6 +51,7 @@ class NativeDecoder:
         return {
             "tokens": [token for query in batch for token in (*query.tokens, *query.drafts)],
             "positions": positions,
+            "text_lengths": np.maximum(lengths, cached + sizes)[owners],
             "target_rows": rows,
             "target_lengths": positions + 1,
             "source_rows": source.slot_mapping[rows],

@@ -82,14 +82,14 @@ class _Encoder:
     """Runs the encoder's graph, which writes the keys and values for cross-attention."""
 
     def __init__(self, graph: Session, cache: KVTensor) -> None:
-        self._graph, self._bound, self._cache = graph, graph.bind({"cache": cache.flat}), cache
+        self._bound, self._cache = graph.bind({"cache": cache.flat}), cache
 
     def run(self, rows: Indices, sources: Collection[EncoderInput]) -> None:
         lengths, allocated = np.array(list(map(len, sources))), self._cache.allocate(rows)
         packed, joined = packed_inputs(lengths), np.concatenate(list(sources))
         tokens = joined.astype(np.int32 if joined.ndim == 1 else np.float32)
         slots = self._cache.slots(allocated.repeat(lengths), packed["positions"].astype(np.int64))
-        self._bound.run(self._graph.select({"tokens": tokens, "to_slots": slots, **packed}))
+        self._bound.run({"tokens": tokens, "to_slots": slots, **packed})
         self._cache.slot_mapping[rows] = allocated
         self._cache.set_lengths(rows, lengths)
 

@@ -31,6 +31,7 @@ def run_ragged(decoder: BoundSession, batch: Sequence[Query], cached: Indices) -
     indices = {
         "tokens": np.array([tokens]),
         "positions": (cached[owners] + places)[None],
+        "text_lengths": np.maximum([query.length for query in batch], cached + sizes)[owners],
         "lengths": cached + queries,
         "query_lengths": queries,
         "to_padded": to_padded,

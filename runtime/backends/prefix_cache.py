@@ -49,7 +49,9 @@ class PrefixCache:
                 return 0
             self._touch(hashes[:end])
             copier = self._transfer.bind({"cache": cache.flat}, origin=self._blocks.flat)
-            copy_slots(copier, self._slots(hashes[first:end]), _row_slots(cache, row, first, end))
+            held = cache.is_held(end * BLOCK_TOKENS, np.arange(start, end * BLOCK_TOKENS))
+            ends = self._slots(hashes[first:end]), _row_slots(cache, row, first, end)
+            copy_slots(copier, *(slots[held] for slots in ends))
         cache.set_lengths(np.array([row]), np.array([end * BLOCK_TOKENS]))
         return (end - first) * BLOCK_TOKENS
 
@@ -61,6 +63,8 @@ class PrefixCache:
             for index, key in enumerate(hashes):
                 if key in self._kept:
                     continue
+                if index * BLOCK_TOKENS < cache.first_whole(row):
+                    break  # It was evicted, and has left the row's sliding window since.
                 if not self._free and len(self._kept) <= index:
                     break  # All that is kept is this prompt's own beginning.
                 self._kept[key] = self._free.pop() if self._free else self._kept.popitem(False)[1]

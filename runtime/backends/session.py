@@ -2,24 +2,21 @@
 
 import ctypes
 import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 
 from attendant.runtime.backends import cuda
-from attendant.runtime.backends.kernels import QUAD_BYTES, library_path
-from attendant.runtime.bundle.files import NATIVE, PREPACKED, Device
+from attendant.runtime.backends.kernels import library_path
+from attendant.runtime.backends.prepacking import prepacked_weights
+from attendant.runtime.bundle.files import NATIVE, Device
 
-_loaded: WeakValueDictionary[tuple[Path, int], NDArray[np.int8]] = WeakValueDictionary()
-_lock = threading.Lock()
 HUGE_PAGE = 2**21
 MADV_COLLAPSE = 25
 FATAL_ONLY = 4
@@ -91,11 +88,8 @@ class Session:
         self, outputs: Sequence[str], offered: Mapping[str, NDArray[Any]]
     ) -> list[NDArray[Any]]:
         """Returns these outputs. Inputs that the graph does not have are ignored."""
-        return list(self._session.run(outputs, self.select(offered) | self._prepacked))
-
-    def select(self, offered: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        """Keep only the inputs that this graph has. The variants of a graph differ in them."""
-        return {name: offered[name] for name in self.inputs if name in offered}
+        inputs = {name: offered[name] for name in self.inputs if name in offered}
+        return list(self._session.run(outputs, inputs | self._prepacked))
 
     def bind(self, caches: Mapping[str, View], **only_read: View) -> "BoundSession":
         bound = BoundSession(self._session, caches, **only_read)
@@ -114,6 +108,7 @@ class BoundSession:
     ) -> None:
         self._session = session
         self._binding = session.io_binding()
+        self._inputs = frozenset(each.name for each in session.get_inputs())
         self._kept: list[NDArray[Any]] = []
         self._outputs = [f"new_{name}" for name in caches]
         self._cache_count = len(caches)
@@ -133,8 +128,9 @@ class BoundSession:
     def run(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()
     ) -> list[NDArray[Any]]:
-        for name, array in inputs.items():
-            self._binding.bind_cpu_input(name, array)
+        """Returns these outputs. Inputs that the graph does not have are ignored."""
+        for name in self._inputs.intersection(inputs):
+            self._binding.bind_cpu_input(name, inputs[name])
         self._outputs += [name for name in outputs if name not in self._outputs]
         # An output stays bound to the last run's result, whose shape may differ, until bound anew.
         # What this run does not ask for stays on the device.
@@ -143,23 +139,6 @@ class BoundSession:
         self._session.run_with_iobinding(self._binding)
         results = self._binding.get_outputs_as_ortvaluevector()
         return [results[self._outputs.index(name)].numpy().copy() for name in outputs]
-
-
-def prepacked_weights(folder: Path) -> NDArray[np.int8]:
-    """The int8 matrices of a bundle's native graphs. All of its sessions share one copy.
-
-    They are read, not mapped: NumPy asks for huge pages, from which a step reads a third faster.
-    """
-    file = folder / PREPACKED
-    status = file.stat()
-    with _lock:
-        if (weights := _loaded.get(key := (file, status.st_mtime_ns))) is None:
-            room = np.empty(status.st_size + QUAD_BYTES, np.int8)
-            aligned = room[-room.ctypes.data % QUAD_BYTES :][: status.st_size]
-            with file.open("rb") as stream:
-                stream.readinto(aligned.data)
-            weights = _loaded[key] = aligned.reshape(-1, QUAD_BYTES)
-        return weights
 
 
 @contextmanager

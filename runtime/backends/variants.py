@@ -1,4 +1,4 @@
-"""An int8 bundle's two graph variants: native where our kernels run, and else portable."""
+"""A quantized bundle's two graph variants: native where our kernels run, and else portable."""
 
 import shlex
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from attendant.runtime.backends.kernels import library_path
 from attendant.runtime.bundle.encoder import EncoderBundle
-from attendant.runtime.bundle.files import NATIVE, Precision
+from attendant.runtime.bundle.files import NATIVE, QUANTIZED, Precision
 from attendant.runtime.bundle.transformer import Bundle
 
 Kind = TypeVar("Kind", Bundle, EncoderBundle)
@@ -15,7 +15,7 @@ Kind = TypeVar("Kind", Bundle, EncoderBundle)
 
 def gets_native(precision: Precision) -> bool:
     """Whether an export here adds the native graphs. It has to run them, to verify them."""
-    return precision == "int8" and library_path() is not None
+    return precision in QUANTIZED and library_path() is not None
 
 
 def runs_native(bundle: Bundle | EncoderBundle) -> bool:
@@ -40,8 +40,8 @@ def variants_of(bundle: Kind) -> list[Kind]:
 
 
 def why_portable(bundle: Bundle | EncoderBundle) -> str | None:
-    """For an int8 bundle that runs more slowly than it could: the cause, and the way out."""
-    if bundle.manifest.precision != "int8" or runs_native(bundle):
+    """For a quantized bundle that runs more slowly than it could: the cause, and the way out."""
+    if bundle.manifest.precision not in QUANTIZED or runs_native(bundle):
         return None
     if library_path():
         command = ["attendant", "export", bundle.manifest.source, "--out", str(bundle.folder)]

@@ -52,10 +52,23 @@ Size = tuple[PositiveInt, PositiveInt]
 """Width, then height."""
 
 
+class PairTemplate(Frozen):
+    """The words that a decoder which reranks reads around a query and a document."""
+
+    query: tuple[str, str]
+    document: tuple[str, str]
+
+    def filled(self, query: str, document: str) -> tuple[str, str]:
+        return query.join(self.query), document.join(self.document)
+
+
 class Texts(Frozen):
     max_tokens: PositiveInt
     vocabulary: PositiveInt
     mask_token: int | None = None
+    unpooled_token: int | None = None
+    """A decoder classifies by its last token that is not this one, which transformers pads with."""
+    pair_template: PairTemplate | None = None
 
 
 class Images(Frozen):
@@ -93,6 +106,8 @@ class EncoderManifest(Frozen):
     labels: tuple[str, ...] = ()
     scores: Literal["softmax", "sigmoid", "raw"] = "softmax"
     embedding: Embedding | None = None
+    pooling: Pooling = "cls"
+    """How a classifier of texts makes one vector of its tokens' states."""
     has_head: bool = True
     plain: TracedModel | None = None
     attention: AttentionShape | None = None
@@ -106,7 +121,7 @@ class EncoderManifest(Frozen):
             graphs += [PADDED] * (self.plain.free_tokens is not None)
         else:
             graphs = [ENCODER, *[HEAD] * self.has_head, *[ATTENTION] * bool(self.attention)]
-            graphs += native_files(graphs) * self.native
+            graphs += native_files(graphs, self.sha256) * self.native
         return [*graphs, WEIGHTS, *[TOKENIZER] * isinstance(self.inputs, Texts)]
 
 

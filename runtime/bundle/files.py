@@ -1,7 +1,7 @@
 """What all kinds of bundle share: file names, reading the manifest, and checking the files."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -22,11 +22,14 @@ WEIGHTS = "weights.bin"
 TOKENIZER = "tokenizer.json"
 TARGET_TOKENIZER = "target_tokenizer.json"
 NATIVE = {name: f"native_{name}" for name in (ENCODER, DECODER, CACHE_COPY, CACHE_TRANSFER)}
-"""For each portable graph, the file of its native variant, which calls our own int8 kernels."""
+"""For each portable graph, the file of its native variant, which calls our own kernels."""
+MATRICES = "matrices.json"
+"""Where the native graphs' matrices are among the weights."""
 PREPACKED = "panels.bin"
-"""The native graphs' int8 matrices, prepacked in the order in which the kernels read them."""
+"""In format 4, in its place: a second copy of those matrices, in the kernels' order."""
 
-Precision = Literal["fp32", "fp16", "int8"]
+Precision = Literal["fp32", "fp16", "int8", "int4"]
+QUANTIZED = ("int8", "int4")
 Device = Literal["cpu", "cuda"]
 DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 Side = Literal["encoder", "decoder", "cross"]
@@ -56,9 +59,12 @@ def precision_on(device: Device, wanted: Precision | None) -> Precision:
     return wanted or DEFAULT_PRECISION[device]
 
 
-def native_files(portable: Iterable[str]) -> list[str]:
-    """The files that the native variants of these graphs add to a bundle."""
-    return [PREPACKED, *(NATIVE[name] for name in portable if name in NATIVE)]
+def native_files(portable: Iterable[str], listed: Container[str] = ()) -> list[str]:
+    """The files that the native variants of these graphs add to a bundle with these checksums."""
+    return [
+        PREPACKED if PREPACKED in listed else MATRICES,
+        *(NATIVE[name] for name in portable if name in NATIVE),
+    ]
 
 
 def is_bundle(folder: Path) -> bool:

@@ -48,6 +48,10 @@ class Shape(Frozen):
     max_source_tokens: NonNegativeInt
     """0 for a decoder-only model."""
     max_target_tokens: PositiveInt
+    windows: tuple[PositiveInt | None, ...] = ()
+    """Each decoder layer's sliding window, if any layer has one."""
+    short_context: PositiveInt | None = None
+    """With LongRoPE, a longer sequence has other rotary positions, from its first token on."""
 
 
 class Chat(Frozen):
@@ -105,17 +109,19 @@ class Manifest(Frozen):
     """Tokens that are never generated."""
     generation: GenerationConfig | None = None
     refined_layers: tuple[str, ...] = ()
-    """The linear layers of an int8 bundle that are computed with about 14 bits."""
+    """The linear layers with more bits than the others: about 14 in int8, and 8 in int4."""
     chat: Chat | None
     attention: AttentionShape
     native: bool
     """Whether the bundle has the native graph variants."""
+    weight_bytes: NonNegativeInt = 0
+    """The size of its weights, for a process that has only the manifest."""
     sha256: dict[str, str]
 
     @property
     def files(self) -> list[str]:
         names = [*FILES_BY_KIND[self.kind], *[TARGET_TOKENIZER] * self.target_tokenizer]
-        return names + native_files(names) * self.native
+        return names + native_files(names, self.sha256) * self.native
 
     @property
     def end_tokens(self) -> frozenset[int]:
@@ -128,6 +134,8 @@ class Bundle:
     manifest: Manifest
     device: Device = "cpu"
     """The device to run it on."""
+    cache_room: float | None = None
+    """The bytes that its KV cache may take by default. None leaves it the whole machine's room."""
 
     def tokenizer_file(self, *, target: bool) -> Path:
         is_own = target and self.manifest.target_tokenizer

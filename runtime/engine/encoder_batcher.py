@@ -31,6 +31,8 @@ BATCH_TOKENS: dict[Device, int] = {"cpu": 224, "cuda": 16_384}
 """On a CPU, a larger batch gains nothing in its matrix products, and pads its attention more."""
 LOOK_AHEAD = 256
 """How many requests, from the front of the queue, a batch is chosen among."""
+USUAL_TOKENS = 512
+"""A text that is n times as long may take n * n times as long, before its step counts as stuck."""
 CANARY_TOKENS = 8
 
 Result = TypeVar("Result")
@@ -227,6 +229,8 @@ class _Worker(BaseWorker):
         batch, is_alone = self.scheduler.schedule(self, timeout_s)
         if batch:
             self.busy_since = time.monotonic()
+            longest = max(request.sizes[index] for request, index in batch)
+            self.patience = max(longest / USUAL_TOKENS, 1) ** 2
             self._run(self.backends.all_threads if is_alone else self.backends.one_thread, batch)
             _notify(request for request, _ in batch)
         return bool(batch)

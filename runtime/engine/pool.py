@@ -37,6 +37,8 @@ class BaseWorker(ABC):
 
     busy_since: float | None = None
     """When its step began, or its wait for the cores, which a stuck graph model may hold."""
+    patience = 1.0
+    """What `stuck_s` is multiplied by, for a step that is known to be large."""
     has_failed = False
     """Whether the model has failed on a request since the pool last looked."""
 
@@ -95,8 +97,8 @@ class WorkerPool(ABC):
         return self._requests.demand()
 
     def stop_if_stuck(self) -> None:
-        overdue = time.monotonic() - self._stuck_s
-        if self.running and any((each.busy_since or math.inf) < overdue for each in self._workers):
+        due = ((w.busy_since or math.inf) + w.patience * self._stuck_s for w in self._workers)
+        if self.running and min(due) < time.monotonic():
             logger.error("the engine is stuck in a step, and was stopped")
             self._requests.stop()
 

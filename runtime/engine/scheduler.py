@@ -13,7 +13,7 @@ from attendant.core.errors import AttendantError
 from attendant.core.metrics import EngineMetrics
 from attendant.runtime.backends.base import BLOCK_TOKENS, Backend, Prediction, RowCopy, StepPlan
 from attendant.runtime.engine.admission import Admission
-from attendant.runtime.engine.request import BeamSearchOutput, Request
+from attendant.runtime.engine.request import BeamSearchOutput, Request, SamplerOutput
 from attendant.runtime.engine.sequence import SequenceGroup
 
 PREFILL_TOKENS = BLOCK_TOKENS
@@ -119,6 +119,7 @@ class Scheduler:
         self._joining = self._admission.admit(self._worker, 0 if self.batch.groups else timeout_s)
         for group in self._joining:
             self.batch.add(group)
+            group.short_context = self.cache.short_context
             self._metrics.prompt_tokens.inc(len(group.prompt.source) or len(group.prompt.start))
             if group.index == 0:
                 self._metrics.queue_seconds.observe(time.monotonic() - group.request.submitted)
@@ -126,6 +127,10 @@ class Scheduler:
 
     def schedule(self) -> StepPlan:
         """Plan a step: a token for each decoding sequence, and about one chunk of prefill."""
+        for group in self.batch.groups:
+            if group.outgrows_short_context:
+                self.cache.free(group.rows)
+                group.recompute()
         runnable = [
             group
             for group in self.batch.groups
@@ -215,7 +220,8 @@ class Scheduler:
         if not all(math.isfinite(prediction.log_probs[0]) for prediction in predictions):
             raise FloatingPointError("the model's scores are not finite")
         if group.prefill_left:
-            group.search.observe_prefill(group.computed, predictions[0])
+            if not group.recomputed:
+                group.search.observe_prefill(group.computed, predictions[0])
             group.computed += len(group.next_chunk())
             # After each chunk, so that others with this prefix need not wait for the prompt's end.
             self.cache.save_prefix(group.rows[0], group.block_hashes)
@@ -228,6 +234,8 @@ class Scheduler:
         if output := group.search.output(group.index, group.cached_tokens):
             best = output.hypotheses[0] if isinstance(output, BeamSearchOutput) else output
             self._metrics.completion_tokens.inc(len(best.tokens))
+            if isinstance(output, SamplerOutput):
+                group.sampled += (token.id for token in output.tokens)
             group.request.deliver(output)
             if predictions[0].after_drafts:
                 group.computed += len(best.tokens) - 1

@@ -1,6 +1,7 @@
 """A sequence group: one prompt and its beams, from admission to the last token."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -55,36 +56,60 @@ class SequenceGroup:
     cached_tokens: int = 0
     """Those of them that came from the prefix cache."""
     last_token_time: float | None = None
+    short_context: int | None = None
+    """The model's: with LongRoPE, a sequence that outgrows it is computed again."""
+    sampled: list[int] = field(default_factory=list)
+    """The tokens of a sampled reply so far. A beam keeps its own."""
+    recomputed: list[tuple[int, ...]] = field(default_factory=list)
+    """After `recompute`: each beam's whole text, which takes the prompt's place as its prefill."""
 
     @property
     def prompt(self) -> Prompt:
         return self.request.prompts[self.index]
 
+    @property
+    def prefills(self) -> Sequence[Sequence[int]]:
+        return self.recomputed or [self.prompt.start]
+
     @cached_property
     def block_hashes(self) -> list[bytes]:
-        return block_hashes(self.prompt.start, self.prompt.cache_salt)
+        is_long = len(self.prompt.start) > (self.short_context or math.inf)
+        return block_hashes(self.prompt.start, self.prompt.cache_salt + "\0long" * is_long)
 
     @property
     def prefill_left(self) -> int:
-        """The prompt's tokens that are not in the KV cache yet."""
-        return max(len(self.prompt.start) - self.computed, 0)
+        """The prefill's tokens that are not in the KV cache yet."""
+        return max(len(self.prefills[0]) - self.computed, 0)
+
+    @property
+    def outgrows_short_context(self) -> bool:
+        return self.computed == self.short_context and not self.prefill_left
+
+    def recompute(self) -> None:
+        """Start again from empty rows, with all that has been written as the prefill."""
+        written = (self.sampled or beam.tokens for beam in self.search.beams)
+        self.recomputed = [(*self.prompt.start, *tokens) for tokens in written]
+        self.computed, self.block_hashes = 0, []
 
     @property
     def is_finished(self) -> bool:
         return self.request.closed or self.index in self.request.aborted or not self.search.beams
 
-    def next_chunk(self) -> Sequence[int]:
+    def next_chunk(self, beam: int = 0) -> Sequence[int]:
         """The next prefill chunk. Its end depends only on its position, so load changes no bit."""
         size = BLOCK_TOKENS if self.computed < LONG_PROMPT_TOKENS else BLOCK_TOKENS // 2
-        return self.prompt.start[self.computed : self.computed + size]
+        return self.prefills[beam][self.computed : self.computed + size]
 
     def queries(self, draft_factor: int) -> list[Query]:
         """Its part of the next step: a prefill chunk, or each beam's newest token."""
         if self.prefill_left:
-            return [self.search.query(self.rows[0], self.next_chunk())]
+            chunks = (self.search.query(r, self.next_chunk(at)) for at, r in enumerate(self.rows))
+            return [replace(chunk, length=len(self.prefills[0])) for chunk in chunks]
         beams = zip(self.rows, self.search.beams, strict=True)
         queries = [self.search.query(row, beam.tokens[-1:]) for row, beam in beams]
         most = self.capacity - self.computed - 1
+        if self.short_context and self.computed < self.short_context:
+            most = min(most, self.short_context - self.computed - 1)
         if draft_factor and (drafts := self.search.draft(draft_factor, most)):
             return [replace(queries[0], drafts=drafts)]
         return queries

@@ -8,6 +8,7 @@ from typing import get_args
 
 from attendant.core.errors import StartupError
 from attendant.runtime.backends.cuda import require_gpu
+from attendant.runtime.backends.kv_cache import cache_mb_for, cache_sizes
 from attendant.runtime.backends.variants import why_portable
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import Device, Precision
@@ -101,6 +102,7 @@ def run(args: argparse.Namespace) -> None:
     config, bundles = with_pairs(config, pairs, provide, args.precision)
     if not args.address:  # A cluster's nodes may differ from this machine.
         _warn_of_slow_models(bundles)
+        _report_contexts(config, bundles)
     example = _example(config, bundles)
     if keys.tenants:
         example += f' -H "Authorization: Bearer ${API_KEY}"'
@@ -123,6 +125,20 @@ def _warn_of_slow_models(bundles: Bundles) -> None:
     for name, bundle in bundles.transformers.items():
         if reason := why_portable(bundle):
             print(f"{name} {RUNS_SLOWLY}: {reason}", file=sys.stderr)
+
+
+def _report_contexts(config: Config, bundles: Bundles) -> None:
+    for name, bundle in bundles.of_kind(Bundle).items():
+        if bundle.manifest.kind != "decoder":
+            continue
+        model, own = config.models[name], bundle.manifest.shape.max_target_tokens
+        sizes = cache_sizes(bundle, model.max_rows, model.cache_mb, model.context)
+        line = f"{name} has a context of {sizes.context:,} tokens"
+        line += f", in a cache of up to {sizes.total_bytes // 2**20:,} MB"
+        if sizes.context < (wanted := min(model.context or own, own)):
+            needed = cache_mb_for(bundle, wanted)
+            line += f"; for {wanted:,}, it needs a cache_mb of {needed:,}"
+        print(line, file=sys.stderr)
 
 
 def _example(config: Config, bundles: Bundles) -> str:

@@ -13,15 +13,18 @@ from attendant.core.errors import ResourceError, StartupError
 from attendant.core.system import attendant_home
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess, say
+from attendant.runtime.backends.kv_cache import cache_room
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import (
     MANIFEST,
+    WEIGHTS,
     Device,
     Precision,
     checksum,
     is_bundle,
     precision_on,
 )
+from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.bundles import AnyBundle, open_any_bundle
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.config.schema import Config, ModelConfig, default_name
@@ -61,7 +64,21 @@ def home_folder(
 def ensure_bundles(config: Config) -> Bundles:
     """Open each model's bundle on this machine, after exporting those that are missing."""
     found = {name: _latest(config, name, lambda each: each.obtain()) for name in config.models}
-    return configure_bundles(config, found)
+    return configure_bundles(config, _with_cache_room(config, found))
+
+
+def _with_cache_room(config: Config, bundles: dict[str, AnyBundle]) -> dict[str, AnyBundle]:
+    """Share this machine's memory among the KV caches of all replicas, which all run on it."""
+    replicas = {
+        name: (model.deployment or config.deployment).most_replicas
+        for name, model in config.models.items()
+    }
+    weights = sum(
+        replicas[n] * (each.folder / WEIGHTS).stat().st_size for n, each in bundles.items()
+    )
+    decoders = {name: each for name, each in bundles.items() if isinstance(each, Bundle)}
+    room = cache_room(weights) / max(sum(map(replicas.__getitem__, decoders)), 1)
+    return bundles | {name: replace(each, cache_room=room) for name, each in decoders.items()}
 
 
 def _latest(config: Config, name: str, obtain: Callable[[BundleSource], AnyBundle]) -> AnyBundle:

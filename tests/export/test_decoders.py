@@ -16,7 +16,7 @@ from tests.tiny_decoders import END, load_reference, random_prompt, save_checkpo
 
 
 @pytest.mark.parametrize(
-    ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 5e-3), ("int8", 0.08)]
+    ("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 5e-3), ("int8", 0.08), ("int4", 0.3)]
 )
 @pytest.mark.parametrize("family", ["gpt2", "qwen2"])
 def test_each_family_exports(tmp_path, family, precision, tolerance):

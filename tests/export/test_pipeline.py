@@ -37,13 +37,13 @@ def test_attention_is_fused_and_every_product_is_int8(int8):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
-@pytest.mark.parametrize("damage", [torch.Tensor.neg_, lambda weight: weight.fill_(torch.nan)])
+@pytest.mark.parametrize("damage", [-1.0, torch.nan])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_bundle_that_disagrees_is_refused(checkpoint, tmp_path, monkeypatch, precision, damage):
     write_graphs = pipeline.write_graphs
 
     def write_wrong_graphs(model, *rest):
-        damage(model.decoder.layers[1].cross_attention.output.weight.data)
+        model.decoder.layers[1].cross_attention.output.weight.mul_(torch.tensor(damage))
         write_graphs(model, *rest)
 
     monkeypatch.setattr(pipeline, "write_graphs", write_wrong_graphs)

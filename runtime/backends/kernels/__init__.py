@@ -13,6 +13,8 @@ DOMAIN = "attendant"
 PANEL, QUAD, LANES = 32, 4, 8
 """A GEMM panel's outputs, the inputs that one int32 holds, and the floats in a SIMD vector."""
 QUAD_BYTES = PANEL * QUAD
+BLOCK = 32
+"""The inputs that share a scale and a zero point in int4."""
 
 
 class Level(IntEnum):

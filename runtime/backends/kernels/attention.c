@@ -17,7 +17,8 @@ typedef struct {
     const float *bias;  // [heads, 2 * reach + 1], by the key's position less the query's.
     const int32_t *places, *visible, *positions;
     int64_t tokens, width, heads, key_heads, size, reach, kept;
-    float scale;
+    int64_t window;  // A token sees only keys that are fewer positions away. No window is 0.
+    float scale, softcap;
     // In the cache, a token's first key is at `cache + places[token] * row_stride`.
     Half *cache;
     int64_t row_stride, key_stride, to_values;
@@ -31,19 +32,36 @@ static Head head_of(const Attention *a, int64_t token, int64_t head) {
         return (Head){{keys, a->key_stride, true},
                       {keys + a->to_values, a->key_stride, true},
                       a->size,
-                      a->scale};
+                      a->scale,
+                      a->softcap};
     }
     float *keys = a->queries + a->places[token] * a->width + (a->heads + head) * a->size;
-    return (Head){{keys, a->width}, {keys + a->key_heads * a->size, a->width}, a->size, a->scale};
+    return (Head){
+        {keys, a->width}, {keys + a->key_heads * a->size, a->width}, a->size, a->scale, a->softcap};
+}
+
+// Where a token is among its keys.
+static int64_t position_of(const Attention *a, int64_t token) {
+    return a->cache ? a->visible[token] - 1 : token - a->places[token];
+}
+
+static int64_t first_key(const Attention *a, int64_t token) {
+    return a->window ? most(position_of(a, token) - a->window + 1, 0) : 0;
+}
+
+static int64_t end_key(const Attention *a, int64_t token) {
+    return a->window ? least(position_of(a, token) + a->window, a->visible[token])
+                     : a->visible[token];
 }
 
 // A step reads each row once, and from memory. So each head of a run fetches a part of the next.
 static void fetch_part(const Attention *a, Run run, int64_t part) {
-    int64_t bytes = a->visible[run.first] * a->key_stride * sizeof(Half);
+    int64_t first = first_key(a, run.first);
+    int64_t bytes = (a->visible[run.first] - first) * a->key_stride * sizeof(Half);
     bytes = least(bytes, FETCHED_BYTES) / a->key_heads;
     Head row = head_of(a, run.first, 0);
-    prefetch((char *)row.keys.data + part * bytes, bytes);
-    prefetch((char *)row.values.data + part * bytes, bytes);
+    prefetch((char *)from_key(first, row.keys).data + part * bytes, bytes);
+    prefetch((char *)from_key(first, row.values).data + part * bytes, bytes);
 }
 
 // One head of keys, for one run.
@@ -60,7 +78,8 @@ static void attend_run(void *job, size_t task) {
         int64_t place = token * a->heads + own, middle = own * (2 * a->reach + 1) + a->reach;
         queries[i % MAX_QUERIES] = (Query){
             .vector = a->queries + token * a->width + own * a->size,
-            .visible = a->visible[token],
+            .first = first_key(a, token),
+            .visible = end_key(a, token),
             .bias = a->bias ? a->bias + middle - a->positions[token] : NULL,
             .mixed = a->mixed + place * a->size,
             .weights = a->kept ? a->weights + place * a->kept : NULL,
@@ -98,6 +117,9 @@ enum { QUERIES, PLACES, VISIBLE, KEY_HEADS, SIZE, SCALE, OWN };
 // Each token's position, and the bias.
 #define BIAS_INPUTS \
     {INT32, 1, .optional = true}, { FLOAT, 2, .optional = true }
+// The sliding window, and the cap on the scores.
+#define LIMIT_INPUTS \
+    {INT32, 0, .optional = true}, { FLOAT, 0, .optional = true }
 #define OUT_OF_RANGE "a row or a position is out of range"
 
 // With `own_keys`, a token's key and value lie beside its query.
@@ -123,6 +145,10 @@ static Fault read_bias(Attention *a, Tensor positions, Tensor bias) {
     return fits ? NULL : OUT_OF_RANGE;
 }
 
+static void read_limits(Attention *a, Tensor window, Tensor softcap) {
+    a->window = most(int_or(window, 0), 0), a->softcap = float_or(softcap, 0);
+}
+
 static Fault read_cache(Attention *a, Tensor cache, Tensor layer) {
     const int64_t *shape = cache.shape, part = 2 * (int64_t)*(int32_t *)layer.data;
     a->key_stride = a->key_heads * a->size;
@@ -140,6 +166,7 @@ static Fault packed_attention(Call *call, const Tensor *in) {
     Attention a = {0};
     Fault fault = read_shared(&a, in, true);
     if (fault || (fault = read_bias(&a, in[OWN], in[OWN + 1]))) return fault;
+    read_limits(&a, in[OWN + 2], in[OWN + 3]);
     for (int64_t i = 0; i < a.tokens; i++)
         if (a.places[i] < 0 || a.visible[i] < 1 || a.places[i] + (int64_t)a.visible[i] > a.tokens)
             return OUT_OF_RANGE;
@@ -153,6 +180,7 @@ static Fault cached_attention(Call *call, const Tensor *in) {
     if (fault || (fault = read_cache(&a, in[OWN], in[OWN + 1])) ||
         (fault = read_bias(&a, in[OWN + 2], in[OWN + 3])))
         return fault;
+    read_limits(&a, in[OWN + 4], in[OWN + 5]);
     for (int64_t token = 0; token < a.tokens; token++) {
         const float *from = a.queries + token * a.width + a.heads * a.size;
         Half *to = a.cache + a.places[token] * a.row_stride + (a.visible[token] - 1) * a.key_stride;
@@ -176,8 +204,10 @@ static Fault source_attention(Call *call, const Tensor *in) {
 }
 
 const Operator PACKED_ATTENTION = {
-    "PackedAttention", packed_attention, {SHARED_INPUTS, BIAS_INPUTS}, {FLOAT}};
-const Operator CACHED_ATTENTION = {
-    "CachedAttention", cached_attention, {SHARED_INPUTS, CACHE_INPUTS, BIAS_INPUTS}, {FLOAT}};
+    "PackedAttention", packed_attention, {SHARED_INPUTS, BIAS_INPUTS, LIMIT_INPUTS}, {FLOAT}};
+const Operator CACHED_ATTENTION = {"CachedAttention",
+                                   cached_attention,
+                                   {SHARED_INPUTS, CACHE_INPUTS, BIAS_INPUTS, LIMIT_INPUTS},
+                                   {FLOAT}};
 const Operator SOURCE_ATTENTION = {
     "SourceAttention", source_attention, {SHARED_INPUTS, CACHE_INPUTS, {INT32, 0}}, {FLOAT, FLOAT}};

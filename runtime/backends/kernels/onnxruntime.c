@@ -84,11 +84,10 @@ static Fault read_inputs(Call *call, const Parameter *parameters, Tensor *inputs
     passes(call, ORT(KernelContext_GetInputCount)(call->context, &count));
     for (size_t i = 0; i < count; i++) {
         Value *value;
-        int element;
         if (!passes(call, ORT(KernelContext_GetInput)(call->context, i, &value))) return MISMATCH;
         if (!value) continue;
         passes(call, ORT(GetTensorMutableData)(value, &inputs[i].data));
-        passes(call, ORT(GetTensorElementTypeAndShapeDataReference)(value, &element,
+        passes(call, ORT(GetTensorElementTypeAndShapeDataReference)(value, &inputs[i].element,
                                                                     &inputs[i].shape, &rank));
         if (call->status || rank != parameters[i].rank) return MISMATCH;
         if (!rank) inputs[i].shape = scalar;
@@ -113,14 +112,18 @@ static Status *create(const Custom *self, void *api, void *node, const Custom **
 static void destroy(void *kernel) {}
 static const char *name(const Custom *self) { return self->operator->name; }
 static const char *provider(const Custom *self) { return "CPUExecutionProvider"; }
-static int input_type(const Custom *self, size_t i) { return self->operator->inputs[i].element; }
 static int output_type(const Custom *self, size_t i) { return self->operator->outputs[i]; }
 static int is_optional(const Custom *self, size_t i) { return self->operator->inputs[i].optional; }
 static int as_usual(const Custom *self, size_t i) { return 0; }
 
+// To ONNX Runtime, 0 is any type.
+static int input_type(const Custom *self, size_t i) {
+    return most(self->operator->inputs[i].element, 0);
+}
+
 static size_t input_count(const Custom *self) {
     size_t count = 0;
-    while (count < MAX_INPUTS && input_type(self, count)) count++;
+    while (count < MAX_INPUTS && self->operator->inputs[count].element) count++;
     return count;
 }
 
@@ -139,7 +142,8 @@ static const Custom OPERATORS[] = {
     CUSTOM(LINEAR),           CUSTOM(NORM),
     CUSTOM(ROTATE),           CUSTOM(SELECT),
     CUSTOM(PACKED_ATTENTION), CUSTOM(CACHED_ATTENTION),
-    CUSTOM(SOURCE_ATTENTION),
+    CUSTOM(SOURCE_ATTENTION), CUSTOM(LINEAR_INT4),
+    CUSTOM(HADAMARD),
 };
 
 // Called for each session's options, with Python's lock held.

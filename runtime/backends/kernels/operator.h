@@ -6,11 +6,11 @@
 #include <stdint.h>
 
 #define EXPORTED __attribute__((visibility("default")))
-#define MAX_INPUTS 10
+#define MAX_INPUTS 12
 #define MAX_OUTPUTS 2
 
 // By their numbers in ONNX.
-typedef enum { FLOAT = 1, INT8 = 3, INT32 = 6, HALF = 10 } Element;
+typedef enum { ANY = -1, FLOAT = 1, INT8 = 3, INT32 = 6, HALF = 10, BFLOAT = 16 } Element;
 
 typedef struct {
     Element element;
@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     void *data;
     const int64_t *shape;
+    int element;
 } Tensor;
 
 typedef struct Call Call;
@@ -48,11 +49,16 @@ static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t parts(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
+static inline int32_t int_or(Tensor t, int32_t absent) {
+    return t.shape ? *(int32_t *)t.data : absent;
+}
+static inline float float_or(Tensor t, float absent) { return t.shape ? *(float *)t.data : absent; }
+
 static inline bool all_within(const int32_t *values, int64_t count, int64_t low, int64_t high) {
     bool within = true;
     for (int64_t i = 0; i < count; i++) within &= (values[i] >= low) & (values[i] <= high);
     return within;
 }
 
-extern const Operator LINEAR, NORM, ROTATE, SELECT;
+extern const Operator LINEAR, LINEAR_INT4, HADAMARD, NORM, ROTATE, SELECT;
 extern const Operator PACKED_ATTENTION, CACHED_ATTENTION, SOURCE_ATTENTION;

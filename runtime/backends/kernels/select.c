@@ -1,6 +1,8 @@
 // Select: the likeliest tokens and their log-probabilities, best first.
 //
-// The int8 logits only draw up a shortlist, which is scored again with the fp32 weights.
+// The rough logits only draw up a shortlist, which is scored again with the checkpoint's weights.
+
+#include <string.h>
 
 #include "operator.h"
 #include "vectors.h"
@@ -8,9 +10,12 @@
 enum { MIN_SHORTLIST = 8 };
 
 typedef struct {
-    const float *logits, *hidden, *generator, *bias;
+    const float *logits, *hidden, *bias;
+    const char *generator;
+    Element element;  // Of the generator.
+    float softcap;
     const int32_t *wanted;
-    int64_t vocabulary, width, longest;
+    int64_t vocabulary, width, row_bytes, longest;
     int32_t *tokens;
     float *scores;
 } Selection;
@@ -47,11 +52,24 @@ static float sum_of_exponentials(const float *logits, int64_t size, float peak) 
     return total(sum + exponential(rest));
 }
 
-static float dot(const float *a, const float *b, int64_t width) {
+static Vector load_weights(Element element, const char *row, int64_t at, int64_t left) {
+    if (element == FLOAT) return load_some((const float *)row + at, left);
+    Half some[LANES] = {0};
+    const Half *from = (const Half *)row + at;
+    if (left < LANES) from = memcpy(some, from, left * sizeof(Half));
+    if (element == HALF) return widen(from);
+    return (Vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(*(const __m128i_u *)from), 16);
+}
+
+static float exact_logit(const Selection *s, int64_t row, int32_t token) {
+    const char *weights = s->generator + token * s->row_bytes;
+    const float *hidden = s->hidden + row * s->width;
     Vector sum = all(0);
-    for (int64_t at = 0; at < width; at += LANES)
-        sum = multiply_add(load_some(a + at, width - at), load_some(b + at, width - at), sum);
-    return total(sum);
+    for (int64_t at = 0, left = s->width; left > 0; at += LANES, left -= LANES)
+        sum = multiply_add(load_weights(s->element, weights, at, left),
+                           load_some(hidden + at, left), sum);
+    float logit = total(sum) + (s->bias ? s->bias[token] : 0);
+    return s->softcap ? soft_cap(all(logit), s->softcap)[0] : logit;
 }
 
 static int64_t shortlist_length(const Selection *s, int64_t row) {
@@ -63,16 +81,16 @@ static void select_row(void *job, size_t row) {
     const float *logits = s->logits + row * s->vocabulary;
     int32_t *tokens = s->tokens + row * s->longest;
     float *scores = s->scores + row * s->longest;
-    int64_t count = shortlist_length(s, row), bytes = s->width * sizeof(float);
+    int64_t count = shortlist_length(s, row);
     shortlist(logits, s->vocabulary, count, tokens, scores);
-    for (int64_t i = 0; i < count; i++) prefetch(s->generator + tokens[i] * s->width, bytes);
+    for (int64_t i = 0; i < count; i++)
+        prefetch(s->generator + tokens[i] * s->row_bytes, s->row_bytes);
 
     float peak = scores[0];
     double sum = sum_of_exponentials(logits, s->vocabulary, peak), exact_sum = 0;
     for (int64_t i = 0; i < count; i++) {
         int32_t token = tokens[i];
-        float exact = dot(s->generator + token * s->width, s->hidden + row * s->width, s->width);
-        if (s->bias) exact += s->bias[token];
+        float exact = exact_logit(s, row, token);
         // Only so many are corrected in the sum, so that asking for more changes no score.
         if (i < MIN_SHORTLIST) {
             sum -= exp(scores[i] - peak);
@@ -87,13 +105,19 @@ static void select_row(void *job, size_t row) {
 
 static Fault select_tokens(Call *call, const Tensor *in) {
     Tensor logits = in[0], hidden = in[1], generator = in[2], wanted = in[3], bias = in[4];
-    Selection s = {logits.data,
-                   hidden.data,
-                   generator.data,
-                   bias.data,
-                   wanted.data,
-                   .vocabulary = logits.shape[1],
-                   .width = hidden.shape[1]};
+    Selection s = {
+        .logits = logits.data,
+        .hidden = hidden.data,
+        .bias = bias.data,
+        .generator = generator.data,
+        .element = generator.element,
+        .softcap = float_or(in[5], 0),
+        .wanted = wanted.data,
+        .vocabulary = logits.shape[1],
+        .width = hidden.shape[1],
+        .row_bytes = hidden.shape[1] * (generator.element == FLOAT ? sizeof(float) : sizeof(Half)),
+    };
+    if (s.element != FLOAT && s.element != HALF && s.element != BFLOAT) return MISMATCH;
     int64_t rows = logits.shape[0];
     if (hidden.shape[0] != rows || wanted.shape[0] != rows || generator.shape[1] != s.width ||
         generator.shape[0] != s.vocabulary || (bias.shape && bias.shape[0] != s.vocabulary) ||
@@ -113,9 +137,10 @@ const Operator SELECT = {
     {
         {FLOAT, 2},                    // Rough logits, [rows, vocabulary].
         {FLOAT, 2},                    // What they were made from, [rows, width].
-        {FLOAT, 2},                    // The generator's weights, [vocabulary, width].
+        {ANY, 2},                      // The generator's weights, [vocabulary, width].
         {INT32, 1},                    // How many tokens each row wants.
         {FLOAT, 1, .optional = true},  // The generator's bias.
+        {FLOAT, 0, .optional = true},  // The cap on the logits, which the rough ones have already.
     },
     {INT32, FLOAT},  // Each [rows, the longest shortlist].
 };

@@ -20,16 +20,16 @@ typedef struct {
 
 typedef struct {
     Block keys, values;
-    int64_t size;  // A multiple of LANES.
-    float scale;
+    int64_t size;          // A multiple of LANES.
+    float scale, softcap;  // No cap is 0.
 } Head;
 
 typedef struct {
     const float *vector;
-    int64_t visible;    // It sees so many keys, from the first.
-    const float *bias;  // For each of them, or null.
-    float *mixed;       // The result.
-    float *weights;     // Where they are wanted, or null.
+    int64_t first, visible;  // It sees the keys from `first` up to `visible`.
+    const float *bias;       // For each key, or null.
+    float *mixed;            // The result.
+    float *weights;          // Where they are wanted, or null.
     float peak, sum;
 } Query;
 
@@ -50,21 +50,30 @@ INLINE Vector score_eight(bool is_half, const Head *head, Block keys, const floa
     return totals(sums) * head->scale;
 }
 
-// Fills `shares` for the block from `first` on. Gives the factor for what was mixed before it.
-static float weigh_block(const Head *head, Block keys, Query *query, int64_t first, float *shares) {
-    int64_t count = least(query->visible - first, BLOCK_KEYS);
+static Block from_key(int64_t first, Block block) {
+    block.data =
+        (char *)block.data + first * block.stride * (block.is_half ? sizeof(Half) : sizeof(float));
+    return block;
+}
+
+// Fills `shares` for `count` keys from `first` on. Gives the factor for what was mixed before them.
+static float weigh_block(const Head *head, Query *query, int64_t first, int64_t count,
+                         float *shares) {
+    Block keys = from_key(first, head->keys);
     Vector peaks = all(query->peak), sum = all(0);
     for (int64_t at = 0; at < count; at += LANES) {
         Vector scores;
         if (keys.is_half) scores = score_eight(true, head, keys, query->vector, at, count - 1);
         else scores = score_eight(false, head, keys, query->vector, at, count - 1);
+        if (head->softcap) scores = soft_cap(scores, head->softcap);
         if (query->bias) scores += load_some(query->bias + first + at, count - at);
         if (query->weights) store_some(query->weights + first + at, count - at, scores);
         scores = keep_first(count - at, scores, -INFINITY);
         peaks = larger(peaks, scores);
         store(shares + at, scores);
     }
-    float peak = largest(peaks), shrink = first ? exponential(all(query->peak - peak))[0] : 0;
+    float peak = largest(peaks),
+          shrink = first > query->first ? exponential(all(query->peak - peak))[0] : 0;
     for (int64_t at = 0; at < count; at += LANES) {
         Vector share = exponential(load(shares + at) - peak);
         store(shares + at, share);
@@ -88,9 +97,10 @@ INLINE void mix_part(bool is_half, int vectors, Block values, int64_t at, const 
     unrolled_for (int i = 0; i < vectors; i++) store(mixed + i * LANES, sums[i]);
 }
 
-static void mix_block(const Head *head, Block values, Query *query, int64_t first,
+static void mix_block(const Head *head, Query *query, int64_t first, int64_t count,
                       const float *shares, float shrink) {
-    int64_t count = least(query->visible - first, BLOCK_KEYS), at = 0;
+    Block values = from_key(first, head->values);
+    int64_t at = 0;
     unrolled_for (int halved = 0; halved < 4; halved++)
         for (int vectors = 8 >> halved; head->size - at >= vectors * LANES; at += vectors * LANES)
             if (values.is_half)
@@ -109,28 +119,24 @@ static void normalise(const Head *head, Query *query) {
     }
 }
 
-static Block from_key(int64_t first, Block block) {
-    block.data =
-        (char *)block.data + first * block.stride * (block.is_half ? sizeof(Half) : sizeof(float));
-    return block;
-}
-
 static void attend(const Head *head, Query *queries, int count) {
     _Alignas(CACHE_LINE) float shares[MAX_QUERIES][BLOCK_KEYS], shrink[MAX_QUERIES];
-    int64_t longest = 0;
+    int64_t earliest = INT64_MAX, longest = 0, firsts[MAX_QUERIES], seen[MAX_QUERIES];
     for (int i = 0; i < count; i++) {
         queries[i].peak = -INFINITY, queries[i].sum = 0;
         memset(queries[i].mixed, 0, head->size * sizeof(float));
-        longest = most(longest, queries[i].visible);
+        earliest = least(earliest, queries[i].first), longest = most(longest, queries[i].visible);
     }
-    for (int64_t first = 0; first < longest; first += BLOCK_KEYS) {
-        Block keys = from_key(first, head->keys), values = from_key(first, head->values);
+    // Blocks lie at fixed places, so that a query's sums do not depend on the other queries.
+    for (int64_t block = earliest - earliest % BLOCK_KEYS; block < longest; block += BLOCK_KEYS) {
+        for (int i = 0; i < count; i++) {
+            firsts[i] = most(block, queries[i].first);
+            seen[i] = least(block + BLOCK_KEYS, queries[i].visible) - firsts[i];
+            if (seen[i] > 0)
+                shrink[i] = weigh_block(head, &queries[i], firsts[i], seen[i], shares[i]);
+        }
         for (int i = 0; i < count; i++)
-            if (first < queries[i].visible)
-                shrink[i] = weigh_block(head, keys, &queries[i], first, shares[i]);
-        for (int i = 0; i < count; i++)
-            if (first < queries[i].visible)
-                mix_block(head, values, &queries[i], first, shares[i], shrink[i]);
+            if (seen[i] > 0) mix_block(head, &queries[i], firsts[i], seen[i], shares[i], shrink[i]);
     }
     for (int i = 0; i < count; i++) normalise(head, &queries[i]);
 }

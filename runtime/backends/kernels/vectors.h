@@ -80,6 +80,13 @@ INLINE Vector exponential(Vector x) {
     return _mm256_and_ps(counts, series * _mm256_castsi256_ps(power));
 }
 
+// cap * tanh(x / cap).
+INLINE Vector soft_cap(Vector x, float cap) {
+    Vector sign = _mm256_and_ps(x, all(-0.0f));
+    Vector fall = exponential(_mm256_xor_ps(x, sign) * (-2 / cap));
+    return _mm256_xor_ps((1 - fall) / (1 + fall) * cap, sign);
+}
+
 // In assembly, since GCC drops a call to a function that does nothing but prefetch.
 INLINE void prefetch(const void *from, int64_t bytes) {
     for (int64_t at = 0; at < bytes; at += CACHE_LINE)

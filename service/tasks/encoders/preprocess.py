@@ -57,6 +57,8 @@ class Preprocessor:
         assert isinstance(manifest.inputs, Texts)
         # These tasks return offsets into the text, so `<s>` has to stay three plain characters.
         as_text = as_text or manifest.task in ("entities", "answer")
+        # Nor may a document end its turn in a chat template, and answer for the model.
+        as_text = as_text or manifest.inputs.pair_template is not None
         self.tokenizer = EncoderTokenizer(folder, as_text=as_text)
         self._config, embedding = manifest.inputs, manifest.embedding
         self._prompt = embedding.prompt if embedding else ""
@@ -94,6 +96,12 @@ class Preprocessor:
 
     def _prepare(self, text: Text, prompt: str) -> Text:
         """Prepend the prompt, and turn `[MASK]` or `<mask>` into this model's mask token."""
+        if template := self._config.pair_template:
+            if isinstance(text, str):
+                raise InvalidRequestError(
+                    "the model reads a query and a document; send a pair", param="input"
+                )
+            return template.filled(*text)
         if not isinstance(text, str):
             return text
         mask = self._mask

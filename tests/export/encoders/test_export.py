@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -30,8 +31,13 @@ def exported(folder, precision="fp32", **options):
     return export_bundle(str(folder), out, precision=precision, **options).bundle
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "distilbert"])
-@pytest.mark.parametrize("task", ["embedding", "classification", "fill-mask", "entities", "answer"])
+TASKS = ["embedding", "classification", "fill-mask", "entities", "answer"]
+FAMILIES = ["bert", "roberta", "xlm-roberta", "distilbert", "mpnet", "modernbert"]
+
+
+@pytest.mark.parametrize(
+    ("family", "task"), [*product(FAMILIES, TASKS), ("nomic_bert", "embedding")]
+)
 def test_each_family_and_task_gives_what_transformers_does(family, task, tmp_path):
     folder = tiny.save_checkpoint(tmp_path / "model", family, task)
     model, tokenizer = tiny.load_reference(folder, task)
@@ -189,11 +195,18 @@ def test_a_modules_setting_that_is_not_implemented_is_refused(encoders, tmp_path
         exported(folder)
 
 
-def test_an_embedder_is_never_exported_as_a_model_that_writes(checkpoint, tmp_path):
-    qwen = tiny_decoders.save_checkpoint(tmp_path / "qwen2", "qwen2")
-    for folder in (qwen, shutil.copytree(checkpoint, tmp_path / "t5")):
-        with pytest.raises(CheckpointError, match=f"embedding model .* '{folder.name}'"):
-            exported(tiny.add_modules(folder, ["lasttoken"]))
+def test_an_embedder_of_another_family_is_not_exported_as_a_model_that_writes(tmp_path):
+    folder = tiny_decoders.save_checkpoint(tmp_path / "model", "gpt2")
+    with pytest.raises(CheckpointError, match=r"embedding model .* 'gpt2'"):
+        exported(tiny.add_modules(folder, ["lasttoken"]))
+
+
+def test_a_nomic_config_that_transformers_would_misread_is_refused(tmp_path):
+    folder = tiny.save_checkpoint(
+        tmp_path / "model", "nomic_bert", "embedding", rotary_emb_base=500
+    )
+    with pytest.raises(CheckpointError, match="does not read rotary_emb_base; set rope_theta"):
+        exported(folder)
 
 
 def test_a_cross_encoder_that_sentence_transformers_saved_stays_a_classifier(encoders, tmp_path):

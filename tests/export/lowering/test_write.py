@@ -8,6 +8,7 @@ import torch
 
 from attendant.core.errors import ExportError
 from attendant.export.lowering.attention_weights import attention_shape
+from attendant.export.lowering.matrices import Quantization
 from attendant.export.lowering.write import write_graphs
 from attendant.models.transformer import attention
 from attendant.models.transformer.config import (
@@ -27,7 +28,7 @@ GROUPED = AttentionSpec(heads=4, kv_heads=2, head_size=16, scale=0.25)
 ROTARY_LAYERS = (
     replace(GROUPED, positions=Rotary(10_000), scale=2.0),
     replace(GROUPED, positions=Rotary(3), scale=1.0),
-    GROUPED,
+    replace(GROUPED, window=3),
 )
 RELATIVE_LAYER = replace(GROUPED, positions=RelativePositions(8, 6))
 
@@ -66,7 +67,7 @@ def tolerance(variant):
 def lower(fp32, tmp_path, variant):
     def bundle_of(model):
         config, precision = model.config, variant[:4]
-        write_graphs(model, precision, tmp_path)
+        write_graphs(model, Quantization(precision), tmp_path)
         shape = Shape(
             layers=len(config.decoder),
             heads=config.decoder[0].kv_heads,
@@ -145,7 +146,7 @@ def test_each_layer_follows_its_own_attention_spec(lower, stacks, tolerance):
 def test_the_graph_of_attention_weights_follows_each_layers_spec(tmp_path, monkeypatch):
     encoder = (*ROTARY_LAYERS, *causal(GROUPED), RELATIVE_LAYER)
     model = make_model(encoder=encoder, decoder=causal(*encoder), scale_embeddings=False)
-    write_graphs(model, "fp32", tmp_path)
+    write_graphs(model, Quantization("fp32"), tmp_path)
     source, target = torch.randint(64, (2, 9)).tolist()
     found = AttentionViewer(tmp_path, attention_shape(model.config), 1).weights(source, target)
 
@@ -175,7 +176,7 @@ def test_the_graph_of_attention_weights_follows_each_layers_spec(tmp_path, monke
 )
 def test_attention_that_no_graph_computes_is_refused(tmp_path, stacks, words):
     with pytest.raises(ExportError, match=words):
-        write_graphs(make_model(**stacks), "fp32", tmp_path)
+        write_graphs(make_model(**stacks), Quantization("fp32"), tmp_path)
 
 
 def test_the_engine_decodes_from_features_as_pytorch_does(lower, tolerance):

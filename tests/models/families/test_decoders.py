@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from attendant.core.errors import CheckpointError
 from attendant.models.checkpoint import load_checkpoint
 from attendant.models.transformer.model import Transformer
-from tests.tiny_decoders import load_reference, random_prompt, save_checkpoint
+from tests.tiny_decoders import SIZES, load_reference, random_prompt, save_checkpoint
 
 SCALED = {"factor": 8.0, "original_max_position_embeddings": 80}
 
@@ -27,7 +27,7 @@ def rewrite_config(folder, without=None, **change):
 
 
 @pytest.mark.parametrize("tied", [True, False])
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen2"])
+@pytest.mark.parametrize("family", SIZES)
 def test_each_family_matches_transformers(tmp_path, family, tied):
     save_checkpoint(tmp_path, family, tie_word_embeddings=tied)
     assert_same_logits(tmp_path, load_reference(tmp_path))
@@ -56,7 +56,9 @@ def test_a_scale_for_each_layer_matches_transformers(tmp_path):
     alike = load_checkpoint(save_checkpoint(tmp_path, "gpt2")).model
     specs = (replace(spec, scale=spec.scale / n) for n, spec in enumerate(alike.config.decoder, 1))
     model = Transformer(replace(alike.config, decoder=tuple(specs))).eval()
-    model.load_state_dict(alike.state_dict())
+    for name, weight in model.named_parameters():
+        owner, _, part = name.rpartition(".")
+        weight.data = getattr(alike.get_submodule(owner), part).detach()
     rewrite_config(tmp_path, scale_attn_by_inverse_layer_idx=True)
     tokens = torch.tensor([random_prompt(40)])
     expected = load_reference(tmp_path)(tokens).logits
@@ -82,8 +84,7 @@ def test_gpt2_loads_without_the_prefix_on_its_weights(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_scaling: type.*'yarn'"),
-        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_type.*'yarn'"),
         ({"mlp_bias": True}, "mlp_bias"),
         ({"num_key_value_heads": 3}, r"k_proj.weight has the shape \[32, 48\].*\[48, 48\]"),
     ],

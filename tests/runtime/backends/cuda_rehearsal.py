@@ -63,7 +63,8 @@ def attention_calls(model, runs):
     names = sorted({name for node in nodes for name in node.input} - needed - {""})
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     on_cpu = session(model, "CPUExecutionProvider")
-    for inputs in (run for run in runs if nodes and run.keys() == needed):
+    for inputs in (run for run in runs if nodes and run.keys() >= needed):
+        inputs = {name: inputs[name] for name in needed}
         values = inputs | dict(zip(names, on_cpu.run(names, inputs), strict=True))
         for node in nodes:
             yield node, {name: values[name] for name in node.input if name}

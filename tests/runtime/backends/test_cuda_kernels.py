@@ -44,6 +44,15 @@ def test_every_operator_has_a_kernel_and_attention_takes_our_inputs(
     assert report["attention_calls"] >= 8
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("family", ["gemma2", "gemma3_text", "phi3", "mixtral"])
+def test_so_do_those_of_the_newer_families(rehearse, tmp_path, family):
+    checkpoint = tiny_decoders.save_checkpoint(tmp_path / family, family)
+    report = rehearse(export_bundle(str(checkpoint), tmp_path / "bundle", device="cuda").bundle)
+    assert isinstance(report, dict), report
+    assert (report["on_cpu"], report["attention_calls"] >= 8) == ([], True)
+
+
 def test_a_bundle_for_the_cpu_fails_both_checks(rehearse, llama_int8, checkpoint, tmp_path):
     assert {"MatMulIntegerToFloat", "GroupQueryAttention"} <= set(rehearse(llama_int8)["on_cpu"])
     with_weights = export_bundle(str(checkpoint), tmp_path, precision="fp16").bundle

@@ -10,7 +10,7 @@ from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends import variants
 from attendant.runtime.backends.base import Query, RowCopy
 from attendant.runtime.backends.kernels import library_path
-from attendant.runtime.bundle.files import MANIFEST, PREPACKED
+from attendant.runtime.bundle.files import MANIFEST, MATRICES
 from attendant.runtime.bundle.transformer import open_bundle
 from attendant.runtime.bundles import open_any_bundle
 from tests.decoding import Workers, decode, make_backend, resident_bytes
@@ -63,7 +63,7 @@ def test_a_source_that_fails_leaves_a_shared_row_as_it_was(int8, kernels):
 def test_without_the_kernels_a_bundle_runs_and_is_made(checkpoint, int8, tmp_path, monkeypatch):
     monkeypatch.setattr(variants, "library_path", lambda: None)
     made, sources = export_bundle(str(checkpoint), tmp_path).bundle, random_sources(3)
-    assert not (tmp_path / PREPACKED).exists()
+    assert not (tmp_path / MATRICES).exists()
     assert decode(Workers(made), sources) == decode(Workers(int8), sources)
     assert "C compiler" in variants.why_portable(int8)
 
@@ -73,7 +73,7 @@ def test_a_bundle_without_native_graphs_opens(request, encoders, kernels, tmp_pa
     is_encoder = kind == "encoder"
     new = encoders.bundle("embedder", "int8") if is_encoder else request.getfixturevalue(kind)
     old = shutil.copytree(
-        new.folder, tmp_path / "old", ignore=shutil.ignore_patterns("native_*", PREPACKED)
+        new.folder, tmp_path / "old", ignore=shutil.ignore_patterns("native_*", MATRICES)
     )
     manifest = json.loads((old / MANIFEST).read_text())
     assert manifest["native"]
@@ -84,6 +84,6 @@ def test_a_bundle_without_native_graphs_opens(request, encoders, kernels, tmp_pa
 
 def test_damaged_panels_are_noticed(int8, kernels, tmp_path):
     copy = shutil.copytree(int8.folder, tmp_path / "copy")
-    (copy / PREPACKED).write_bytes(b"")
-    with pytest.raises(BundleError, match=PREPACKED):
+    (copy / MATRICES).write_bytes(b"")
+    with pytest.raises(BundleError, match=MATRICES):
         open_bundle(copy)

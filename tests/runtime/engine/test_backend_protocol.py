@@ -43,6 +43,8 @@ class Lists:
             output[query.row] = Prediction(best.tolist(), scores[best].tolist())
         return output
 
+    short_context = None
+
     def row_bytes(self, source_tokens, target_tokens):
         return source_tokens + target_tokens
 

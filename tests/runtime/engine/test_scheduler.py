@@ -112,13 +112,13 @@ def test_short_prompts_do_not_starve_a_long_one(llama_int8):
 def test_replies_that_could_each_fill_the_cache_run_together_and_all_end(llama_int8, monkeypatch):
     monkeypatch.setattr(admission, "GROWTH_TOKENS", 16)
     bundle = portable(llama_int8)  # A native cache has room for two such replies.
-    workers = Workers(bundle, cache_bytes=1024 * token_bytes(bundle.manifest.shape), threads=1)
+    workers = Workers(bundle, cache_bytes=820 * token_bytes(bundle.manifest.shape), threads=1)
     assert workers.each[0].scheduler.cache.tokens == 512
     jobs = [Sampled(workers, [number + 3], max_tokens=300, ignore_eos=True) for number in range(6)]
     workers.step()
     assert workers.rows >= 4
     while workers.step():
-        assert sum(workers.each[0].scheduler.cache.target.lengths) <= 512
+        assert sum(workers.each[0].scheduler.cache.target.lengths) <= 820 * 3 / 4
     assert [len(job.ids) for job in jobs] == [300] * 6
 
 

@@ -67,3 +67,13 @@ def test_nothing_outside_the_cache_is_touched(operate, row, visible, layer):
     with pytest.raises(Exception, match=r"out of range|do not match"):
         operate("CachedAttention", normal(1, 24), [row], [visible], 1, 8, SCALE, cache, layer)
     assert not cache.any()
+
+
+def test_a_window_and_a_cap_limit_the_scores(operate):
+    x, window, cap = normal(150, 3 * 16), 70, 0.5
+    limits = None, None, window, cap
+    (found,) = operate("PackedAttention", x, [0] * 150, [150] * 150, 1, 16, SCALE, *limits)
+    queries, keys, values = torch.from_numpy(x).chunk(3, dim=1)
+    is_far = (torch.arange(150) - torch.arange(150)[:, None]).abs() >= window
+    scores = (torch.tanh(queries @ keys.T * SCALE / cap) * cap).masked_fill(is_far, -torch.inf)
+    np.testing.assert_allclose(found, scores.softmax(dim=1) @ values, atol=1e-5)

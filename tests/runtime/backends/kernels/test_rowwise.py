@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.linalg import hadamard
 from torch.nn import functional
 
 from attendant.models.transformer.config import Rotary
@@ -46,3 +47,10 @@ def test_the_best_tokens_are_scored_exactly_from_rough_logits(operate, vocabular
     np.testing.assert_allclose(scores[:2, :4], best.values, atol=1e-3)
     assert np.isfinite(scores[:2]).sum(1).tolist() == [min(8, vocabulary), min(30, vocabulary)]
     assert np.isnan(scores[2, 0])
+
+
+@pytest.mark.parametrize("block", [8, 16, 64])
+def test_the_rotation_is_hadamards(operate, block):
+    x = normal(3, 128).numpy()
+    expected = x.reshape(-1, block) @ hadamard(block) / block**0.5
+    np.testing.assert_allclose(operate("Hadamard", x, block)[0], expected.reshape(3, -1), atol=1e-5)
