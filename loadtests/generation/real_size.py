@@ -68,9 +68,8 @@ def export(checkpoint: Path, bundle: Path) -> None:
     )
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
     size = sum(file.stat().st_size for file in bundle.iterdir())
-    print(
-        f"Export: {time.monotonic() - started:.0f} s, {peak / 1e9:.2f} GB at most, for {size / 1e9:.2f} GB"
-    )
+    print(f"Export: {time.monotonic() - started:.0f} s, and {peak / 1e9:.2f} GB of memory at most")
+    print(f"Bundle: {size / 1e9:.2f} GB")
 
 
 def serve(bundle: Path, prompt_tokens: int) -> None:
