@@ -1,6 +1,8 @@
 """What the machine offers this process: cores and memory within its cgroup, and its disk."""
 
+import ctypes
 import errno
+import gc
 import os
 import re
 import sys
@@ -35,6 +37,13 @@ def usable_memory() -> int:
     for group in _groups("memory"):
         limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
     return min(limits)
+
+
+def release_memory() -> None:
+    """Free what is unreachable, and give the C library's free memory back to the system."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)
 
 
 def _groups(controller: str) -> Iterator[Path]:

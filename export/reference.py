@@ -1,7 +1,7 @@
 """The reference model that a bundle is verified against: the checkpoint in transformers."""
 
-import gc
 import json
+import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
+import accelerate
 import numpy as np
 import tokenizers
 import torch
@@ -164,7 +165,6 @@ class ReferenceModel:
     def unload(self) -> None:
         """Free the weights, to make room for the bundle's."""
         vars(self).pop("_model", None)
-        gc.collect()
 
     def _run(self, source: Sequence[int], target: Sequence[int], **options: bool) -> Any:
         model = self._model
@@ -238,19 +238,31 @@ def load_model(loader: Any, folder: Path, scratch: Path | None) -> tuple[Any, li
     Given `scratch`, a large one stays on disk, and each of its modules reads its weights when it
     runs. Those that transformers converts, such as experts, are written there first.
     """
-    options: dict[str, object] = {}
-    if scratch and sum(weight.numel() for weight in read_weights(folder).values()) > LOADED_WEIGHTS:
-        options = {"device_map": {"": "disk"}, "offload_folder": scratch}
+    stored = read_weights(folder).values()
+    options: dict[str, object] = {"dtype": torch.float32}
+    if is_offloaded := scratch and sum(weight.numel() for weight in stored) > LOADED_WEIGHTS:
+        # In any other type than its own, all of the checkpoint would be read now.
+        own = max(stored, key=torch.numel).dtype
+        options = {"dtype": own, "device_map": {"": "disk"}, "offload_folder": scratch}
     with loading(folder):
         model, report = loader.from_pretrained(
             folder,
-            dtype=torch.float32,
             trust_remote_code=False,
             attn_implementation="eager",
             output_loading_info=True,
             **options,
         )
-    return model, sorted(report["missing_keys"])
+    return _in_fp32(model) if is_offloaded else model, sorted(report["missing_keys"])
+
+
+def _in_fp32(offloaded: Any) -> Any:
+    """Have a model convert its weights as it reads them, and undo the rounding of its constants."""
+    with accelerate.init_empty_weights():
+        exact = type(offloaded)(offloaded.config)
+    buffers = dict(torch.nn.Module.float(offloaded).named_buffers())
+    for name, buffer in exact.named_buffers():
+        buffers[name].copy_(buffer)
+    return offloaded
 
 
 @contextmanager
@@ -258,6 +270,7 @@ def loading(folder: Path) -> Iterator[None]:
     """Silence transformers, and turn its failures in the block into a `CheckpointError`."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    logging.getLogger("accelerate").setLevel(logging.ERROR)
     try:
         yield
     except Exception as error:  # transformers has no base class for a bad checkpoint.

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attendant.core.errors import AccuracyError, ExportError
+from attendant.core.system import release_memory
 from attendant.export.reference import ReferenceModel
 from attendant.runtime.backends.attention import AttentionViewer, Weights
 from attendant.runtime.backends.base import Prediction, Query, RowCopy
@@ -39,6 +40,9 @@ PROMPT_TOKENS = 3
 """At least this many tokens of a target are prefilled, and at most `SINGLE_TOKENS` decoded."""
 SINGLE_TOKENS = 24
 
+LARGE_BYTES = 2**30
+"""A larger bundle is loaded only once what ran before it has been freed."""
+
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25, "int4": 0.6}
 """The most error in the logits, relative to their standard deviation. Random ones give 1.4."""
 
@@ -69,8 +73,14 @@ def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
     pair = sources[1], targets[1]
     attention = reference.attention(*pair)
     reference.unload()
+
+    def make_room() -> None:
+        if manifest.weight_bytes > LARGE_BYTES:
+            release_memory()
+
     errors: list[float] = []
     for variant in variants_of(bundle):
+        make_room()
         errors += map(_error, _decode(variant, threads, sources, targets), expected)
     error, allowed = float(np.max(errors)), TOLERANCE[manifest.precision]
     if not error <= allowed:
@@ -79,6 +89,7 @@ def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
             f"the {manifest.precision} bundle disagrees with {manifest.source}: its logits are off "
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"
         )
+    make_room()
     viewer = AttentionViewer(bundle.folder, manifest.attention, threads)
     check_attention(viewer.weights(*pair), attention, manifest.precision)
     return error
