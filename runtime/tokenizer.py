@@ -49,6 +49,12 @@ class Tokenizer:
         }
         self.reads = lru_cache(maxsize=8192)(self._reads)
 
+    @property
+    def added(self) -> dict[int, str]:
+        """The names of the tokens that were added to the vocabulary, special or not."""
+        tokens = self._tokenizer.get_added_tokens_decoder()
+        return {token: each.content for token, each in tokens.items()}
+
     def encode(self, text: str) -> Tokenized:
         """Tokenize a text, and add the special tokens that the model expects around it."""
         encoding = self._encode(text)

@@ -25,17 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", "--to", required=True, metavar="LANGUAGE", help="such as de")
     add("--source", "--from", metavar="LANGUAGE", help="default: detected")
     add("--glossary", type=Path, metavar="FILE", help="a JSON object, or a table of two columns")
+    add("--context", metavar="TEXT", help="informs a chat model's translation; not translated")
+    add("--formality", help="more, less, prefer_more or prefer_less; needs a chat model")
     add("--out", "--output", type=Path, help="a file, a folder or -; default: beside each file")
     add("--force", action="store_true", help="overwrite translations that are there")
     add("--format", help="default: by the file's name")
     add("--encoding", help="of the files, such as cp1251; default: detected")
     add("--model", help="default: the first that serves the pair")
-    add("--beam-size", type=int, metavar="N", help="default: 4")
+    add("--beam-size", type=int, metavar="N", help="default: 4, or 1 for a chat model")
     add_url_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    names = ("target", "source", "format", "encoding", "model", "beam_size")
+    names = ("target", "source", "format", "encoding", "model", "beam_size", "context", "formality")
     fields = {name: vars(args)[name] for name in names}
     if args.glossary:
         fields["glossary"] = read_glossary(args.glossary, args.source, args.target)

@@ -7,10 +7,11 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from attendant.core.errors import InvalidRequestError
-from attendant.core.languages import name_of, tag_of
+from attendant.core.languages import among, name_of, tag_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.errors import DEEPL
+from attendant.service.api.fields import Text
 from attendant.service.api.openapi import fields_body
 from attendant.service.api.responses import warning_header
 from attendant.service.api.state import services_of, tenant_of
@@ -24,6 +25,7 @@ from attendant.service.tasks.documents.formats import Reader
 from attendant.service.tasks.documents.markup.elements import MarkupLanguage
 from attendant.service.tasks.documents.markup.html import read_html
 from attendant.service.tasks.documents.plain import read_flowing
+from attendant.service.tasks.translation.formality import Formality
 from attendant.service.tasks.translation.results import collect
 
 router = APIRouter(prefix="/v2", tags=["DeepL"], responses=DEEPL.responses)
@@ -50,13 +52,14 @@ _Digit = BeforeValidator(lambda v: str(int(v)) if isinstance(v, int) else lower_
 
 
 class DeepLRequest(BaseModel):
-    """`context`, `model_type`, `outline_detection` and `preserve_formatting` change nothing."""
+    """`model_type`, `outline_detection` and `preserve_formatting` change nothing."""
 
     text: Texts = Field(examples=[["Good morning."]])
     target_lang: Annotated[str, AfterValidator(tag_of)] = Field(examples=["DE"])
     source_lang: Annotated[str, AfterValidator(lambda code: source_code(code or AUTO))] = AUTO
     split_sentences: Annotated[Literal["0", "1", "nonewlines"], _Digit] = "1"
-    formality: Literal["default", "prefer_more", "prefer_less"] = "default"
+    context: Text | None = None
+    formality: Annotated[Formality, BeforeValidator(lower_case)] = "default"
     tag_handling: Annotated[Literal["html", "xml"] | None, BeforeValidator(lower_case)] = None
     ignore_tags: _Names = []
     splitting_tags: _Names = []
@@ -103,9 +106,12 @@ async def translate(request: Request, response: Response) -> DeepLResponse:
         body = form.validated(DeepLRequest)
     if name := next(filter(form.values.get, UNSUPPORTED_FIELDS), None):
         raise InvalidRequestError(f"{name} is not served; /v1/translate takes a glossary")
-    split = body.split_sentences != "0"
     fields = TranslationFields(
-        source=body.source_lang, target=body.target_lang, split_sentences=split
+        source=body.source_lang,
+        target=body.target_lang,
+        split_sentences=body.split_sentences != "0",
+        context=body.context or "",
+        formality=body.formality,
     )
     options, texts = options_of(request, fields), checked_texts(request, "text", body.text)
     translation = await start_translation(options, texts, body.reader())
@@ -134,13 +140,12 @@ async def languages(request: Request) -> list[DeepLLanguage]:
     if side == "source":
         sources = (code for code, targets in routes.reach.items() if targets)
         return [DeepLLanguage(language=code.upper(), name=name_of(code)) for code in sources]
-    names: dict[str, str] = {}
+    listed: dict[str, DeepLLanguage] = {}
     for code in sorted(routes.targets):
-        names = _variants(code) | names
-    return [
-        DeepLLanguage(language=tag, name=names[tag], supports_formality=False)
-        for tag in sorted(names)
-    ]
+        for tag, name in _variants(code).items():
+            takes = routes.takes_formality(among(tag_of(tag), routes.targets))
+            listed.setdefault(tag, DeepLLanguage(language=tag, name=name, supports_formality=takes))
+    return [listed[tag] for tag in sorted(listed)]
 
 
 @router.get("/usage")

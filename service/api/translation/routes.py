@@ -16,10 +16,12 @@ from attendant.service.api.translation import schemas
 from attendant.service.api.translation.schemas import AUTO, TranslationFields
 from attendant.service.tasks.documents.formats import FORMATS, Reader, check_markup
 from attendant.service.tasks.documents.translation import translate_marked_up
+from attendant.service.tasks.registry import ModelRegistry
 from attendant.service.tasks.translation.patterns import MESSAGE_SYNTAX
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
 from attendant.service.tasks.translation.routing import (
     RoutedTranslation,
+    Router,
     TranslationOptions,
     translate_texts,
 )
@@ -82,8 +84,8 @@ def options_of(
     """Check a request's fields against the limits and each other, and make its options."""
     services = services_of(request)
     beam_size, limits = fields.beam_size, services.limits
-    router = services.registry.router(fields.model)
-    if "beam_size" not in fields.model_fields_set:
+    router = _router(services.registry, fields.model)
+    if not (has_beam_size := "beam_size" in fields.model_fields_set):
         beam_size = min(max(beam_size, alternatives + 1), limits.beam_size)
     check_beam_size(limits, beam_size)
     if alternatives >= beam_size:
@@ -105,7 +107,22 @@ def options_of(
         split_sentences=fields.split_sentences,
         glossary=fields.glossary,
         streamed=fields.stream,
+        context=fields.context.strip(),
+        formality=fields.formality,
+        has_beam_size=has_beam_size,
     )
+
+
+def _router(registry: ModelRegistry, name: str | None) -> Router:
+    """The router for a request's `model`. A chat model's refusal says how to make it translate."""
+    model = registry.models.get(registry.resolve(name)) if name else None
+    if model and "chat" in model.tasks and "translation" not in model.tasks:
+        raise InvalidRequestError(
+            f"{model.name} translates only if the config gives it languages, such as [en-de]",
+            param="model",
+            code="unsupported_task",
+        )
+    return registry.router(name)
 
 
 def checked_texts(request: Request, field: str, given: str | Sequence[str]) -> Sequence[str]:

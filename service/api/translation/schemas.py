@@ -11,8 +11,9 @@ from attendant.core.languages import tag_of
 from attendant.core.validation import lower_case
 from attendant.core.warnings import ResultWarning
 from attendant.graphs.options import Encoding
-from attendant.service.api.fields import StrictBody, Whole, whole_characters
+from attendant.service.api.fields import StrictBody, Text, Whole, whole_characters
 from attendant.service.tasks.documents.formats import FORMATS
+from attendant.service.tasks.translation.formality import Formality
 from attendant.service.tasks.translation.spans import RESERVED
 
 AUTO = "auto"
@@ -85,7 +86,8 @@ class TranslationFields(StrictBody):
     )
     beam_size: Annotated[int, Field(ge=1), Whole] = Field(
         default=DEFAULT_BEAM_SIZE,
-        description="1 is greedy, and fastest. If left out, it grows to fit `alternatives`.",
+        description="1 is greedy, and fastest. If left out, it is 1 for a chat model, and it grows "
+        "to fit `alternatives`.",
     )
     length_penalty: float = Field(
         default=1.0,
@@ -101,6 +103,16 @@ class TranslationFields(StrictBody):
         default={},
         description="Terms, and how each must be written. One in lower case matches in any case.",
         examples=[{"pull request": "Pull-Request"}],
+    )
+    context: Text = Field(
+        default="",
+        description="Text that informs a chat model's translation, and is not translated.",
+        examples=["A button in a banking app."],
+    )
+    formality: Annotated[Formality, BeforeValidator(lower_case)] = Field(
+        default="default",
+        description="How a chat model addresses the reader. Any other model refuses `more` and "
+        "`less`, and warns of `prefer_more` and `prefer_less`.",
     )
     stream: bool = Field(default=False, description="Send server-sent events.")
 

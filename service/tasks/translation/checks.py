@@ -4,7 +4,8 @@ Most checks read only the text. Those for invented and omitted words are contras
 scores its own output against another source. That costs a forced decoding, so they run only on
 suspects, which the search's scores and cross-attention point out for free.
 
-The thresholds were set on t5-small.
+The thresholds were set on t5-small. A chat model has its own test for invented text, in
+`chat_checks.py`.
 """
 
 from collections import Counter
@@ -20,6 +21,7 @@ from attendant.core.errors import shorten
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.engine.engine import Engine
 from attendant.service.tasks.translation.detection import detect
+from attendant.service.tasks.translation.formality import wrong_address
 from attendant.service.tasks.translation.prompts import PairModel
 from attendant.service.tasks.translation.restoration import Candidate
 from attendant.service.tasks.translation.results import TranslationChunk
@@ -154,11 +156,7 @@ class Checker:
         verdicts = []
         for candidate in candidates:
             verdicts.append(verdict := self._check_text(candidate))
-            if not self.passes(verdict):
-                return None
-            if self.model.checks and (
-                _may_be_invented(candidate) or any(self._possibly_lost(candidate))
-            ):
+            if not self.passes(verdict) or self._needs_decoding(candidate):
                 return None
         return verdicts
 
@@ -175,7 +173,7 @@ class Checker:
         verdict = self._check_text(candidate)
         if verdict.fault >= Fault.COPIED or not self.model.checks:
             return verdict
-        if _may_be_invented(candidate):
+        if self._is_suspect(candidate):
             if self._is_in_source_language(candidate.output):
                 return Verdict(candidate, Fault.COPIED)
             if await self._is_invented(candidate):
@@ -195,7 +193,7 @@ class Checker:
 
     def _check_text(self, candidate: Candidate) -> Verdict:
         tokens = candidate.hypothesis.tokens
-        source = candidate.segment.prompt.source_ids[self.model.prefix_length :]
+        source = candidate.segment.tokenized.ids[self.model.prefix_length :]
         if not candidate.output:
             return Verdict(candidate, Fault.EMPTY)
         copy = self._copy(candidate) if self.model.checks else None
@@ -207,9 +205,9 @@ class Checker:
             return Verdict(candidate, Fault.CHANGED_FACT)
         if not candidate.hypothesis.ended or _loops(source, tokens):
             return Verdict(candidate, Fault.LOOP)
-        if len(tokens) < LEAST_SHARE * len(source) - SHORT_ALLOWANCE:
+        if len(tokens) < LEAST_SHARE * self.model.expected_length(source) - SHORT_ALLOWANCE:
             return Verdict(candidate, Fault.TOO_SHORT)
-        has_unknown = self.model.manifest.unknown_token in tokens
+        has_unknown = self.model.writes_unknown(tokens)
         return copy or Verdict(candidate, Fault.UNKNOWN_CHARACTER if has_unknown else Fault.NONE)
 
     def _copy(self, candidate: Candidate) -> Verdict | None:
@@ -252,6 +250,16 @@ class Checker:
         detected = detect(output)
         return src != tgt and detected.share_of(src) > 0.5 and detected.is_none_of([tgt])
 
+    def _needs_decoding(self, candidate: Candidate) -> bool:
+        """Whether `check` would run a forced decoding."""
+        return self.model.checks and (
+            self._is_suspect(candidate) or any(self._possibly_lost(candidate))
+        )
+
+    def _is_suspect(self, candidate: Candidate) -> bool:
+        """Whether `_is_invented` is worth its forced decoding."""
+        return _may_be_invented(candidate)
+
     async def _is_invented(self, candidate: Candidate) -> bool:
         """Whether the output ignores its source. A long one is often settled by its opening."""
         tokens, totals = candidate.hypothesis.tokens, candidate.hypothesis.totals
@@ -265,7 +273,7 @@ class Checker:
     def _possibly_lost(self, candidate: Candidate) -> Iterator[tuple[Fault, Span]]:
         """What may be omitted: negations with no counterpart, and a word with no attention."""
         source, (src, tgt) = candidate.segment.masked.text, self.model.conventions
-        is_short = self.model.is_short(candidate.segment.prompt.source)
+        is_short = self.model.is_short(candidate.segment.tokenized.ids)
         negated = _negations(source, src.language)
         if negated := negated or (_negating_prefixes(source, src.language) if is_short else []):
             kept = len(_negations(candidate.output, tgt.language))
@@ -296,29 +304,35 @@ def accept(segment: Segment, verdicts: Sequence[Verdict]) -> TranslationChunk:
 
 def _warnings(verdict: Verdict) -> Iterator[ResultWarning]:
     segment, best = verdict.candidate.segment, verdict.candidate.hypothesis
-    has_bad_input = segment.is_fragment or segment.unknown or segment.altered
-    if verdict.fault == Fault.NONE and not has_bad_input:
+    tokenized, model = segment.tokenized, verdict.candidate.model
+    has_bad_input = segment.is_fragment or tokenized.unknown or tokenized.altered
+    address = wrong_address(verdict.candidate.output, model.target, model.formality)
+    if verdict.fault == Fault.NONE and not (has_bad_input or address):
         return
     quoted = repr(shorten(segment.source.plain()))
     subject = f"the translation of {quoted}"
+    if address:
+        yield ResultWarning(
+            "formality_ignored", f"{subject} has {address!r}, though formality is {model.formality}"
+        )
     if segment.is_fragment:
         yield ResultWarning(
             "long_sentence_split", "a very long sentence was cut up, and its parts translated apart"
         )
-    if segment.unknown:
-        lacking = shorten(" ".join(dict.fromkeys(segment.unknown)))
+    if tokenized.unknown:
+        lacking = shorten(" ".join(dict.fromkeys(tokenized.unknown)))
         yield ResultWarning(
             "unknown_characters",
             f"the model cannot read {lacking} in {quoted}, so the translation lacks them",
         )
-    elif verdict.candidate.model.manifest.unknown_token in best.tokens:
+    elif model.writes_unknown(best.tokens):
         yield ResultWarning(
             "unknown_characters", f"{subject} lacks a character that the model cannot write"
         )
-    if segment.altered:
+    if tokenized.altered:
         yield ResultWarning(
             "altered_characters",
-            f"the model reads {shorten(' '.join(segment.altered))} in {quoted} as plain digits "
+            f"the model reads {shorten(' '.join(tokenized.altered))} in {quoted} as plain digits "
             "or as nothing, which may change the meaning",
         )
     if not best.ended:
@@ -357,7 +371,7 @@ def _may_be_invented(candidate: Candidate) -> bool:
 
 def _has_telling_start(candidate: Candidate) -> bool:
     """Whether an output can be judged by its first tokens: it is long, and not perturbed."""
-    is_long = not candidate.model.is_short(candidate.segment.prompt.source)
+    is_long = not candidate.model.is_short(candidate.segment.tokenized.ids)
     return (
         is_long
         and len(candidate.hypothesis.tokens) > 3 * OPENING_TOKENS

@@ -1,16 +1,26 @@
 """Which language pairs a model serves, and how its prompt is built for each."""
 
 from array import array
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from attendant.core.errors import StartupError
-from attendant.core.languages import Pair, among, are_written_alike, listing, parse_pair, subtags
+from attendant.core.languages import (
+    Pair,
+    among,
+    are_written_alike,
+    is_known,
+    listing,
+    name_of,
+    parse_pair,
+    subtags,
+)
 from attendant.runtime.bundle.transformer import Languages, Manifest
-from attendant.runtime.engine.request import Prompt
+from attendant.runtime.engine.request import Hypothesis, Prompt
 from attendant.runtime.tokenizer import Tokenized, Tokenizer
 from attendant.service.config.schema import ModelConfig
+from attendant.service.tasks.translation.formality import Formality
 from attendant.service.tasks.translation.quantities import Conventions, conventions_of
 from attendant.service.tasks.translation.sentences import Span
 
@@ -22,7 +32,11 @@ GROWTH, SPARE_TOKENS = 3, 10
 
 @dataclass(frozen=True)
 class PairModel:
-    """One model, set up for one language pair. It turns a text into the engine's prompt."""
+    """One model, set up for one language pair. It turns a text into the engine's prompt.
+
+    This is all that the pipeline knows of a model. As it stands it is an encoder-decoder, and
+    `ChatModel` overrides what differs for a chat model.
+    """
 
     tokenizer: Tokenizer
     manifest: Manifest
@@ -32,10 +46,12 @@ class PairModel:
     target: str = ""
     checks: bool = False
     """Whether translations are checked for invented, copied and omitted words, and for facts."""
+    formality: Formality = "default"
+    """The form of address that the prompt asks for."""
 
     def encode(self, text: str) -> Prompt:
         """The prompt for a text, even if that is longer than the model reads."""
-        return self.prompt(self.tokenize(text))
+        return self.prompt(text, self.tokenize(text))
 
     def tokenize(self, text: str) -> Tokenized:
         """The encoder's input, with the prefix and any language tokens."""
@@ -46,7 +62,7 @@ class PairModel:
         ids = (own if own is not None and token == default else token for token in tokenized.ids)
         return replace(tokenized, ids=[*self._leading_tokens, *ids])
 
-    def prompt(self, tokenized: Tokenized, *, aligned: bool = False) -> Prompt:
+    def prompt(self, text: str, tokenized: Tokenized, *, aligned: bool = False) -> Prompt:
         """With `aligned`, the engine returns cross-attention even if the checks need none."""
         start = self.manifest.start_tokens + (() if self._leading_tokens else self._target_tokens)
         room = self.manifest.shape.max_target_tokens - len(start) + 1
@@ -54,8 +70,24 @@ class PairModel:
         aligned = aligned or (self.checks and self.is_short(tokenized.ids))
         return Prompt(array("i", tokenized.ids), start, max_tokens, aligned=aligned)
 
+    def translation_in(self, hypothesis: Hypothesis, source: str) -> tuple[str, Hypothesis]:
+        """The text that translates `source`, and the hypothesis up to where that ends."""
+        return self.tokenizer.decode(hypothesis.tokens), hypothesis
+
+    def reads(self, text: str) -> bool:
+        """Whether a character reaches the model with its meaning."""
+        return self.tokenizer.reads(text)
+
+    def writes_unknown(self, tokens: Sequence[int]) -> bool:
+        """Whether an output lacks a character that the model could not write."""
+        return self.unknown_token in tokens
+
+    def expected_length(self, source: Sized) -> float:
+        """About how many tokens translate these, which do not include the prefix."""
+        return len(source)
+
     def fits(self, source: Sized) -> bool:
-        return len(source) <= self.manifest.shape.max_source_tokens
+        return len(source) <= self.max_source_tokens
 
     def is_short(self, source: Sized) -> bool:
         return len(source) - self.prefix_length <= SHORT_SENTENCE_TOKENS
@@ -65,6 +97,14 @@ class PairModel:
         shift = len(self.prefix)
         spans = [(0, 0)] * len(self._leading_tokens) + self.tokenizer.spans(self.prefix + text)
         return [(max(start - shift, 0), max(stop - shift, 0)) for start, stop in spans]
+
+    @property
+    def max_source_tokens(self) -> int:
+        return self.manifest.shape.max_source_tokens
+
+    @property
+    def unknown_token(self) -> int | None:
+        return self.manifest.unknown_token
 
     @cached_property
     def prefix_length(self) -> int:
@@ -94,7 +134,7 @@ class PairModel:
 def prompts_for(name: str, model: ModelConfig, manifest: Manifest) -> dict[Pair, str]:
     """The served pairs, each with its prefix: the config's prompt, or else the checkpoint's own."""
     if manifest.kind == "decoder" and model.languages:
-        raise StartupError(f"{name} is a decoder, and does not translate; leave its languages out")
+        return _chat_prompts(name, model, manifest)
     declared = {parse_pair(pair): prompt for pair, prompt in manifest.prompts.items()}
     pairs = [parse_pair(pair) for pair in model.languages or manifest.prompts]
     if model.prompt is not None:
@@ -109,6 +149,31 @@ def prompts_for(name: str, model: ModelConfig, manifest: Manifest) -> dict[Pair,
             "[en-de] and 'translate English to German: '"
         )
     return {pair: declared[pair] for pair in pairs}
+
+
+def instruction(source: str, target: str) -> str:
+    """What a chat model is told, unless the config has a prompt."""
+    return (
+        f"Translate from {name_of(source)} into {name_of(target)}. Reply with the translation only."
+    )
+
+
+def _chat_prompts(name: str, model: ModelConfig, manifest: Manifest) -> dict[Pair, str]:
+    """A chat model declares no languages, so it serves whichever the config names."""
+    if manifest.chat is None:
+        raise StartupError(
+            f"{name} is a decoder without a chat template, so it cannot be told to translate; "
+            "serve its instruction-tuned version, or leave its languages out"
+        )
+    pairs = [parse_pair(pair) for pair in model.languages or ()]
+    if model.prompt is not None:
+        return {pairs[0]: model.prompt}
+    if unknown := next((code for pair in pairs for code in pair if not is_known(code)), None):
+        raise StartupError(
+            f"{name} is told its languages by name, and {unknown} is not the code of a language; "
+            "correct it, or give the model a prompt"
+        )
+    return {pair: instruction(*pair) for pair in pairs}
 
 
 def _by_languages(name: str, wanted: list[Pair], languages: Languages) -> list[Pair]:

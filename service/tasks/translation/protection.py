@@ -128,7 +128,7 @@ def protect(
     source: ProtectedText, glossary: Glossary, model: PairModel, *, has_layout: bool
 ) -> ProtectedText:
     """Run each finder in turn. What one has protected is hidden from those after it."""
-    reads = model.tokenizer.reads
+    reads = model.reads
     source = source.replace(
         (span, [ProtectedSpan(kind, source[span].written(), hint)])
         for span, kind, hint in find_icu_syntax(source.text)

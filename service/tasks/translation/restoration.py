@@ -86,11 +86,17 @@ class Candidate:
 
 def restore(model: PairModel, segment: Segment, hypothesis: Hypothesis) -> Candidate:
     """Detokenize a hypothesis, correct its number formats, and put the protected spans back."""
-    written, masked = _NO_WORDS.sub(" ", model.tokenizer.decode(hypothesis.tokens)), segment.masked
-    translated, start = segment.perturbation.undo(written, masked.text)
+    masked, perturbation = segment.masked, segment.perturbation
+    written, hypothesis = model.translation_in(hypothesis, perturbation.apply(masked.text))
+    translated, start = perturbation.undo(_NO_WORDS.sub(" ", written), masked.text)
     translated = keep_spaces(masked.text, _with_closing_quote(masked.text, translated))
     facts = compare(masked.text, translated, *model.conventions) if model.checks else Comparison()
-    candidate = Candidate(model, segment, hypothesis, translated, start, facts=facts)
+    return with_spans(Candidate(model, segment, hypothesis, translated, start, facts=facts))
+
+
+def with_spans(candidate: Candidate, links: Alignment | None = None) -> Candidate:
+    """Put the protected spans back. Tags follow `links` if given, or else the cross-attention."""
+    translated, masked, facts = candidate.output, candidate.segment.masked, candidate.facts
     if not translated or not (masked.placeholders or masked.anchors):
         return replace(candidate, text=_edited(translated, facts.edits))
 
@@ -103,7 +109,7 @@ def restore(model: PairModel, segment: Segment, hypothesis: Hypothesis) -> Candi
     edits: list[Edit] = [(each.span, each.protected.written) for each in placeholders]
     edits += [edit for edit in facts.edits if not any(_overlap(edit[0], at) for at, _ in edits)]
     if masked.anchors:
-        alignment = align(masked, translated, placeholders, _token_alignment(candidate))
+        alignment = align(masked, translated, placeholders, links or _token_alignment(candidate))
         try:
             edits += project_tags(masked, translated, alignment)
         except ProjectionError:

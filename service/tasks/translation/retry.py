@@ -145,7 +145,7 @@ class Retrier:
     async def _decode(self, segment: Segment, search: SearchOptions) -> Sequence[Hypothesis]:
         """Search again. Empty if the segment does not fit the model, or the beam its KV cache."""
         checker = self.checker
-        if not checker.model.fits(segment.prompt.source):
+        if not checker.model.fits(segment.tokenized.ids):
             return ()
         decoded = checker.engine.decode([segment.prompt], search, checker.deadline)
         try:
@@ -195,7 +195,7 @@ class Retrier:
 
     def _widened(self, search: SearchOptions, faults: set[Fault]) -> SearchOptions:
         """A wider beam, which also bans repeats or the unknown token if those were the fault."""
-        rows, unknown = self.checker.engine.rows, self.checker.model.manifest.unknown_token
+        rows, unknown = self.checker.engine.rows, self.checker.model.unknown_token
         search = replace(search, beam_size=max(search.beam_size, min(WIDER_BEAM, rows)))
         if Fault.LOOP in faults:
             search = replace(search, bans=replace(search.bans, no_repeat_ngram_size=LOOP_NGRAM))
@@ -222,7 +222,7 @@ class Retrier:
         least = min(fault for each in attempts for fault in each.faults)
         if not model.checks or least == Fault.UNKNOWN_CHARACTER:
             return []
-        suited, is_short = self._perturbations(segment), model.is_short(segment.prompt.source)
+        suited, is_short = self._perturbations(segment), model.is_short(segment.tokenized.ids)
         if not (is_short or cuts) and least in (Fault.CHANGED_FACT, Fault.LOST_SPAN):
             return []  # The model has left a clause out, and translating in parts brings it back.
         if cuts == MOST_CUTS or not (least.is_fatal or (is_short and not cuts)):
@@ -232,7 +232,7 @@ class Retrier:
         return [[each] for each in suited[:FIRST_PERTURBATIONS]]
 
     def _perturbations(self, segment: Segment) -> list[Perturbation]:
-        reads, text = self.checker.model.tokenizer.reads, segment.masked.text
+        reads, text = self.checker.model.reads, segment.masked.text
         return [
             each for each in PERTURBATIONS if each.suits(text) and all(map(reads, each.apply("")))
         ]

@@ -3,7 +3,7 @@
 A pair that no one model serves goes through English, the pivot language.
 """
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -30,6 +30,7 @@ from attendant.service.tasks.translation.detection import (
     detect,
     with_script,
 )
+from attendant.service.tasks.translation.formality import REQUIRED, Formality
 from attendant.service.tasks.translation.prompts import prompts_for
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
 from attendant.service.tasks.translation.translator import TranslationRequest
@@ -45,6 +46,11 @@ class ServedPair:
 
     model: Model[Bundle] = field(compare=False)
     pair: Pair
+
+    @property
+    def is_chat(self) -> bool:
+        """Whether it is a chat model, which can be told a context and a formality."""
+        return self.model.bundle.manifest.kind == "decoder"
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,11 @@ class Router:
             pairs = [Pair(code, PIVOT), Pair(PIVOT, target)]
         return Route(code, tuple(ServedPair(self._models[pair], pair) for pair in pairs))
 
+    def takes_formality(self, target: str) -> bool:
+        """Whether every route into a served target ends in a model that takes a formality."""
+        pairs = (Pair(source, target) for source in self._sources[target])
+        return all(ServedPair(self._models[pair], pair).is_chat for pair in pairs)
+
     def check_capacity(self, target: str) -> None:
         """Raise `QueueFullError` if every model that writes the target is full."""
         target, refusal = among(target, self._sources), None
@@ -197,6 +208,10 @@ class TranslationOptions:
     split_sentences: bool = True
     glossary: Mapping[str, str] = field(default_factory=dict)
     streamed: bool = False
+    context: str = ""
+    formality: Formality = "default"
+    has_beam_size: bool = True
+    """Whether the user chose the beam size. If not, a chat model gets the narrowest that serves."""
 
     def __post_init__(self) -> None:
         # A file's name and its `lang` follow these, and should claim no region that is not served.
@@ -226,10 +241,37 @@ async def route(options: TranslationOptions, texts: Sequence[str]) -> list[Route
     """Choose a route for each text, detecting its language if no source was given."""
     given = options.router.find(options.source, options.target)
     if options.source is not None:
-        return [given] * len(texts)
-    options.router.check_capacity(options.target)  # Detecting takes far longer than refusing.
-    inline = len(texts) <= INLINE_TEXTS and is_short(map(len, texts))
-    return await offload(lambda: options.router.detect(texts, options.target), inline=inline)
+        routes = [given] * len(texts)
+    else:
+        options.router.check_capacity(options.target)  # Detecting takes far longer than refusing.
+        inline = len(texts) <= INLINE_TEXTS and is_short(map(len, texts))
+        routes = await offload(lambda: options.router.detect(texts, options.target), inline=inline)
+    if options.formality in REQUIRED:
+        _check_formality(options.formality, routes)
+    return routes
+
+
+def _check_formality(formality: Formality, routes: Sequence[Route]) -> None:
+    """Refuse a required formality that the model which writes the target cannot be told."""
+    for last in (each.steps[-1] for each in routes if each.steps):
+        if not last.is_chat:
+            raise InvalidRequestError(
+                f"{last.model.name} translates {last.pair} and takes no formality; use a chat "
+                f"model, or send prefer_{formality} to get a translation anyway",
+                param="formality",
+                code="unsupported_formality",
+            )
+
+
+def _unused(options: TranslationOptions, route: Route) -> Iterator[ResultWarning]:
+    """A warning for each option that the route's models cannot use."""
+    last = route.steps[-1]
+    if options.context and not any(step.is_chat for step in route.steps):
+        message = f"{last.model.name} takes no context; only a chat model does"
+        yield ResultWarning("context_ignored", message)
+    if options.formality != "default" and not last.is_chat:
+        message = f"{last.model.name} takes no formality; only a chat model does"
+        yield ResultWarning("formality_ignored", message)
 
 
 def model_names(options: TranslationOptions, routes: Sequence[Route]) -> str:
@@ -268,31 +310,38 @@ async def _follow(
         for index, text in enumerate(texts):
             yield TranslationChunk(index, [text], [warning])
         return
-    pivot = Collector()
+    pivot, unused = Collector(), list(_unused(options, route))
     if len(route.steps) > 1:
-        first = replace(options, alternatives=0, streamed=False)
+        first = replace(options, alternatives=0, streamed=False, formality="default")
         pivot = await collect(_submit(first, route.steps[0], texts, tagged))
         texts = [text.versions()[0] for text in pivot.texts]
         # The terms are in the target's words by now, and have to stay so.
         options = replace(options, glossary={term: term for term in options.glossary.values()})
     async with aclosing(_submit(options, route.steps[-1], texts, tagged)) as chunks:
         async for chunk in chunks:
+            if unused and chunk.is_last:
+                chunk = replace(chunk, warnings=[*chunk.warnings, *unused])
             yield _with_pivot(chunk, pivot) if pivot.texts and chunk.is_last else chunk
 
 
 def _submit(
     options: TranslationOptions, step: ServedPair, texts: Sequence[str], tagged: bool
 ) -> AsyncGenerator[TranslationChunk]:
+    search = options.search
+    if step.is_chat and not options.has_beam_size:
+        search = replace(search, beam_size=options.alternatives + 1)
     request = TranslationRequest(
         texts=texts,
         pair=step.pair,
-        search=options.search,
+        search=search,
         alternatives=options.alternatives,
         split_sentences=options.split_sentences,
         deadline=options.deadline,
         streamed=options.streamed,
         glossary=options.glossary,
         tagged=tagged,
+        context=options.context if step.is_chat else "",
+        formality=options.formality,
     )
     return step.model.run(request)
 

@@ -41,11 +41,9 @@ class Segment:
     """Its range in the whole text."""
     source: ProtectedText
     masked: MaskedSource
+    tokenized: Tokenized
+    """The masked source's tokens, and its characters that do not reach the model intact."""
     prompt: Prompt
-    unknown: str
-    """Its characters that the model cannot read."""
-    altered: str
-    """Its characters that the model reads as something else."""
     is_fragment: bool
     """Whether it was cut from a sentence that is too long."""
     placeholder_set: int = 0
@@ -67,9 +65,8 @@ class Segment:
         """The chunk for these translations of it, of which the best has `tokens` tokens."""
         texts = [self.before + version + (self.after or "") for version in versions]
         is_last = self.after is not None
-        return TranslationChunk(
-            self.index, texts, warnings, len(self.prompt.source), tokens, is_last
-        )
+        read = len(self.prompt.source) or len(self.prompt.start)
+        return TranslationChunk(self.index, texts, warnings, read, tokens, is_last)
 
 
 def segment_text(
@@ -100,12 +97,11 @@ def make_segment(
     span = text.widened(span)
     source = text[span]
     masked = mask(source, placeholder_set)
-    tokenized = model.tokenize(perturbation.apply(masked.text))
+    tokenized = model.tokenize(shown := perturbation.apply(masked.text))
     has_tags = any(anchor.protected.kind in _NEEDS_ALIGNMENT for anchor in masked.anchors)
-    prompt = model.prompt(tokenized, aligned=has_tags or perturbation != UNPERTURBED)
-    unknown, altered = tokenized.unknown, tokenized.altered
+    prompt = model.prompt(shown, tokenized, aligned=has_tags or perturbation != UNPERTURBED)
     return Segment(
-        span, source, masked, prompt, unknown, altered, is_fragment, placeholder_set, perturbation
+        span, source, masked, tokenized, prompt, is_fragment, placeholder_set, perturbation
     )
 
 
@@ -125,14 +121,12 @@ def _segments(model: PairModel, text: ProtectedText, index: int, split: bool) ->
     for span, tokenized, is_fragment in found:
         source = text[text.widened(span)]
         if not source.spans and SOFT_HYPHEN not in source.text:  # Nothing to mask.
-            masked, prompt = MaskedSource(source.text), model.prompt(tokenized)
-            yield Segment(
-                span, source, masked, prompt, tokenized.unknown, tokenized.altered, is_fragment
-            )
+            masked, prompt = MaskedSource(source.text), model.prompt(source.text, tokenized)
+            yield Segment(span, source, masked, tokenized, prompt, is_fragment)
             continue
         segment = make_segment(model, text, span, is_fragment=is_fragment)
-        if not split and not model.fits(segment.prompt.source):
-            raise _too_long(model, index, f"{len(segment.prompt.source):,} tokens")
+        if not split and not model.fits(segment.tokenized.ids):
+            raise _too_long(model, index, f"{len(segment.tokenized.ids):,} tokens")
         yield from _halved_to_fit(model, text, view, segment)
 
 
@@ -141,7 +135,7 @@ def _whole(model: PairModel, text: str, index: int) -> Iterator[tuple[Span, Toke
     start, stop = span = trimmed(text, (0, len(text)))
     if not has_words(text):
         return
-    if stop - start > model.manifest.shape.max_source_tokens * MOST_CHARACTERS_A_TOKEN:
+    if stop - start > model.max_source_tokens * MOST_CHARACTERS_A_TOKEN:
         raise _too_long(model, index, f"{stop - start:,} characters")
     tokenized = model.tokenize(text[start:stop])
     if not model.fits(tokenized.ids):
@@ -151,7 +145,7 @@ def _whole(model: PairModel, text: str, index: int) -> Iterator[tuple[Span, Toke
 
 def _sentences(model: PairModel, text: str) -> Iterator[tuple[Span, Tokenized, bool]]:
     """Each sentence's range and tokens, and whether it is a fragment of a longer one."""
-    room = model.manifest.shape.max_source_tokens
+    room = model.max_source_tokens
 
     def cut(span: Span, is_fragment: bool) -> Iterator[tuple[Span, Tokenized, bool]]:
         start, stop = span = trimmed(text, span)
@@ -182,7 +176,7 @@ def _halved_to_fit(
     model: PairModel, text: ProtectedText, view: str, segment: Segment
 ) -> Iterator[Segment]:
     """Halve a segment until it fits: placeholders are longer than the markers that it had."""
-    if model.fits(segment.prompt.source):
+    if model.fits(segment.tokenized.ids):
         yield segment
         return
     start, stop = trimmed(view, segment.span)
@@ -195,7 +189,7 @@ def _halved_to_fit(
 
 
 def _too_long(model: PairModel, index: int, size: str) -> InvalidRequestError:
-    most = model.manifest.shape.max_source_tokens
+    most = model.max_source_tokens
     return InvalidRequestError(
         f"text[{index}] is {size} long, and the model reads {most} tokens at once; "
         "let split_sentences be true, or send shorter texts",
