@@ -8,7 +8,7 @@ from attendant.runtime.chat_template import ChatTokenizer
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
 
-_THINK, _END_THINK = b"<think>", "\n</think>\n\n"
+_THINK, _END_THINK = b"<think>", "</think>\n\n"
 
 
 class ChatPrompter:
@@ -28,8 +28,9 @@ class ChatPrompter:
         if one == other:
             raise ChatError("the model's chat template leaves out the user's message")
         start, stop = _shared(one, other), len(one) - _shared(one[::-1], other[::-1])
-        self._head, self._tail = one[:start], one[stop:]
         # A space or a sign of the template may share a token with the message.
+        start -= self._spelt(one[:start][-1:]) == b" "
+        self._head, self._tail = one[:start], one[stop:]
         self._before, _, self._after = self._spelt(one[start:stop]).decode().partition("X")
         if self._spelt(self._tail).rstrip().endswith(_THINK):  # It reasons whatever it is told.
             self._tail += vocabulary.encode(_END_THINK, marks=False)

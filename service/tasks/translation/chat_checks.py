@@ -28,6 +28,10 @@ LEAST_EXPLAINED = 0.2
 """A translation takes away this share of its source's surprisal, compared with an empty text."""
 SURE_SCORE, LEAST_EXPLAINED_IF_SURE = -0.3, 0.1
 """Less will do if the model is sure: `Good morning` is a likely guess even for an empty text."""
+LEAST_EXPLAINED_IN_RETRY = 0.4
+"""Of many attempts, one would pass the usual threshold by chance."""
+FOREIGN_SHARE = 0.01
+"""An output is in a third language only if the detector gives the target less than this."""
 MOST_GROWTH, LONG_ALLOWANCE = 2, 8
 """An output with more than this many times the expected tokens, plus these, has added to them."""
 MOST_STRETCHES = 9
@@ -73,21 +77,20 @@ class ChatChecker(Checker):
         if source not in self._surprisals:
             self._surprisals[source] = -(await self._scores("", source, back=True)).sum()
         surprisal = -(await self._scores(candidate.output, source, back=True)).sum()
-        least = LEAST_EXPLAINED_IF_SURE if candidate.score > SURE_SCORE else LEAST_EXPLAINED
-        return bool(surprisal > (1 - least) * self._surprisals[source])
+        return bool(surprisal > (1 - _least_explained(candidate)) * self._surprisals[source])
 
     def _is_no_translation(self, candidate: Candidate) -> bool:
         """Whether it runs on, has lost its question, or is in a third language."""
         source, output = candidate.segment.masked.text, candidate.output
-        hypothesis, target = candidate.hypothesis, canonical(self.model.target)
+        length, target = len(self.model.chat.encode(output)), canonical(self.model.target)
         expected = self.model.expected_length(candidate.segment.tokenized.ids)
-        if not hypothesis.ended or len(hypothesis.tokens) > MOST_GROWTH * expected + LONG_ALLOWANCE:
+        if not candidate.hypothesis.ended or length > MOST_GROWTH * expected + LONG_ALLOWANCE:
             return True
         if _QUESTION.search(source) and not (_ASKS.search(output) or target in _UNMARKED_QUESTIONS):
             return True
         # The detector is trusted only with common languages. A name is foreign on both sides.
         detected = detect(output)
-        is_foreign = detected.is_none_of([target]) and not detected.share_of(target)
+        is_foreign = detected.is_none_of([target]) and detected.share_of(target) < FOREIGN_SHARE
         return target in PRIOR and is_foreign and detected.language != detect(source).language
 
     async def _alignment(self, candidate: Candidate, stretches: list[Span]) -> Alignment:
@@ -124,6 +127,12 @@ class ChatChecker(Checker):
         """The log-probability of each token of a translation of the text."""
         prompt, tokens = self.model.forced(text, translation, back=back)
         return np.array(await self.engine.score(prompt, tokens, self.deadline), np.float32)
+
+
+def _least_explained(candidate: Candidate) -> float:
+    if candidate.segment.is_perturbed:
+        return LEAST_EXPLAINED_IN_RETRY
+    return LEAST_EXPLAINED_IF_SURE if candidate.score > SURE_SCORE else LEAST_EXPLAINED
 
 
 def _stretches(masked: MaskedSource) -> list[Span]:

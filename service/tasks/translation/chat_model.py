@@ -38,6 +38,8 @@ CONTEXT_CHARACTERS = 4000
 """The longest context. Every sentence's prompt has all of it."""
 LEAST_ROOM = 16
 """A prompt has to leave room for a source of this many tokens, and for its translation."""
+PREAMBLE_TOKENS = 24
+"""More room for a reply that was not begun for the model."""
 SLACK = 8
 """Tokens kept free, since a text may be tokenized differently inside a prompt."""
 
@@ -74,7 +76,7 @@ class ChatModel(PairModel):
     def prompt(self, text: str, tokenized: Tokenized, *, aligned: bool = False) -> Prompt:
         start = self._start(text)
         longest = int(GROWTH * self.expected_length(tokenized.ids)) + SPARE_TOKENS
-        max_tokens = min(longest, self.window - len(start))
+        max_tokens = min(longest + PREAMBLE_TOKENS * self._has_own_prompt, self.window - len(start))
         return Prompt((), start, max_tokens, cache_salt=self.cache_salt)
 
     def forced(self, text: str, translation: str, *, back: bool) -> tuple[Prompt, list[int]]:

@@ -10,7 +10,13 @@ _QUOTED = re.compile(f"{_MARK}.+{_MARK}")
 _LINE_WITH_COLON = re.compile(r"[:：]\s*$", re.M)
 _PREAMBLE = re.compile(r"\s*[^\n]*[:：][* ]*\n\s*(?=\S)")
 _LINE = re.compile(r"\S[^\n]*")
-_AFTER_CLOSING = re.compile(r"([.!?。]?)(?:\s|\Z)")
+_CLOSING = re.compile(
+    rf"(?<=[.!?。]){_MARK}(?=\s(?!{_MARK}))|{_MARK}([.!?。]?)(?= *(?:\n|\Z)| +[(\[])"
+)
+"""A mark at the end of a sentence or a line, or before a note. It captures a stop after it."""
+_CLOSES_FIRST = re.compile(r'[^"]*[^\s"]"[\s,][^"]*\Z')
+"""The model took the opening mark for its own, as in `Jaws" is a film.`"""
+_STRAY = re.compile(r'(?<=\S)"')
 _NOTE = re.compile(r"(?<=[.!?。])\s+[(（\[][^\n]*\Z")
 _BRACKET = re.compile(r"[(（\[]")
 _BOLD = re.compile(r"\*\*.+\*\*")
@@ -33,9 +39,11 @@ def find_translation(
     opens = not (is_open or has_quotes(source)) and _QUOTE.match(reply, start)
     first = start + bool(opens)
     if (is_open or opens) and (closing := _closing_quote(reply, (first, stop))):
-        text = reply[first : closing.start() - 1].strip()
+        text = reply[first : closing.start()].strip()
+        if _CLOSES_FIRST.match(text):
+            text = f'"{text}'
         has_end = not text[-1:].isalnum() or source[-1].isalnum()
-        return text + ("" if has_end else closing[1]), closing.end(1)
+        return text + ("" if has_end else closing[1] or ""), closing.end()
     if not _BRACKET.search(source) and (note := _NOTE.search(reply, start, stop)):
         stop = note.start()
     return _unwrapped(reply[start:stop], source), stop
@@ -58,23 +66,20 @@ def _unwrapped(text: str, source: str) -> str:
 
 
 def _end_of_lines(reply: str, start: int, source: str, language: str) -> int:
-    """Where the lines end that have as many sentences as the source. Any after them are notes."""
-    missing, stop = len(list(sentences(source, language))), start
-    for line in _LINE.finditer(reply, start):
+    """Where the reply has as many lines and sentences as the source. Any more lines are notes."""
+    lines, missing, stop = len(_LINE.findall(source)), len(list(sentences(source, language))), start
+    for count, line in enumerate(_LINE.finditer(reply, start), 1):
         missing, stop = missing - len(list(sentences(line[0], language))), line.end()
-        if missing <= 0:
+        if missing <= 0 and count >= lines:
             break
     return stop
 
 
 def _closing_quote(reply: str, span: Span) -> re.Match[str] | None:
-    """What follows the mark that closes an open quotation. Pairs of marks inside it are skipped."""
+    """The mark that closes an open quotation. Pairs of marks inside it are skipped."""
     start, stop = span
     marks = list(_QUOTE.finditer(reply, start, stop))
-    for mark in marks[::2]:
-        is_opening = mark[0] in "„«「" and mark.end() < stop
-        if not is_opening and (after := _AFTER_CLOSING.match(reply, mark.end(), stop)):
-            return after
-    # A mark inside a word, as in a Hebrew acronym, has no partner.
-    is_last = marks and marks[-1].end() == stop and marks[-1][0] == '"'
-    return _AFTER_CLOSING.match(reply, stop, stop) if is_last else None
+    # A first mark that opens nothing, as in a Hebrew acronym, has no partner.
+    is_stray = marks and marks[0].start() > start and _STRAY.match(reply, marks[0].start())
+    closings = (_CLOSING.match(reply, m.start(), stop) for m in marks[:: 1 if is_stray else 2])
+    return next(filter(None, closings), None)
