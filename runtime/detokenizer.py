@@ -1,7 +1,7 @@
 """Incremental detokenization: turns generated tokens into text that can be streamed at once."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from attendant.runtime.engine.request import SampledToken
@@ -70,14 +70,19 @@ class IncrementalDetokenizer:
         prompt: DetokenizedPrompt,
         *,
         continues_prompt: bool,
+        markers: Mapping[int, str] = {},
     ) -> None:
-        """A decoder-only model continues its prompt's text. An encoder-decoder starts a new one."""
+        """A decoder-only model continues its prompt's text. An encoder-decoder starts a new one.
+
+        A special token adds no text, unless it has one of the `markers`.
+        """
         starts_text = not (continues_prompt and prompt.text)
         self._decoder = _Utf8Decoder(strip_first_space=vocabulary.opens_with_space and starts_text)
         self._decoder.decode(prompt.pending if continues_prompt else b"")
         self._decoder.length = self._taken = len(prompt.text)
         self._vocabulary = vocabulary
         self._stop = stop
+        self._markers = markers
         self._text = ""
         self._tokens: list[OutputToken] = []
         self.stopped = False
@@ -86,15 +91,14 @@ class IncrementalDetokenizer:
         self._tokens.append(OutputToken(token, self._decoder.length))
         searched = len(self._text)
         self._text += self._decoder.decode(self._vocabulary.text_of(token.id))
+        self._text += self._markers.get(token.id, "")
         starts = (self._text.find(stop, max(searched - len(stop) + 1, 0)) for stop in self._stop)
         if check_stop and (found := [start for start in starts if start >= 0]):
             self._text, self.stopped = self._text[: min(found)], True
 
     def take(self, *, is_last: bool) -> tuple[str, list[OutputToken]]:
         """The text that has become final since the last call, and the tokens that begin in it."""
-        final = len(self._text) if is_last else self._partial_stop_start()
-        text, self._text = self._text[:final], self._text[final:]
-        self._taken += final
+        text = self.take_text(is_last=is_last)
         count = len(self._tokens)
         holds_back = not is_last and (self._text or self._decoder.pending)
         if self.stopped or holds_back:
@@ -102,10 +106,17 @@ class IncrementalDetokenizer:
         tokens, self._tokens = self._tokens[:count], self._tokens[count:]
         return text, tokens
 
-    def _partial_stop_start(self) -> int:
-        """Where the longest suffix begins that could grow into a stop string, or else the end."""
-        text = self._text
-        for start in range(len(text) if self._stop else 0):
-            if any(stop.startswith(text[start:]) for stop in self._stop):
-                return start
-        return len(text)
+    def take_text(self, *, is_last: bool = False) -> str:
+        """Only the text. Its tokens are left for `take`."""
+        final = len(self._text) if is_last else partial_match_start(self._text, self._stop)
+        text, self._text = self._text[:final], self._text[final:]
+        self._taken += final
+        return text
+
+
+def partial_match_start(text: str, needles: Collection[str]) -> int:
+    """Where the longest suffix begins that could grow into one of the needles, or else the end."""
+    for start in range(max(len(text) - max(map(len, needles), default=0), 0), len(text)):
+        if any(needle.startswith(text[start:]) for needle in needles):
+            return start
+    return len(text)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+import secrets
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -28,8 +29,10 @@ class Vocabulary:
         shape = bundle.manifest.shape
         definition = bundle.tokenizer_file(target=not source).read_text(encoding="utf-8")
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
-        self._added = self._tokenizer.get_added_tokens_decoder()
-        self.special = {token: each.content for token, each in self._added.items() if each.special}
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.added = {token: each.content for token, each in added.items()}
+        """The tokens that are matched by name before the rest of a text is split."""
+        self.special = {token: each.content for token, each in added.items() if each.special}
         self._decoders = {step["type"] for step in _steps(json.loads(definition)["decoder"])}
         self.size = (shape.source_vocabulary if source else None) or shape.vocabulary
         self.opens_with_space = bool(self._decoders & {"Metaspace", "Strip"})
@@ -58,6 +61,17 @@ class Vocabulary:
         """Encode a part of a longer text: it gets no prefix space and no special tokens."""
         return _encode(self._plain, text, marks=False)
 
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of the tokens, with the names of special tokens."""
+        return str(self._tokenizer.decode_batch([list(tokens)], skip_special_tokens=False)[0])
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """Each token's string in the vocabulary, such as `Ġhouse`."""
+        return [self._tokenizer.id_to_token(token) or "" for token in tokens]
+
+    def aliased(self, names: Collection[str]) -> "AliasedTokenizer":
+        return AliasedTokenizer(json.loads(self._tokenizer.to_str()), names)
+
     @cached_property
     def _plain(self) -> tokenizers.Tokenizer:
         definition = json.loads(self._tokenizer.to_str())
@@ -70,13 +84,35 @@ class Vocabulary:
 
     def _bytes_of(self, token: int) -> bytes:
         piece: str = self._tokenizer.id_to_token(token) or ""
-        if token in self._added:
+        if token in self.added:
             return piece.encode()
         if "ByteLevel" in self._decoders:
             return piece.translate(_TO_BYTE).encode("latin-1", errors="replace")
         if "ByteFallback" in self._decoders and (byte := _BYTE_PIECE.fullmatch(piece)):
             return bytes.fromhex(byte[1])
         return piece.replace("▁", " ").encode()
+
+
+class AliasedTokenizer:
+    """A tokenizer that knows some added tokens only by secret aliases, and their names as text.
+
+    In all else it is the original, down to the spaces that it adds or strips beside such a token.
+    """
+
+    def __init__(self, definition: dict[str, Any], names: Collection[str]) -> None:
+        self.aliases = {name: f"<{secrets.token_hex(12)}>" for name in names}
+        for token in definition["added_tokens"]:
+            token["content"] = self.aliases.get(token["content"], token["content"])
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        # Loading numbers the added tokens anew.
+        self._original_ids = {
+            self._tokenizer.token_to_id(token["content"]): token["id"]
+            for token in definition["added_tokens"]
+        }
+
+    def encode(self, text: str) -> list[int]:
+        tokens = _encode(self._tokenizer, text, marks=False)
+        return [self._original_ids.get(token, token) for token in tokens]
 
 
 def _encode(tokenizer: tokenizers.Tokenizer, text: str, marks: bool) -> list[int]:

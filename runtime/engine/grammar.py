@@ -1,9 +1,9 @@
-"""Hold a reply to a JSON schema, by asking llguidance which tokens may come next."""
+"""Hold a reply to a JSON schema or a Lark grammar: llguidance says which tokens may come next."""
 
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
@@ -19,32 +19,63 @@ INWARDS = dict.fromkeys(("minimum", "exclusiveMinimum"), math.inf) | dict.fromke
     ("maximum", "exclusiveMaximum"), -math.inf
 )
 
+Schema = Mapping[str, object]
+
+
+class UnenforceableError(InvalidRequestError):
+    """llguidance cannot hold a reply to a schema."""
+
+    def __init__(self, cause: str) -> None:
+        # After these come the parser's state and the grammar.
+        told = " ".join(re.split("<state>|<non-verbose/>", cause)[0].split())
+        told = "no reply can satisfy the schema" if told.startswith("NoExtension") else told
+        self.cause = shorten(told, 300)
+        super().__init__(
+            f"response_format cannot be enforced: {self.cause}",
+            param="response_format",
+            code="invalid_json_schema",
+        )
+
 
 class Grammar:
-    """A compiled JSON schema, and how far one reply has come through it."""
+    """Compiled grammars, of which a reply has to match one, and how far it has come in each."""
 
-    def __init__(self, matcher: LLMatcher, vocabulary: int) -> None:
-        self._matcher = matcher
+    def __init__(
+        self, matchers: Sequence[LLMatcher], vocabulary: int, stop_tokens: Collection[int] = ()
+    ) -> None:
+        self._matchers = matchers
         self._vocabulary = vocabulary
+        self._stop_tokens = list(stop_tokens)
 
     def copy(self) -> "Grammar":
-        return Grammar(self._matcher.deep_copy(), self._vocabulary)
+        return self.stopping_at(self._stop_tokens)
+
+    def stopping_at(self, tokens: Collection[int]) -> "Grammar":
+        """A copy in which these tokens may come wherever an end token may."""
+        return Grammar([each.deep_copy() for each in self._matchers], self._vocabulary, tokens)
 
     def allowed(self) -> NDArray[np.bool_]:
         """A mask over the vocabulary: the tokens that may come next."""
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        masks = [np.frombuffer(each.compute_bitmask(), np.uint8) for each in self._matchers]
         self._check()
-        return np.unpackbits(bits, count=self._vocabulary, bitorder="little").view(bool)
+        bits = np.bitwise_or.reduce(masks)
+        allowed = np.unpackbits(bits, count=self._vocabulary, bitorder="little").view(bool)
+        if self._stop_tokens and any(each.is_accepting() for each in self._matchers):
+            allowed[self._stop_tokens] = True
+        return allowed
 
     def completes_with(self, token: int) -> bool:
         """Consume a token. True if nothing can follow it."""
-        self._matcher.consume_token(token)
+        if token in self._stop_tokens:
+            return True
+        self._matchers = [m for m in self._matchers if m.consume_token(token)] or self._matchers
         self._check()
-        return self._matcher.is_stopped()
+        return all(each.is_stopped() for each in self._matchers)
 
     def _check(self) -> None:
-        if self._matcher.is_error():
-            raise _unenforceable(self._matcher.get_error())
+        for matcher in self._matchers:
+            if matcher.is_error():
+                raise UnenforceableError(matcher.get_error())
 
 
 class Grammars:
@@ -52,29 +83,39 @@ class Grammars:
 
     def __init__(self, vocabulary: Vocabulary, end_tokens: Collection[int]) -> None:
         if lacking := [chr(byte) for byte in JSON_CHARACTERS if byte in vocabulary.lacking]:
-            raise _unenforceable(f"the model's vocabulary lacks {' '.join(lacking)}")
+            raise UnenforceableError(f"the model's vocabulary lacks {' '.join(lacking)}")
         self._size = vocabulary.size
         wrapper = TokenizerWrapper(_TokenizerAdapter(vocabulary, end_tokens))
         self._tokenizer = LLTokenizer(wrapper, eos_token=list(end_tokens))
 
-    def compile(self, schema: Mapping[str, object]) -> Grammar:
-        try:
-            definition = LLMatcher.grammar_from_json_schema(
-                json.dumps(_in_doubles(schema), allow_nan=False),
-                overrides={
-                    "whitespace_pattern": WHITE_SPACE,
-                    "item_separator": ",",
-                    "key_separator": ":",
-                    # Either would let a reply through that the schema does not.
-                    "lenient": False,
-                    "coerce_one_of": False,
-                },
-            )
-        except (ValueError, OverflowError) as error:
-            raise _unenforceable(str(error)) from None
-        grammar = Grammar(LLMatcher(self._tokenizer, definition, log_level=0), self._size)
-        grammar.allowed()  # Raises what is wrong with the schema.
+    def compile(self, schema: Schema, *, lenient: bool = False) -> Grammar:
+        """Raises what is wrong with the schema. `lenient` passes over unknown keywords."""
+        return self._compile([LLMatcher.grammar_from_json_schema(schema_text(schema, lenient))])
+
+    def compile_lark(self, alternatives: Sequence[str]) -> Grammar:
+        return self._compile(list(map(LLMatcher.grammar_from_lark, alternatives)))
+
+    def _compile(self, definitions: Sequence[str]) -> Grammar:
+        matchers = [LLMatcher(self._tokenizer, each, log_level=0) for each in definitions]
+        grammar = Grammar(matchers, self._size)
+        grammar.allowed()  # Some faults show only in the first mask.
         return grammar
+
+
+def schema_text(schema: Schema, lenient: bool = False) -> str:
+    """A schema in JSON, with our options for llguidance in place of any of its own."""
+    options = {
+        "whitespace_pattern": WHITE_SPACE,
+        "item_separator": ",",
+        "key_separator": ":",
+        # Either lets a reply through that the schema does not.
+        "lenient": lenient,
+        "coerce_one_of": lenient,
+    }
+    try:
+        return json.dumps(_in_doubles({**schema, "x-guidance": options}), allow_nan=False)
+    except (ValueError, OverflowError) as error:
+        raise UnenforceableError(str(error)) from None
 
 
 class _TokenizerAdapter:
@@ -106,14 +147,3 @@ def _in_doubles(node: object, key: str = "", is_literal: bool = False) -> object
     if is_literal:
         raise ValueError(f"the number {node} has too many digits; make it a string")
     return math.nextafter(float(node), INWARDS[key]) if key in INWARDS else node
-
-
-def _unenforceable(cause: str) -> InvalidRequestError:
-    # After these come the parser's state and the grammar.
-    told = " ".join(re.split("<state>|<non-verbose/>", cause)[0].split())
-    told = "no reply can satisfy the schema" if told.startswith("NoExtension") else told
-    return InvalidRequestError(
-        f"response_format cannot be enforced: {shorten(told, 300)}",
-        param="response_format",
-        code="invalid_json_schema",
-    )

@@ -20,11 +20,12 @@ from attendant.core.errors import (
 )
 from attendant.service.api import attention, health, models, pages
 from attendant.service.api.compat import deepl, libretranslate
-from attendant.service.api.encoders import embeddings
+from attendant.service.api.encoders import embeddings, rerank
 from attendant.service.api.encoders import routes as encoders
 from attendant.service.api.errors import documented, handle_routing_error, handle_validation_error
 from attendant.service.api.graphs import fits, inference, jobs, stored
 from attendant.service.api.middleware import OPEN_PATHS, RequestMiddleware
+from attendant.service.api.openai import responses, tokenize
 from attendant.service.api.openai import routes as generation
 from attendant.service.api.state import Services
 from attendant.service.api.translation import files as translate_file
@@ -62,7 +63,7 @@ def make_api(services: Services) -> FastAPI:
     refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
     for module in (
         *(embeddings, translate, generation, encoders),  # Routes are tried in order.
-        *(translate_file, attention),
+        *(responses, tokenize, rerank, translate_file, attention),
         *(fits, inference, stored, jobs, models),
     ):
         api.include_router(module.router, responses=refusals)

@@ -66,6 +66,8 @@ DEEPL = Dialect(
 
 
 def dialect_of(path: str) -> Dialect | None:
+    if path == "/v2/rerank":  # Cohere's, among DeepL's. The middleware has to check its key.
+        return None
     for dialect in (LIBRETRANSLATE, DEEPL):
         if any(path.startswith(own) if own[-1] == "/" else path == own for own in dialect.paths):
             return dialect

@@ -1,7 +1,8 @@
 """The base class, field types and size checks that the text routes' request bodies share."""
 
+import json
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
@@ -37,6 +38,12 @@ def _whole_number(number: object) -> object:
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
+def _whole_json(value: dict[str, Any]) -> dict[str, Any]:
+    whole_characters(json.dumps(value, ensure_ascii=False))
+    return value
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_whole_json)]
 Text = Annotated[str, AfterValidator(lambda text: whole_characters(text))]
 Whole = BeforeValidator(_whole_number)
 """Lets an integer field take 4.0, which JSON does not tell from 4."""

@@ -39,13 +39,28 @@ class EventStream(StreamingResponse):
         event = self._first
         try:
             while event is not None:
-                yield _line(event)
+                yield self._format(event)
                 event = await anext(self._events, None)
         except Exception as failure:
             self._error = describe(failure)[1]
-            yield _line(self._error)
-        else:
-            yield "data: [DONE]\n\n"
+        if ending := self._ending():
+            yield ending
+
+    def _format(self, event: BaseModel) -> str:
+        return _line(event)
+
+    def _ending(self) -> str:
+        return _line(self._error) if self._error else "data: [DONE]\n\n"
+
+
+class NamedEventStream(EventStream):
+    """Names each event by its `type`. The events themselves tell of the end, or of an error."""
+
+    def _format(self, event: BaseModel) -> str:
+        return f"event: {vars(event)['type']}\n{_line(event)}"
+
+    def _ending(self) -> str:
+        return ""
 
 
 WHOLE_OR_STREAMED: dict[int | str, dict[str, Any]] = {

@@ -6,6 +6,7 @@ import os
 import re
 import struct
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -25,7 +26,7 @@ POLL_S = 0.25
 STORED_ID = re.compile("graph-[0-9a-f]{24}")
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 
-Messages = str | Sequence[Mapping[str, str]]
+Messages = str | Sequence[Mapping[str, Any]]
 """A chat's messages. A string is one message from the user."""
 Stored = str | results.StoredGraph
 """A stored graph, or its id."""
@@ -142,13 +143,11 @@ class Client:
                 on_progress(event["progress"])
         raise foreign(self._transport.url)
 
-    def chat(
-        self, messages: Messages, **fields: Unpack[options.GenerateOptions]
-    ) -> results.Replies:
+    def chat(self, messages: Messages, **fields: Unpack[options.ChatOptions]) -> results.Replies:
         return self._replies("/v1/chat/completions", {"messages": _as_messages(messages), **fields})
 
     def chat_stream(
-        self, messages: Messages, **fields: Unpack[options.GenerateOptions]
+        self, messages: Messages, **fields: Unpack[options.ChatOptions]
     ) -> Iterator[results.Delta]:
         return self._deltas("/v1/chat/completions", {"messages": _as_messages(messages), **fields})
 
@@ -161,6 +160,18 @@ class Client:
         self, prompt: str | Sequence[str], **fields: Unpack[options.GenerateOptions]
     ) -> Iterator[results.Delta]:
         return self._deltas("/v1/completions", {"prompt": prompt, **fields})
+
+    def tokenize(
+        self, prompt: Messages, **fields: Unpack[options.TokenizeOptions]
+    ) -> results.Tokens:
+        """Tokenize a string as a prompt, or a list of messages as a chat."""
+        body = {"prompt" if isinstance(prompt, str) else "messages": prompt, **fields}
+        return self._parse(
+            results.Tokens, self.post("/tokenize", body | {"return_token_strs": True})
+        )
+
+    def detokenize(self, tokens: Sequence[int], **fields: Unpack[options.ModelOptions]) -> str:
+        return str(self.post("/detokenize", {"tokens": tokens, **fields})["prompt"])
 
     def embed(
         self,
@@ -196,12 +207,12 @@ class Client:
     def rerank(
         self,
         query: str,
-        documents: Sequence[str],
+        documents: Sequence[str | Mapping[str, Any]],
         *,
         top_n: int | None = None,
         raw_scores: bool = False,
         return_documents: bool = False,
-        **fields: Unpack[options.EncoderOptions],
+        **fields: Unpack[options.RerankOptions],
     ) -> results.Reranked:
         body = {"query": query, "documents": documents, "top_n": top_n, **fields}
         form = {"raw_scores": raw_scores, "return_documents": return_documents}
@@ -384,10 +395,14 @@ class Client:
         return self._parse(results.Replies, answer | {"choices": choices})
 
     def _deltas(self, path: str, body: Mapping[str, object]) -> Iterator[results.Delta]:
+        calls: dict[int, list[dict[str, Any]]] = defaultdict(list)
         with closing(self._transport.events(path, **as_json({**body, **STREAMED}))) as chunks:
             for chunk in chunks:
                 for part in map(_with_text, chunk["choices"] or [{"usage": chunk["usage"]}]):
-                    yield self._parse(results.Delta, part)
+                    so_far = calls[part.get("index", 0)]
+                    _extend_calls(so_far, part.pop("tool_calls"))
+                    whole = {"tool_calls": so_far} if part.get("finish_reason") else {}
+                    yield self._parse(results.Delta, part | whole)
 
     def _post_graph(
         self, path: str, graph: object, fields: Mapping[str, Any], resend: bool = True
@@ -406,14 +421,27 @@ class Client:
             raise foreign(self._transport.url) from None
 
 
-def _as_messages(messages: Messages) -> Sequence[Mapping[str, str]]:
+def _as_messages(messages: Messages) -> Sequence[Mapping[str, Any]]:
     return [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
 
 
 def _with_text(choice: dict[str, Any]) -> dict[str, Any]:
     """Give a chat's choice the `text` field that a completion's choice has."""
     said = choice.pop("message", None) or choice.pop("delta", {})
-    return {"text": said.get("content", ""), **choice}
+    return {
+        "text": said.get("content") or "",
+        "reasoning": said.get("reasoning_content", ""),
+        "tool_calls": said.get("tool_calls", []),
+        **choice,
+    }
+
+
+def _extend_calls(calls: list[dict[str, Any]], deltas: Sequence[dict[str, Any]]) -> None:
+    for delta in deltas:
+        if (index := delta.pop("index")) == len(calls):
+            calls.append(delta)
+        else:
+            calls[index]["function"]["arguments"] += delta["function"]["arguments"]
 
 
 def _stored_id(graph: object) -> str | None:

@@ -22,6 +22,7 @@ class GenerateOptions(ModelOptions, total=False):
     min_tokens: int
     n: int
     stop: str | Sequence[str]
+    stop_token_ids: Sequence[int]
     seed: int
     temperature: float
     top_k: int
@@ -39,8 +40,30 @@ class GenerateOptions(ModelOptions, total=False):
     response_format: Mapping[str, Any]
 
 
+class TemplateOptions(ModelOptions, total=False):
+    tools: Sequence[Mapping[str, Any]]
+    chat_template_kwargs: Mapping[str, Any]
+
+
+class ChatOptions(GenerateOptions, TemplateOptions, total=False):
+    tool_choice: Literal["none", "auto", "required"] | Mapping[str, Any]
+    parallel_tool_calls: bool
+    reasoning_effort: str
+
+
+class TokenizeOptions(TemplateOptions, total=False):
+    add_special_tokens: bool
+    add_generation_prompt: bool
+
+
 class EncoderOptions(ModelOptions, total=False):
     truncate: bool
+
+
+class RerankOptions(EncoderOptions, total=False):
+    rank_fields: Sequence[str]
+    max_tokens_per_doc: int
+    max_chunks_per_doc: int
 
 
 class ReadOptions(TypedDict, total=False):

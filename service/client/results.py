@@ -1,6 +1,7 @@
 """What the client's methods return. Fields that a later server adds are kept as attributes."""
 
-from typing import Literal
+import json
+from typing import Any, Literal
 
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field
 
@@ -68,11 +69,39 @@ class TranslatedFile(Warned):
     content: Base64Bytes = Field(alias="content_base64", repr=False)
 
 
+class Function(Result):
+    name: str
+    arguments: str
+
+
+class ToolCall(Result):
+    id: str
+    type: str = "function"
+    function: Function
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Parsed. Raises `ValueError` for a call that the end of the reply cut off."""
+        return dict(json.loads(self.function.arguments))
+
+    def result(self, output: object) -> dict[str, Any]:
+        """The message that answers this call. What is not a string is sent as JSON."""
+        content = output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+        return {"role": "tool", "tool_call_id": self.id, "content": content}
+
+
 class Delta(Warned):
     """The next part of the text at `index`. The last of a stream has no text, only the usage."""
 
     index: int = 0
     text: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
+    """Whole calls, in the delta that has the `finish_reason`."""
     finish_reason: str | None = None
     usage: Usage | None = None
 
@@ -80,18 +109,47 @@ class Delta(Warned):
 class Reply(Warned):
     index: int
     text: str
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = []
     finish_reason: str
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as a message, to add to the conversation."""
+        calls = [call.model_dump() for call in self.tool_calls]
+        parts = {"reasoning_content": self.reasoning, "tool_calls": calls}
+        return {"role": "assistant", "content": self.text} | {k: v for k, v in parts.items() if v}
 
 
 class Replies(Result):
+    """Its properties are those of the first choice."""
+
     model: str
     choices: list[Reply]
     usage: Usage
 
     @property
     def text(self) -> str:
-        """The text of the first choice."""
         return self.choices[0].text
+
+    @property
+    def reasoning(self) -> str:
+        return self.choices[0].reasoning
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.choices[0].tool_calls
+
+    @property
+    def message(self) -> dict[str, Any]:
+        return self.choices[0].message
+
+
+class Tokens(Result):
+    tokens: list[int]
+    token_strs: list[str]
+    count: int
+    max_model_len: int
 
 
 class Embeddings(Answered):
@@ -109,7 +167,9 @@ class Classified(Answered):
 
 
 class Document(Result):
-    text: str
+    """A document's other fields are attributes too."""
+
+    text: Any = None
 
 
 class Rank(Result):

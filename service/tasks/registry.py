@@ -19,11 +19,12 @@ from attendant.service.config.schema import Config
 from attendant.service.tasks.attention.inspector import ATTENTION
 from attendant.service.tasks.encoders.handler import ENCODING
 from attendant.service.tasks.generation.generator import GENERATION
+from attendant.service.tasks.generation.tokenization import TOKENIZATION
 from attendant.service.tasks.model import Host, LoadedModel, LocalHost, Model
 from attendant.service.tasks.translation.routing import Router, served_pairs
 from attendant.service.tasks.translation.translator import TRANSLATION
 
-TASKS = (TRANSLATION, GENERATION, ENCODING, ATTENTION)
+TASKS = (TRANSLATION, GENERATION, ENCODING, ATTENTION, TOKENIZATION)
 """A model gets a handler for each of these that it can do, and for no other."""
 EXAMPLES = {
     "completion": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -79,6 +80,7 @@ class ModelRegistry:
         self.models: dict[str, Model[Any]] = {}
         self.engines: dict[str, WorkerPool] = {}
         """Of the models that run in this process."""
+        self._tokenizers: list[str] = []
         for name, bundle in bundles.transformers.items():
             model = config.models[name]
             able = {task: names for task in TASKS if (names := task.names(name, model, bundle))}
@@ -89,6 +91,8 @@ class ModelRegistry:
                 loaded = LoadedModel(name, model, bundle, engine, core_limiter)
                 host = LocalHost(engine, {task.request: task.load(loaded) for task in able})
                 metrics.replicas.labels(name).set(1)
+            if able.pop(TOKENIZATION, None):  # Nearly every model does it, so none lists it.
+                self._tokenizers.append(name)
             tasks = [each for names in able.values() for each in names]
             self.models[name] = Model(name, model, bundle, tasks, host)
         self._aliases = _aliases(self.models)
@@ -118,6 +122,22 @@ class ModelRegistry:
         if task == "chat" and "completion" in model.tasks:
             fault = f"{name} has no chat template; call /v1/completions, or one of: {served}"
         raise InvalidRequestError(fault, param="model", code="unsupported_task")
+
+    def tokenizer(self, name: str | None) -> Model[Any]:
+        """The named model, or else the one that completes prompts, or the first that reads text."""
+        if name is None:
+            completes = any("completion" in model.tasks for model in self.models.values())
+            if completes or not self._tokenizers:
+                return self.find(None, "completion")
+            return self.models[self._tokenizers[0]]
+        if (name := self.resolve(name)) in self._tokenizers:
+            return self.models[name]
+        served = f"served with a tokenizer: {', '.join(self._tokenizers) or 'none'}"
+        if name in self.models:
+            fault = f"{name} reads no text; {served}"
+            raise InvalidRequestError(fault, param="model", code="unsupported_task")
+        fault = f"there is no model {shorten(name)!r}; {served}"
+        raise NotFoundError(fault, param="model", code="model_not_found")
 
     def router(self, name: str | None = None) -> Router:
         """The translation router over every model, or over the named one."""

@@ -1,9 +1,8 @@
-"""The routes that classify texts or images, rerank, fill masks, and find entities or answers."""
+"""The routes that classify texts or images, fill masks, and find entities or answers."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from fastapi import APIRouter, Request
 
 from attendant.core.warnings import Warnings
@@ -15,7 +14,6 @@ from attendant.service.api.forms import request_form
 from attendant.service.api.json_body import JsonRoute
 from attendant.service.api.openapi import file_body
 from attendant.service.api.state import deadline_of, services_of
-from attendant.service.tasks.encoders.postprocess import ACTIVATIONS
 from attendant.service.tasks.encoders.request import (
     EncoderRequest,
     EncoderResult,
@@ -36,6 +34,8 @@ async def run_encoder(
     field: str = "input",
     top_k: int | None = None,
     prompt: str | None = None,
+    max_document_tokens: int | None = None,
+    max_windows: int | None = None,
 ) -> tuple[str, EncoderResult[Any]]:
     """Find the model, check the limits and run the task. Returns the model's name and result."""
     services = services_of(request)
@@ -48,6 +48,8 @@ async def run_encoder(
         truncate=body.truncate,
         top_k=top_k,
         prompt=prompt,
+        max_document_tokens=max_document_tokens,
+        max_windows=max_windows,
         deadline=deadline_of(request),
     )
     return model.name, await model.answer(task_request)
@@ -60,21 +62,6 @@ async def classify(body: schemas.ClassifyRequest, request: Request) -> schemas.C
     model, encoded = await run_encoder(request, body, "classification", inputs, top_k=body.top_k)
     answer = {"model": model, "results": encoded.results, "warnings": encoded.warnings}
     return schemas.ClassifyResponse.model_validate(answer, from_attributes=True)
-
-
-@router.post("/rerank")
-async def rerank(body: schemas.RerankRequest, request: Request) -> schemas.RerankResponse:
-    """Sort documents by relevance to a query. The size limit counts it once per document."""
-    pairs = [(body.query, document) for document in body.documents]
-    model, encoded = await run_encoder(request, body, "rerank", pairs, field="documents")
-    logits = np.array(encoded.results, np.float32)
-    scores = ACTIVATIONS["raw" if body.raw_scores else "sigmoid"](logits).tolist()
-    ranked = []
-    for index in np.argsort(-logits, kind="stable")[: body.top_n].tolist():
-        document = schemas.RerankDocument(text=pairs[index][1]) if body.return_documents else None
-        score = scores[index]
-        ranked.append(schemas.RerankResult(index=index, relevance_score=score, document=document))
-    return schemas.RerankResponse(model=model, results=ranked, warnings=list(encoded.warnings))
 
 
 @router.post("/fill-mask")

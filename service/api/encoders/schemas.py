@@ -1,4 +1,4 @@
-"""The request and response bodies of the encoder routes. `embeddings.py` has its own."""
+"""The request and response bodies of the encoder routes. Embedding and reranking have their own."""
 
 from typing import Annotated
 
@@ -22,12 +22,6 @@ def _as_pair(item: object) -> object:
     if not isinstance(item, dict):
         raise ValueError('should be a string, or {"text", "text_pair"}')
     return item
-
-
-def _text_of(document: object) -> object:
-    if isinstance(document, dict) and set(document) != {"text"}:
-        raise ValueError('should be a string, or {"text"}')
-    return document["text"] if isinstance(document, dict) else document
 
 
 class EncoderBody(StrictBody):
@@ -64,20 +58,6 @@ class ClassifyRequest(EncoderTextBody):
     top_k: Count | None = Field(default=None, description="By default, all labels.")
 
 
-class RerankDocument(StrictBody):
-    text: Text
-
-
-class RerankRequest(EncoderTextBody):
-    query: Text = Field(examples=["Where do otters live?"])
-    documents: list[
-        Annotated[Text, BeforeValidator(_text_of, json_schema_input_type=str | RerankDocument)]
-    ] = Field(examples=[["Otters live by rivers.", "The train is late."]])
-    raw_scores: bool = Field(default=False, description="Logits in place of scores from 0 to 1.")
-    return_documents: bool = Field(default=False, description="Give each result its document.")
-    top_n: Count | None = Field(default=None, description="By default, all documents.")
-
-
 class FillMaskRequest(EncoderTextBody):
     input: Text = Field(description="With `[MASK]` or `<mask>`.", examples=["The house is [MASK]."])
     top_k: Annotated[int, Field(ge=1, le=MAX_MASK_CANDIDATES), Whole] = 5
@@ -108,18 +88,6 @@ class LabelScore(BaseModel):
 
 class ClassifyResponse(EncoderResponse):
     results: list[list[LabelScore]] = Field(description="For each input, best first.")
-
-
-class RerankResult(BaseModel):
-    index: int
-    relevance_score: float = Field(description="From 0 to 1, or with `raw_scores` the logit.")
-    document: RerankDocument | None = Field(
-        default=None, exclude_if=lambda given: given is None, description="With `return_documents`."
-    )
-
-
-class RerankResponse(EncoderResponse):
-    results: list[RerankResult] = Field(description="Best first.")
 
 
 class MaskCandidate(BaseModel):

@@ -19,7 +19,7 @@ from attendant.service.api.openai.schemas import (
 )
 from attendant.service.api.state import deadline_of, services_of, tenant_of
 from attendant.service.tasks.generation.defaults import generation_defaults
-from attendant.service.tasks.generation.generator import GenerationRequest, prompt_size
+from attendant.service.tasks.generation.request import GenerationRequest, prompt_size
 
 Body = CompletionRequest | ChatRequest
 
@@ -31,7 +31,6 @@ NOT_WITH_BEAMS = (
     "logit_bias",
     "ignore_eos",
     "logprobs",
-    "response_format",
 )
 NOT_WITH_JSON = ("min_tokens", "min_length", "no_repeat_ngram_size", "ignore_eos")
 
@@ -57,7 +56,9 @@ def to_generation_request(body: Body, request: Request, manifest: Manifest) -> G
         max_tokens=max_tokens,
         default_max_tokens=chat_tokens if is_chat else DEFAULT_COMPLETION_TOKENS,
         stop=body.stop if json_schema is None else (),  # A stop string would leave invalid JSON.
+        stop_tokens=frozenset(body.stop_token_ids),
         json_schema=json_schema,
+        tool_choice=body.allowed_calls(),
         echo=isinstance(body, CompletionRequest) and body.echo,
         deadline=deadline_of(request),
         streamed=body.stream,
@@ -86,11 +87,11 @@ def _search_options(body: Body, manifest: Manifest, max_tokens: int | None) -> S
     Fields that conflict with each other are refused. A default that conflicts with one is dropped.
     """
     defaults = generation_defaults(manifest)
-    has_schema = body.response_format.enforced_schema() is not None
-    if has_schema and (conflicts := _changed_fields(body, NOT_WITH_JSON)):
-        raise _conflict(conflicts[0], "response_format")
+    constraints = _constraining_fields(body)
+    if constraints and (conflicts := _changed_fields(body, NOT_WITH_JSON)):
+        raise _conflict(conflicts[0], constraints[0])
     # The model's bans do not suit JSON, which repeats itself and ends where its schema does.
-    bans = Bans() if has_schema else _bans(body, defaults, manifest)
+    bans = Bans() if constraints else _bans(body, defaults, manifest)
     if (beam_size := _beam_size(body, defaults, max_tokens)) == 1:
         return SearchOptions(sampling=_sampling_params(body, defaults, bans))
     return SearchOptions(
@@ -106,6 +107,7 @@ def _search_options(body: Body, manifest: Manifest, max_tokens: int | None) -> S
 
 def _beam_size(body: Body, defaults: GenerationConfig, max_tokens: int | None) -> int:
     conflicts = _sampling_fields(body) + _changed_fields(body, NOT_WITH_BEAMS)
+    conflicts += _constraining_fields(body)
     if "beam_size" not in body.model_fields_set:
         default = defaults.num_beams or 1
         return 1 if conflicts or max_tokens == 0 or body.n > default else default
@@ -120,6 +122,15 @@ def _beam_size(body: Body, defaults: GenerationConfig, max_tokens: int | None) -
             f"a beam_size of {body.beam_size} gives at most that many replies", param="n"
         )
     return body.beam_size
+
+
+def _constraining_fields(body: Body) -> list[str]:
+    """The fields that hold the reply to a grammar."""
+    is_on = {
+        "response_format": body.response_format.enforced_schema() is not None,
+        "tools": bool(body.allowed_calls().names),
+    }
+    return [name for name in is_on if is_on[name]]
 
 
 def _sampling_fields(body: Body) -> list[str]:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -14,14 +15,16 @@ from pydantic import BaseModel
 
 from attendant.core.concurrency import offload
 from attendant.runtime.bundle.transformer import Bundle
+from attendant.runtime.chat.reply_parser import CallDelta
 from attendant.runtime.engine.request import SampledToken
 from attendant.service.api.json_body import VALUES_BESIDE_TEXTS, JsonRoute, ValueLimit
 from attendant.service.api.openai import schemas
+from attendant.service.api.openai.base import new_id
 from attendant.service.api.openai.params import Body, to_generation_request
 from attendant.service.api.responses import WHOLE_OR_STREAMED, EventStream
 from attendant.service.api.state import services_of
 from attendant.service.config.schema import Limits
-from attendant.service.tasks.generation.generator import ChoiceDelta, GenerationOutput, TokenCounts
+from attendant.service.tasks.generation.request import ChoiceDelta, GenerationOutput, TokenCounts
 from attendant.service.tasks.model import Model
 
 CHARACTERS_PER_TOKEN = 4
@@ -104,7 +107,8 @@ class ResponseWriter(ABC):
         return f'{header},"choices":[{items}]}}'
 
     def _has_content(self, delta: ChoiceDelta) -> bool:
-        return bool(delta.text or (self._with_logprobs and delta.tokens))
+        has_logprobs = self._with_logprobs and delta.tokens
+        return bool(delta.text or delta.reasoning or delta.calls or has_logprobs)
 
     @abstractmethod
     def _choice(self, delta: ChoiceDelta) -> BaseModel:
@@ -149,7 +153,11 @@ class ChatWriter(ResponseWriter):
             role = schemas.MessageDelta(role="assistant", content="")
             yield schemas.ChunkChoice(index=index, delta=role)
         if self._has_content(delta):
-            content = schemas.MessageDelta(content=delta.text)
+            content = schemas.MessageDelta(
+                content=delta.text if delta.text or not (delta.reasoning or delta.calls) else None,
+                reasoning_content=delta.reasoning or None,
+                tool_calls=list(map(_call_delta, _merged(delta.calls))),
+            )
             logprobs = _chat_logprobs(delta) if self._with_logprobs else None
             yield schemas.ChunkChoice(index=index, delta=content, logprobs=logprobs)
         if reason := delta.finish_reason:
@@ -159,9 +167,15 @@ class ChatWriter(ResponseWriter):
             )
 
     def _choice(self, delta: ChoiceDelta) -> schemas.ChatChoice:
+        calls = [_call_delta(call).model_dump() for call in _merged(delta.calls)]
+        message = schemas.AssistantMessage(
+            content=(delta.text or None) if calls else delta.text,
+            reasoning_content=delta.reasoning or None,
+            tool_calls=list(map(schemas.MessageToolCall.model_validate, calls)),
+        )
         return schemas.ChatChoice(
             index=delta.index,
-            message=schemas.AssistantMessage(content=delta.text),
+            message=message,
             logprobs=_chat_logprobs(delta) if self._with_logprobs else None,
             finish_reason=delta.finish_reason,
             warnings=list(delta.warnings),
@@ -169,10 +183,29 @@ class ChatWriter(ResponseWriter):
 
 
 def _concatenate(deltas: Sequence[ChoiceDelta]) -> ChoiceDelta:
-    text = "".join(delta.text for delta in deltas)
-    tokens = [token for delta in deltas for token in delta.tokens]
-    token_bytes = dict(item for delta in deltas for item in delta.token_bytes.items())
-    return replace(deltas[-1], text=text, tokens=tokens, token_bytes=token_bytes)
+    return replace(
+        deltas[-1],
+        text="".join(delta.text for delta in deltas),
+        tokens=[token for delta in deltas for token in delta.tokens],
+        token_bytes=dict(item for delta in deltas for item in delta.token_bytes.items()),
+        reasoning="".join(delta.reasoning for delta in deltas),
+        calls=[call for delta in deltas for call in delta.calls],
+    )
+
+
+def _merged(calls: Sequence[CallDelta]) -> Iterator[CallDelta]:
+    """One delta for each call."""
+    for _, group in groupby(calls, key=lambda call: call.index):
+        parts = list(group)
+        yield replace(parts[0], arguments="".join(part.arguments for part in parts))
+
+
+def _call_delta(call: CallDelta) -> schemas.ToolCallDelta:
+    function = schemas.FunctionDelta(name=call.name, arguments=call.arguments)
+    if call.name is None:
+        return schemas.ToolCallDelta(index=call.index, function=function)
+    call_id = new_id("call")
+    return schemas.ToolCallDelta(index=call.index, id=call_id, type="function", function=function)
 
 
 def _usage(counts: TokenCounts) -> schemas.CompletionUsage:
@@ -181,6 +214,9 @@ def _usage(counts: TokenCounts) -> schemas.CompletionUsage:
         completion_tokens=counts.completion_tokens,
         total_tokens=counts.prompt_tokens + counts.completion_tokens,
         prompt_tokens_details=schemas.PromptTokensDetails(cached_tokens=counts.cached_tokens),
+        completion_tokens_details=schemas.CompletionTokensDetails(
+            reasoning_tokens=counts.reasoning_tokens
+        ),
     )
 
 

@@ -2,45 +2,35 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from attendant.core.errors import InvalidRequestError, quote
+from attendant.core.errors import quote
 from attendant.core.warnings import ResultWarning
-from attendant.service.api.fields import StrictBody, Text, Whole, whole_characters
-from attendant.service.tasks.generation.generator import Conversation, FinishReason, RawPrompt
+from attendant.runtime.chat.reply_format import ToolChoice
+from attendant.service.api.fields import StrictBody, Whole, whole_characters
+from attendant.service.api.openai.base import OpenAIBody, is_absent
+from attendant.service.api.openai.conversation import (
+    BAD_CHOICE,
+    MODES,
+    ConversationBody,
+    ToolChoiceBody,
+    resolve_tool_choice,
+)
+from attendant.service.tasks.generation.request import FinishReason, RawPrompt
 
 DEFAULT_COMPLETION_TOKENS = 16
 MAX_STOPS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_CHOICES = 128
 MAX_BIAS = 100
-MAX_PARTS = 4096
 TOKEN_ID = re.compile("0|[1-9][0-9]{0,9}")
 
 LogprobCount = Annotated[int, Field(ge=0, le=20), Whole]
 Length = Annotated[int, Field(ge=1), Whole]
-
-
-class OpenAIBody(StrictBody):
-    """An object of OpenAI's API, which may have fields that Attendant does not implement."""
-
-    IGNORED: ClassVar[Sequence[str]] = ()
-    """Fields that cannot change the result. Any value is accepted."""
-    UNSUPPORTED: ClassVar[Mapping[str, Sequence[object]]] = {}
-    """Fields that would change it, each with the values, besides null, that ask for nothing."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_unimplemented_fields(cls, body: object) -> object:
-        if not isinstance(body, dict):
-            return body
-        ignored, unsupported = cls.IGNORED, cls.UNSUPPORTED
-        for name, accepted in unsupported.items():
-            if body.get(name) not in (None, *accepted):
-                raise _unsupported(name, name)
-        return {k: v for k, v in body.items() if k not in ignored and k not in unsupported}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
 
 
 class StreamOptions(OpenAIBody):
@@ -72,21 +62,22 @@ class ResponseFormat(StrictBody):
         return {"type": "object"} if self.type == "json_object" else None
 
 
-class GenerationOptions(OpenAIBody):
-    """The fields that completions and chats share. A model's defaults override those here."""
+class DecodingOptions(OpenAIBody):
+    """The fields that all generation routes share. A model's defaults override those here."""
 
     model: str | None = Field(
         default=None,
         description="By default, the first suitable decoder-only model.",
         examples=["smollm2-135m-instruct"],
     )
-    n: Annotated[int, Field(ge=1, le=MAX_CHOICES), Whole] = Field(
-        default=1, description="How many choices to generate for each prompt."
-    )
     stream: bool = Field(default=False, description="Send server-sent events as tokens come.")
-    stream_options: StreamOptions = StreamOptions()
     stop: str | list[str] = Field(
         default=[], description="A choice ends before the first of these strings."
+    )
+    stop_token_ids: list[Annotated[int, Whole]] = Field(
+        default=[],
+        max_length=MAX_STOPS,
+        description="Extension: a choice ends before the first of these tokens.",
     )
     seed: Annotated[int, Whole] | None = Field(
         default=None, description="The same seed and request give the same choices."
@@ -103,10 +94,6 @@ class GenerationOptions(OpenAIBody):
     )
     logit_bias: dict[str, Annotated[float, Field(ge=-MAX_BIAS, le=MAX_BIAS)]] = Field(
         default={}, description="Added to the logits, by token id."
-    )
-    response_format: ResponseFormat = Field(
-        default=ResponseFormat(type="text"),
-        description="Allow only JSON. The model does not see the schema: ask in the prompt.",
     )
     top_k: Annotated[int, Field(ge=-1), Whole] = Field(
         default=0, description="Extension: keep the k likeliest tokens. 0 and -1 keep all."
@@ -168,6 +155,19 @@ class GenerationOptions(OpenAIBody):
         return biases
 
 
+class GenerationOptions(DecodingOptions):
+    """The fields that completions and chats share."""
+
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES), Whole] = Field(
+        default=1, description="How many choices to generate for each prompt."
+    )
+    stream_options: StreamOptions = StreamOptions()
+    response_format: ResponseFormat = Field(
+        default=ResponseFormat(type="text"),
+        description="Allow only JSON. The model does not see the schema: ask in the prompt.",
+    )
+
+
 class CompletionRequest(GenerationOptions):
     IGNORED = ("user",)
     UNSUPPORTED: ClassVar = {"suffix": [""], "best_of": [1]}
@@ -207,59 +207,15 @@ class CompletionRequest(GenerationOptions):
             raise ValueError("should be a string or a list of token ids, or a list of either kind")
         return prompt
 
+    def allowed_calls(self) -> ToolChoice:
+        return ToolChoice()
+
     def prompts(self) -> Sequence[RawPrompt]:
         is_one = isinstance(self.prompt, str) or isinstance(self.prompt[0], int)
         return [self.prompt] if is_one else self.prompt  # type: ignore[list-item, return-value]
 
 
-class TextPart(OpenAIBody):
-    IGNORED = ("prompt_cache_breakpoint",)
-
-    type: Literal["text"]
-    text: Text
-
-
-class ChatMessage(OpenAIBody):
-    IGNORED = ("annotations", "parsed")
-    UNSUPPORTED: ClassVar = {
-        "tool_calls": [[]],
-        "tool_call_id": [],
-        "function_call": [],
-        "audio": [],
-        "refusal": [],
-    }
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: list[TextPart] = Field(
-        default=[], description="Parts are joined by line breaks. An assistant's may be null."
-    )
-    name: Text | None = None
-
-    @field_validator("content", mode="before", json_schema_input_type=str | list[TextPart])
-    @classmethod
-    def _parse_content(cls, content: object) -> object:
-        if isinstance(content, str):
-            return [{"type": "text", "text": whole_characters(content)}]
-        if not isinstance(content, list):
-            raise ValueError("should be a string or a list of text parts")
-        for part in content:
-            if isinstance(part, dict) and (kind := part.get("type", "text")) != "text":
-                raise _unsupported("messages", f"a content part of the type {quote(kind)}")
-        return content
-
-    @model_validator(mode="after")
-    def _check_content_is_given(self) -> Self:
-        if self.role != "assistant" and "content" not in self.model_fields_set:
-            raise ValueError(f"content is required in a {self.role} message")
-        return self
-
-    def for_template(self) -> dict[str, str]:
-        role = "system" if self.role == "developer" else self.role
-        named = {} if self.name is None else {"name": self.name}
-        return {"role": role, "content": "\n".join(part.text for part in self.content), **named}
-
-
-class ChatRequest(GenerationOptions):
+class ChatRequest(GenerationOptions, ConversationBody):
     IGNORED = (
         "user",
         "metadata",
@@ -269,17 +225,13 @@ class ChatRequest(GenerationOptions):
         "prompt_cache_key",
         "prompt_cache_options",
         "prompt_cache_retention",
-        "parallel_tool_calls",
     )
     UNSUPPORTED: ClassVar = {
-        "tools": [[]],
-        "tool_choice": ["none", "auto"],
         "functions": [[]],
         "function_call": ["none", "auto"],
         "modalities": [["text"]],
         "audio": [],
         "store": [False],
-        "reasoning_effort": ["none"],
         "verbosity": ["medium"],
         "web_search_options": [],
         "moderation": [],
@@ -288,7 +240,11 @@ class ChatRequest(GenerationOptions):
         json_schema_extra={"examples": [{"messages": [{"role": "user", "content": "Hello!"}]}]}
     )
 
-    messages: list[ChatMessage] = Field(min_length=1, fail_fast=True)
+    tool_choice: ToolChoiceBody = Field(default="auto", validate_default=True)
+    parallel_tool_calls: bool = Field(default=True, description="Allow several calls in a reply.")
+    reasoning_effort: Effort | None = Field(
+        default=None, description="For a model that reasons. `none` turns its reasoning off."
+    )
     max_completion_tokens: Length | None = Field(
         default=None, description="By default the model's, or what the context has room for."
     )
@@ -296,37 +252,43 @@ class ChatRequest(GenerationOptions):
     logprobs: bool = Field(default=False, description="Return each token's logprob.")
     top_logprobs: LogprobCount = Field(default=0, description="Add this many alternatives.")
 
-    @field_validator("messages", mode="before")
+    @field_validator(
+        "tool_choice",
+        mode="before",
+        json_schema_input_type=Literal["none", "auto", "required"] | ToolChoiceBody,
+    )
     @classmethod
-    def _check_message_count(cls, messages: object) -> object:
-        """Count the messages before they are validated, which would block the event loop."""
-        if isinstance(messages, list):
-            contents = (each.get("content") for each in messages if isinstance(each, dict))
-            parts = sum(len(each[1:]) for each in contents if isinstance(each, list))
-            if len(messages) + parts > MAX_PARTS:
-                raise ValueError(f"takes at most {MAX_PARTS:,} messages or parts of them")
-        return messages
+    def _parse_tool_choice(cls, choice: object) -> object:
+        if choice in MODES:
+            return {"type": "allowed_tools", "allowed_tools": {"mode": choice}}
+        if not isinstance(choice, dict):
+            raise ValueError(BAD_CHOICE)
+        return choice
+
+    def allowed_calls(self) -> ToolChoice:
+        return resolve_tool_choice(self.tool_choice, self.tools, self.parallel_tool_calls)
 
     def prompts(self) -> Sequence[RawPrompt]:
-        return [Conversation([message.for_template() for message in self.messages])]
-
-
-def _unsupported(param: str, what: str) -> InvalidRequestError:
-    return InvalidRequestError(
-        f"{what} is not supported; leave it out", param=param, code="unsupported_parameter"
-    )
+        conversation = self.conversation()
+        variables: dict[str, object] = {}
+        if effort := self.reasoning_effort:
+            variables = {"enable_thinking": effort != "none"}
+            variables |= {} if effort == "none" else {"reasoning_effort": effort}
+        # A model that sees tools which it may not call writes calls as text.
+        tools = conversation.tools if self.allowed_calls().names else ()
+        return [replace(conversation, tools=tools, variables=variables | self.chat_template_kwargs)]
 
 
 def _are_ids(value: object) -> bool:
     return isinstance(value, list) and set(map(type, value)) <= {int}
 
 
-def _is_absent(value: object) -> bool:
-    return value is None or value == []
-
-
 class PromptTokensDetails(BaseModel):
     cached_tokens: int = Field(description="Prompt tokens that came from the prefix cache.")
+
+
+class CompletionTokensDetails(BaseModel):
+    reasoning_tokens: int
 
 
 class CompletionUsage(BaseModel):
@@ -334,6 +296,7 @@ class CompletionUsage(BaseModel):
     completion_tokens: int = Field(description="Summed over all choices, with their end tokens.")
     total_tokens: int
     prompt_tokens_details: PromptTokensDetails
+    completion_tokens_details: CompletionTokensDetails
 
 
 class GenerationResponse(BaseModel):
@@ -356,7 +319,7 @@ class BaseChoice(BaseModel):
     index: int
     finish_reason: FinishReason | None = None
     warnings: list[ResultWarning] = Field(
-        default=[], exclude_if=_is_absent, description="Extension."
+        default=[], exclude_if=is_absent, description="Extension."
     )
 
 
@@ -385,10 +348,25 @@ class ChatLogprobs(BaseModel):
     refusal: None = None
 
 
+class CalledFunction(BaseModel):
+    name: str
+    arguments: str = Field(description="In JSON.")
+
+
+class MessageToolCall(BaseModel):
+    id: str
+    type: Literal["function"] = "function"
+    function: CalledFunction
+
+
 class AssistantMessage(BaseModel):
     role: Literal["assistant"] = "assistant"
-    content: str
+    content: str | None = Field(description="Null if the reply has only tool calls.")
     refusal: None = None
+    reasoning_content: str | None = Field(
+        default=None, exclude_if=is_absent, description="Extension."
+    )
+    tool_calls: list[MessageToolCall] = Field(default=[], exclude_if=is_absent)
 
 
 class ChatChoice(BaseChoice):
@@ -401,9 +379,25 @@ class ChatCompletion(GenerationResponse):
     choices: list[ChatChoice]
 
 
+class FunctionDelta(BaseModel):
+    name: str | None = Field(default=None, exclude_if=is_absent)
+    arguments: str
+
+
+class ToolCallDelta(BaseModel):
+    """Only a call's first delta has its id, type and name."""
+
+    index: int
+    id: str | None = Field(default=None, exclude_if=is_absent)
+    type: Literal["function"] | None = Field(default=None, exclude_if=is_absent)
+    function: FunctionDelta
+
+
 class MessageDelta(BaseModel):
-    role: Literal["assistant"] | None = Field(default=None, exclude_if=_is_absent)
-    content: str | None = Field(default=None, exclude_if=_is_absent)
+    role: Literal["assistant"] | None = Field(default=None, exclude_if=is_absent)
+    content: str | None = Field(default=None, exclude_if=is_absent)
+    reasoning_content: str | None = Field(default=None, exclude_if=is_absent)
+    tool_calls: list[ToolCallDelta] = Field(default=[], exclude_if=is_absent)
 
 
 class ChunkChoice(BaseChoice):

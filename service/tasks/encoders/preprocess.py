@@ -76,10 +76,14 @@ class Preprocessor:
         if prompt and not self._pools_prompt:
             count = len(self.tokenizer.read([prompt])[0]) - bool(self.tokenizer.special_tokens[1])
             tokenized = [replace(tokens, unpooled=count) for tokens in tokenized]
+        if request.max_document_tokens:
+            tokenized = _cut_documents(tokenized, request.max_document_tokens, request, warnings)
         if request.task == "answer":
             windowed = [self._answer_windows(tokenized[0], request, warnings)]
         else:
             windowed = self._fit_to_context(tokenized, request, prompt, warnings)
+        if request.max_windows:
+            windowed = _first_windows(windowed, request.max_windows, request, warnings)
         if request.task == "fill-mask":
             self._check_masks(windowed[0].whole)
         self._warn_of_unknown(texts, windowed, request, warnings)
@@ -215,6 +219,24 @@ class Preprocessor:
             f"the model cannot read some words, such as {shorten(word)!r}: "
             + _listed([_input_name(request, index) for index in affected]),
         )
+
+
+def _cut_documents(
+    pairs: list[TokenizedText], most: int, request: EncoderRequest, warnings: Warnings
+) -> list[TokenizedText]:
+    kept = [np.flatnonzero((p.sides != 1) | ((p.sides == 1).cumsum() <= most)) for p in pairs]
+    cut = [_input_name(request, i) for i, pair in enumerate(pairs) if len(kept[i]) < len(pair)]
+    if cut:
+        warnings.add("truncated", f"cut to {most} tokens: {_listed(cut)}")
+    return [pair.take(positions) for pair, positions in zip(pairs, kept, strict=True)]
+
+
+def _first_windows(
+    texts: list[WindowedText], most: int, request: EncoderRequest, warnings: Warnings
+) -> list[WindowedText]:
+    if cut := [_input_name(request, i) for i, text in enumerate(texts) if len(text.windows) > most]:
+        warnings.add("truncated", f"cut after window {most}: {_listed(cut)}")
+    return [replace(text, windows=text.windows[:most]) for text in texts]
 
 
 def _input_name(request: EncoderRequest, index: int) -> str:

@@ -34,6 +34,9 @@ class EncoderRequest(TaskRequest[EncoderResult[Any]]):
     top_k: int | None = None
     prompt: str | None = None
     """Put before each text to embed. None means the model's default prompt."""
+    max_document_tokens: int | None = None
+    """Cuts the second text of each pair."""
+    max_windows: int | None = None
 
 
 def input_size(raw: RawInput) -> int:

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attendant.core.warnings import Warnings
+from attendant.runtime.chat_template import Conversation
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
-from attendant.service.tasks.generation.generator import Conversation, PromptTokenizer
+from attendant.service.tasks.generation.prompts import PromptTokenizer
 from tests.tiny_decoders import END, SPECIAL
 
 
