@@ -21,6 +21,7 @@ from attendant.runtime.chat.tool_format import Message as Message
 from attendant.runtime.vocabulary import AliasedTokenizer, Vocabulary
 
 REASONING_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"))
+RESULT_TAGS = "<tool_response></tool_response>"
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class ChatTokenizer:
         self._reasoning_tags = next(
             (tags for tags in REASONING_TAGS if tags[1] in chat.template or tags[1] in added), None
         )
-        known = "".join([chat.template, INSTRUCTIONS, "</tool_response>", *sum(REASONING_TAGS, ())])
+        known = "".join([chat.template, INSTRUCTIONS, RESULT_TAGS, *sum(REASONING_TAGS, ())])
         # Qwen's `<tool_call>` is not marked special. Nor is Gemma's `<table>`, which is only text.
         self._controls = {
             *vocabulary.special.values(),

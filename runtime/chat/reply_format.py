@@ -68,6 +68,15 @@ class ReplyFormat:
         opening = self.syntax.opening
         return (opening, TYPED_OPENING) if opening == BARE_OPENING else (opening,)
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether the model is free after a call, and ends the reply with anything but another.
+
+        Left only the choice of a call or an end token, a model that wants to go on in words would
+        make one call after another.
+        """
+        return bool(self.tag) and self.syntax.repeats and self.choice.parallel
+
     def heads(self, name: str) -> list[str]:
         """What may come before the arguments, if the first call is of this tool."""
         return [opening + name + self.syntax.middle for opening in self.openings]

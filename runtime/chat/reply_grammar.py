@@ -46,9 +46,7 @@ class _Lark:
     def text_and_calls(self) -> str:
         form, rules = self._form, self._call_rules()
         if form.tag:
-            rest = self._literal(form.syntax.opening.removeprefix(form.tag))
-            rules += [self._until("tag", "TEXT", form.tag), f"first: tag {rest} call"]
-            return self._grammar("answer: TEXT | first more", *rules)
+            return self._grammar("answer: TEXT | tagged_call more", *rules)
         firsts = []
         for number, name in enumerate(self._arguments):
             heads = " | ".join(map(self._literal, form.heads(name)))
@@ -57,13 +55,18 @@ class _Lark:
         return self._grammar(f"answer: {self._lead}(TEXT | ({' | '.join(firsts)}) more)", *rules)
 
     def _call_rules(self) -> list[str]:
-        syntax, calls, rules = self._form.syntax, [], []
+        form, syntax, calls, rules = self._form, self._form.syntax, [], []
         for number, (name, schema) in enumerate(self._arguments.items()):
             calls.append(f"{self._literal(name + syntax.middle)} arguments_{number}")
             rules.append(f"arguments_{number}: %json {schema}")
-        more = self._literal(syntax.closing)
-        if syntax.separator is not None and self._form.choice.parallel:
-            more = f"({self._literal(syntax.separator)} call)* {more}"
+        if form.tag:
+            rest = self._literal(syntax.opening.removeprefix(form.tag))
+            rules += [self._until("tag", "TEXT", form.tag), f"tagged_call: tag {rest} call"]
+        more = closing = self._literal(syntax.closing)
+        if form.is_open_ended:
+            more = f"{closing} (tagged_call {closing})* TEXT"
+        elif syntax.separator is not None and form.choice.parallel:
+            more = f"({self._literal(syntax.separator)} call)* {closing}"
         return [f"call: {' | '.join(calls)}", f"more: {more}", *rules]
 
     def _grammar(self, *rules: str) -> str:

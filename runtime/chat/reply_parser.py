@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from attendant.runtime.chat.arguments import Arguments
 from attendant.runtime.chat.reply_format import BLANK, ReplyFormat
 from attendant.runtime.chat.tool_format import CALL_ID, CALL_ID_PATTERN
 from attendant.runtime.detokenizer import partial_match_start
@@ -42,8 +43,9 @@ class ReplyParser:
         self._text = ""
         self._delta = ReplyDelta()
         self._is_last = self._checks_stop = False
-        self._object = _ObjectScanner()
         self.called: list[str] = []
+        self.arguments: Arguments | None = None
+        """Those of the last call, until they are complete."""
         self.stopped = False
 
     @property
@@ -52,13 +54,7 @@ class ReplyParser:
 
     @property
     def in_call(self) -> bool:
-        return self._state in (self._between_calls, self._arguments)
-
-    @property
-    def lacks_arguments(self) -> bool:
-        """Whether a call has begun, or has to, and its arguments are not complete."""
-        is_due = self.in_call or self._form.choice.required
-        return self._state == self._arguments or (is_due and not self.called)
+        return self._state in (self._between_calls, self._arguments, self._closing)
 
     def add(self, text: str, *, check_stop: bool = True) -> None:
         self._text += text
@@ -125,15 +121,28 @@ class ReplyParser:
         if head := self._head.search(self._text):
             self._delta.calls.append(CallDelta(len(self.called), head["name"], ""))
             self.called.append(head["name"])
+            self.arguments = Arguments()
             self._text, self._state = self._text[head.end() :], self._arguments
 
     def _arguments(self) -> None:
-        end = self._object.end_in(self._text)
-        if part := self._text[:end]:
+        assert self.arguments
+        if part := self.arguments.read(self._text):
             self._delta.calls.append(CallDelta(len(self.called) - 1, None, part))
         self._text = self._text[len(part) :]
-        if end is not None:
+        if self.arguments.is_complete:
+            self.arguments = None
+            self._state = self._closing if self._form.is_open_ended else self._between_calls
+
+    def _closing(self) -> None:
+        closing, text = self._form.syntax.closing.lstrip(BLANK), self._text.lstrip(BLANK)
+        if len(text) >= len(closing):
+            self._text, self._state = text[len(closing) :], self._after_call
+
+    def _after_call(self) -> None:
+        if is_call := self._starts_with([self._form.tag]):
             self._state = self._between_calls
+        elif is_call is not None and not self._is_last:
+            self.stopped = True
 
     def _skip_blanks(self, then: Callable[[], None]) -> None:
         self._text = self._text.lstrip(BLANK)
@@ -157,28 +166,6 @@ class ReplyParser:
             text = text[: partial_match_start(text, tags)].rstrip(BLANK)
         self._text = self._text[len(text) :]
         return text.translate(self._no_markers), tag
-
-
-class _ObjectScanner:
-    """Finds where a JSON object ends, in a text that comes in parts."""
-
-    def __init__(self) -> None:
-        self._depth = 0
-        self._in_string = self._is_escaped = False
-
-    def end_in(self, part: str) -> int | None:
-        for at, character in enumerate(part):
-            if self._is_escaped:
-                self._is_escaped = False
-            elif character == '"':
-                self._in_string = not self._in_string
-            elif self._in_string:
-                self._is_escaped = character == "\\"
-            elif character in "{}":
-                self._depth += 1 if character == "{" else -1
-                if not self._depth:
-                    return at + 1
-        return None
 
 
 def _head_pattern(form: ReplyFormat) -> re.Pattern[str]:

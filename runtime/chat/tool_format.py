@@ -1,7 +1,7 @@
 """Puts tools, calls and their results into a prompt, in the way of the model's own template.
 
 No model family is named here. The syntax of a call is learned by rendering a probe call through
-the template. A template that shows none gets the generic format, which is Hermes's.
+the template. A template that shows none gets a generic format, with Hermes's syntax.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Protocol
 
 from attendant.core.errors import ChatError
@@ -23,16 +24,20 @@ CALL_ID = "probe0id0"
 """Stands for the call's id in a `CallSyntax`. Mistral's templates demand nine letters or digits."""
 CALL_ID_PATTERN = "[a-zA-Z0-9]{9}"
 INSTRUCTIONS = """\
-You can call these functions:
+You are an expert in calling functions. You have no current information of your own. \
+These functions are available:
 <tools>
 {tools}
 </tools>
 
-To call a function, reply in this form:
+To call a function, start your reply with <tool_call>, in exactly this form:
 <tool_call>
 {{"name": "<function name>", "arguments": <arguments as a JSON object>}}
-</tool_call>
-Its result then comes in <tool_response> tags. Use the result to answer in plain words."""
+</tool_call>"""
+RESULT = "The result of {name} is: {content}"
+"""In words, since a model that was not trained on `<tool_response>` only echoes the tags."""
+AFTER_RESULTS = "If you have what you need, now answer my question in a plain sentence."
+"""Without it, a small model makes the same call again."""
 
 
 class Render(Protocol):
@@ -60,6 +65,12 @@ class CallSyntax:
         """What announces a call, such as `<tool_call>`. Empty if it is bare JSON, as Llama's is."""
         found = re.match(r"<[^<>]+>|\[[A-Z_]+\]", self.opening)
         return found[0] if found else ""
+
+    @property
+    def repeats(self) -> bool:
+        """Whether parallel calls each have their own tag, and are not items of one list."""
+        between = (self.separator or "").removeprefix(self.closing)
+        return between.strip() == self.opening
 
     def write(self, calls: Sequence[Mapping[str, Any]]) -> str:
         functions = (call["function"] for call in calls)
@@ -225,12 +236,13 @@ def _with_calls_as_text(message: Message) -> Message:
 
 def _in_generic_format(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
     """The chat in plain messages, with the tools at the end of its system message."""
-    plain = [
-        {"role": "user", "content": f"<tool_response>\n{each['content']}\n</tool_response>"}
-        if each["role"] == "tool"
-        else _with_calls_as_text(each)
-        for each in messages
-    ]
+    plain: list[Message] = []
+    for is_result, group in groupby(messages, key=lambda each: each["role"] == "tool"):
+        if is_result:
+            results = (RESULT.format_map({"name": "the call", **each}) for each in group)
+            plain.append({"role": "user", "content": _joined(*results, AFTER_RESULTS)})
+        else:
+            plain += map(_with_calls_as_text, group)
     if tools:
         listing = INSTRUCTIONS.format(tools="\n".join(_json(tool["function"]) for tool in tools))
         at = next((at for at, each in enumerate(plain) if each["role"] != "system"), len(plain))

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
@@ -94,6 +94,19 @@ class Grammars:
 
     def compile_lark(self, alternatives: Sequence[str]) -> Grammar:
         return self._compile(list(map(LLMatcher.grammar_from_lark, alternatives)))
+
+    def reader(self, schema: str) -> Callable[[str], bool]:
+        """For a `schema_text`: a function that consumes a text if it may come next, and says so."""
+        matcher = LLMatcher(
+            self._tokenizer, LLMatcher.grammar_from_json_schema(schema), log_level=0
+        )
+
+        def consume(text: str) -> bool:
+            tokens = self._tokenizer.greedy_tokenize(text)
+            fits = bool(tokens) and matcher.validate_tokens(tokens) == len(tokens)
+            return fits and matcher.consume_tokens(tokens)
+
+        return consume
 
     def _compile(self, definitions: Sequence[str]) -> Grammar:
         matchers = [LLMatcher(self._tokenizer, each, log_level=0) for each in definitions]

@@ -1,14 +1,17 @@
 """One completion in progress, which turns the engine's outputs into deltas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
+from attendant.core.errors import quote
 from attendant.core.warnings import Warnings
 from attendant.runtime.bundle.transformer import Manifest
 from attendant.runtime.chat.reply_format import ReplyFormat
-from attendant.runtime.chat.reply_parser import ReplyDelta, ReplyParser
+from attendant.runtime.chat.reply_parser import CallDelta, ReplyDelta, ReplyParser
 from attendant.runtime.detokenizer import DetokenizedPrompt, IncrementalDetokenizer, OutputToken
 from attendant.runtime.engine.request import SampledToken, SamplerOutput
 from attendant.runtime.vocabulary import Vocabulary
+from attendant.service.tasks.generation.constraints import Constraint, ConstraintCompiler
 from attendant.service.tasks.generation.request import ChoiceDelta, FinishReason, GenerationRequest
 
 
@@ -42,13 +45,15 @@ class Choice:
         self.length = self.reasoning_length = self.cached_tokens = 0
         self.finish_reason: FinishReason | None = None
 
-    def update(self, output: SamplerOutput, schema_faults: Mapping[str, str]) -> ChoiceDelta:
+    def update(self, output: SamplerOutput) -> ChoiceDelta:
         self.cached_tokens = output.cached_tokens
         stopped = any(self._add(token, output.ended) for token in output.tokens)
-        is_last = stopped or output.is_last
+        is_last = stopped or output.is_last or self._loops
         reply, tokens = self._take(is_last)
         if is_last:
-            self._finish(stopped or output.ended, schema_faults)
+            has_calls = self._parser and self._parser.called
+            reason: FinishReason = "tool_calls" if has_calls else "stop"
+            self.finish_reason = reason if stopped or output.ended else "length"
         if echo := self._echo:
             echoed = map(OutputToken, (SampledToken(echo.tokens[0]), *output.prompt), echo.offsets)
             reply.content, tokens, self._echo = echo.text + reply.content, [*echoed, *tokens], None
@@ -62,6 +67,37 @@ class Choice:
             reasoning=reply.reasoning,
             calls=reply.calls,
         )
+
+    def check_calls(
+        self, last: ChoiceDelta, constraint: Constraint, compiler: ConstraintCompiler
+    ) -> ChoiceDelta:
+        """The last delta, with warnings about the calls, and the end of a forced one that was cut.
+
+        Under `auto` a cut call stays invalid JSON, as OpenAI's does, so nobody runs it by mistake.
+        """
+        assert self._parser
+        called, unfinished, calls = self._parser.called, self._parser.arguments, [*last.calls]
+        for name in called:
+            if fault := constraint.arguments[name].fault:
+                message = f"the arguments of {name} are held to only part of its schema: {fault}"
+                self._warnings.add("schema_not_enforced", message)
+        cause = "was repeating itself" if self._loops else "reached its limit"
+        cause = f"the reply {cause} after {self.length:,} tokens"
+        is_forced = self._request.tool_choice.required
+        schema = constraint.arguments[called[-1]] if called else None
+        if is_forced and unfinished and schema and (ending := compiler.close(unfinished, schema)):
+            calls.append(CallDelta(len(called) - 1, None, ending))
+            message = f"{cause}, so the server ended the arguments with {quote(ending)}"
+            self._warnings.add("truncated_tool_call", message)
+        elif unfinished or (not called and (is_forced or self._parser.in_call)):
+            self._warnings.add("incomplete_tool_call", f"{cause}, before a call was complete")
+        return replace(last, calls=calls, warnings=self._warnings)
+
+    @property
+    def _loops(self) -> bool:
+        """Without `max_tokens`, arguments that repeat themselves would fill the whole context."""
+        arguments = self._parser.arguments if self._parser else None
+        return self._request.max_tokens is None and arguments is not None and arguments.loops
 
     def _add(self, token: SampledToken, ended: bool) -> bool:
         """Add a token to the reply. True if it is a stop token, or completes a stop string."""
@@ -91,24 +127,9 @@ class Choice:
         """A token of ordinary text does not stop JSON, which it would leave invalid."""
         if token not in self._request.stop_tokens:
             return False
-        in_call = self._parser and (self._parser.in_call or self._parser.lacks_arguments)
+        in_call = self._request.tool_choice.required or (self._parser and self._parser.in_call)
         in_json = in_call or self._request.json_schema is not None
         return token in self._vocabulary.special or not in_json
-
-    def _finish(self, is_complete: bool, schema_faults: Mapping[str, str]) -> None:
-        called = self._parser.called if self._parser else []
-        self.finish_reason = ("tool_calls" if called else "stop") if is_complete else "length"
-        if self._parser and self._parser.lacks_arguments:
-            self._warnings.add(
-                "incomplete_tool_call",
-                f"the reply ended after {self.length:,} tokens, before a tool call was complete",
-            )
-        for name in filter(schema_faults.__contains__, called):
-            self._warnings.add(
-                "schema_not_enforced",
-                f"the arguments of {name} are held to only part of its schema: "
-                f"{schema_faults[name]}",
-            )
 
     def _bytes_of(self, tokens: Sequence[OutputToken]) -> dict[int, bytes]:
         if not self._request.wants_logprobs:

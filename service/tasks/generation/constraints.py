@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from attendant.runtime.chat.arguments import Arguments
 from attendant.runtime.chat.reply_format import ReplyFormat
 from attendant.runtime.chat.reply_grammar import reply_grammars
 from attendant.runtime.chat.tool_format import Tool
@@ -21,8 +22,8 @@ MAX_CACHED_CHARACTERS = 2**15
 @dataclass(frozen=True)
 class Constraint:
     grammar: Grammar | None = None
-    faults: Mapping[str, str] = field(default_factory=dict)
-    """For each tool whose schema is enforced only in part: why."""
+    arguments: Mapping[str, ArgumentSchema] = field(default_factory=dict)
+    """For each tool that may be called."""
 
 
 class ConstraintCompiler:
@@ -50,8 +51,14 @@ class ConstraintCompiler:
             None if schema is None else schema_text(schema),
             self._vocabulary.special,
         )
-        faults = {name: each.fault for name, each in arguments.items() if each.fault}
-        return Constraint(self._grammars.compile_lark(grammars), faults)
+        return Constraint(self._grammars.compile_lark(grammars), arguments)
+
+    def close(self, arguments: Arguments, schema: ArgumentSchema) -> str | None:
+        """What makes unfinished arguments fit their schema, if that can be found."""
+        consume = self._grammars.reader(schema.text)
+        if arguments.text and not consume(arguments.text):
+            return None
+        return arguments.close(consume, json.dumps(json.loads(schema.text), ensure_ascii=False))
 
     @property
     def _grammars(self) -> Grammars:

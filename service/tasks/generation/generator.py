@@ -87,11 +87,15 @@ class Generator:
                     for output in _split_output(await outputs.get(), request.n):
                         if (choice := batch.choices[output.index]).finish_reason:
                             continue
-                        delta = choice.update(output, constraint.faults)
+                        delta = choice.update(output)
                         if delta.finish_reason:
                             unfinished -= 1
                             if options.sampling:  # The engine knows nothing of stop strings.
                                 outputs.aborted.add(delta.index)
+                        if delta.finish_reason and constraint.arguments:
+                            delta = await asyncio.to_thread(
+                                choice.check_calls, delta, constraint, self._constraints
+                            )
                         yield delta
         yield batch.counts(request.n)
 
