@@ -60,7 +60,7 @@ class RerankRequest(EncoderTextBody, OpenAIBody):
         given = {name: value for name, value in body.items() if value is not None}
         for theirs, ours in JINA_NAMES.items():
             if theirs in given and given.setdefault(ours, given[theirs]) != given.pop(theirs):
-                raise ValueError(f"{theirs} and {ours} differ; give only one")
+                raise InvalidRequestError(f"{theirs} and {ours} differ; give only one", param=ours)
         return given
 
     def text_of(self, index: int) -> str:

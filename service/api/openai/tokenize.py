@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Self
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from attendant.core.errors import InvalidRequestError
 from attendant.service.api.errors import FAULTS
 from attendant.service.api.fields import StrictBody, Text, Whole, check_sizes
 from attendant.service.api.openai.conversation import ChatMessage, ConversationBody
@@ -37,15 +38,20 @@ class TokenizeRequest(ConversationBody):
     @model_validator(mode="after")
     def _check_one_is_given(self) -> Self:
         if (self.prompt is None) != bool(self.messages):
-            raise ValueError("give either prompt or messages")
+            raise InvalidRequestError("give either prompt or messages", param="prompt")
         if self.prompt is not None and (self.tools or self.chat_template_kwargs):
-            raise ValueError("tools and chat_template_kwargs go with messages, not with prompt")
+            raise InvalidRequestError(
+                "tools and chat_template_kwargs go with messages, not with prompt", param="prompt"
+            )
         if (
             self.messages
             and self.add_special_tokens
             and "add_special_tokens" in self.model_fields_set
         ):
-            raise ValueError("add_special_tokens goes with prompt; a chat's template adds its own")
+            raise InvalidRequestError(
+                "add_special_tokens goes with prompt; a chat's template adds its own",
+                param="add_special_tokens",
+            )
         return self
 
     def raw_prompt(self) -> RawPrompt:

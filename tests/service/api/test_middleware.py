@@ -188,3 +188,11 @@ def test_the_log_has_the_request_id_and_no_text(client, monkeypatch, caplog):
     assert (failure["request_id"], failure["errors"][0]["type"]) == ("r-1", "KeyError")
     assert (first["request_id"], first["status"], first["error"]) == ("r-1", 500, "server_error")
     assert (second["route"], second["error"]) == ("/v1/models/{name}", "model_not_found")
+
+
+def test_coheres_route_among_deepls_needs_a_key(make_client, monkeypatch):
+    monkeypatch.setenv("ATTENDANT_API_KEYS", "open-sesame")
+    client, body = make_client(), {"query": "a", "documents": ["b"]}
+    assert client.post("/v2/rerank", json=body).status_code == 401
+    answer = client.post("/v2/rerank", json=body, headers={"Authorization": "Bearer open-sesame"})
+    assert answer.json()["error"]["code"] == "unsupported_task"

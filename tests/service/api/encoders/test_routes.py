@@ -94,6 +94,51 @@ def test_a_head_with_one_output_reranks_from_0_to_1_and_classifies_raw(client, e
     assert post(client, "rerank", query="cat", documents=[])["results"] == []
 
 
+def scores_of(ranked):
+    return {each["index"]: each["relevance_score"] for each in ranked["results"]}
+
+
+def test_rerank_reads_the_named_fields_and_returns_whole_documents(client):
+    documents = [{"title": "a cat", "year": 12, "id": [1]}, {"title": "the house"}]
+    body = {"query": "cat", "documents": documents, "return_documents": True, "priority": 0}
+    ranked = client.post("/v2/rerank", json=body | {"rank_fields": ["year", "title"]}).json()
+    texts = ["year: 12\ntitle: a cat", "title: the house"]
+    assert scores_of(ranked) == scores_of(post(client, "rerank", query="cat", documents=texts))
+    assert {each["index"]: each["document"] for each in ranked["results"]} == dict(
+        enumerate(documents)
+    )
+    refused = client.post("/v2/rerank", json=body).json()["error"]
+    assert (refused["param"], "rank_fields" in refused["message"]) == ("documents[0]", True)
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [({"max_tokens_per_doc": 4}, 4), ({"max_doc_length": 4}, 4), ({"max_chunks_per_doc": 1}, 60)],
+)
+def test_rerank_cuts_documents_as_cohere_and_jina_do_with_a_warning(client, limit, words):
+    start = " ".join(LONG.split()[:words])
+    ranked = post(client, "rerank", query="cat", documents=[start, LONG], **limit)
+    assert scores_of(ranked)[1] == pytest.approx(scores_of(ranked)[0], abs=1e-6)
+    assert (
+        ranked["usage"]["total_tokens"]
+        == ranked["meta"]["tokens"]["input_tokens"]
+        == 2 * (words + 4)
+    )
+    assert ranked["warnings"][-1]["code"] == "truncated"
+    assert ranked["meta"]["warnings"][-1].endswith(": documents[1]")
+
+
+def test_an_encoder_tokenizes_as_transformers_does(client, encoders):
+    original, body = encoders.reference("embedder")[1], {"model": "embedder"}
+    for adds in (False, True):
+        asked = body | {"prompt": "the cat", "add_special_tokens": adds}
+        tokens = client.post("/tokenize", json=asked).json()["tokens"]
+        assert tokens == original("the cat", add_special_tokens=adds).input_ids
+    text = client.post("/detokenize", json=body | {"tokens": tokens}).json()["prompt"]
+    assert text == original.decode(tokens)
+    assert "reads no text" in client.post("/tokenize", json={"model": "viewer", "prompt": ""}).text
+
+
 def test_each_mask_is_filled_however_it_is_spelled(client, encoders):
     expected = pipeline(encoders, "filler", "fill-mask", top_k=3)("the <mask> is <mask>.")
     results = post(client, "fill-mask", input="the [MASK] is <Mask>.", top_k=3)["results"]
