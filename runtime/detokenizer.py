@@ -22,7 +22,7 @@ class _Utf8Decoder:
 
     def __init__(self, *, strip_first_space: bool) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._strip_space = strip_first_space
+        self.strips_space = strip_first_space
         self.length = 0
 
     @property
@@ -30,8 +30,8 @@ class _Utf8Decoder:
         return self._decoder.getstate()[0]
 
     def decode(self, data: bytes) -> str:
-        if data and self._strip_space:
-            data, self._strip_space = data.removeprefix(b" "), False
+        if data and self.strips_space:
+            data, self.strips_space = data.removeprefix(b" "), False
         text = self._decoder.decode(data)
         self.length += len(text)
         return text
@@ -91,7 +91,9 @@ class IncrementalDetokenizer:
         self._tokens.append(OutputToken(token, self._decoder.length))
         searched = len(self._text)
         self._text += self._decoder.decode(self._vocabulary.text_of(token.id))
-        self._text += self._markers.get(token.id, "")
+        if marker := self._markers.get(token.id):
+            self._text += marker
+            self._decoder.strips_space = False  # The space in `[TOOL_CALLS] [` is not a first one.
         starts = (self._text.find(stop, max(searched - len(stop) + 1, 0)) for stop in self._stop)
         if check_stop and (found := [start for start in starts if start >= 0]):
             self._text, self.stopped = self._text[: min(found)], True

@@ -58,6 +58,8 @@ TEMPLATES = {
         before=ALTERNATE + LISTING,
         shown="m.role != 'system' or messages[-1].role == 'user'",
     ),
+    # As Mistral 7B's, which has a space after its special token.
+    "spaced": template("[TOOL_CALLS] [" + each_call("{{ c.function | tojson }}", ", ") + "]"),
     # As Mistral Small's: special tokens throughout.
     "special": template(
         each_call(

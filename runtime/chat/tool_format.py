@@ -36,8 +36,9 @@ To call a function, start your reply with <tool_call>, in exactly this form:
 </tool_call>"""
 RESULT = "The result of {name} is: {content}"
 """In words, since a model that was not trained on `<tool_response>` only echoes the tags."""
-AFTER_RESULTS = "If you have what you need, now answer my question in a plain sentence."
-"""Without it, a small model makes the same call again."""
+AFTER_RESULTS = "If you have what you need, now answer my question in {words}."
+"""Without it, a small model makes the same call again. The smallest needs the word "English"."""
+ENGLISH = re.compile(r"\b(the|and|what|how|which|who|it|you|please)\b", re.IGNORECASE)
 
 
 class Render(Protocol):
@@ -236,11 +237,14 @@ def _with_calls_as_text(message: Message) -> Message:
 
 def _in_generic_format(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
     """The chat in plain messages, with the tools at the end of its system message."""
+    question = next((each["content"] for each in messages if each["role"] == "user"), "")
+    words = "a plain English sentence" if ENGLISH.search(question) else "the language that I used"
     plain: list[Message] = []
     for is_result, group in groupby(messages, key=lambda each: each["role"] == "tool"):
         if is_result:
             results = (RESULT.format_map({"name": "the call", **each}) for each in group)
-            plain.append({"role": "user", "content": _joined(*results, AFTER_RESULTS)})
+            content = _joined(*results, AFTER_RESULTS.format(words=words))
+            plain.append({"role": "user", "content": content})
         else:
             plain += map(_with_calls_as_text, group)
     if tools:

@@ -6,6 +6,7 @@ The default model is too small to choose a tool, so the first call is forced.
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import jsonschema
 import openai
@@ -25,6 +26,13 @@ def options(server, monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING_V2", "false")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     return {"base_url": f"{server.url}/v1", "api_key": "none", "max_retries": 0}
+
+
+def each_way(quick):
+    """Both APIs, streamed and not. All but one are thorough."""
+    ways = product((False, True), repeat=2)
+    cases = [pytest.param(*way, marks=() if way == quick else SLOW) for way in ways]
+    return pytest.mark.parametrize(("responses", "streamed"), cases)
 
 
 def add(a: int, b: int) -> int:
@@ -71,15 +79,12 @@ def test_openais_responses(options, streamed):
     assert "1234" in reply([USER, call, output]).output_text
 
 
-@pytest.mark.parametrize(
-    ("responses", "streamed"),
-    [(False, False), *(pytest.param(*each, marks=SLOW) for each in [(0, 1), (1, 0), (1, 1)])],
-)
+@each_way(quick=(False, False))
 def test_langchain(options, responses, streamed):
     from langchain_core.tools import tool
     from langchain_openai import ChatOpenAI
 
-    chat = ChatOpenAI(model=MODEL, temperature=0, use_responses_api=bool(responses), **options)
+    chat = ChatOpenAI(model=MODEL, temperature=0, use_responses_api=responses, **options)
 
     def reply(messages, **more):
         bound = chat.bind_tools([add], **more)
@@ -92,10 +97,7 @@ def test_langchain(options, responses, streamed):
     assert "1234" in reply([USER, called, tool(add).invoke(called.tool_calls[0])]).text
 
 
-@pytest.mark.parametrize(
-    ("responses", "streamed"),
-    [(True, True), *(pytest.param(*each, marks=SLOW) for each in [(0, 0), (0, 1), (1, 0)])],
-)
+@each_way(quick=(True, True))
 def test_the_agents_sdk(options, responses, streamed):
     import agents
 

@@ -11,7 +11,13 @@ from attendant.runtime.chat.reply_format import ReplyFormat
 from attendant.runtime.chat.reply_grammar import reply_grammars
 from attendant.runtime.chat.tool_format import Tool
 from attendant.runtime.chat.tool_schema import ArgumentSchema, argument_schema
-from attendant.runtime.engine.grammar import Grammar, Grammars, Schema, schema_text
+from attendant.runtime.engine.grammar import (
+    Grammar,
+    Grammars,
+    Schema,
+    UnenforceableError,
+    schema_text,
+)
 from attendant.runtime.vocabulary import Vocabulary
 
 CACHED_SCHEMAS = 256
@@ -45,13 +51,11 @@ class ConstraintCompiler:
             return Constraint(plain)
         parameters = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
         arguments = {name: self._arguments(parameters[name]) for name in form.choice.names}
-        grammars = reply_grammars(
-            form,
-            {name: each.text for name, each in arguments.items()},
-            None if schema is None else schema_text(schema),
-            self._vocabulary.special,
-        )
-        return Constraint(self._grammars.compile_lark(grammars), arguments)
+        try:
+            return self._constraint(form, arguments, schema)
+        except UnenforceableError as error:  # Schemas that compile alone may be too large together.
+            any_object = ArgumentSchema(schema_text({"type": "object"}), error.cause)
+            return self._constraint(form, dict.fromkeys(arguments, any_object), schema)
 
     def close(self, arguments: Arguments, schema: ArgumentSchema) -> str | None:
         """What makes unfinished arguments fit their schema, if that can be found."""
@@ -65,6 +69,14 @@ class ConstraintCompiler:
         with self._lock:
             self._loaded = self._loaded or Grammars(self._vocabulary, self._end_tokens)
             return self._loaded
+
+    def _constraint(
+        self, form: ReplyFormat, arguments: Mapping[str, ArgumentSchema], schema: Schema | None
+    ) -> Constraint:
+        texts = {name: each.text for name, each in arguments.items()}
+        answer = None if schema is None else schema_text(schema)
+        grammars = reply_grammars(form, texts, answer, self._vocabulary.special)
+        return Constraint(self._grammars.compile_lark(grammars), arguments)
 
     def _arguments(self, parameters: Schema) -> ArgumentSchema:
         text = json.dumps(parameters)

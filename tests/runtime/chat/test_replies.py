@@ -12,11 +12,12 @@ from attendant.runtime.chat.reply_format import ReplyFormat, ToolChoice
 from attendant.runtime.chat.reply_parser import ReplyParser
 from attendant.runtime.chat_template import ChatTokenizer, Conversation
 from attendant.runtime.detokenizer import DetokenizedPrompt, IncrementalDetokenizer
+from attendant.runtime.engine.grammar import UnenforceableError
 from attendant.runtime.engine.request import SampledToken
 from attendant.service.tasks.generation.constraints import ConstraintCompiler
 from tests import chat_templates
 from tests.chat_templates import TEMPLATES, TOOLS
-from tests.tiny_decoders import END
+from tests.tiny_decoders import END, sentencepiece_tokenizer
 
 AUTO = ToolChoice(("get", "get_all"))
 REQUIRED = replace(AUTO, required=True)
@@ -40,14 +41,14 @@ WRITTEN = {
 
 
 class Reply:
-    def __init__(self, vocabulary, name, choice, schema=None, stop=(), end=END, **variables):
+    def __init__(self, vocabulary, name, choice, schema=None, stop=(), **variables):
         chat = ChatTokenizer(Chat(template=TEMPLATES[name], tokens={}), vocabulary)
         prompt = chat.prompt(Conversation([{"role": "user", "content": "Hi"}], TOOLS, variables))
         self.form = ReplyFormat.after(prompt, choice, schema is not None, vocabulary.special)
         self.grammar = (
-            ConstraintCompiler(vocabulary, [end]).compile(schema, self.form, TOOLS).grammar
+            ConstraintCompiler(vocabulary, [END]).compile(schema, self.form, TOOLS).grammar
         )
-        self.vocabulary, self.stop, self.end = vocabulary, stop, end
+        self.vocabulary, self.stop = vocabulary, stop
 
     def allows(self, text):
         grammar = self.grammar.copy()
@@ -55,9 +56,9 @@ class Reply:
             # Where the bytes are forced, the mask has one token for them, but any spelling fits.
             try:
                 grammar.completes_with(token)
-            except Exception:
+            except UnenforceableError:
                 return False
-        return grammar.allowed()[self.end]
+        return grammar.allowed()[END]
 
     def parse(self, tokens):
         empty = DetokenizedPrompt(self.vocabulary, (), None)
@@ -87,9 +88,9 @@ class Reply:
         grammar, tokens = self.grammar.copy(), []
         while True:
             allowed = grammar.allowed()
-            if allowed[self.end] and rng.random() < 0.3:
+            if allowed[END] and rng.random() < 0.3:
                 return tokens
-            if (token := int(rng.choice(np.flatnonzero(allowed)))) == self.end:
+            if (token := int(rng.choice(np.flatnonzero(allowed)))) == END:
                 return tokens
             tokens.append(token)
             if grammar.completes_with(token):
@@ -148,6 +149,14 @@ def test_llamas_other_openings_are_calls_too(vocabulary):
 def test_a_special_token_that_is_spelled_out_begins_no_call(vocabulary):
     tokens = vocabulary.encode_plain(WRITTEN["listed"])
     assert Reply(vocabulary, "listed", AUTO).parse(tokens) == ("", WRITTEN["listed"], [])
+
+
+def test_sentencepiece_keeps_the_space_after_a_special_token(tmp_path):
+    built = chat_templates.tokenizer(sentencepiece_tokenizer(), not_special=[])
+    pieces = chat_templates.vocabulary_of(built, tmp_path)
+    tokens = pieces.encode_plain(f' [{{"name": "get_all", "arguments": {DAYS}}}]')
+    tokens.insert(0, built.convert_tokens_to_ids("[TOOL_CALLS]"))
+    assert Reply(pieces, "spaced", AUTO).parse(tokens) == ("", "", BOTH[1:])
 
 
 def test_words_after_a_call_end_the_reply(either):

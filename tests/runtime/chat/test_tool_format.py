@@ -70,6 +70,14 @@ def test_arguments_that_are_not_sound_json_are_shown_as_a_text(vocabulary, argum
     assert '"arguments": "' in text(vocabulary, "tagged", [USER, said], TOOLS)
 
 
+@pytest.mark.parametrize(("question", "asks"), [("Is it cold?", True), ("Ist es kalt?", False)])
+def test_the_generic_format_asks_for_english_only_after_a_question_in_it(
+    vocabulary, question, asks
+):
+    messages = [{"role": "user", "content": question}, *ROUND[2:]]
+    assert ("English" in text(vocabulary, "strict", messages, TOOLS)) == asks
+
+
 def test_a_system_message_goes_to_the_user_where_there_is_no_such_role(vocabulary):
     assert "user\nRULE\n\nQUESTION<|im_end|>" in text(vocabulary, "strict", ROUND[:2])
 

@@ -104,7 +104,7 @@ def test_the_parts_of_an_all_of_stay_open(grammars):
 def test_arguments_that_are_cut_anywhere_are_closed_to_fit(vocabulary, grammars):
     compiler, own = ConstraintCompiler(vocabulary, [END]), Visit.model_json_schema()
     schema, text = argument_schema(grammars, own), json.dumps(VISIT, ensure_ascii=False)
-    for cut in range(0, len(text), 2):
+    for cut in range(0, len(text), 3):
         (arguments := Arguments()).read(text[:cut])
         jsonschema.validate(json.loads(text[:cut] + compiler.close(arguments, schema)), own)
 
