@@ -16,7 +16,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from attendant.core.errors import ChatError, first_line, quote
 from attendant.runtime.bundle.transformer import Chat
-from attendant.runtime.chat.tool_format import INSTRUCTIONS, CallSyntax, Tool, ToolFormat
+from attendant.runtime.chat.reply_format import ChatPrompt
+from attendant.runtime.chat.tool_format import INSTRUCTIONS, Tool, ToolFormat
 from attendant.runtime.chat.tool_format import Message as Message
 from attendant.runtime.vocabulary import AliasedTokenizer, Vocabulary
 
@@ -38,16 +39,6 @@ class Conversation:
         _map_texts(texts.append, [[*each.values()] for each in self.messages])
         _map_texts(texts.append, [self.tools, self.variables])
         return "".join(texts)
-
-
-@dataclass(frozen=True)
-class ChatPrompt:
-    """A conversation's tokens, and what they lead the model to write."""
-
-    tokens: list[int]
-    syntax: CallSyntax
-    reasoning_tags: tuple[str, str] | None
-    """Around any reasoning at the reply's start. The first is empty if the prompt ends with it."""
 
 
 class _GenerationTag(Extension):

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field
 
 from attendant.runtime.chat.tool_format import CallSyntax
-from attendant.runtime.chat_template import ChatPrompt
 
 BLANK = " \n"
 """The white space that is dropped between the parts of a reply."""
@@ -16,6 +15,16 @@ FIRST_MARKER = 0xD800
 BARE_OPENING = '{"name": "'
 TYPED_OPENING = '{"type": "function", "name": "'
 """Llama often opens a call so, although its template never does."""
+
+
+@dataclass(frozen=True)
+class ChatPrompt:
+    """A conversation's tokens, and what they lead the model to write."""
+
+    tokens: list[int]
+    syntax: CallSyntax
+    reasoning_tags: tuple[str, str] | None
+    """Around any reasoning at the reply's start. The first is empty if the prompt ends with it."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any, Self
 from attendant.core.errors import InvalidRequestError, quote_all, shorten
 from attendant.core.warnings import Warnings
 from attendant.runtime.bundle.transformer import Bundle, Manifest
-from attendant.runtime.chat_template import ChatPrompt, ChatTokenizer, Conversation
+from attendant.runtime.chat.reply_format import ChatPrompt
+from attendant.runtime.chat_template import ChatTokenizer, Conversation
 from attendant.runtime.tokenizer import Tokenizer
 from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.tasks.generation.request import RawPrompt
