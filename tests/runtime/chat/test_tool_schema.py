@@ -101,10 +101,10 @@ def test_the_parts_of_an_all_of_stay_open(grammars):
     assert (schema.fault, allows(grammars, schema, {"a": 1, "b": 2})) == (None, True)
 
 
-def test_arguments_that_are_cut_anywhere_are_closed_to_fit(vocabulary, grammars):
+def test_arguments_that_are_cut_anywhere_are_closed_to_fit(vocabulary, grammars, thorough):
     compiler, own = ConstraintCompiler(vocabulary, [END]), Visit.model_json_schema()
     schema, text = argument_schema(grammars, own), json.dumps(VISIT, ensure_ascii=False)
-    for cut in range(0, len(text), 3):
+    for cut in range(0, len(text), 1 if thorough else 7):
         (arguments := Arguments()).read(text[:cut])
         jsonschema.validate(json.loads(text[:cut] + compiler.close(arguments, schema)), own)
 
