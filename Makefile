@@ -4,7 +4,7 @@ BIN := .venv/bin
 PINS := pyproject.toml constraints.txt $(wildcard runtime/backends/kernels/*.[ch])
 PACKAGES := core graphs runtime models export service
 
-.PHONY: serve test lint bench pins
+.PHONY: serve test lint bench gpu-kit gpu-check pins
 
 serve: .venv/.installed
 	@exec $(BIN)/attendant serve $(ARGS)
@@ -23,6 +23,16 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m loadtests.translation.compare $(ARGS)
+
+gpu-kit: .venv/.installed-dev
+	$(BIN)/python -m loadtests.gpu.kit build/gpu-kit.tar.xz $(ARGS)
+
+# This installs nothing. It runs with .venv if there is one, and else with the machine's Python.
+gpu-check:
+	mkdir -p build/gpu/attendant
+	for part in $(PACKAGES); do ln -sfn ../../../$$part build/gpu/attendant/$$part; done
+	if [ -f build/gpu-kit.tar.xz -a ! -d .venv ]; then tar -xf build/gpu-kit.tar.xz -C build/gpu; fi
+	PATH="$(BIN):$$PATH" PYTHONPATH=build/gpu $(PYTHON) -m loadtests.gpu.check $(ARGS)
 
 # Pins what is installed now. A local label such as torch's "+cpu" is dropped, so any build fits.
 pins:

@@ -31,6 +31,7 @@ from attendant.models.checkpoint import (
     load_checkpoint,
 )
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.backends.cuda import half_precision, precision_on
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import (
@@ -40,7 +41,6 @@ from attendant.runtime.bundle.files import (
     WEIGHTS,
     Device,
     Precision,
-    precision_on,
 )
 from attendant.runtime.bundle.generation_config import (
     describe_settings,
@@ -89,7 +89,9 @@ def export_bundle(
             with staged(out) as folder:
                 encoder = EncoderExport(located, source, device, folder.parent)
                 on_stage(writing)
-                made, error = encoder.write(folder, precision, lambda: on_stage(verifying))
+                made, error = encoder.write(
+                    folder, _in_rows(precision, device), lambda: on_stage(verifying)
+                )
             return ExportResult(EncoderBundle(out, made), error)
         return _GenerativeExport(located, source, out, device, on_stage).run(precision)
 
@@ -106,6 +108,11 @@ class _GenerativeExport:
 
     def run(self, precision: Precision) -> ExportResult:
         """A quantized model that fails verification is tried with more bits, up to fp32."""
+        if self.device == "cuda":
+            with suppress(AccuracyError):
+                if precision == "int4":
+                    return self._attempt(precision, refines=True)
+            return self._attempt(half_precision() if precision == "int4" else precision)
         if precision not in QUANTIZED:
             return self._attempt(precision)
         for each, refines in ATTEMPTS[precision == "int8" :]:
@@ -120,6 +127,7 @@ class _GenerativeExport:
             reference = ReferenceModel(self.located.folder, folder.parent)
             self.on_stage(writing)
             manifest, ignored = self._describe(checkpoint, reference, precision)
+            refines &= manifest.precision == precision
             manifest = _write(checkpoint.model, reference, folder, manifest, refines)
             notes = _notes(manifest, checkpoint.model, ignored)
             self.on_stage(verifying)
@@ -138,12 +146,16 @@ class _GenerativeExport:
             frozenset(ends),
             is_decoder=is_decoder,
         )
+        paged = None
+        if self.device == "cuda" and is_decoder and not config.experts:
+            paged = precision if precision in ("bf16", "fp16") else half_precision()
         manifest = Manifest(
             kind="decoder" if is_decoder else "encoder-decoder",
             family=checkpoint.family,
             source=self.source,
             revision=self.located.revision,
-            precision=precision,
+            precision=precision if paged else _in_rows(precision, self.device),
+            paged=paged,
             device=self.device,
             created=int(time.time()),
             shape=_shape(checkpoint),
@@ -159,10 +171,15 @@ class _GenerativeExport:
             generation=generation,
             chat=reference.chat() if is_decoder else None,
             attention=attention_shape(config),
-            native=gets_native(precision),
+            native=gets_native(precision) and self.device == "cpu",
             sha256={},
         )
         return manifest, ignored
+
+
+def _in_rows(precision: Precision, device: Device) -> Precision:
+    """The precision of a model without a paged cache. On a GPU, its graphs take only fp16."""
+    return "fp16" if device == "cuda" else precision
 
 
 def _write(
@@ -176,7 +193,9 @@ def _write(
         choose = refined_in_int4 if precision == "int4" else refined_in_int8
         refined = choose(model, rotations, *_calibration(reference, manifest))
     weights = {attrgetter(f"{name}.weight")(model) for name in refined}
-    write_graphs(model, Quantization(precision, rotations, weights), folder, manifest.device)
+    write_graphs(
+        model, Quantization(precision, rotations, weights, manifest.paged), folder, manifest.device
+    )
     (folder / TOKENIZER).write_text(reference.tokenizer_json(), encoding="utf-8")
     if target_tokenizer := reference.target_tokenizer_json():
         (folder / TARGET_TOKENIZER).write_text(target_tokenizer, encoding="utf-8")
@@ -208,7 +227,7 @@ def _notes(manifest: Manifest, model: Transformer, ignored: Mapping[str, object]
         share = sum(sizes[name] for name in refined) / sum(sizes.values())
         some = f"{len(refined)} of its {len(sizes)} matrices ({share:.0%} of their weights)"
         notes.append(
-            f"The most sensitive {some} stay in int8."
+            f"The most sensitive {some} stay in {manifest.paged or 'int8'}."
             if manifest.precision == "int4"
             else f"Plain int8 is too rough for this model, so {some} have twice the bits. "
             f"It harms {refined[0]} the most."

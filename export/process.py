@@ -84,7 +84,7 @@ def _child(source: str, out: str, precision: Precision, revision: str, device: D
         if len(reached) > 1:
             raise
         raise ResourceError(str(error)) from None
-    if (made := exported.bundle.manifest.precision) != precision:
+    if (made := exported.bundle.manifest.precision) != precision and precision != "bf16":
         say(f"  This model is kept in {made}: see 'Exporting' in the manual's page on models.")
     for note in exported.notes:
         say(f"  {note}")

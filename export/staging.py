@@ -22,7 +22,7 @@ from attendant.runtime.bundle.files import (
     checksum,
     is_bundle,
 )
-from attendant.runtime.bundle.transformer import FILES_BY_KIND, Manifest
+from attendant.runtime.bundle.transformer import FILES_BY_KIND, PAGED_FILES, Manifest
 from attendant.runtime.gcn.bundle import FILE_PATTERN
 
 AnyManifest = TypeVar("AnyManifest", Manifest, EncoderManifest)
@@ -39,6 +39,7 @@ def check_destination(out: Path) -> None:
         [MANIFEST, MATRICES, PREPACKED, TARGET_TOKENIZER],
         NATIVE.values(),
         GRAPHS,
+        PAGED_FILES,
         *FILES_BY_KIND.values(),
     )
     foreign = [name for name in unlisted if not FILE_PATTERN.fullmatch(name)]

@@ -9,9 +9,18 @@ from attendant.core.errors import AccuracyError, ExportError
 from attendant.core.system import release_memory
 from attendant.export.reference import ReferenceModel
 from attendant.runtime.backends.attention import AttentionViewer, Weights
-from attendant.runtime.backends.base import Prediction, Query, RowCopy
+from attendant.runtime.backends.base import (
+    BLOCK_TOKENS,
+    Backend,
+    Prediction,
+    Query,
+    RowCopy,
+    StepPlan,
+)
+from attendant.runtime.backends.cache_sizes import cache_sizes
 from attendant.runtime.backends.kv_cache import RowKVCache
 from attendant.runtime.backends.onnx_backend import OnnxBackend, Sessions
+from attendant.runtime.backends.paged.backend import PagedBackend
 from attendant.runtime.backends.variants import variants_of
 from attendant.runtime.bundle.files import Precision, Side
 from attendant.runtime.bundle.transformer import Bundle
@@ -40,10 +49,17 @@ PROMPT_TOKENS = 3
 """At least this many tokens of a target are prefilled, and at most `SINGLE_TOKENS` decoded."""
 SINGLE_TOKENS = 24
 
+UNLIMITED_MB = 2**30
 LARGE_BYTES = 2**30
 """A larger bundle is loaded only once what ran before it has been freed."""
 
-TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.25, "int4": 0.6}
+TOLERANCE: dict[Precision, float] = {
+    "fp32": 1e-3,
+    "bf16": 0.05,
+    "fp16": 0.03,
+    "int8": 0.25,
+    "int4": 0.6,
+}
 """The most error in the logits, relative to their standard deviation. Random ones give 1.4."""
 
 
@@ -134,26 +150,34 @@ def _decode(
 ) -> list[list[Prediction]]:
     """Run the targets through every graph: prefill, a copy to other rows, then decode steps."""
     count = len(sources)
-    cache = RowKVCache(bundle, rows=2 * count, tokens=max(map(len, targets)))
-    backend = OnnxBackend(Sessions(bundle, threads), cache)
-    backend.encode(dict(enumerate(sources)))
+    backend = _backend(bundle, threads, 2 * count, max(map(len, targets)))
+    predictions: list[list[Prediction]] = [[] for _ in targets]
+
+    def step(spans: Mapping[int, slice], joining: Mapping[int, list[int]]) -> None:
+        queries = []
+        for row, span in spans.items():
+            if tokens := (target := targets[row % count])[span]:
+                backend.cache.allocate(row, len(target))
+                queries.append(Query(row, tokens, want_logits=True, length=len(target)))
+        for row, prediction in backend.step(StepPlan(joining, queries)).items():
+            predictions[row % count].append(prediction)
+
     cuts = [max(PROMPT_TOKENS, len(target) - SINGLE_TOKENS) for target in targets]
-    prompts = [
-        Query(row, targets[row][:cut], want_logits=True, length=len(targets[row]))
-        for row, cut in enumerate(cuts)
-    ]
-    singles = [target[cut:] for target, cut in zip(targets, cuts, strict=True)]
-    predictions = [[prediction] for prediction in backend.decode(prompts)]
+    for start in range(0, max(cuts), BLOCK_TOKENS):
+        chunks = {row: slice(start, min(start + BLOCK_TOKENS, cut)) for row, cut in enumerate(cuts)}
+        step(chunks, {} if start else dict(enumerate(sources)))
     backend.cache.copy([RowCopy(row, count + row) for row in range(count)])
-    for position in range(max(map(len, singles))):
-        queries = [
-            Query(count + index, [tokens[position]], want_logits=True, length=len(targets[index]))
-            for index, tokens in enumerate(singles)
-            if position < len(tokens)
-        ]
-        for query, prediction in zip(queries, backend.decode(queries), strict=True):
-            predictions[query.row - count].append(prediction)
+    for offset in range(SINGLE_TOKENS):
+        step(
+            {count + row: slice(cut + offset, cut + offset + 1) for row, cut in enumerate(cuts)}, {}
+        )
     return predictions
+
+
+def _backend(bundle: Bundle, threads: int, rows: int, tokens: int) -> Backend:
+    if bundle.manifest.paged:
+        return PagedBackend(bundle, cache_sizes(bundle, rows, UNLIMITED_MB, tokens), threads)
+    return OnnxBackend(Sessions(bundle, threads), RowKVCache(bundle, rows, tokens))
 
 
 def _error(predictions: Sequence[Prediction], expected: NDArray[np.float32]) -> float:
@@ -162,7 +186,8 @@ def _error(predictions: Sequence[Prediction], expected: NDArray[np.float32]) -> 
     # Adding one number to all of a token's logits changes nothing, so `std` leaves that out.
     everywhere = (logits - expected).std(axis=1).mean()
 
-    last = expected[-len(predictions) :].astype(np.float64)
+    ends = np.cumsum([len(p.logits) for p in predictions if p.logits is not None])
+    last = expected[ends - 1].astype(np.float64)
     log_probs = last - np.logaddexp.reduce(last, axis=1, keepdims=True)
     chosen = log_probs[np.arange(len(last)), [p.tokens[0] for p in predictions]]
     misjudged = np.abs(chosen - [p.log_probs[0] for p in predictions]).mean()

@@ -170,3 +170,16 @@ def showroom(tmp_path_factory):
     environment = {"ATTENDANT_API_KEYS": "open-sesame", "ATTENDANT_STORE": str(folder / "store")}
     with running([ATTENDANT, "serve", *models], free_ports(1)[0], environment) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def mixtral(tmp_path_factory):
+    return tiny_decoders.save_checkpoint(
+        tmp_path_factory.mktemp("checkpoints") / "Mixtral", "mixtral"
+    )
+
+
+@pytest.fixture(scope="session")
+def rows_for_cuda(mixtral, tmp_path_factory):
+    """A decoder whose cache on a GPU has rows, and no pages."""
+    return export_bundle(str(mixtral), tmp_path_factory.mktemp("cuda"), device="cuda").bundle

@@ -81,7 +81,7 @@ def write_rotation(
         num_heads=spec.heads + spec.kv_heads,
         rotary_embedding_dim=rotary.size(spec.head_size),
     )
-    return op("Concat", op("Squeeze", turned, ints(0)), values, axis=-1)
+    return op("Concat", op("Reshape", turned, ints(-1, widths[0])), values, axis=-1)
 
 
 def window_bias(graph: GraphBuilder, spec: AttentionSpec, positions: str, bias: str | None) -> str:

@@ -124,6 +124,19 @@ class GraphBuilder:
         self._proto.node.append(helper.make_node(kind, inputs, outputs, name, **attributes))
         return outputs
 
+    def fuse(self, value: str, kind: str) -> list[str] | None:
+        """Take back the last node if it is of this kind and made `value`. Returns its inputs."""
+        last = self._proto.node[-1]
+        return (
+            list(self._proto.node.pop().input)
+            if (last.op_type, last.output[0]) == (kind, value)
+            else None
+        )
+
+    def rename_outputs(self, *names: str) -> None:
+        """Give the last node these outputs. An empty name leaves one out."""
+        self._proto.node[-1].output[:] = names
+
     def save(self, file: Path) -> None:
         self._proto.name = file.stem
         opsets = {node.domain: 1 for node in self._proto.node} | OPSETS

@@ -4,8 +4,10 @@ Each computes x W^T + b, for x of [tokens, in] and W of [out, in]. Unless `signe
 """
 
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from attendant.export.lowering.graph import MICROSOFT, GraphBuilder, ints
 from attendant.export.lowering.matrices import (
@@ -60,6 +62,27 @@ class Fp16Linear:
         return graph.cast(half, np.float32)
 
 
+def int4_product(
+    graph: GraphBuilder, x: str, matrix: Int4Matrix, dtype: DTypeLike = np.float32
+) -> str:
+    """x W^T, for x of this type. ONNX Runtime converts the scales when it loads the graph."""
+    scales = graph.cast(graph.constant(matrix.scales), np.float32)
+    product = partial(
+        graph.op,
+        "MatMulNBits",
+        K=matrix.inputs,
+        N=len(matrix.steps),
+        bits=4,
+        block_size=BLOCK,
+        accuracy_level=INT8_ACTIVATIONS,
+        domain=MICROSOFT,
+    )
+    if dtype == np.float32:  # Steps that come last spare the loading another copy of all scales.
+        return graph.op("Mul", product(x, matrix.codes, scales, matrix.zeros), matrix.steps)
+    scales = graph.cast(graph.op("Mul", scales, matrix.steps[:, None]), dtype)
+    return product(x, matrix.codes, scales, matrix.zeros)
+
+
 class QuantizedLinear:
     """Quantizes the input as it comes, with a scale for each token.
 
@@ -74,26 +97,12 @@ class QuantizedLinear:
 
     def linear(self, x: str, matrix: Matrix, bias: Floats | None, *, signed: bool) -> str:
         product = (
-            self._int4(x, matrix)
+            int4_product(self._graph, x, matrix)
             if isinstance(matrix, Int4Matrix)
             else self._int8(x, matrix, signed)
         )
         # The int8 operator's own bias would be multiplied by the token's scale.
         return product if bias is None else self._graph.op("Add", product, bias)
-
-    def _int4(self, x: str, matrix: Int4Matrix) -> str:
-        graph = self._graph
-        scales = graph.cast(graph.constant(matrix.scales), np.float32)
-        return graph.op(
-            "MatMulNBits",
-            *(x, matrix.codes, graph.op("Mul", scales, matrix.steps[:, None]), matrix.zeros),
-            K=matrix.inputs,
-            N=len(matrix.steps),
-            bits=4,
-            block_size=BLOCK,
-            accuracy_level=INT8_ACTIVATIONS,
-            domain=MICROSOFT,
-        )
 
     def _int8(self, x: str, matrix: Int8Matrix, signed: bool) -> str:
         levels, zero = ACTIVATION_LEVELS if signed else 255, np.array(128 * signed, np.uint8)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -15,8 +14,9 @@ from torch.nn import functional
 
 from attendant.export.lowering.graph import ExternalArray, WeightFile
 from attendant.runtime.backends.kernels import BLOCK
+from attendant.runtime.backends.kv_tensors import HALF_TYPES
 from attendant.runtime.backends.prepacking import MatrixPlace
-from attendant.runtime.bundle.files import QUANTIZED, Precision
+from attendant.runtime.bundle.files import QUANTIZED, HalfPrecision, Precision
 
 Floats = NDArray[np.float32]
 
@@ -28,7 +28,7 @@ SCALE_LEVELS = 255
 CLIPPINGS = (1, 0.95, 0.9, 0.85)
 """The shares of a block's range that int4 tries to cover. Less has finer steps, and clips."""
 CHUNK_WEIGHTS = 2**20
-HALF_TYPES = {torch.bfloat16: ml_dtypes.bfloat16, torch.float16: np.float16}
+STORED_TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 TINY = 1e-30
 
 
@@ -79,6 +79,8 @@ class Quantization:
     rotations: Mapping[Tensor, HadamardRotation] = field(default_factory=dict)
     refined: Collection[Tensor] = frozenset()
     """Those that get more bits than the others: about 14 in int8, and 8 in int4."""
+    half: HalfPrecision | None = None
+    """For a paged decoder: the type of its activations, and of all matrices that are not int4."""
 
 
 def quantize_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -182,10 +184,11 @@ class Matrices:
         return self._matrices[weight, residual]
 
     def table(self, weight: Tensor) -> ExternalArray:
-        """A matrix to look rows up in: exact, and in 16 bits if the checkpoint has it so."""
+        """A matrix that is not quantized. It has 16 bits if the checkpoint or the device has."""
         if weight not in self._tables:
-            is_half = self.quantization.precision in QUANTIZED and weight.dtype in HALF_TYPES
-            dtype = HALF_TYPES[weight.dtype] if is_half else np.float32
+            plan = self.quantization
+            own = STORED_TYPES.get(weight.dtype) if plan.precision in QUANTIZED else None
+            dtype = HALF_TYPES[half] if (half := plan.half or own) else np.dtype(np.float32)
             table = np.concatenate([floats(rows).astype(dtype) for rows in row_chunks(weight)])
             self._tables[weight] = self._file.store(table)
         return self._tables[weight]

@@ -38,6 +38,9 @@ def name_of(tensor: Tensor) -> str:
 class Tracer:
     """Lowers PyTorch calls to ONNX nodes, with a method named for each function that is called."""
 
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    """Of the activations."""
+
     def __init__(
         self,
         graph: GraphBuilder,
@@ -62,10 +65,16 @@ class Tracer:
     def emit(self, kind: str, *operands: Operand, **attributes: Any) -> "Symbol":
         return Symbol(self, self.graph.op(kind, *operands, **attributes))
 
+    def constant(self, values: Tensor | float) -> Operand:
+        """Small weights or a number, in the type of the activations."""
+        return np.asarray(values if isinstance(values, float | int) else floats(values)).astype(
+            self.dtype
+        )
+
     def embedding(self, ids: "Symbol", table: Tensor, **_training: object) -> "Symbol":
         rows = self.graph.op("Gather", stored := self.matrices.table(table), ids.name)
         return Symbol(
-            self, rows if stored.dtype == np.float32 else self.graph.cast(rows, np.float32)
+            self, rows if stored.dtype == self.dtype else self.graph.cast(rows, self.dtype)
         )
 
     def linear(self, x: "Symbol", weight: Tensor, bias: Tensor | None) -> "Symbol":
@@ -101,13 +110,13 @@ class Tracer:
         return self.emit("Concat", *(part.name for part in parts), axis=dim)
 
     def rms_norm(self, x: "Symbol", _shape: object, weight: Tensor, eps: float) -> "Symbol":
-        return self._norm("RMSNormalization", x.name, floats(weight), epsilon=eps)
+        return self._norm("RMSNormalization", x.name, self.constant(weight), epsilon=eps)
 
     def layer_norm(
         self, x: "Symbol", _shape: object, weight: Tensor, bias: Tensor | None, eps: float
     ) -> "Symbol":
-        offset = None if bias is None else floats(bias)
-        return self._norm("LayerNormalization", x.name, floats(weight), offset, epsilon=eps)
+        offset = None if bias is None else self.constant(bias)
+        return self._norm("LayerNormalization", x.name, self.constant(weight), offset, epsilon=eps)
 
     def relu(self, x: "Symbol", inplace: bool) -> "Symbol":
         return Symbol(self, self.graph.op("Relu", x.name), signed=False)
@@ -136,13 +145,15 @@ class Tracer:
             return x
         if (key := (x.name, rotation)) not in self._rotated:
             if rotation.scales is not None:
-                x = self.emit("Mul", x.name, floats(1 / rotation.scales))
+                x = self.emit("Mul", x.name, self.constant(1 / rotation.scales))
             self._rotated[key] = self._hadamard(x.name, rotation, weight.shape[1])
         return Symbol(self, self._rotated[key])
 
     def _hadamard(self, x: str, rotation: HadamardRotation, width: int) -> str:
         op = self.graph.op
-        blocks = op("MatMul", op("Reshape", x, ints(-1, rotation.block)), floats(rotation.matrix))
+        blocks = op(
+            "MatMul", op("Reshape", x, ints(-1, rotation.block)), self.constant(rotation.matrix)
+        )
         return op("Reshape", blocks, ints(-1, width))
 
     def _product(self, x: str, matrix: Matrix, bias: Floats | None, *, signed: bool) -> str:
@@ -192,7 +203,7 @@ class Symbol:
         return self.tracer.emit("Add", self.name, other.name)
 
     def __mul__(self, other: "Symbol | float") -> "Symbol":
-        factor = other.name if isinstance(other, Symbol) else np.array(other, np.float32)
+        factor = other.name if isinstance(other, Symbol) else self.tracer.constant(other)
         return self.tracer.emit("Mul", self.name, factor)
 
     def split(self, sizes: Sequence[int], dim: int) -> list["Symbol"]:

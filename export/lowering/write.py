@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -16,7 +17,14 @@ from attendant.export.lowering.native import (
     write_native_decoder,
     write_native_encoder,
 )
+from attendant.export.lowering.paged import (
+    PagedTracer,
+    activation_type,
+    write_block_copy,
+    write_paged_decoder,
+)
 from attendant.export.lowering.portable import write_decoder, write_encoder
+from attendant.export.lowering.sampler import write_sampler
 from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.kv_tensors import NATIVE_CACHE, cache_type
@@ -25,12 +33,15 @@ from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import HEAD
 from attendant.runtime.bundle.files import (
     ATTENTION,
+    BLOCK_COPY,
     CACHE_COPY,
     CACHE_TRANSFER,
     DECODER,
     ENCODER,
     MATRICES,
     NATIVE,
+    PAGED_DECODER,
+    SAMPLER,
     WEIGHTS,
     Device,
     Precision,
@@ -49,11 +60,13 @@ def write_graphs(
         writers = _portable_writers(
             model, quantization.precision, lambda graph: Tracer(graph, matrices, device, many_rows)
         )
+        if quantization.half:
+            writers = _paged_writers(model, matrices)
         if model.config.head:
             exact = Matrices(weights, Quantization("fp32"))
             writers[HEAD] = lambda graph: _write_head(Tracer(graph, exact), model)
         places: list[MatrixPlace] = []
-        if gets_native(quantization.precision):
+        if gets_native(quantization.precision) and not quantization.half:
             writers |= _native_writers(model, lambda graph: NativeTracer(graph, matrices, places))
         write_all(writers, folder, weights)
     if places:
@@ -105,6 +118,23 @@ def _native_writers(model: Transformer, tracer: Callable[[GraphBuilder], NativeT
     if model.config.decoder:
         writers[NATIVE[CACHE_COPY]] = partial(copy, transfer=False)
         writers[NATIVE[DECODER]] = lambda graph: write_native_decoder(tracer(graph), model)
+    return writers
+
+
+def _paged_writers(model: Transformer, matrices: Matrices) -> Writers:
+    def decoder(device: Device, graph: GraphBuilder) -> None:
+        write_paged_decoder(PagedTracer(graph, matrices, device), model)
+
+    writers: Writers = {
+        SAMPLER: partial(write_sampler, vocabulary=model.config.vocabulary),
+        ATTENTION: lambda graph: write_attention_weights(
+            PagedTracer(graph, matrices, "cpu"), model
+        ),
+    }
+    for device in get_args(Device):
+        dtype = activation_type(matrices, device)
+        writers[PAGED_DECODER[device]] = partial(decoder, device)
+        writers[BLOCK_COPY[device]] = partial(write_block_copy, model=model, dtype=dtype)
     return writers
 
 

@@ -50,7 +50,7 @@ def save_checkpoint(folder: Path, layers: int) -> None:
         values = pool[start : start + like.numel()].view(like.shape)
         return values.clone() if like.ndim > 1 else torch.ones_like(values)
 
-    files = {}
+    files: dict[str, str] = {}
     for shard in range(SHARDS):
         name, weights = f"model-{shard}.safetensors", dict(shapes[shard::SHARDS])
         save_file(

@@ -4,8 +4,8 @@ The engine knows a sequence only by its row, a small integer. How a row's keys a
 memory is up to the back end.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +18,26 @@ BLOCK_TOKENS = 64
 
 EncoderInput = Sequence[int] | NDArray[np.float32]
 """Token ids, or features such as image patches or audio frames, as [positions, features]."""
+
+
+@dataclass(frozen=True, slots=True)
+class TokenChoice:
+    """How to choose a sequence's next token, for a back end that does so. The default is greedy."""
+
+    temperature: float = 0
+    top_k: int = 0
+    top_p: float = 1
+    min_p: float = 0
+    uniform: float = 0
+    """The random number, from 0 to 1, that picks among the tokens in their order."""
+    edits: Mapping[int, tuple[float, float, float]] = field(default_factory=dict)
+    """By token: a bias, a repetition penalty's factor, and a penalty, applied in that order."""
+    allowed: NDArray[np.bool_] | None = None
+    alternatives: int | None = None
+    """If set, the token is scored, with this many of the likeliest."""
+
+
+GREEDY = TokenChoice()
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +58,8 @@ class Query:
 
     length: int = 0
     """During prefill, the length that the sequence will have after it. LongRoPE depends on that."""
+    choice: Callable[[], TokenChoice | None] | None = None
+    """A back end that samples calls this, and may then return the token in place of logits."""
 
     @property
     def scored(self) -> int:
@@ -59,6 +81,8 @@ class Prediction:
     """Cross-attention weights, [layers, heads, query tokens, source tokens]."""
     after_drafts: Sequence["Prediction"] = ()
     """For each draft token, what follows if it and those before it are right."""
+    sampled: tuple[int, float] | None = None
+    """The token that `Query.choice` chose, and its log-probability if it was to be scored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +117,9 @@ class KVCache(Protocol):
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         """The memory that a sequence of these lengths takes, for the engine to reserve."""
 
+    def allocate(self, row: int, length: int) -> bool:
+        """Make room for a row to reach this length. False if another has to be freed first."""
+
     def copy(self, copies: Sequence[RowCopy]) -> None:
         """Fork beams, or move sequences to other rows."""
 
@@ -112,15 +139,30 @@ class KVCache(Protocol):
         """Give the memory that no sequence uses back to the system."""
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What suits a back end. The defaults are those of a cache of rows, and of a CPU."""
+
+    prefill_tokens: int = BLOCK_TOKENS
+    """The most prompt tokens in one step. Decoding sequences wait while they are computed."""
+    takes_drafts: bool = True
+    preempts: bool = False
+    """Whether sequences take their cache as they grow, and give way to older ones if it is full."""
+
+
 class Backend(Protocol):
     """Runs a model over a KV cache. One thread at a time may call it."""
 
     threads: int
     """The cores that a step keeps busy."""
     has_encoder: bool
+    traits: Traits
 
     @property
     def cache(self) -> KVCache: ...
+
+    def warm_up(self) -> None:
+        """Do what would make the first steps slow, on the thread that will run them."""
 
     def step(self, plan: StepPlan) -> dict[int, Prediction]:
         """Returns a prediction for each query, by row. If it raises, any part may be run again."""

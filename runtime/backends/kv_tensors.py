@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from onnxruntime import OrtValue
@@ -28,6 +29,10 @@ MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 COPY_SLOTS = 4096
 """The most slots in one copy. A copy passes through a buffer that ONNX Runtime never frees."""
 NATIVE_CACHE = np.dtype(np.float16)
+HALF_TYPES: dict[str, np.dtype[Any]] = {
+    "fp16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+}
 
 
 class HostPages:
@@ -83,6 +88,8 @@ def layout_of(bundle: Bundle) -> tuple[Shape, np.dtype[Any]]:
     is bound by memory, and so reads one long stretch where it would read many short ones.
     """
     shape = bundle.manifest.shape
+    if paged := bundle.manifest.paged:  # On a CPU, its reference computes in fp32.
+        return shape, HALF_TYPES[paged] if bundle.device == "cuda" else np.dtype(np.float32)
     if not runs_native(bundle):
         return shape, cache_type(bundle.manifest.precision)
     joined = {"heads": 1, "head_size": shape.heads * shape.head_size}

@@ -10,12 +10,15 @@ from attendant.runtime.backends.base import (
     Prediction,
     Query,
     StepPlan,
+    Traits,
     WorkerBackends,
 )
-from attendant.runtime.backends.kv_cache import CacheSizes, RowKVCache
+from attendant.runtime.backends.cache_sizes import CacheSizes
+from attendant.runtime.backends.kv_cache import RowKVCache
 from attendant.runtime.backends.kv_tensors import KVTensor
 from attendant.runtime.backends.native import NativeDecoder
 from attendant.runtime.backends.packing import Indices, packed_inputs
+from attendant.runtime.backends.paged.backend import PagedBackend
 from attendant.runtime.backends.portable import PortableDecoder
 from attendant.runtime.backends.prefix_cache import PrefixCache
 from attendant.runtime.backends.session import Session
@@ -48,13 +51,21 @@ class Sessions:
 class OnnxBackend:
     """A `Backend`. A call that raises leaves the rows' contents as they were."""
 
+    traits = Traits()
+
     def __init__(self, sessions: Sessions, cache: RowKVCache) -> None:
-        self.cache = cache
+        self.cache, self._on_gpu = cache, sessions.decoder.device == "cuda"
         self.threads = sessions.threads
         self.has_encoder = sessions.encoder is not None
         self._encoder = _Encoder(sessions.encoder, cache.source) if sessions.encoder else None
         variant = NativeDecoder if sessions.is_native else PortableDecoder
         self._decoder = variant(sessions.decoder, cache)
+
+    def warm_up(self) -> None:
+        """A GPU loads each kernel when it is first used."""
+        if self._on_gpu:
+            self.step(StepPlan({0: [0]} if self.has_encoder else {}, [Query(0, [0])]))
+            self.cache.free([0])
 
     def step(self, plan: StepPlan) -> dict[int, Prediction]:
         if plan.sources:
@@ -106,6 +117,8 @@ def load_for_workers(
 
 def load_backends(bundle: Bundle, threads: int, sizes: CacheSizes) -> list[WorkerBackends]:
     """The back ends of each worker. A worker has its own KV cache, and all share a prefix cache."""
+    if bundle.manifest.paged:
+        return [WorkerBackends(paged := PagedBackend(bundle, sizes, threads), paged)]
     workers, *sessions = load_for_workers(bundle, threads, lambda count: Sessions(bundle, count))
     prefixes = (
         PrefixCache(bundle, sizes.prefix_bytes) if bundle.manifest.kind == "decoder" else None

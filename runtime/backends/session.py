@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 from numpy.typing import DTypeLike, NDArray
@@ -20,6 +21,8 @@ from attendant.runtime.bundle.files import NATIVE, Device
 HUGE_PAGE = 2**21
 MADV_COLLAPSE = 25
 FATAL_ONLY = 4
+ONNX_BFLOAT16 = 16
+NO_CUDA_GRAPH = -1
 STEP_GAP_US = 2000
 """Threads stay awake for this long, which spares waking them for the next step."""
 
@@ -33,6 +36,30 @@ class View:
     shape: tuple[int, ...]
     dtype: DTypeLike = np.float32
 
+    @property
+    def place(self) -> tuple[object, ...]:
+        """As an I/O binding takes it."""
+        element = ONNX_BFLOAT16 if self.dtype == ml_dtypes.bfloat16 else self.dtype
+        return self.device, 0, element, self.shape, self.address
+
+
+class DeviceArray:
+    """An array that stays at one address on a device, as a CUDA graph needs."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, device: str) -> None:
+        self._value = onnxruntime.OrtValue.ortvalue_from_numpy(np.zeros(shape, dtype), device)
+        self._device, self._dtype = device, np.dtype(dtype)
+
+    def view(self, shape: tuple[int, ...], offset: int = 0) -> View:
+        address = self._value.data_ptr() + offset * self._dtype.itemsize
+        return View(self._device, address, shape, self._dtype)
+
+    def write(self, values: NDArray[Any]) -> None:
+        self._value.update_inplace(values)
+
+    def read(self) -> NDArray[Any]:
+        return np.array(self._value.numpy())
+
 
 class Session:
     def __init__(
@@ -42,16 +69,26 @@ class Session:
         *,
         steady: bool = False,
         seldom: bool = False,
+        captures: bool = False,
         device: Device = "cpu",
     ) -> None:
         """`steady` tunes the session for running step after step, as a decoder does.
 
-        `seldom` saves memory: it keeps none between runs, and no prepacked copy of its weights.
+        `seldom` saves memory: it keeps none between runs, and no converted copy of its weights.
+        `captures` lets `BoundSession.launch` record CUDA graphs.
         """
-        self.device, providers = device, ["CPUExecutionProvider"]
+        self.device = device
+        providers: list[object] = ["CPUExecutionProvider"]
         if device == "cuda":
             cuda.require_gpu()
-            providers.insert(0, cuda.PROVIDER)  # Shapes are still worked out on the CPU.
+            # By default the arena doubles, into the memory of other replicas on the card.
+            settings = {
+                "arena_extend_strategy": "kSameAsRequested",
+                "enable_cuda_graph": int(captures),
+            }
+            providers.insert(
+                0, (cuda.PROVIDER, settings)
+            )  # Shapes are still worked out on the CPU.
             steady = False
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -70,6 +107,9 @@ class Session:
         if seldom:
             options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.disable_prepacking", "1")
+            options.add_session_config_entry(
+                "optimization.disable_specified_optimizers", "ConstantFolding"
+            )
         with in_huge_pages() if steady_portable else nullcontext():
             self._session = onnxruntime.InferenceSession(
                 graph, options, providers=providers, enable_fallback=False
@@ -114,23 +154,39 @@ class BoundSession:
         self._cache_count = len(caches)
         self._device = next((view.device for view in caches.values()), "cpu")
         for name, view in {**caches, **only_read}.items():
-            place = (view.device, 0, view.dtype, view.shape, view.address)
-            self._binding.bind_input(name, *place)
+            if name in self._inputs or name in caches:
+                self._binding.bind_input(name, *view.place)
             if name in caches:
-                self._binding.bind_output(f"new_{name}", *place)
+                self._binding.bind_output(f"new_{name}", *view.place)
 
     def keep(self, inputs: Mapping[str, NDArray[Any]]) -> None:
         """Bind inputs that all runs share. The binding itself does not keep them alive."""
         self._kept += inputs.values()
-        for name, array in inputs.items():
-            self._binding.bind_cpu_input(name, array)
+        self._feed(inputs)
+
+    def write_to(self, outputs: Mapping[str, View]) -> None:
+        for name, view in outputs.items():
+            self._binding.bind_output(name, *view.place)
+
+    def launch(self, inputs: Mapping[str, NDArray[Any]], cuda_graph: int = NO_CUDA_GRAPH) -> None:
+        """Start a run whose outputs are all bound. On a GPU it goes on until `wait`.
+
+        The first run with a `cuda_graph` number is recorded, and later ones replay it.
+        """
+        self._feed(inputs)
+        options = onnxruntime.RunOptions()
+        options.add_run_config_entry("gpu_graph_id", str(cuda_graph))
+        options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        self._session.run_with_iobinding(self._binding, options)
+
+    def wait(self) -> None:
+        self._binding.synchronize_outputs()
 
     def run(
         self, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str] = ()
     ) -> list[NDArray[Any]]:
         """Returns these outputs. Inputs that the graph does not have are ignored."""
-        for name in self._inputs.intersection(inputs):
-            self._binding.bind_cpu_input(name, inputs[name])
+        self._feed(inputs)
         self._outputs += [name for name in outputs if name not in self._outputs]
         # An output stays bound to the last run's result, whose shape may differ, until bound anew.
         # What this run does not ask for stays on the device.
@@ -139,6 +195,10 @@ class BoundSession:
         self._session.run_with_iobinding(self._binding)
         results = self._binding.get_outputs_as_ortvaluevector()
         return [results[self._outputs.index(name)].numpy().copy() for name in outputs]
+
+    def _feed(self, inputs: Mapping[str, NDArray[Any]]) -> None:
+        for name in self._inputs.intersection(inputs):
+            self._binding.bind_cpu_input(name, inputs[name])
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from attendant.core.errors import BundleError, DeviceError
+from attendant.core.errors import BundleError
 from attendant.core.validation import Frozen
 from attendant.core.versions import ENCODER_BUNDLE, GRAPH_BUNDLE, TRANSFORMER_BUNDLE, check_version
 
@@ -23,15 +23,19 @@ TOKENIZER = "tokenizer.json"
 TARGET_TOKENIZER = "target_tokenizer.json"
 NATIVE = {name: f"native_{name}" for name in (ENCODER, DECODER, CACHE_COPY, CACHE_TRANSFER)}
 """For each portable graph, the file of its native variant, which calls our own kernels."""
+PAGED_DECODER = {"cuda": "paged_decoder.onnx", "cpu": "reference_decoder.onnx"}
+BLOCK_COPY = {"cuda": "block_copy.onnx", "cpu": "reference_block_copy.onnx"}
+"""The graphs over a paged cache, by device. The CPU's compute in fp32, with plain attention."""
+SAMPLER = "sampler.onnx"
 MATRICES = "matrices.json"
 """Where the native graphs' matrices are among the weights."""
 PREPACKED = "panels.bin"
 """In format 4, in its place: a second copy of those matrices, in the kernels' order."""
 
-Precision = Literal["fp32", "fp16", "int8", "int4"]
+Precision = Literal["fp32", "bf16", "fp16", "int8", "int4"]
+HalfPrecision = Literal["bf16", "fp16"]
 QUANTIZED = ("int8", "int4")
 Device = Literal["cpu", "cuda"]
-DEFAULT_PRECISION: dict[Device, Precision] = {"cpu": "int8", "cuda": "fp16"}
 Side = Literal["encoder", "decoder", "cross"]
 Schema = TypeVar("Schema", bound=BaseModel)
 _VERSIONS_BY_KIND = {"encoder": ENCODER_BUNDLE, "graph": GRAPH_BUNDLE}
@@ -50,15 +54,6 @@ class ManifestHeader(BaseModel):
     kind: str = ""
 
 
-def precision_on(device: Device, wanted: Precision | None) -> Precision:
-    """The wanted precision if the device supports it, or the device's default if none is given."""
-    if device == "cuda" and wanted not in (None, "fp16"):
-        raise DeviceError(
-            f"ONNX Runtime has no CUDA kernels for our {wanted} graphs; on a GPU, use fp16"
-        )
-    return wanted or DEFAULT_PRECISION[device]
-
-
 def native_files(portable: Iterable[str], listed: Container[str] = ()) -> list[str]:
     """The files that the native variants of these graphs add to a bundle with these checksums."""
     return [
@@ -69,7 +64,7 @@ def native_files(portable: Iterable[str], listed: Container[str] = ()) -> list[s
 
 def is_bundle(folder: Path) -> bool:
     """Whether the folder looks like a bundle, even a damaged one."""
-    return sum((folder / name).is_file() for name in (MANIFEST, CACHE_COPY, WEIGHTS)) >= 2
+    return sum((folder / name).is_file() for name in (MANIFEST, CACHE_COPY, SAMPLER, WEIGHTS)) >= 2
 
 
 def checksum(file: Path) -> str:

@@ -11,15 +11,19 @@ from attendant.core.validation import Frozen
 from attendant.core.versions import TRANSFORMER_BUNDLE
 from attendant.runtime.bundle.files import (
     ATTENTION,
+    BLOCK_COPY,
     CACHE_COPY,
     CACHE_TRANSFER,
     DECODER,
     ENCODER,
+    PAGED_DECODER,
+    SAMPLER,
     TARGET_TOKENIZER,
     TOKENIZER,
     WEIGHTS,
     AttentionShape,
     Device,
+    HalfPrecision,
     Precision,
     check_files,
     native_files,
@@ -32,6 +36,14 @@ FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
     "encoder-decoder": (ENCODER, DECODER, ATTENTION, CACHE_COPY, WEIGHTS, TOKENIZER),
     "decoder": (DECODER, ATTENTION, CACHE_COPY, CACHE_TRANSFER, WEIGHTS, TOKENIZER),
 }
+PAGED_FILES = (
+    *PAGED_DECODER.values(),
+    *BLOCK_COPY.values(),
+    SAMPLER,
+    ATTENTION,
+    WEIGHTS,
+    TOKENIZER,
+)
 
 
 class Shape(Frozen):
@@ -114,13 +126,18 @@ class Manifest(Frozen):
     attention: AttentionShape
     native: bool
     """Whether the bundle has the native graph variants."""
+    paged: HalfPrecision | None = None
+    """For a decoder with a paged KV cache: the type of that, and of its activations on a GPU."""
     weight_bytes: NonNegativeInt = 0
     """The size of its weights, for a process that has only the manifest."""
     sha256: dict[str, str]
 
     @property
     def files(self) -> list[str]:
-        names = [*FILES_BY_KIND[self.kind], *[TARGET_TOKENIZER] * self.target_tokenizer]
+        names = [
+            *(PAGED_FILES if self.paged else FILES_BY_KIND[self.kind]),
+            *[TARGET_TOKENIZER] * self.target_tokenizer,
+        ]
         return names + native_files(names, self.sha256) * self.native
 
     @property

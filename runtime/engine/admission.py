@@ -1,9 +1,12 @@
 """Admission control: which waiting prompt joins which worker's batch, within the KV budget.
 
-A prompt reserves its rows and its KV cache, so a running sequence is never preempted. A request or
-a tenant may hold half of what the others leave, so there is always room for one more. A sampled
+A prompt reserves its rows and its KV cache, so no running sequence need be preempted. A request
+or a tenant may hold half of what the others leave, so there is always room for one more. A sampled
 reply reserves its cache as it grows, since it may fill the model's context and few ever do. The
 banker's algorithm makes sure that all such replies can still reach their ends.
+
+With a back end that preempts, a prompt reserves only what its prefill takes. The scheduler then
+finds the cache for its growth.
 """
 
 import threading
@@ -175,7 +178,10 @@ class Admission:
         workers: int,
         row_bytes: Callable[[int, int], int],
         end_tokens: Collection[int],
+        *,
+        preempts: bool = False,
     ) -> None:
+        self._preempts = preempts
         self.budget = budget
         self.worker_rows = [0] * workers
         self.running = True
@@ -299,6 +305,9 @@ class Admission:
         return BeamSearch(prompt, options, self._end_tokens)
 
     def _first_reservation(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Reservation]:
+        if self._preempts:
+            held = options.beam_size * self._row_bytes(len(prompt.source), len(prompt.start))
+            return prompt.max_cached, Reservation(options.beam_size, held, held)
         if options.sampling:
             return self._next_reservation(prompt, len(prompt.start))
         most = self.cache_bytes(prompt, options.beam_size)

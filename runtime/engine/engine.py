@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from attendant.core.errors import AttendantError, EngineError, InvalidRequestError
 from attendant.core.metrics import EngineMetrics
-from attendant.runtime.backends.kv_cache import cache_sizes
+from attendant.runtime.backends.cache_sizes import cache_sizes
 from attendant.runtime.backends.onnx_backend import load_backends
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.engine.admission import Admission, Capacity
@@ -148,11 +148,19 @@ def load_workers(
         len(backends),
         backends[0].one_thread.cache.row_bytes,
         bundle.manifest.end_tokens,
+        preempts=backends[0].one_thread.traits.preempts,
     )
     workers = [
         Worker(Scheduler(number, admission, each.one_thread, metrics), each, core_limiter, metrics)
         for number, each in enumerate(backends)
     ]
+    if bundle.device == "cuda":
+        sized = {
+            "source": bundle.manifest.source,
+            "context": sizes.context,
+            "cache_mb": sizes.total_bytes >> 20,
+        }
+        logger.info("the KV cache was allocated", extra={"fields": sized})
     metrics.cache_budget.set(sizes.total_bytes)
     metrics.cache_reserved.set_function(lambda: admission.reserved.cache_bytes)
     metrics.waiting.set_function(admission.waiting)

@@ -1,5 +1,6 @@
 """Logits processors: penalties, bans and sampling filters, in the order of transformers."""
 
+import math
 from collections import Counter
 from collections.abc import Collection
 
@@ -44,6 +45,29 @@ def penalise(
         logits[list(written)] -= sampling.frequency_penalty * counts + sampling.presence_penalty
 
 
+def edits_for(
+    sampling: SamplingParams, written: Counter[int], seen: Collection[int], banned: Collection[int]
+) -> dict[int, tuple[float, float, float]]:
+    """What `penalise` and `ban` do, as the `edits` of a `TokenChoice`."""
+    frequency, presence, factor = (
+        sampling.frequency_penalty,
+        sampling.presence_penalty,
+        sampling.repetition_penalty,
+    )
+    repeated = seen if factor != 1 else ()
+    counted = written if frequency or presence else Counter()
+    penalties = {token: frequency * count + presence for token, count in counted.items()}
+    penalties |= dict.fromkeys(banned, math.inf)
+    return {
+        token: (
+            sampling.logit_bias.get(token, 0),
+            factor if token in repeated else 1,
+            penalties.get(token, 0),
+        )
+        for token in {*sampling.logit_bias, *repeated, *penalties}
+    }
+
+
 def penalise_repeats(logits: Logits, factor: float, seen: Collection[int]) -> None:
     if factor != 1:
         tokens = np.fromiter(seen, np.int64)
@@ -78,11 +102,12 @@ def sampling_weights(logits: Logits, sampling: SamplingParams) -> Logits:
     return weights
 
 
-def sample_token(logits: Logits, sampling: SamplingParams, rng: np.random.Generator) -> int:
+def sample_token(logits: Logits, sampling: SamplingParams, uniform: float) -> int:
+    """`uniform` is a random number from 0 to 1."""
     if sampling.temperature < GREEDY_TEMPERATURE:
         return int(logits.argmax())
     ends = sampling_weights(logits, sampling).cumsum(dtype=np.float64)
-    return int(ends.searchsorted(rng.random() * ends[-1], side="right"))
+    return int(ends.searchsorted(uniform * ends[-1], side="right"))
 
 
 class BanProcessor:

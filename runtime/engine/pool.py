@@ -6,6 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -46,6 +47,9 @@ class BaseWorker(ABC):
     def step(self, timeout_s: float = 0) -> bool:
         """Run one batch, waiting up to `timeout_s` for it. Returns whether there was one."""
 
+    def warm_up(self) -> None:  # noqa: B027 - On a CPU, the first step is not slow.
+        """Run on the worker's thread, before the model counts as ready."""
+
     def release(self) -> None:  # noqa: B027 - A worker need not hold anything between steps.
         """Give back what an idle or stopped worker does not need."""
 
@@ -80,12 +84,15 @@ class WorkerPool(ABC):
         self._requests, self._workers, self._stuck_s = requests, workers, options.stuck_s
         self.queue = ConcurrencyLimit(options.max_requests, "the model's queue")
         """A task takes a slot here before it tokenizes, so that a refusal is cheap."""
+        warm: list[Future[None]] = [Future() for _ in workers]
         self._threads = [
-            threading.Thread(target=self._loop, args=[worker], name="worker", daemon=True)
-            for worker in workers
+            threading.Thread(target=self._loop, args=pair, name="worker", daemon=True)
+            for pair in zip(workers, warm, strict=True)
         ]
         for thread in self._threads:
             thread.start()
+        for each in warm:
+            each.result()
 
     @property
     def running(self) -> bool:
@@ -111,16 +118,20 @@ class WorkerPool(ABC):
     def _run_canary(self) -> None:
         """After a failure, run an input that must work. If it fails too, stop the engine."""
 
-    def _loop(self, worker: BaseWorker) -> None:
+    def _loop(self, worker: BaseWorker, warm: Future[None]) -> None:
         try:
+            worker.warm_up()
+            warm.set_result(None)
             while self.running:
                 if not worker.step(IDLE_S):
                     worker.release()
                 if worker.has_failed and self.running:
                     worker.has_failed = False
                     self._run_canary()
-        except Exception:
+        except Exception as error:
             logger.exception("the engine stopped")
+            if not warm.done():
+                warm.set_exception(error)
         finally:
             self._requests.stop()
             worker.release()

@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from attendant.runtime.backends.base import Prediction, Query
+from attendant.core.errors import AttendantError
+from attendant.runtime.backends.base import GREEDY, Prediction, Query, TokenChoice
 from attendant.runtime.engine.beam_search import Beam
 from attendant.runtime.engine.logits import (
     GREEDY_TEMPERATURE,
     BanProcessor,
     ban,
+    edits_for,
     penalise,
     refined_logits,
     sample_token,
@@ -31,6 +33,7 @@ class Sampler:
         self._sampling = sampling
         self._end_tokens = list(end_tokens)
         self._rng = np.random.default_rng(prompt.seed)
+        self._uniform = self._rng.random()
         self._grammar = sampling.grammar and sampling.grammar.copy()
         self._written: Counter[int] = Counter()
         self._length = 0
@@ -59,7 +62,10 @@ class Sampler:
     def query(self, row: int, tokens: Sequence[int]) -> Query:
         sampling = self._sampling
         want_logits = not self._is_argmax or sampling.log_probs is not None
-        return Query(row, tokens, CANDIDATES, want_logits, last_only=not sampling.score_prompt)
+        choice = None if sampling.score_prompt else self._choice
+        return Query(
+            row, tokens, CANDIDATES, want_logits, last_only=not sampling.score_prompt, choice=choice
+        )
 
     def draft(self, draft_factor: int, most: int) -> Sequence[int]:
         """Only a greedy reply accepts draft tokens often enough to be worth proposing them."""
@@ -98,13 +104,8 @@ class Sampler:
         return self._is_plain and self._length >= self._free_from
 
     def _write(self, prediction: Prediction) -> None:
-        token = prediction.tokens[0] if self._is_argmax else self._choose(prediction)
-        alternatives = self._sampling.log_probs
-        self._newest += [
-            SampledToken(token)
-            if alternatives is None
-            else with_log_probs(token, refined_logits(prediction), alternatives)
-        ]
+        self._newest.append(self._next_token(prediction))
+        token, self._uniform = self._newest[-1].id, self._rng.random()
         self._length += 1
         self._written[token] += 1
         self._seen.add(token)
@@ -115,11 +116,50 @@ class Sampler:
         goes_on = not self._ended and self._length < self._prompt.max_tokens
         self.beams = [Beam((token,), 0.0, 0)] if goes_on else []
 
+    def _next_token(self, prediction: Prediction) -> SampledToken:
+        alternatives = self._sampling.log_probs
+        if prediction.sampled:
+            token, log_prob = prediction.sampled
+            best = list(zip(prediction.tokens, prediction.log_probs, strict=True))[:alternatives]
+            return (
+                SampledToken(token) if alternatives is None else SampledToken(token, log_prob, best)
+            )
+        token = prediction.tokens[0] if self._is_argmax else self._choose(prediction)
+        if alternatives is None:
+            return SampledToken(token)
+        return with_log_probs(token, refined_logits(prediction), alternatives)
+
+    def _choice(self) -> TokenChoice | None:
+        """What `_choose` does, for the back end to do. With None, `_choose` raises the fault."""
+        sampling = self._sampling
+        if self._is_argmax and sampling.log_probs is None:
+            return GREEDY
+        try:
+            allowed = self._grammar.allowed() if self._grammar else None
+        except AttendantError:
+            return None
+        temperature = sampling.temperature * (sampling.temperature >= GREEDY_TEMPERATURE)
+        return TokenChoice(
+            temperature=temperature,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
+            uniform=self._uniform if temperature else 0,
+            edits=edits_for(sampling, self._written, self._seen, self._banned()),
+            allowed=allowed,
+            alternatives=sampling.log_probs,
+        )
+
+    def _banned(self) -> set[int]:
+        if self._bans is None:
+            return set()
+        return self._bans.after(tuple(self._proposer.tokens[len(self._prompt.start) :]))
+
     def _choose(self, prediction: Prediction) -> int:
         logits = refined_logits(prediction)
         penalise(logits, self._sampling, self._written, self._seen)
-        if self._bans:
-            ban(logits, self._bans.after(tuple(self._proposer.tokens[len(self._prompt.start) :])))
+        if banned := self._banned():
+            ban(logits, banned)
         if self._grammar:
             logits[~self._grammar.allowed()] = -np.inf
-        return sample_token(logits, self._sampling, self._rng)
+        return sample_token(logits, self._sampling, self._uniform)

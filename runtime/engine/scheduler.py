@@ -16,8 +16,6 @@ from attendant.runtime.engine.admission import Admission
 from attendant.runtime.engine.request import BeamSearchOutput, Request, SamplerOutput
 from attendant.runtime.engine.sequence import SequenceGroup
 
-PREFILL_TOKENS = BLOCK_TOKENS
-"""The most prompt tokens in one step. Decoding sequences wait while they are computed."""
 MIN_CHUNK_COST = 16
 """A portable graph runs each prefill chunk by itself, which costs at least this many tokens."""
 SMALL_BATCH = 3
@@ -100,6 +98,7 @@ class Scheduler:
     ) -> None:
         self._worker, self._admission, self._metrics = worker, admission, metrics
         self.cache, self._has_encoder = backend.cache, backend.has_encoder
+        self._traits = backend.traits
         self.batch = Batch()
         self._joining: list[SequenceGroup] = []
         self._scheduled: Sequence[SequenceGroup] = []
@@ -120,6 +119,7 @@ class Scheduler:
         for group in self._joining:
             self.batch.add(group)
             group.short_context = self.cache.short_context
+            group.prefill_tokens = self._traits.prefill_tokens
             self._metrics.prompt_tokens.inc(len(group.prompt.source) or len(group.prompt.start))
             if group.index == 0:
                 self._metrics.queue_seconds.observe(time.monotonic() - group.request.submitted)
@@ -129,15 +129,17 @@ class Scheduler:
         """Plan a step: a token for each decoding sequence, and about one chunk of prefill."""
         for group in self.batch.groups:
             if group.outgrows_short_context:
-                self.cache.free(group.rows)
-                group.recompute()
+                self._preempt(group)
         runnable = [
             group
             for group in self.batch.groups
             if group.computed < group.capacity or self._admission.extend(group)
         ]
+        if self._traits.preempts:
+            runnable = self._allocate(runnable)
         self._scheduled = groups = self._limit_prefill(self._fair_share.choose(runnable))
-        draft_factor = 0 if self._has_encoder else 3 if len(groups) <= SMALL_BATCH else 1
+        takes_drafts = self._traits.takes_drafts and not self._has_encoder
+        draft_factor = 0 if not takes_drafts else 3 if len(groups) <= SMALL_BATCH else 1
         queries = [query for group in groups for query in group.queries(draft_factor)]
         queries.sort(key=lambda query: query.row)
         if queries:
@@ -185,8 +187,35 @@ class Scheduler:
                 queries = [query for query in plan.queries if query.row in group.rows]
                 yield group.request, StepPlan(sources, queries)
 
+    def _allocate(self, groups: Sequence[SequenceGroup]) -> list[SequenceGroup]:
+        """Find cache for this step, the oldest group first. Returns the groups that have it.
+
+        A group that decodes takes it from the newest one that does, which is computed again later.
+        A prefill takes it from no one, and waits in order until all of it fits.
+        """
+        decoding = [group for group in groups if not group.prefill_left]
+        for group in groups:
+            while not group.prefill_left and not self._has_room(group, group.computed + 1):
+                self._preempt(decoding.pop())
+        for group in groups:
+            if not group.is_allocated:
+                self._restore_prefix(group)
+                group.is_allocated = self._has_room(group, len(group.prefills[0]))
+                if not group.is_allocated:
+                    self.cache.free(group.rows)
+                    group.computed = 0
+                    break
+        return [group for group in groups if group.is_allocated]
+
+    def _has_room(self, group: SequenceGroup, length: int) -> bool:
+        return all(self.cache.allocate(row, length) for row in group.rows)
+
+    def _preempt(self, group: SequenceGroup) -> None:
+        self.cache.free(group.rows)
+        group.recompute()
+
     def _limit_prefill(self, groups: Sequence[SequenceGroup]) -> list[SequenceGroup]:
-        """Chunked prefill: keep all that decode, and of the others as many as `PREFILL_TOKENS`.
+        """Chunked prefill: keep all that decode, and of the others as many as fit a step.
 
         The oldest and the shortest prompt go first in turn, so that neither waits for long.
         """
@@ -201,19 +230,20 @@ class Scheduler:
         for group in prefilling:
             self._restore_prefix(group)
             tokens += max(len(group.next_chunk()), MIN_CHUNK_COST)
-            if tokens > PREFILL_TOKENS:
+            if tokens > self._traits.prefill_tokens:
                 break
             chosen.append(group)
         return chosen
 
     def _restore_prefix(self, group: SequenceGroup) -> None:
-        if (sampling := group.request.options.sampling) and sampling.score_prompt:
+        if group.scores_prompt:
             return  # The prefix cache holds no logits.
         # The prompt's last token has to be computed, for its prediction.
-        hashes = group.block_hashes[: (len(group.prompt.start) - 1) // BLOCK_TOKENS]
+        hashes = group.block_hashes[: (len(group.prefills[0]) - 1) // BLOCK_TOKENS]
         restored = self.cache.restore_prefix(group.rows[0], hashes)
+        if not group.recomputed:
+            group.cached_tokens = restored + (group.cached_tokens if group.computed else 0)
         group.computed += restored
-        group.cached_tokens += restored
 
     def _advance(self, group: SequenceGroup, predictions: Sequence[Prediction]) -> list[RowCopy]:
         """Deliver what a group has produced. Returns the copies that fork its new beams."""

@@ -58,6 +58,10 @@ class SequenceGroup:
     last_token_time: float | None = None
     short_context: int | None = None
     """The model's: with LongRoPE, a sequence that outgrows it is computed again."""
+    prefill_tokens: int = BLOCK_TOKENS
+    """The back end's."""
+    is_allocated: bool = False
+    """Whether the cache has room for its whole prefill. A preempted group waits for that again."""
     sampled: list[int] = field(default_factory=list)
     """The tokens of a sampled reply so far. A beam keeps its own."""
     recomputed: list[tuple[int, ...]] = field(default_factory=list)
@@ -73,13 +77,20 @@ class SequenceGroup:
 
     @cached_property
     def block_hashes(self) -> list[bytes]:
-        is_long = len(self.prompt.start) > (self.short_context or math.inf)
-        return block_hashes(self.prompt.start, self.prompt.cache_salt + "\0long" * is_long)
+        """Of its prefill. Beams that are computed again have one each, and use no prefix cache."""
+        prefill, *others = self.prefills
+        is_long = len(prefill) > (self.short_context or math.inf)
+        return [] if others else block_hashes(prefill, self.prompt.cache_salt + "\0long" * is_long)
 
     @property
     def prefill_left(self) -> int:
         """The prefill's tokens that are not in the KV cache yet."""
         return max(len(self.prefills[0]) - self.computed, 0)
+
+    @property
+    def scores_prompt(self) -> bool:
+        """Whether it needs the logits of every token of its prompt."""
+        return bool((sampling := self.request.options.sampling) and sampling.score_prompt)
 
     @property
     def outgrows_short_context(self) -> bool:
@@ -89,7 +100,8 @@ class SequenceGroup:
         """Start again from empty rows, with all that has been written as the prefill."""
         written = (self.sampled or beam.tokens for beam in self.search.beams)
         self.recomputed = [(*self.prompt.start, *tokens) for tokens in written]
-        self.computed, self.block_hashes = 0, []
+        self.computed, self.is_allocated = 0, False
+        vars(self).pop("block_hashes", None)
 
     @property
     def is_finished(self) -> bool:
@@ -97,7 +109,8 @@ class SequenceGroup:
 
     def next_chunk(self, beam: int = 0) -> Sequence[int]:
         """The next prefill chunk. Its end depends only on its position, so load changes no bit."""
-        size = BLOCK_TOKENS if self.computed < LONG_PROMPT_TOKENS else BLOCK_TOKENS // 2
+        size = BLOCK_TOKENS if self.scores_prompt else self.prefill_tokens
+        size //= 1 if self.computed < LONG_PROMPT_TOKENS else 2
         return self.prefills[beam][self.computed : self.computed + size]
 
     def queries(self, draft_factor: int) -> list[Query]:

@@ -27,6 +27,9 @@ class Worker(BaseWorker):
         self.scheduler, self.backends, self._metrics = scheduler, backends, metrics
         self._cores = TimeSlice(core_limiter)
 
+    def warm_up(self) -> None:
+        self.backends.all_threads.warm_up()
+
     def step(self, timeout_s: float = 0) -> bool:
         scheduler, self.busy_since = self.scheduler, None
         if not scheduler.retire():

@@ -91,7 +91,9 @@ def _add_translation(task: argparse.ArgumentParser) -> None:
     task.add_argument("--target", required=True, help="the language of the references")
     task.add_argument("--source", default="auto", help="the language of the sources")
     task.add_argument("--model", help="default: the first that serves the pair")
-    task.add_argument("--beam-size", type=int, help="default: the server's, 4")
+    task.add_argument(
+        "--beam-size", type=int, help="default: the server's, 4, or 1 for a chat model"
+    )
     task.add_argument("--output", type=Path, metavar="FILE", help="also save the translations")
     task.add_argument(
         "--faults",

@@ -7,7 +7,8 @@ from typing import get_args
 from attendant.core.errors import ExportError
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess
-from attendant.runtime.bundle.files import Device, Precision, is_bundle, precision_on
+from attendant.runtime.backends.cuda import precision_on
+from attendant.runtime.bundle.files import Device, Precision, is_bundle
 from attendant.runtime.bundles import open_any_bundle
 from attendant.service.serve.bundles import expand, home_folder
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help="default: in ATTENDANT_HOME, where serve looks"
     )
     parser.add_argument(
-        "--precision", choices=get_args(Precision), help="default: int8, or fp16 for cuda"
+        "--precision", choices=get_args(Precision), help="default: int8, or bf16 or fp16 for cuda"
     )
     parser.add_argument(
         "--device",

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import get_args
 
 from attendant.core.errors import StartupError
+from attendant.runtime.backends.cache_sizes import cache_mb_for, cache_sizes
 from attendant.runtime.backends.cuda import require_gpu
-from attendant.runtime.backends.kv_cache import cache_mb_for, cache_sizes
 from attendant.runtime.backends.variants import why_portable
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import Device, Precision
@@ -50,7 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as de-en,en-es: also serve these, with OPUS-MT where no other model has them",
     )
     parser.add_argument(
-        "--precision", choices=get_args(Precision), help="default: int8 on a CPU, fp16 on a GPU"
+        "--precision",
+        choices=get_args(Precision),
+        help="default: int8 on a CPU, bf16 or fp16 on a GPU",
     )
     parser.add_argument(
         "--device", choices=get_args(Device), help="for text models without their own deployment"
@@ -129,8 +131,8 @@ def _warn_of_slow_models(bundles: Bundles) -> None:
 
 def _report_contexts(config: Config, bundles: Bundles) -> None:
     for name, bundle in bundles.of_kind(Bundle).items():
-        if bundle.manifest.kind != "decoder":
-            continue
+        if bundle.manifest.kind != "decoder" or bundle.device != "cpu":
+            continue  # A replica on a GPU logs what its card has room for.
         model, own = config.models[name], bundle.manifest.shape.max_target_tokens
         sizes = cache_sizes(bundle, model.max_rows, model.cache_mb, model.context)
         line = f"{name} has a context of {sizes.context:,} tokens"

@@ -15,6 +15,8 @@ class TranslateOptions(ModelOptions, total=False):
     split_sentences: bool
     glossary: Mapping[str, str] | None
     format: str | None
+    context: str | None
+    formality: str | None
 
 
 class GenerateOptions(ModelOptions, total=False):

@@ -13,7 +13,8 @@ from attendant.core.errors import ResourceError, StartupError
 from attendant.core.system import attendant_home
 from attendant.export.gcn.process import export_gcn_in_subprocess, is_graph_source
 from attendant.export.process import export_in_subprocess, say
-from attendant.runtime.backends.kv_cache import cache_room
+from attendant.runtime.backends.cache_sizes import cache_room
+from attendant.runtime.backends.cuda import precision_on
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import (
     MANIFEST,
@@ -22,7 +23,6 @@ from attendant.runtime.bundle.files import (
     Precision,
     checksum,
     is_bundle,
-    precision_on,
 )
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.bundles import AnyBundle, open_any_bundle

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from attendant.runtime.backends.kv_cache import cache_sizes
+from attendant.runtime.backends.cache_sizes import cache_sizes
 from attendant.runtime.bundle.encoder import EncoderBundle, Texts
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.engine.core_limiter import CoreLimiter

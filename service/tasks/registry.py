@@ -7,7 +7,10 @@ from typing import Any, TypeVar
 
 from attendant.core.errors import EngineStoppedError, InvalidRequestError, NotFoundError, shorten
 from attendant.core.metrics import EngineMetrics, Metrics
+from attendant.runtime.backends import cuda
+from attendant.runtime.backends.cache_sizes import default_cache_mb, share_card
 from attendant.runtime.bundle.encoder import EncoderBundle
+from attendant.runtime.bundle.files import WEIGHTS
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.bundles import AnyBundle
 from attendant.runtime.engine.core_limiter import CoreLimiter
@@ -39,6 +42,9 @@ EXAMPLES = {
     "image-classification": "google/vit-base-patch16-224",
 }
 """A model for each task, to suggest where none is served."""
+
+PAGED_ROWS = 256
+"""The default `max_rows` with a paged cache, in which a row costs nothing until it is used."""
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
@@ -81,6 +87,9 @@ class ModelRegistry:
         self.engines: dict[str, WorkerPool] = {}
         """Of the models that run in this process."""
         self._tokenizers: list[str] = []
+        config = _with_gpu_budgets(
+            config, {n: b for n, b in bundles.transformers.items() if n not in remotes}
+        )
         for name, bundle in bundles.transformers.items():
             model = config.models[name]
             able = {task: names for task in TASKS if (names := task.names(name, model, bundle))}
@@ -160,6 +169,25 @@ class ModelRegistry:
             engine.close()
 
 
+def _with_gpu_budgets(config: Config, bundles: Mapping[str, Bundle | EncoderBundle]) -> Config:
+    """Give the paged caches what the other models leave of this replica's part of its card."""
+    on_gpu = {name: bundle for name, bundle in bundles.items() if bundle.device == "cuda"}
+    if not on_gpu:
+        return config
+    cuda.require_gpu()
+    free, total = cuda.memory()
+    budgets: dict[str, int | None] = dict.fromkeys(on_gpu, 0)
+    for name, bundle in on_gpu.items():
+        if isinstance(bundle, Bundle):
+            usual = None if bundle.manifest.paged else default_cache_mb(bundle, None)
+            budgets[name] = config.models[name].cache_mb or usual
+    weights = sum((bundle.folder / WEIGHTS).stat().st_size for bundle in on_gpu.values())
+    share = share_card(min(free, int(total * (config.deployment.num_gpus or 1))), weights, budgets)
+    unset = [name for name, budget in budgets.items() if budget is None]
+    shared = {name: config.models[name].model_copy(update={"cache_mb": share}) for name in unset}
+    return config.model_copy(update={"models": config.models | shared})
+
+
 def _load_engine(
     config: Config,
     name: str,
@@ -168,11 +196,14 @@ def _load_engine(
     metrics: Metrics,
 ) -> WorkerPool:
     model, own_metrics = config.models[name], EngineMetrics(metrics, name)
+    is_paged = isinstance(bundle, Bundle) and bundle.manifest.paged
     options = EngineOptions(
         threads=model.threads or min(core_limiter.cores, MAX_DEFAULT_THREADS),
         max_requests=config.limits.queue_requests,
         stuck_s=config.limits.stuck_s,
-        max_rows=model.max_rows,
+        max_rows=PAGED_ROWS
+        if is_paged and "max_rows" not in model.model_fields_set
+        else model.max_rows,
         cache_mb=model.cache_mb,
         context=model.context,
     )

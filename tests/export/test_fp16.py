@@ -14,7 +14,7 @@ from attendant.export.lowering.graph import GraphBuilder, WeightFile
 from attendant.export.lowering.linear import Fp16Linear
 from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends import cuda, kv_tensors
-from attendant.runtime.backends.kv_cache import cache_sizes
+from attendant.runtime.backends.cache_sizes import cache_sizes
 from attendant.runtime.backends.kv_tensors import token_bytes
 from attendant.runtime.backends.onnx_backend import Sessions
 from attendant.service.config.schema import Config
@@ -54,8 +54,9 @@ def test_an_encoder_decoder_scores_as_in_fp32(fp32, for_cuda, dense, beam_size):
     np.testing.assert_allclose(*zip(*same, strict=True), atol=0.01)
 
 
-def test_a_decoder_scores_as_in_fp32_also_after_a_kept_prefix(llama_fp32, llama_for_cuda, dense):
-    prompt, workers = random_prompt(150), Workers(llama_for_cuda, rows=4)
+def test_a_decoder_scores_as_in_fp32_also_after_a_kept_prefix(llama, llama_fp32, dense, tmp_path):
+    half = export_bundle(str(llama), tmp_path, precision="fp16").bundle
+    prompt, workers = random_prompt(150), Workers(half, rows=4)
     exact = sample(Workers(llama_fp32), prompt, log_probs=0)
     for cached in (0, 128):
         half = sample(workers, prompt, log_probs=0)
@@ -99,8 +100,8 @@ def test_a_t5_that_overflows_in_plain_fp16_exports(checkpoint, tmp_path):
     assert export_bundle(str(folder), tmp_path / "out", device="cuda").error < 0.01
 
 
-def test_on_a_gpu_all_rows_fit_the_budget_at_their_longest(llama_for_cuda):
-    bundle = replace(llama_for_cuda, device="cuda")
+def test_on_a_gpu_all_rows_fit_the_budget_at_their_longest(rows_for_cuda):
+    bundle = replace(rows_for_cuda, device="cuda")
     token, budget = token_bytes(bundle.manifest.shape, np.float16), 2**22
     whole, short = (cache_sizes(bundle, 4096, 4, context) for context in (None, 64))
     for each in (whole, short):

@@ -128,7 +128,8 @@ class _GeneratorInputs:
     def __init__(self, model: LoadedModel[Bundle, Engine]) -> None:
         self._engine, self._manifest = model.engine, model.bundle.manifest
         self._tokenizer, self._vocabulary = model.shared(Tokenizer), model.shared(Vocabulary)
-        self.prompts = prompts_for(model.name, model.config, self._manifest)
+        is_decoder = self._manifest.kind == "decoder"  # It reads its text as it is.
+        self.prompts = {} if is_decoder else prompts_for(model.name, model.config, self._manifest)
 
     async def tokenize(self, request: AttentionRequest) -> tuple[_Tokens, _Tokens]:
         """Without a target, an encoder-decoder generates one by greedy decoding."""

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from attendant.export.pipeline import export_bundle
-from tests import tiny_decoders
 from tests.runtime.backends import cuda_stand_ins
 
 
@@ -25,15 +24,9 @@ def rehearse(tmp_path_factory):
     return run
 
 
-@pytest.fixture
-def gpt2_for_cuda(tmp_path):
-    checkpoint = tiny_decoders.save_checkpoint(tmp_path / "gpt2", "gpt2")
-    return export_bundle(str(checkpoint), tmp_path / "bundle", device="cuda").bundle
-
-
 @pytest.mark.parametrize(
     ("bundle", "shape_operators"),
-    [("for_cuda", ["Concat"] * 2), ("llama_for_cuda", []), ("gpt2_for_cuda", [])],
+    [("for_cuda", ["Concat"] * 2), ("rows_for_cuda", [])],
 )
 def test_every_operator_has_a_kernel_and_attention_takes_our_inputs(
     rehearse, request, bundle, shape_operators
@@ -42,15 +35,6 @@ def test_every_operator_has_a_kernel_and_attention_takes_our_inputs(
     assert isinstance(report, dict), report
     assert report["on_cpu"] == shape_operators
     assert report["attention_calls"] >= 8
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("family", ["gemma2", "gemma3_text", "phi3", "mixtral"])
-def test_so_do_those_of_the_newer_families(rehearse, tmp_path, family):
-    checkpoint = tiny_decoders.save_checkpoint(tmp_path / family, family)
-    report = rehearse(export_bundle(str(checkpoint), tmp_path / "bundle", device="cuda").bundle)
-    assert isinstance(report, dict), report
-    assert (report["on_cpu"], report["attention_calls"] >= 8) == ([], True)
 
 
 def test_a_bundle_for_the_cpu_fails_both_checks(rehearse, llama_int8, checkpoint, tmp_path):

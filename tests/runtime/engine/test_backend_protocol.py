@@ -9,7 +9,7 @@ import pytest
 
 from attendant.core.metrics import EngineMetrics, Metrics
 from attendant.runtime import engine
-from attendant.runtime.backends.base import Prediction, WorkerBackends
+from attendant.runtime.backends.base import Prediction, Traits, WorkerBackends
 from attendant.runtime.engine.admission import Admission, Capacity
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.engine.request import Prompt, Request, SearchOptions
@@ -44,6 +44,7 @@ class Lists:
         return output
 
     short_context = None
+    traits = Traits()
 
     def row_bytes(self, source_tokens, target_tokens):
         return source_tokens + target_tokens

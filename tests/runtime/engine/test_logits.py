@@ -42,7 +42,7 @@ def test_the_filters_match_transformers(seed, temperature, top_k, top_p, min_p):
 def test_tokens_are_drawn_as_often_as_they_are_likely():
     logits = np.array([-np.inf, *np.log([0.5, 0.3, 0.2]), -np.inf], np.float32)
     rng = np.random.default_rng(0)
-    drawn = Counter(sample_token(logits, SamplingParams(), rng) for _ in range(5000))
+    drawn = Counter(sample_token(logits, SamplingParams(), rng.random()) for _ in range(5000))
     assert drawn == pytest.approx({1: 2500, 2: 1500, 3: 1000}, abs=100)
 
 
