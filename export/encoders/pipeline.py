@@ -18,6 +18,7 @@ from attendant.export.encoders.verify import (
 from attendant.export.hub import LocatedCheckpoint
 from attendant.export.lowering.attention_weights import attention_shape
 from attendant.export.lowering.matrices import Quantization
+from attendant.export.lowering.portable import gets_packed_encoder
 from attendant.export.lowering.quantization import (
     calibration_text,
     hadamard_rotations,
@@ -77,6 +78,7 @@ class EncoderExport:
             has_head=bool(model and model.config.head),
             plain=None if model else TracedModel(),
             attention=attention_shape(model.config) if model and not is_image else None,
+            packed=bool(model and gets_packed_encoder(model.config, device)),
         )
 
     def write(

@@ -18,12 +18,20 @@ from attendant.export.lowering.common import (
     write_encoder_output,
     write_rotation,
 )
+from attendant.export.lowering.cross_attention import write_cross_attention_weights
 from attendant.export.lowering.graph import MICROSOFT, Operand, ints
 from attendant.export.lowering.top_k import write_top_k
 from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.attention import Attention
-from attendant.models.transformer.config import AttentionSpec, RelativePositions, Rotary, per_layer
+from attendant.models.transformer.config import (
+    AttentionSpec,
+    RelativePositions,
+    Rotary,
+    TransformerConfig,
+    per_layer,
+)
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.bundle.files import Device
 
 WEIGHTS_AFTER_SOFTMAX = 2
 
@@ -33,16 +41,38 @@ def write_encoder(tracer: Tracer, model: Transformer) -> None:
     write_encoder_output(tracer, model, memory, head_layout(model.config).head_size)
 
 
+def write_packed_encoder(tracer: Tracer, model: Transformer) -> None:
+    """The encoder with unpadded attention, for which only CUDA has a kernel."""
+    memory = trace_encoder(tracer, model, _PackedEncoderAttention(tracer, model))
+    write_encoder_output(tracer, model, memory, head_layout(model.config).head_size)
+
+
+def gets_packed_encoder(config: TransformerConfig, device: Device) -> bool:
+    return device == "cuda" and not config.decoder and any(map(_can_pack, config.encoder))
+
+
+def _can_pack(spec: AttentionSpec) -> bool:
+    """Whether `PackedMultiHeadAttention` computes this without padding.
+
+    It takes a bias too, but for most lengths only in its unfused kernel, which pads.
+    """
+    has_bias = isinstance(spec.positions, RelativePositions) or spec.window
+    return spec.kv_heads == spec.heads and not (has_bias or spec.causal or spec.softcap)
+
+
 def write_decoder(tracer: Tracer, model: Transformer) -> None:
     """The graph of one step: append tokens to rows of the KV cache, and predict the next ones."""
     graph, has_encoder = tracer.graph, bool(model.config.encoder)
     shape: list[int | str] = ["rows", "queries"] if has_encoder else [1, "tokens"]
     tokens, positions = (graph.input(name, np.int32, shape) for name in ("tokens", "positions"))
+    attention = (_EncoderDecoderAttention if has_encoder else _DecoderOnlyAttention)(tracer, model)
     hidden = model.decode(
         tracer.tensor(graph.op("Reshape", tokens, ints(-1))),
         tracer.tensor(graph.op("Reshape", positions, ints(-1))),
-        (_EncoderDecoderAttention if has_encoder else _DecoderOnlyAttention)(tracer, model),
+        attention,
     )
+    if isinstance(attention, _EncoderDecoderAttention) and tracer.device == "cuda":
+        write_cross_attention_weights(tracer, model.config, attention.cross_queries)
     scored, logits, generator, bias = trace_generator(tracer, model, hidden)
     write_top_k(tracer, scored, logits, generator, bias, model.config.logit_softcap)
     graph.output("logits", np.float32, logits)
@@ -173,6 +203,42 @@ class _EncoderAttention(Attention):
         return self._tracer.tensor(op("Gather", output, "to_packed"))
 
 
+class _PackedEncoderAttention(Attention):
+    """An encoder's attention over packed sequences. A layer that `_can_pack` refuses is padded."""
+
+    def __init__(self, tracer: Tracer, model: Transformer) -> None:
+        self._tracer, self._specs, graph = tracer, model.config.encoder, tracer.graph
+        self._padded = (
+            None if all(map(_can_pack, self._specs)) else _EncoderAttention(tracer, model)
+        )
+        graph.input("token_offset", np.int32, ["rows", "longest"])
+        graph.input("cumulative_lengths", np.int32, ["bounds"])
+
+        def rotary(spec: AttentionSpec) -> list[str]:
+            if not (isinstance(spec.positions, Rotary) and _can_pack(spec)):
+                return []
+            return list(map(graph.constant, rotary_table(spec, model.config.max_positions)))
+
+        self._rotary = per_layer(self._specs, rotary)
+
+    def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
+        graph, spec, x = self._tracer.graph, self._specs[layer], name_of(query_key_value)
+        if self._padded and not _can_pack(spec):
+            return self._padded.self_attention(layer, query_key_value)
+        if table := self._rotary[layer]:
+            x = write_rotation(graph, spec, table, x, "positions")
+        widths = ints(*spec.query_key_value_widths)
+        output = graph.op(
+            "PackedMultiHeadAttention",
+            *graph.multi_op("Split", 3, graph.cast(x, np.float16), widths, axis=1),
+            *(None, "token_offset", "cumulative_lengths"),
+            domain=MICROSOFT,
+            num_heads=spec.heads,
+            scale=spec.scale,
+        )
+        return self._tracer.tensor(graph.cast(output, np.float32))
+
+
 class _EncoderDecoderAttention(Attention):
     """The attention of an encoder-decoder's decoder. All rows of a run add equally many tokens."""
 
@@ -186,16 +252,18 @@ class _EncoderDecoderAttention(Attention):
         rows = graph.op("Shape", "positions", end=1)
         empty = graph.op("Concat", rows, ints(0, head_layout(model.config).kv_width), axis=0)
         self._no_keys = self._source.to_cache_type(graph.op("ConstantOfShape", empty))
+        self.cross_queries: list[str] = []
 
     def self_attention(self, layer: int, query_key_value: Tensor) -> Tensor:
         rows, bias = self._split_rows(query_key_value), self._biases[layer]
         return self._tracer.tensor(self._target.attend(layer, rows, side="target", bias=bias))
 
     def cross_attention(self, layer: int, query: Tensor) -> Tensor:
-        # CUDA's kernel does not give out its weights.
+        self.cross_queries.append(rows := self._split_rows(query))
+        # CUDA's kernel does not give out its weights, so there they are computed from the queries.
         name = f"attention_{layer}" if self._tracer.device == "cpu" else None
         output = self._source.attend(
-            layer, self._split_rows(query), side="source", new_keys=self._no_keys, weights_as=name
+            layer, rows, side="source", new_keys=self._no_keys, weights_as=name
         )
         return self._tracer.tensor(output)
 

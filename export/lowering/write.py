@@ -16,13 +16,18 @@ from attendant.export.lowering.native import (
     write_native_decoder,
     write_native_encoder,
 )
-from attendant.export.lowering.portable import write_decoder, write_encoder
+from attendant.export.lowering.portable import (
+    gets_packed_encoder,
+    write_decoder,
+    write_encoder,
+    write_packed_encoder,
+)
 from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.kv_tensors import NATIVE_CACHE, cache_type
 from attendant.runtime.backends.prepacking import PLACES, MatrixPlace
 from attendant.runtime.backends.variants import gets_native
-from attendant.runtime.bundle.encoder import HEAD
+from attendant.runtime.bundle.encoder import HEAD, PACKED_ENCODER
 from attendant.runtime.bundle.files import (
     ATTENTION,
     CACHE_COPY,
@@ -49,6 +54,10 @@ def write_graphs(
         writers = _portable_writers(
             model, quantization.precision, lambda graph: Tracer(graph, matrices, device, many_rows)
         )
+        if gets_packed_encoder(model.config, device):
+            writers[PACKED_ENCODER] = lambda graph: write_packed_encoder(
+                Tracer(graph, matrices, device, many_rows), model
+            )
         if model.config.head:
             exact = Matrices(weights, Quantization("fp32"))
             writers[HEAD] = lambda graph: _write_head(Tracer(graph, exact), model)

@@ -7,11 +7,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.runtime.backends.packing import packed_inputs
+from attendant.runtime.backends.packing import packed_attention_inputs, packed_inputs
 from attendant.runtime.backends.session import Session
 from attendant.runtime.backends.variants import graph_file
 from attendant.runtime.bundle.encoder import (
     HEAD,
+    PACKED_ENCODER,
     PADDED,
     PLAIN,
     Embedding,
@@ -89,7 +90,9 @@ class PackedRunner:
     def __init__(self, bundle: EncoderBundle, threads: int) -> None:
         self.threads = threads
         self._manifest = manifest = bundle.manifest
-        self._encoder = Session(graph_file(bundle, ENCODER), threads, device=bundle.device)
+        is_packed = manifest.packed and bundle.device == "cuda"
+        graph = bundle.folder / PACKED_ENCODER if is_packed else graph_file(bundle, ENCODER)
+        self._encoder = Session(graph, threads, device=bundle.device)
         self._head = None
         if manifest.has_head:
             # Packed, the head that fills masks would be a second copy of the embeddings.
@@ -101,6 +104,8 @@ class PackedRunner:
         tokens = [self._tokens(given) for given in inputs]
         lengths = np.array(list(map(len, tokens)))
         offered = {"tokens": np.concatenate(tokens), **packed_inputs(lengths)}
+        if "token_offset" in self._encoder.inputs:
+            offered |= packed_attention_inputs(lengths)
         if passages:
             offered["segments"] = np.concatenate([passage.segments for passage in passages])
         (states,) = self._encoder.pick(["states"], offered)

@@ -35,6 +35,19 @@ def packed_inputs(lengths: Indices) -> dict[str, NDArray[np.int32]]:
     }
 
 
+def packed_attention_inputs(lengths: Indices) -> dict[str, NDArray[np.int32]]:
+    """The index inputs of `PackedMultiHeadAttention`, for sequences of these lengths.
+
+    `token_offset` lists the places of the tokens in a padded batch, and then those of the padding.
+    """
+    is_padding = np.arange(lengths.max()) >= lengths[:, None]
+    places = np.argsort(is_padding, axis=None, kind="stable")
+    return {
+        "token_offset": places.reshape(is_padding.shape).astype(np.int32),
+        "cumulative_lengths": np.r_[0, lengths.cumsum()].astype(np.int32),
+    }
+
+
 def split_predictions(
     queries: Sequence[Query],
     candidates: NDArray[np.integer],

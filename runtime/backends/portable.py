@@ -51,6 +51,10 @@ class PortableDecoder:
         self._decoder, self._cache = decoder, cache
         self._is_ragged = not cache.source.layers
         self._decoder_for = lru_cache(maxsize=2 * cache.rows)(self._bind_decoder)
+        # The cross-attention weights are one output for each layer or, in a graph for `cuda`, one
+        # for all. A graph of format 4 for `cuda` has none.
+        outputs = (each.name for each in decoder._session.get_outputs())
+        self._attention_outputs = [name for name in outputs if name.startswith("attention")]
 
     def run(self, queries: Sequence[Query]) -> list[Prediction]:
         predictions = []
@@ -99,17 +103,17 @@ class PortableDecoder:
         source_lengths = self._cache.source.lengths[rows.start : rows.stop].astype(np.int32)
 
         want_logits = any(query.want_logits for query in batch)
-        want_attention = any(query.want_attention for query in batch)
+        weights = self._attention_outputs * any(query.want_attention for query in batch)
+        kept = source_lengths.max() if weights else 0
         scored = batch[0].scored  # Rows share a run only if they have one token each.
-        outputs = ["candidates", "log_probs"] + ["logits"] * want_logits
-        if want_attention:
-            outputs += [f"attention_{layer}" for layer in range(self._cache.source.layers)]
+        outputs = ["candidates", "log_probs"] + ["logits"] * want_logits + weights
         candidates, log_probs, *extras = self._decoder_for(rows).run(
             {
                 "tokens": tokens,
                 "positions": cached[:, None] + np.arange(length, dtype=np.int32),
                 "lengths": cached + length,
                 "source_lengths": source_lengths,
+                "kept_weights": np.array([kept], np.int64),
                 "scored": np.arange(length - scored, tokens.size, dtype=np.int32),
                 "candidate_counts": np.repeat([query.candidates for query in batch], scored),
             },
@@ -119,7 +123,8 @@ class PortableDecoder:
         best = candidates[scored - 1 :].tolist()
         scores = log_probs[scored - 1 :].tolist()
         logits = extras.pop(0).reshape(len(batch), scored, -1) if want_logits else None
-        attention = np.stack(extras, axis=1) if want_attention else None
+        by_layer = len(batch), self._cache.source.layers, -1, length
+        attention = np.hstack(extras).reshape(*by_layer, extras[0].shape[-1]) if weights else None
         return [
             Prediction(
                 best[index][: query.candidates],

@@ -46,7 +46,8 @@ class Embedding(Frozen):
 HEAD = "head.onnx"
 PLAIN = "plain.onnx"
 PADDED = "padded.onnx"
-GRAPHS = (ENCODER, HEAD, ATTENTION, PLAIN, PADDED)
+PACKED_ENCODER = "packed_encoder.onnx"
+GRAPHS = (ENCODER, PACKED_ENCODER, HEAD, ATTENTION, PLAIN, PADDED)
 
 Size = tuple[PositiveInt, PositiveInt]
 """Width, then height."""
@@ -112,6 +113,8 @@ class EncoderManifest(Frozen):
     plain: TracedModel | None = None
     attention: AttentionShape | None = None
     native: bool = False
+    packed: bool = False
+    """Whether the encoder also has a graph with unpadded attention, which only CUDA can run."""
     sha256: dict[str, str] = Field(default_factory=dict)
 
     @property
@@ -121,6 +124,7 @@ class EncoderManifest(Frozen):
             graphs += [PADDED] * (self.plain.free_tokens is not None)
         else:
             graphs = [ENCODER, *[HEAD] * self.has_head, *[ATTENTION] * bool(self.attention)]
+            graphs += [PACKED_ENCODER] * self.packed
             graphs += native_files(graphs, self.sha256) * self.native
         return [*graphs, WEIGHTS, *[TOKENIZER] * isinstance(self.inputs, Texts)]
 

@@ -62,7 +62,7 @@ def align(
 ) -> Alignment:
     """Align words, given the attention between tokens.
 
-    Without attention, which the GPU back end does not return, words align by spelling and position.
+    A GPU's bundle of format 4 returns none. Then words align by spelling and position.
     """
     amounts = not _splits_an_amount(masked)
     source = _words(masked.text, masked.placeholders, amounts=amounts)
