@@ -10,7 +10,7 @@ import numpy as np
 from attendant.core.validation import Frozen
 from attendant.core.versions import GRAPH_BUNDLE
 from attendant.graphs.arrays import Floats
-from attendant.runtime.bundle.files import WEIGHTS, check_files, read_manifest
+from attendant.runtime.bundle.files import WEIGHTS, Device, check_files, read_manifest
 from attendant.runtime.gcn.card import PLACEMENT, TEXT_MODEL, Card
 
 SUM = "sum.onnx"
@@ -40,6 +40,8 @@ class GraphManifest(Frozen):
 class GraphBundle:
     folder: Path
     manifest: GraphManifest
+    device: Device = "cpu"
+    """The device to run large subgraphs on. Every bundle runs on either."""
 
     def placement(self) -> Floats | None:
         if self.manifest.card.recipe.placement is None:

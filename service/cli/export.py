@@ -52,8 +52,6 @@ def run(args: argparse.Namespace) -> None:
     if args.graph_config or is_graph_source(source):
         if args.precision not in (None, "fp32"):
             raise ExportError("graph models stay fp32; leave --precision out")
-        if args.device != "cpu":
-            raise ExportError("graph models run on the CPU; leave --device out")
         if args.graph_config and not args.check:
             raise ExportError(
                 "weights do not show what forward does, so give --check sample.npz: numpy.savez "

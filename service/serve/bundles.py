@@ -141,9 +141,7 @@ def configure_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
         if not embeds and (key := next((k for k in EMBEDDER_KEYS if getattr(model, k)), None)):
             raise StartupError(f"{name} embeds no text; leave its {key} out")
         if isinstance(bundle, GraphBundle):
-            if model.device == "cuda" or (model.deployment and config.device_of(name) == "cuda"):
-                raise StartupError(f"{name} is a graph model, and runs on the CPU; give it no GPU")
-            bundles[name] = bundle
+            bundles[name] = replace(bundle, device=config.device_of(name) or "cpu")
             continue
         device = config.device_of(name) or bundle.manifest.device
         if device not in ("cpu", bundle.manifest.device):

@@ -53,9 +53,7 @@ def local_models(config: Config) -> list[str]:
 
 def reservation(config: Config, bundles: Bundles) -> ReplicaResources:
     """By default, ingress replicas reserve no CPU, since a container may have less than one."""
-    devices = {
-        each.device for name, each in bundles.transformers.items() if name in local_models(config)
-    }
+    devices = {b.device for name, b in bundles.by_name.items() if name in local_models(config)}
     deployment = config.deployment
     return ReplicaResources(deployment.num_cpus or 0, deployment.num_gpus or int("cuda" in devices))
 

@@ -21,7 +21,6 @@ from attendant.service.config.schema import Config
 from attendant.service.serve.bundles import ensure_bundles
 from tests import tiny
 from tests.decoding import Workers, decode, sample
-from tests.graph_samples import random_bundle
 from tests.tiny_decoders import random_prompt
 
 
@@ -120,7 +119,7 @@ def test_a_gpu_that_is_not_there_is_an_error(for_cuda, monkeypatch):
         Sessions(bundle, 1)
 
 
-def test_what_cannot_run_on_a_gpu_is_refused(checkpoint, int8, tmp_path):
+def test_what_cannot_run_on_a_gpu_is_refused(checkpoint, int8):
     def serve(source, **model):
         ensure_bundles(Config(models={"m": {"source": str(source), **model}}))
 
@@ -129,5 +128,3 @@ def test_what_cannot_run_on_a_gpu_is_refused(checkpoint, int8, tmp_path):
         on_gpu(checkpoint, precision="int8")
     with pytest.raises(StartupError, match="--device cuda"):
         on_gpu(int8.folder)
-    with pytest.raises(StartupError, match="graph model"):
-        on_gpu(random_bundle(tmp_path).folder)

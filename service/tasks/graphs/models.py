@@ -1,6 +1,7 @@
 """A served GCN, and the model registry that finds one by name in the config or the store."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from attendant.core.errors import DamagedError, quote
@@ -8,8 +9,10 @@ from attendant.core.warnings import Warnings
 from attendant.graphs.arrays import Indices
 from attendant.graphs.features.pipeline import FeaturePipeline
 from attendant.graphs.overlay import Overlay
+from attendant.runtime.bundle.files import Device
 from attendant.runtime.gcn.bundle import GraphBundle, GraphManifest, open_graph_bundle
 from attendant.runtime.gcn.card import TEXT_MODEL
+from attendant.runtime.gcn.gpu import GpuGcnRunner
 from attendant.runtime.gcn.runner import GcnInput, GcnRunner
 from attendant.runtime.gcn.subgraph import k_hop_subgraph
 from attendant.service.store.store import Store
@@ -25,7 +28,7 @@ class GraphModel:
 
     def __init__(self, name: str, version: str, bundle: GraphBundle) -> None:
         self.name, self.version, self.metadata = name, version, bundle.manifest.card
-        self.runner = GcnRunner(bundle)
+        self.runner = GcnRunner(bundle) if bundle.device == "cpu" else GpuGcnRunner(bundle)
         schema = self.metadata.recipe
         embed = Embedder(bundle.folder / TEXT_MODEL).embed if schema.embedded else None
         self.pipeline = FeaturePipeline(schema, bundle.placement(), embed)
@@ -55,7 +58,8 @@ class GraphModel:
 class GraphModelRegistry:
     """Holds the config's GCNs, and caches the fitted ones that any tenant used recently."""
 
-    def __init__(self, bundles: Mapping[str, GraphBundle]) -> None:
+    def __init__(self, bundles: Mapping[str, GraphBundle], fitted_device: Device = "cpu") -> None:
+        self._fitted_device = fitted_device
         self._configured = {
             name: GraphModel(name, version_of(bundle.manifest), bundle)
             for name, bundle in bundles.items()
@@ -68,7 +72,7 @@ class GraphModelRegistry:
             return self._configured[name]
         while record := store.model(name):
             try:
-                return self._load(store, name, record.version)
+                return self._load(store, name, record.version, self._fitted_device)
             except Exception:
                 if store.model(name) == record:  # Or else it was replaced as we opened it.
                     raise
@@ -79,10 +83,10 @@ def version_of(configured: GraphManifest) -> str:
     return f"export-{configured.created}"
 
 
-def _load_model(store: Store, name: str, version: str) -> GraphModel:
+def _load_model(store: Store, name: str, version: str, device: Device) -> GraphModel:
     subject = f"the model {quote(name)}"
     try:
         with store.blob(version, subject) as folder:
-            return GraphModel(name, version, open_graph_bundle(folder))
+            return GraphModel(name, version, replace(open_graph_bundle(folder), device=device))
     except FileNotFoundError:
         raise DamagedError(subject) from None

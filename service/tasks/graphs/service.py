@@ -45,7 +45,7 @@ class GraphService:
         """The manifest of each GCN in the config, whether it runs here or among `remotes`."""
         self.remotes = {name: remote for name, remote in (remotes or {}).items() if name in bundles}
         hosted = {name: bundle for name, bundle in bundles.items() if name not in self.remotes}
-        self.registry = GraphModelRegistry(hosted)
+        self.registry = GraphModelRegistry(hosted, "cuda" if config.deployment.num_gpus else "cpu")
         for name in hosted:
             metrics.replicas.labels(name).set(1)
         self.queue = ConcurrencyLimit(limits.queue_requests, "the queue of graph requests")
