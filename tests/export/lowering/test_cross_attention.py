@@ -1,6 +1,8 @@
 """The cross-attention weights of a bundle for `cuda`."""
 
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,16 +10,23 @@ import torch
 from fastapi.testclient import TestClient
 
 from attendant.export.lowering import portable
+from attendant.export.lowering.cross_attention import write_cross_attention_weights
+from attendant.export.lowering.matrices import Quantization
+from attendant.export.lowering.tracing import Tracer
+from attendant.export.lowering.write import write_all
 from attendant.export.pipeline import export_bundle
+from attendant.models.transformer.config import AttentionSpec
 from attendant.runtime.backends.base import Query
 from attendant.runtime.backends.cuda import count_gpus
-from attendant.runtime.backends.session import BoundSession
+from attendant.runtime.backends.session import BoundSession, Session
+from attendant.runtime.bundle.files import DECODER
 from attendant.service.api.app import make_api
 from attendant.service.api.state import make_services
 from attendant.service.config.sources import validate_config
 from attendant.service.serve.bundles import ensure_bundles
 from tests.decoding import make_backend
 from tests.graph_samples import ThreadWorkers
+from tests.runtime.backends import over_stand_ins
 from tests.tiny import random_sources
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.skipif(not count_gpus(), reason="there is no GPU")]
@@ -76,6 +85,31 @@ def test_a_graph_without_them_as_in_format_4_still_decodes(
         predictions += backend.decode([Query(0, [0], want_attention=True)])
     old, new = predictions
     assert (old.tokens, old.attention) == (new.tokens, None)
+
+
+def rehearse(folder):
+    """The shapes that CUDA's provider gives the weights of three layers, unwanted and wanted."""
+    spec = AttentionSpec(heads=4, kv_heads=2, head_size=8, scale=1.0)
+    config = SimpleNamespace(decoder=[spec] * 3, max_positions=64)
+    inputs = {"source_lengths": np.array([7, 3], np.int32)}
+    for layer in range(3):
+        inputs[f"source_keys_{layer}"] = np.zeros((2, 2, 64, 8), np.float16)
+        inputs[f"query_{layer}"] = np.zeros((2, 1, 32), np.float32)
+
+    def write(graph):
+        for name, array in inputs.items():
+            graph.input(name, array.dtype, array.shape)
+        tracer = Tracer(graph, SimpleNamespace(quantization=Quantization("fp16")), "cuda")
+        write_cross_attention_weights(tracer, config, [f"query_{layer}" for layer in range(3)])
+
+    write_all({DECODER: write}, Path(folder))
+    session = Session(Path(folder) / DECODER, 1, device="cuda")
+    return [session.run(**inputs, kept_weights=np.array([kept]))[0].shape for kept in (0, 7)]
+
+
+@pytest.mark.thorough
+def test_cuda_takes_the_empty_tensors_of_a_step_that_wants_none(tmp_path):
+    assert over_stand_ins.call(tmp_path, rehearse, tmp_path) == [[2, 6, 2, 0], [2, 6, 2, 7]]
 
 
 @pytest.mark.thorough

@@ -1,6 +1,7 @@
 """The GPU's way of running a GCN: on the CPU, over stand-ins for CUDA, and on a real card."""
 
 import shutil
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -75,6 +76,17 @@ def test_the_results_are_those_of_the_cpu(bundles, name, targets, device, monkey
         )
     np.testing.assert_allclose(found.states, expected.states, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(found.embeddings, expected.embeddings, rtol=1e-4, atol=1e-4)
+
+
+def test_so_are_those_of_the_first_releases_bundle(tmp_path):
+    with tarfile.open(Path(__file__).parents[2] / "release" / "files.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    runner = GpuGcnRunner(open_graph_bundle(tmp_path / "bundles" / "gcn"))
+    subgraph = input_of(runner).subgraph
+    features = np.random.default_rng(0).standard_normal((300, runner.config.widths[0]), np.float32)
+    gcn_input = GcnInput.of(subgraph, features)
+    found, expected = runner.run_on_device(gcn_input), runner.run(gcn_input)
+    np.testing.assert_allclose(found.states, expected.states, atol=1e-4)
 
 
 def test_it_needs_no_files_once_loaded(bundles, tmp_path):
