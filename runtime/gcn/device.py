@@ -13,6 +13,9 @@ from attendant.runtime.backends import cuda
 from attendant.runtime.backends.session import FATAL_ONLY
 from attendant.runtime.bundle.files import WEIGHTS, Device
 
+CUDA_OPTIONS = {"use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}
+"""By default CUDA rounds an fp32 product's factors to 10 bits, and doubles its arena to grow."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -22,13 +25,6 @@ class Table:
     shape: tuple[int, ...]
     first: int = 0
     """Where it starts among the rows of `memory`."""
-
-    @classmethod
-    def empty(cls, rows: int, width: int, device: Device) -> Self:
-        memory = onnxruntime.OrtValue.ortvalue_from_shape_and_type(
-            [rows, width], np.float32, device
-        )
-        return cls(memory, (rows, width))
 
     def __getitem__(self, rows: slice) -> Self:
         start, stop, _ = rows.indices(self.shape[0])
@@ -44,7 +40,7 @@ class Table:
 
     def binding(self) -> tuple[object, ...]:
         """What an I/O binding takes after a name."""
-        address = self.memory.data_ptr() + self.first * self.memory.shape()[1] * 4
+        address = self.memory.data_ptr() + self.first * self.memory.shape()[-1] * 4
         return self.memory.device_name(), 0, np.float32, self.shape, address
 
 
@@ -59,8 +55,8 @@ class DeviceSession:
             options.add_external_initializers_from_files_in_memory(
                 [WEIGHTS], [weights], [len(weights)]
             )
-        # By default CUDA rounds the factors of an fp32 product to 10 bits of mantissa.
-        provider = (cuda.PROVIDER, {"use_tf32": 0}) if device == "cuda" else "CPUExecutionProvider"
+        self._device = device
+        provider = (cuda.PROVIDER, CUDA_OPTIONS) if device == "cuda" else "CPUExecutionProvider"
         self._session = onnxruntime.InferenceSession(
             files[name], options, providers=[provider], enable_fallback=False
         )
@@ -80,3 +76,20 @@ class DeviceSession:
         for name, table in outputs.items():
             binding.bind_output(name, *table.binding())
         self._session.run_with_iobinding(binding)
+
+    def zeros(self, rows: int, width: int) -> Table:
+        """A new table, if the graph is a bundle's `SUM`: the sum over no senders.
+
+        Its memory goes back with the session's. What `OrtValue` allocates on a GPU never does.
+        """
+        binding = self._session.io_binding()
+        inputs: dict[str, NDArray[Any]] = {
+            "messages": np.zeros((1, width), np.float32),
+            "senders": np.zeros((rows, 0), np.int32),
+            "weights": np.zeros((rows, 0), np.float32),
+        }
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output("received", self._device)
+        self._session.run_with_iobinding(binding)
+        return Table(binding.get_outputs()[0], (rows, width))

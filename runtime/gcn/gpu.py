@@ -7,7 +7,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from attendant.graphs.arrays import Floats, Indices
+from attendant.graphs.arrays import Floats
 from attendant.runtime.backends import cuda
 from attendant.runtime.bundle.files import WEIGHTS, Device
 from attendant.runtime.gcn.buckets import Bucket, DegreeBuckets
@@ -93,7 +93,7 @@ class _Layers:
         self._count = len(buckets.places)
         self._blocks = [slice(start, start + step) for start in range(0, self._count, step)]
         self._session = cache(partial(DeviceSession, files, device=device))
-        self._table = partial(Table.empty, device=device)
+        self._table = self._session(SUM).zeros
 
     def send(
         self, layer: int, states: Callable[[slice], Floats | Table], widths: list[int]
@@ -114,22 +114,21 @@ class _Layers:
         """Returns each node's new state."""
         by_bucket = self._attend(sent) if self._config.attention else self._aggregate(sent)
         session, total = self._session(RECEIVE.format(layer)), self._session(SUM)
-        width = by_bucket.shape[1]
         states = self._table(self._count, self._config.widths[layer + 1])
-        received = self._table(self._count, width)
-
-        # The sum over a single sender copies its row, which spares stored bundles a new graph.
-        def copy(source: Table | Floats, rows: Indices, target: Table) -> None:
-            ones = np.ones((len(rows), 1), np.float32)
-            outputs = {"received": target.split_rows(1)}
-            total.run(outputs, messages=source, senders=rows[:, None], weights=ones)
+        received = self._table(self._count, by_bucket.shape[1])
 
         def receive(rows: slice) -> None:
-            copy(by_bucket, self._buckets.places[rows], received[rows])
+            # A sum over one sender copies its row, here back into the order of the nodes.
+            places = self._buckets.places[rows, None]
+            total.run(
+                {"received": received[rows].split_rows(1)},
+                messages=by_bucket,
+                senders=places,
+                weights=np.ones(places.shape, np.float32),
+            )
             own = {"own": sent["own"][rows]} if "own" in sent else {}
             session.run({"states": states[rows]}, received=received[rows], **own)
 
-        copy(np.zeros((1, width), np.float32), np.zeros(1, np.int32), by_bucket[:1])
         self._run_blocks([partial(receive, rows) for rows in self._blocks])
         return states
 

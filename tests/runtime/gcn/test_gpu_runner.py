@@ -17,7 +17,7 @@ from attendant.graphs.overlay import Overlay
 from attendant.runtime.backends.cuda import count_gpus
 from attendant.runtime.gcn import gpu
 from attendant.runtime.gcn.bundle import open_graph_bundle
-from attendant.runtime.gcn.device import Table
+from attendant.runtime.gcn.device import DeviceSession
 from attendant.runtime.gcn.gpu import GpuGcnRunner
 from attendant.runtime.gcn.runner import GcnInput, GcnRunner
 from attendant.runtime.gcn.subgraph import k_hop_subgraph
@@ -112,10 +112,10 @@ def test_a_subgraph_that_does_not_fit_runs_on_the_cpu(bundles, monkeypatch, capl
     expected = runner.run(input_of(runner)).states
     monkeypatch.setattr(gpu, "MIN_EDGES", 0)
 
-    def out_of_memory(rows, width, device):
+    def out_of_memory(session, rows, width):
         raise RuntimeError("CUDA failure 2: out of memory")
 
-    monkeypatch.setattr(Table, "empty", out_of_memory)
+    monkeypatch.setattr(DeviceSession, "zeros", out_of_memory)
     np.testing.assert_array_equal(runner.run(input_of(runner)).states, expected)
     assert "does not fit" in caplog.text
 
