@@ -13,6 +13,8 @@ import psutil
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 MOUNT = Path("/sys/fs/cgroup")
+LARGE_BYTES = 2**30
+"""After work on this much memory, `release_memory` is worth its tenth of a second."""
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 _WITHOUT_ERRNO = re.compile(

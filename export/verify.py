@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attendant.core.errors import AccuracyError, ExportError
-from attendant.core.system import release_memory
+from attendant.core.system import LARGE_BYTES, release_memory
 from attendant.export.reference import ReferenceModel
 from attendant.runtime.backends.attention import AttentionViewer, Weights
 from attendant.runtime.backends.base import (
@@ -50,8 +50,6 @@ PROMPT_TOKENS = 3
 SINGLE_TOKENS = 24
 
 UNLIMITED_MB = 2**30
-LARGE_BYTES = 2**30
-"""A larger bundle is loaded only once what ran before it has been freed."""
 
 TOLERANCE: dict[Precision, float] = {
     "fp32": 1e-3,

@@ -211,9 +211,7 @@ def check(name: str, folder: Path, device: Device, count: int) -> bool:
         print(f"  {sequences} at once: {speeds}; {greedy / theirs:.2f} times transformers")
     if precision is None:
         limit = bandwidth(device) / (2 * model.num_parameters())
-        print(
-            f"  One sequence reaches {rates[1][0] / limit:.0%} of what the memory's bandwidth allows"
-        )
+        print(f"  One sequence reaches {rates[1][0] / limit:.0%} of the bandwidth's limit")
     return is_right
 
 

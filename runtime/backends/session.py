@@ -118,6 +118,7 @@ class Session:
             cuda.check_provider(self._session.get_providers())
         names = [each.name for each in self._session.get_inputs()]
         self._prepacked = {"panels": prepacked_weights(graph.parent)} if "panels" in names else {}
+        self.outputs: list[str] = [each.name for each in self._session.get_outputs()]
         self.inputs: list[str] = [name for name in names if name not in self._prepacked]
 
     def run(self, **inputs: NDArray[Any]) -> list[NDArray[Any]]:
