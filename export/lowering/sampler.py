@@ -39,7 +39,7 @@ def _penalised(graph: GraphBuilder, logits: str, vocabulary: int) -> str:
     own = op("Add", op("Gather", flat, places), bias)
     own = op("Where", op("Greater", own, _float(0)), op("Div", own, factor), op("Mul", own, factor))
     flat = op("ScatterElements", flat, places, op("Sub", own, penalty))
-    masks = graph.input("masks", np.bool_, ["masks", vocabulary])
+    masks = graph.input("masks", np.bool_, ["masks", "tokens_or_one"])
     allowed = op("Gather", masks, graph.input("mask_rows", np.int64, ["rows"]))
     return op("Where", allowed, op("Reshape", flat, ints(-1, vocabulary)), _float(-np.inf))
 

@@ -82,7 +82,7 @@ class DeviceSampler:
             for token, edit in c.edits.items()
         }
         edits = edits or {0: _UNCHANGED}
-        masks = [np.ones(size, bool), *(c.allowed for c in choices if c.allowed is not None)]
+        masks = [choice.allowed for choice in choices if choice.allowed is not None]
         is_masked = np.array([choice.allowed is not None for choice in choices])
         settings = [
             (c.temperature or 1, k, c.top_p, c.min_p, c.uniform)
@@ -93,7 +93,7 @@ class DeviceSampler:
             "settings": np.array(settings, np.float32),
             "edited": np.array(list(edits)),
             "edits": np.array(list(edits.values()), np.float32).T.copy(),
-            "masks": np.stack(masks),
+            "masks": np.stack([np.ones(size if masks else 1, bool), *masks]),
             "mask_rows": is_masked.cumsum() * is_masked,
             "shortlist": np.array([shortlist]),
             "alternatives": np.array([min(max(c.alternatives or 1 for c in choices), size)]),
