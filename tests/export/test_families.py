@@ -88,10 +88,10 @@ def test_beams_cross_the_short_context_and_the_window(checkpoint_of, bundle_of, 
     ("family", "precision"),
     [
         ("gemma2", "int8"),
-        ("qwen3_moe", "int8"),
+        pytest.param("qwen3_moe", "int8", marks=pytest.mark.thorough),
         ("phi3", "int4"),
         ("mixtral", "int4"),
-        ("gemma3_text", "int4"),
+        pytest.param("gemma3_text", "int4", marks=pytest.mark.thorough),
     ],
 )
 def test_a_quantized_reply_is_the_same_in_any_batch_and_near_the_original(

@@ -74,7 +74,7 @@ def environment(folder):
         head = [
             "#include <stdlib.h>",
             "#include <string.h>",
-            "int capturing; long bytes[2][5];",
+            "static int capturing; long bytes[2][5];",
         ]
         source = "\n".join([*head, *map(_function, names)])
         options = ["-shared", "-fPIC", f"-Wl,-soname,{library},--default-symver"]
@@ -84,10 +84,8 @@ def environment(folder):
 
 
 def counter():
-    """In such a process: a function that counts the calls so far, or those during a capture."""
-    libraries = {
-        ctypes.CDLL(library, ctypes.RTLD_GLOBAL): names for library, names in _libraries().items()
-    }
+    """In such a process: a function that counts all calls, or the runtime's during a capture."""
+    libraries = {ctypes.CDLL(library): names for library, names in _libraries().items()}
 
     def count(in_capture=False):
         counts = Counter()

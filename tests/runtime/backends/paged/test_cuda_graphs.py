@@ -17,7 +17,7 @@ HARMLESS = (
     "Launch",
     "CallConfiguration",
     "GetLastError",
-    "cublas",
+    "FuncSetAttribute",
     "EndCapture",
     "MemsetAsync",
     "MemcpyAsync",
