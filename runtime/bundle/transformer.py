@@ -1,6 +1,6 @@
 """The bundle of a model that generates text: an encoder-decoder, or a decoder-only model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -151,7 +151,7 @@ class Bundle:
     manifest: Manifest
     device: Device = "cpu"
     """The device to run it on."""
-    cache_room: float | None = None
+    cache_room: float | None = field(default=None, compare=False)
     """The bytes that its KV cache may take by default. None leaves it the whole machine's room."""
 
     def tokenizer_file(self, *, target: bool) -> Path:

@@ -70,7 +70,7 @@ def test_empty_sections_mean_the_defaults(file, text):
         ("limits: {deadline: 1}", "did you mean 'deadline_s'?"),
         ("models: {a: {source: b, cache: 1}}", "'models.a.cache'; did you mean 'cache_mb'?"),
         ("models: {a: {precision: int8}}", "models.a.source is required"),
-        ("models: {a: {source: b, precision: int4}}", "'fp16' or 'int8'"),
+        ("models: {a: {source: b, precision: int2}}", "'int8' or 'int4'"),
         ("models: {a: {source: b, languages: [german]}}", "such as en-de"),
         ("models: {a: {source: b, prompt: 'go: '}}", "name it in languages"),
         ("models: {a/b: {source: b}}", "a model's name"),
