@@ -4,6 +4,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 100, 300)
 ROWS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+MAXIMA = {"attendant_gpu_memory_bytes"}
+"""Gauges of something that replicas may share, so that a sum over them would count it twice."""
 
 
 class Metrics:
@@ -33,7 +35,9 @@ class Metrics:
         self.waiting = self._gauge("waiting_sequences", "Sentences that wait for a row")
         self.running = self._gauge("running_rows", "Rows of the cache in use")
         self.cache_reserved = self._gauge("cache_reserved_bytes", "Cache promised to running rows")
+        self.cache_used = self._gauge("cache_used_bytes", "KV cache blocks in use")
         self.cache_budget = self._gauge("cache_budget_bytes", "The most that the cache may take")
+        self.gpu_memory = self._gauge("gpu_memory_bytes", "Memory in use on the model's GPU")
         self.replicas = self._gauge("replicas", "Replicas that have the model loaded")
         self.forwarded = self._gauge("forwarded_requests", "Requests at a model's own deployment")
 
@@ -68,4 +72,6 @@ class EngineMetrics:
         self.waiting = metrics.waiting.labels(model)
         self.running = metrics.running.labels(model)
         self.cache_reserved = metrics.cache_reserved.labels(model)
+        self.cache_used = metrics.cache_used.labels(model)
         self.cache_budget = metrics.cache_budget.labels(model)
+        self.gpu_memory = metrics.gpu_memory.labels(model)

@@ -22,7 +22,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from attendant.core.errors import UnavailableError
-from attendant.core.metrics import Metrics
+from attendant.core.metrics import MAXIMA, Metrics
 
 REPORT_INTERVAL_S = 1.0
 GAUGE_TTL_S = 5.0
@@ -63,11 +63,13 @@ class MetricsAggregator:
                 del self._latest[replica]
 
     async def totals(self) -> Values:
-        totals = self._counts.copy()
+        totals: Values = dict(self._counts)
         for report, received in self._latest.values():
             if received > time.monotonic() - GAUGE_TTL_S:
-                totals.update(report.gauges)
-        return dict(totals)
+                for series, value in report.gauges.items():
+                    so_far = totals.get(series, 0)
+                    totals[series] = max(so_far, value) if series[0] in MAXIMA else so_far + value
+        return totals
 
 
 class AggregatedMetrics(Metrics):

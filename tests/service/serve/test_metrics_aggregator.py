@@ -5,6 +5,7 @@ import pytest
 from ray.exceptions import ActorDiedError
 
 from attendant.core import errors
+from attendant.core.metrics import EngineMetrics
 from attendant.service.serve import metrics_aggregator
 from attendant.service.serve.metrics_aggregator import AggregatedMetrics, MetricsAggregator
 
@@ -51,3 +52,19 @@ def test_each_count_is_summed_once_and_outlasts_its_replica(monkeypatch):
     for text, replicas in ((both, b"2.0"), (alone, b"1.0")):
         assert b'attendant_requests_total{route="/r",status="200"} 3.0' in text
         assert b'attendant_replicas{model="m"} ' + replicas in text
+
+
+def test_replicas_add_up_their_caches_but_not_their_gpus():
+    async def scenario():
+        handle = AggregatorHandle()
+        for used in (5, 3):
+            metrics = AggregatedMetrics(handle)
+            engine = EngineMetrics(metrics, "m")
+            engine.cache_used.set(used)
+            engine.gpu_memory.set(used)
+            text = await metrics.exposition()
+        return text
+
+    text = asyncio.run(scenario())
+    assert b'attendant_cache_used_bytes{model="m"} 8.0' in text
+    assert b'attendant_gpu_memory_bytes{model="m"} 5.0' in text
