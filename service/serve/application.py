@@ -1,12 +1,15 @@
 """The Ray Serve application. Import it only once `quiet_ray` has prepared the environment."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import ray
 from fastapi import FastAPI
 from ray import serve
+from ray.serve.config import RequestRouterConfig
 from ray.serve.context import _get_global_client
 
+from attendant.runtime.bundle.transformer import Bundle
 from attendant.service.api.app import make_api
 from attendant.service.config.keys import Keys, NodeKeys
 from attendant.service.config.schema import Config
@@ -19,6 +22,7 @@ from attendant.service.serve.deployments import (
 )
 from attendant.service.serve.metrics_aggregator import MetricsAggregator
 from attendant.service.serve.network import check_exposure
+from attendant.service.serve.prefix_router import PrefixRouter
 from attendant.service.serve.quiet_ray import check_deadline
 from attendant.service.serve.replicas import BaseReplica, Handle, ModelReplica
 from attendant.service.tasks.registry import Bundles
@@ -107,8 +111,21 @@ def _bind_model(name: str, config: Config, bundles: Bundles, aggregator: object)
         bundles,
         max_constructor_retry_count=START_TRIES,
         max_queued_requests=config.limits.queue_requests,
+        request_router_config=_request_router(name, config, bundles),
     )
     return deployment.bind(config, bundles, Keys(), aggregator=aggregator)
+
+
+def _request_router(name: str, config: Config, bundles: Bundles) -> RequestRouterConfig:
+    """Only a decoder has a prefix cache. Other models keep Serve's router."""
+    bundle = bundles.by_name[name]
+    if not (isinstance(bundle, Bundle) and bundle.manifest.kind == "decoder"):
+        return RequestRouterConfig()
+    options: dict[str, Any] = {
+        "request_router_class": PrefixRouter,
+        "request_router_kwargs": {"queue_requests": config.limits.queue_requests},
+    }
+    return RequestRouterConfig(**options)
 
 
 def _bind_aggregator() -> object:

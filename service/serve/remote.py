@@ -48,6 +48,7 @@ class RemoteCall:
     """The time left until the deadline, since no two machines share a monotonic clock."""
     request_id: str | None
     tenant: str | None
+    is_retry: bool = False
 
 
 Message = Sequence[object] | AttendantError
@@ -76,9 +77,9 @@ class RemoteHost:
     async def run(self, request: TaskRequest[Part]) -> AsyncGenerator[Part]:
         has_answered, deadline = False, request.deadline
         with self._slot():
-            for pause in (*RETRY_DELAYS_S, None):
-                seconds = deadline - time.monotonic()
-                call = RemoteCall(request, seconds, request_id.get(), current_tenant.get())
+            for attempt, pause in enumerate((*RETRY_DELAYS_S, None)):
+                seconds, tenant = deadline - time.monotonic(), current_tenant.get()
+                call = RemoteCall(request, seconds, request_id.get(), tenant, is_retry=attempt > 0)
                 try:
                     async with aclosing(self._parts(call, deadline)) as parts:
                         async for part in parts:

@@ -30,6 +30,10 @@ class TaskRequest(Generic[Part]):
     streamed: bool = False
     """Whether the user sees parts as they come. If not, a lost replica's work can be redone."""
 
+    def routing_text(self) -> str:
+        """Requests whose texts start alike prefer the same replica, for its prefix cache."""
+        return ""
+
 
 Handler = Callable[[Any], AsyncGenerator[Any]]
 """Answers one kind of `TaskRequest`. Closing the generator cancels the work."""
