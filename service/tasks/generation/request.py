@@ -40,6 +40,16 @@ class GenerationRequest(TaskRequest["GenerationOutput"]):
     def wants_logprobs(self) -> bool:
         return bool(self.search.sampling and self.search.sampling.log_probs is not None)
 
+    def routing_text(self) -> str:
+        """The first prompt. A chat's text only grows at its end from one turn to the next."""
+        prompt = self.prompts[0]
+        if isinstance(prompt, Conversation):
+            return "".join(map(str, (*prompt.tools, *prompt.messages)))
+        if isinstance(prompt, str):
+            return prompt
+        # Two characters a token, so that a block of the router is a block of the prefix cache.
+        return bytes(token % 256 for token in prompt).hex()
+
 
 @dataclass(frozen=True, slots=True)
 class ChoiceDelta:

@@ -22,12 +22,13 @@ class Scripted:
 
     def __init__(self, *scripts):
         self.scripts = list(scripts)
-        self.cancelled = 0
+        self.cancelled, self.calls = 0, []
 
     def options(self, **_):
         return self
 
     def remote(self, call):
+        self.calls.append(call)
         return Played(self, self.scripts.pop(0))
 
 
@@ -83,6 +84,7 @@ def test_only_a_lost_request_that_has_no_answer_yet_is_sent_again(
     handle = Scripted(*scripts)
     assert asyncio.run(outcome(RemoteHost("m", handle, Metrics(), 100), streamed)) == expected
     assert not handle.scripts
+    assert [call.is_retry for call in handle.calls] == [False, True, True][: len(scripts)]
 
 
 def test_a_silent_replica_is_cancelled_at_the_deadline():
