@@ -1,5 +1,6 @@
 # kubectl apply -f deploy/kuberay/gpu.yaml
 # First make the secret `attendant` and name your image and bucket, as docs/deployment.md says.
+# It needs KubeRay 1.7 or later, with the feature gate GCSFaultToleranceEmbeddedStorage.
 apiVersion: ray.io/v1
 kind: RayService
 metadata:
@@ -33,13 +34,25 @@ spec:
     rayVersion: "2.61.0"
     authOptions: {mode: token}
     enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2
+      args: [exec attendant cluster $KUBERAY_GEN_AUTOSCALER_START_CMD]
+      securityContext: &confined
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+    # The workers serve on while a lost head is replaced. KubeRay makes a volume for its state.
+    gcsFaultToleranceOptions: {backend: rocksdb, storage: {size: 1Gi}}
     headGroupSpec:
       rayStartParams: {num-cpus: "0", dashboard-host: 0.0.0.0}
       template:
         metadata: &metadata
           annotations: {ray.io/overwrite-container-cmd: "true"}
         spec:
-          securityContext: &user {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+          securityContext: &user
+            runAsNonRoot: true
+            runAsUser: 1000
+            fsGroup: 1000
+            seccompProfile: {type: RuntimeDefault}
           volumes: &volumes
             - {name: data, emptyDir: {}}
             - {name: secret, secret: {secretName: attendant}}
@@ -58,9 +71,7 @@ spec:
               volumeMounts: &mounts
                 - {name: data, mountPath: /data}
                 - {name: secret, mountPath: /secret, readOnly: true}
-              securityContext: &confined
-                allowPrivilegeEscalation: false
-                capabilities: {drop: [ALL]}
+              securityContext: *confined
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}

@@ -67,6 +67,8 @@ def test_each_pod_starts_ray_quietly_with_probes_and_not_as_root(name):
     cluster = read(name)["spec"]["rayClusterConfig"]
     assert f"ray=={cluster['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
     assert cluster["authOptions"]["mode"] == "token"
+    (autoscaler,) = cluster["autoscalerOptions"]["args"]
+    assert "attendant cluster $KUBERAY_GEN_AUTOSCALER_START_CMD" in autoscaler
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = group["template"]["spec"]
         (container,) = pod["containers"]
