@@ -11,6 +11,7 @@ services:
     restart: unless-stopped
     stop_grace_period: 310s # The longest request, by limits.deadline_s.
     shm_size: 256m
+    ulimits: {nofile: 65536} # HAProxy does not start with a few thousand.
     environment:
       ATTENDANT_API_KEYS: ${ATTENDANT_API_KEYS:?set it to one or more keys}
       ATTENDANT_METRICS_KEY: ${ATTENDANT_METRICS_KEY:?set it to a key for Prometheus}
