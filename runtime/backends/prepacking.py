@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
+from attendant.core.system import LARGE_BYTES, release_memory
 from attendant.core.validation import Frozen
 from attendant.runtime.backends.kernels import BLOCK, LANES, PANEL, QUAD, QUAD_BYTES
 from attendant.runtime.bundle.files import MATRICES, PREPACKED, WEIGHTS
@@ -78,6 +79,8 @@ def _prepack(folder: Path) -> Bytes:
     for place in places:
         prepack = _prepack_int4 if place.bits == 4 else _prepack_int8
         prepack(folder / WEIGHTS, place, panels[place.start : place.end])
+    if len(panels) > LARGE_BYTES:
+        release_memory()  # The C library would keep hundreds of megabytes of what was read.
     return panels
 
 

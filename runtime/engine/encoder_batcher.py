@@ -50,6 +50,7 @@ class EncoderBackends:
     tokens_in: Callable[[Input], int]
     canary: Input
     """An input that a sound model cannot fail on."""
+    on_gpu: bool = False
 
 
 def load_encoder_backends(bundle: EncoderBundle, threads: int) -> EncoderBackends:
@@ -58,7 +59,9 @@ def load_encoder_backends(bundle: EncoderBundle, threads: int) -> EncoderBackend
     batch_tokens = 1 if manifest.plain else BATCH_TOKENS[bundle.device]
     runners = load_for_workers(bundle, threads, partial(load_runner, bundle))
     size_of = partial(tokens_in, manifest=manifest)
-    return EncoderBackends(*runners, batch_tokens, size_of, _canary(manifest))
+    return EncoderBackends(
+        *runners, batch_tokens, size_of, _canary(manifest), bundle.device == "cuda"
+    )
 
 
 @dataclass(eq=False)
@@ -223,6 +226,10 @@ class _Worker(BaseWorker):
     backends: EncoderBackends
     core_limiter: CoreLimiter
     metrics: EngineMetrics
+
+    def warm_up(self) -> None:
+        if self.backends.on_gpu:
+            self.backends.all_threads.run([self.backends.canary])
 
     def step(self, timeout_s: float = 0) -> bool:
         self.busy_since = None
