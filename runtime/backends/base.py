@@ -117,6 +117,9 @@ class KVCache(Protocol):
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         """The memory that a sequence of these lengths takes, for the engine to reserve."""
 
+    def used_bytes(self) -> int:
+        """The memory that holds the running sequences' tokens. Any thread may call this."""
+
     def allocate(self, row: int, length: int) -> bool:
         """Make room for a row to reach this length. False if another has to be freed first."""
 

@@ -74,6 +74,11 @@ def memory() -> tuple[int, int]:
     return free.value, total.value
 
 
+def used_memory() -> int:
+    free, total = memory()
+    return total - free
+
+
 @cache
 def _context() -> ctypes.c_void_p:
     """The card's primary context, which ONNX Runtime uses too."""

@@ -49,6 +49,9 @@ class RowKVCache:
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         return self.source.row_bytes(source_tokens) + self.target.row_bytes(target_tokens)
 
+    def used_bytes(self) -> int:
+        return self.source.used_bytes() + self.target.used_bytes()
+
     def allocate(self, row: int, length: int) -> bool:
         """Admission has reserved each row's memory."""
         return True

@@ -221,6 +221,9 @@ class KVTensor:
         held = held_tokens(self._shape, tokens) + 2 * self._page_tokens * self.layers
         return held * self._token_bytes // self.layers
 
+    def used_bytes(self) -> int:
+        return sum(self.row_bytes(tokens) for tokens in self._in_use().tolist() if tokens)
+
     def stale_bytes(self) -> int:
         stale = self._whole_pages(self._written) - self._whole_pages(self._in_use())
         return int(stale.sum()) * self._token_bytes

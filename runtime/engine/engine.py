@@ -163,6 +163,7 @@ def load_workers(
         logger.info("the KV cache was allocated", extra={"fields": sized})
     metrics.cache_budget.set(sizes.total_bytes)
     metrics.cache_reserved.set_function(lambda: admission.reserved.cache_bytes)
+    metrics.cache_used.set_function(lambda: sum(w.scheduler.cache.used_bytes() for w in workers))
     metrics.waiting.set_function(admission.waiting)
     metrics.running.set_function(lambda: sum(len(w.scheduler.batch.owners) for w in workers))
     return admission, workers

@@ -196,6 +196,8 @@ def _load_engine(
     metrics: Metrics,
 ) -> WorkerPool:
     model, own_metrics = config.models[name], EngineMetrics(metrics, name)
+    if bundle.device == "cuda":
+        own_metrics.gpu_memory.set_function(cuda.used_memory)
     is_paged = isinstance(bundle, Bundle) and bundle.manifest.paged
     options = EngineOptions(
         threads=model.threads or min(core_limiter.cores, MAX_DEFAULT_THREADS),

@@ -38,6 +38,9 @@ class PagedKVCache:
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         return -(-target_tokens // self.manager.block_tokens) * self.block_bytes
 
+    def used_bytes(self) -> int:
+        return self.manager.used * self.block_bytes
+
     def allocate(self, row: int, length: int) -> bool:
         return self.manager.allocate(row, length)
 

@@ -28,7 +28,7 @@ def test_memory_follows_the_tokens_and_is_given_back(int8, form):
     backend.encode({0: [5] * 300, 1: [6] * 10, 2: [6] * 10})
     backend.decode([Query(0, [0] * 200), Query(1, [0]), Query(2, [0])])
     long, short = cache.row_bytes(300, 200), cache.row_bytes(10, 1)
-    assert resident_bytes(cache) == long + 2 * short
+    assert resident_bytes(cache) == cache.used_bytes() == long + 2 * short
 
     cache.copy([RowCopy(2, 0)])
     shared = cache.source.row_bytes(10) * runs_native(form(int8))
