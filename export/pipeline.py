@@ -40,6 +40,7 @@ from attendant.runtime.bundle.files import (
     TOKENIZER,
     WEIGHTS,
     Device,
+    HalfPrecision,
     Precision,
 )
 from attendant.runtime.bundle.generation_config import (
@@ -54,6 +55,8 @@ ATTEMPTS: list[tuple[Precision, bool]] = [("int4", True), ("int8", False), ("int
 """In order: a precision, and whether its most sensitive layers are refined."""
 CALIBRATION_LINES = 4
 CALIBRATION_TOKENS = 24
+FP16_STATE = 2**15
+"""Half of fp16's range."""
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,7 @@ class _GenerativeExport:
         )
         paged = None
         if self.device == "cuda" and is_decoder and not config.experts:
-            paged = precision if precision in ("bf16", "fp16") else half_precision()
+            paged = _paged_precision(precision, reference)
         manifest = Manifest(
             kind="decoder" if is_decoder else "encoder-decoder",
             family=checkpoint.family,
@@ -175,6 +178,13 @@ class _GenerativeExport:
             sha256={},
         )
         return manifest, ignored
+
+
+def _paged_precision(precision: Precision, reference: ReferenceModel) -> HalfPrecision | None:
+    """None if the residual stream may overflow fp16, as Gemma's does. In rows, that is in fp32."""
+    half = precision if precision in ("bf16", "fp16") else half_precision()
+    sample = reference.encode(calibration_text())[:CALIBRATION_TOKENS]
+    return None if half == "fp16" and reference.largest_state(sample) > FP16_STATE else half
 
 
 def _in_rows(precision: Precision, device: Device) -> Precision:

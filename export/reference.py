@@ -162,6 +162,11 @@ class ReferenceModel:
         )
         return {side: torch.cat(outputs[name]).numpy() for side, name in names.items()}
 
+    def largest_state(self, tokens: Sequence[int]) -> float:
+        """The largest magnitude in a decoder's residual stream."""
+        states = self._run([], tokens, output_hidden_states=True).hidden_states
+        return max(float(each.abs().max()) for each in states)
+
     def unload(self) -> None:
         """Free the weights, to make room for the bundle's."""
         vars(self).pop("_model", None)
@@ -257,8 +262,10 @@ def load_model(loader: Any, folder: Path, scratch: Path | None) -> tuple[Any, li
 
 def _in_fp32(offloaded: Any) -> Any:
     """Have a model convert its weights as it reads them, and undo the rounding of its constants."""
+    config = offloaded.config
+    config.dtype = config.get_text_config().dtype = torch.float32
     with accelerate.init_empty_weights():
-        exact = type(offloaded)(offloaded.config)
+        exact = type(offloaded)(config)
     buffers = dict(torch.nn.Module.float(offloaded).named_buffers())
     for name, buffer in exact.named_buffers():
         buffers[name].copy_(buffer)

@@ -16,7 +16,9 @@ from attendant.service.store.bucket import Bucket
 
 
 def installed(name):
-    return shutil.which(name) or pytest.skip(f"{name} is not installed; .ci/run installs it")
+    return shutil.which(name) or pytest.skip(
+        f"{name} is not installed; `.ci/run --thorough` installs it"
+    )
 
 
 def until(condition, timeout=90):

@@ -139,6 +139,8 @@ class _PagedAttention(Attention):
         if spec.short_context:  # The operator rotates by position alone.
             positions = graph.input("positions", np.int32, ["tokens"])
             x, rotary = write_rotation(graph, spec, rotary, x, positions), []
+        if self._config.query_key_norm:  # The operator has to know its input's width when loaded.
+            x = graph.op("Reshape", x, ints(-1, sum(spec.query_key_value_widths)))
         cache = _cache_inputs(graph, spec, layer, dtype)
         write = self._fused if self._tracer.device == "cuda" else write_reference_attention
         output, *updated = write(graph, spec, x, cache, self._sequences, rotary)
@@ -160,7 +162,9 @@ class _PagedAttention(Attention):
             "PagedAttention",
             3,
             *(x, None, None, *cache, *sequences, *(rotary or (None, None)), *unused),
-            graph.input("bounds", np.int32, [2]),  # On the host: the longest query, and sequence.
+            # On the host: the most tokens in a query, then the most and the least in the longest
+            # sequence. The last decides whether one sequence is split among blocks of threads.
+            graph.input("bounds", np.int32, [3]),
             domain=MICROSOFT,
             num_heads=spec.heads,
             kv_num_heads=spec.kv_heads,

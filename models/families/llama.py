@@ -12,6 +12,7 @@ from typing import Literal
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, field_validator
 from torch import Tensor
 
+from attendant.core.errors import CheckpointError
 from attendant.models.families.blueprint import (
     ACTIVATIONS,
     ActivationName,
@@ -56,6 +57,9 @@ class LlamaSettings(CheckpointHeader):
     sliding_window: PositiveInt | None = None
     layer_types: list[LayerType] | None = None
     use_bidirectional_attention: bool | None = None
+    is_causal: bool | None = None
+    auto_map: dict[str, object] = Field(default_factory=dict)
+    """The classes that the checkpoint's own code replaces."""
     query_pre_attn_scalar: PositiveFloat | None = None
     attn_logit_softcapping: PositiveFloat | None = None
     final_logit_softcapping: PositiveFloat | None = None
@@ -81,13 +85,15 @@ class LlamaSettings(CheckpointHeader):
         window = self.sliding_window if kind == "sliding_attention" else None
         if window and self.use_bidirectional_attention:
             window = window // 2 + 1
+        elif window and self.is_causal is False:
+            window += 1
         return AttentionSpec(
             heads=self.num_attention_heads,
             kv_heads=self.num_key_value_heads,
             head_size=size,
             scale=(self.query_pre_attn_scalar or size) ** -0.5,
             positions=None if self.no_rope_layers and not self.no_rope_layers[layer] else rotary,
-            causal=not self.use_bidirectional_attention,
+            causal=not self.use_bidirectional_attention and self.is_causal is not False,
             window=window if window and window < self.context else None,
             softcap=self.attn_logit_softcapping,
         )
@@ -129,12 +135,19 @@ class LlamaLike:
 
     def encoder(self, config_json: str, task: EncoderTask) -> Blueprint | None:
         settings = LlamaSettings.model_validate(standardized(config_json))
+        is_stated = settings.is_causal is not None or settings.use_bidirectional_attention
+        if "AutoModel" in settings.auto_map and not is_stated:
+            raise CheckpointError(
+                "this checkpoint has its own code, which is never run and may let tokens attend "
+                'both ways; if it does, add "is_causal": false to its config.json, and else true'
+            )
         config = replace(self._config(settings), encoder=_specs(settings))
         if task == "embedding":
             return self._blueprint(config, "encoder", {})
         if task != "classification":
             return None
-        head = HeadLayer(config.width, len(settings.labels), bias=False)
+        labels = CheckpointHeader.model_validate_json(config_json).labels
+        head = HeadLayer(config.width, len(labels), bias=False)
         score = {"head.0.linear.weight": ("score.weight",)}
         return self._blueprint(replace(config, head=(head,)), "encoder", score)
 

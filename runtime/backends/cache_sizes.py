@@ -34,7 +34,7 @@ PREFIX_SHARE = 1 / 4
 """Of a decoder's budget: for the prefix cache. This and the last shrink for a long context."""
 GPU_SHARE = 0.9
 """Of a replica's part of its card. The rest is for CUDA itself."""
-ACTIVATION_BYTES = 2**30
+ACTIVATION_BYTES = 2**31
 """What a model's steps take on a GPU, beside its weights and its cache."""
 DEVICE_VALUES = 2**31 - 1
 """The most values in one tensor on a GPU. Some of CUDA's kernels index with 32 bits."""

@@ -6,6 +6,7 @@ ONNX Runtime itself would fall back to the CPU with a log line.
 import ctypes
 import math
 import os
+import weakref
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -64,14 +65,37 @@ def card() -> Card | None:
 
 def memory() -> tuple[int, int]:
     """The card's free bytes, and all its bytes."""
-    driver, free, total = _driver(), ctypes.c_size_t(), ctypes.c_size_t()
-    assert driver is not None
-    driver.cuCtxPushCurrent_v2(_context())
-    failed = driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
-    if failed:
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    if failed := _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total)):
         raise DeviceError(f"the GPU does not say how much memory it has (CUDA error {failed})")
     return free.value, total.value
+
+
+def allocate_zeros(size: int, owner: object) -> int:
+    """The address of memory that lives as long as `owner`.
+
+    ONNX Runtime's allocator would round the size up to a power of two.
+    """
+    address, count = ctypes.c_uint64(), ctypes.c_size_t(max(size, 1))
+    if not (failed := _call("cuMemAlloc_v2", ctypes.byref(address), count)):
+        weakref.finalize(owner, _call, "cuMemFree_v2", address)
+        failed = _call("cuMemsetD8_v2", address, 0, count) or _call("cuCtxSynchronize")
+    if failed:
+        raise DeviceError(
+            f"the GPU could not give {size // 2**20:,} MB more to a KV cache "
+            f"(CUDA error {failed}); lower cache_mb"
+        )
+    return address.value
+
+
+def _call(function: str, *arguments: object) -> int:
+    """Call the driver in the card's context. Returns its error, or 0."""
+    driver = _driver()
+    assert driver is not None
+    driver.cuCtxPushCurrent_v2(_context())
+    error: int = getattr(driver, function)(*arguments)
+    driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+    return error
 
 
 def used_memory() -> int:

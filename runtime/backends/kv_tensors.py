@@ -14,9 +14,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from onnxruntime import OrtValue
 
 from attendant.runtime.backends.base import BLOCK_TOKENS, RowCopy
+from attendant.runtime.backends.cuda import allocate_zeros
 from attendant.runtime.backends.packing import Indices, concat_ranges
 from attendant.runtime.backends.session import BoundSession, Session, View
 from attendant.runtime.backends.variants import runs_native
@@ -56,13 +56,12 @@ class HostPages:
 class DevicePages:
     """A GPU's memory, which is all taken at once and kept."""
 
+    device = "cuda"
     page_size = 1
 
-    def __init__(self, size: int, device: str = "cuda") -> None:
+    def __init__(self, size: int) -> None:
         # Attention multiplies what lies past a row's end by zero, so that must not be NaN.
-        self._value = OrtValue.ortvalue_from_numpy(np.zeros(size, np.uint8), device)
-        self.device = device
-        self.address: int = self._value.data_ptr()
+        self.address = allocate_zeros(size, self)
 
     def release(self, offset: int, size: int) -> None:
         """Only a whole allocation could be given back."""

@@ -81,17 +81,15 @@ class Session:
         providers: list[object] = ["CPUExecutionProvider"]
         if device == "cuda":
             cuda.require_gpu()
-            # By default the arena doubles, into the memory of other replicas on the card.
-            settings = {
-                "arena_extend_strategy": "kSameAsRequested",
-                "enable_cuda_graph": int(captures),
-            }
-            providers.insert(
-                0, (cuda.PROVIDER, settings)
-            )  # Shapes are still worked out on the CPU.
+            # Shapes are still worked out on the CPU.
+            providers.insert(0, (cuda.PROVIDER, {"enable_cuda_graph": int(captures)}))
             steady = False
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
+        if device == "cuda":
+            # The arena has to grow by doubling, as it never joins its regions. With the weights in
+            # it, it would double those too, into the memory of other replicas on the card.
+            options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
         if kernels := library_path():
             options.register_custom_ops_library(kernels)
         options.log_severity_level = FATAL_ONLY  # Errors arrive as exceptions too.

@@ -27,7 +27,7 @@ from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.engine.pool import BaseWorker, EngineOptions, WorkerPool
 from attendant.runtime.pixels import fitted
 
-BATCH_TOKENS: dict[Device, int] = {"cpu": 224, "cuda": 16_384}
+BATCH_TOKENS: dict[Device, int] = {"cpu": 224, "cuda": 8192}
 """On a CPU, a larger batch gains nothing in its matrix products, and pads its attention more."""
 LOOK_AHEAD = 256
 """How many requests, from the front of the queue, a batch is chosen among."""

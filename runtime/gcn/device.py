@@ -13,8 +13,8 @@ from attendant.runtime.backends import cuda
 from attendant.runtime.backends.session import FATAL_ONLY
 from attendant.runtime.bundle.files import WEIGHTS, Device
 
-CUDA_OPTIONS = {"use_tf32": 0, "arena_extend_strategy": "kSameAsRequested"}
-"""By default CUDA rounds an fp32 product's factors to 10 bits, and doubles its arena to grow."""
+CUDA_OPTIONS = {"use_tf32": 0}
+"""By default CUDA rounds an fp32 product's factors to 10 bits."""
 
 
 @dataclass(frozen=True)

@@ -146,8 +146,12 @@ def test_a_prefix_that_was_evicted_is_not_saved_again_without_its_window(bundle_
     assert sample(workers, prompt[:200]).ids == expected
 
 
-def test_gemma_3_is_read_from_beside_its_vision_tower(tmp_path):
-    text = {"vocab_size": VOCABULARY, "eos_token_id": 2, **SIZES["gemma3_text"]}
+@pytest.mark.parametrize("head", ["ConditionalGeneration", "SequenceClassification"])
+def test_gemma_3_is_read_from_beside_its_vision_tower(tmp_path, monkeypatch, head):
+    """It is read in parts, as a large one is. bf16 rounds the root of this width."""
+    monkeypatch.setattr(reference, "LOADED_WEIGHTS", 0)
+    text = {"vocab_size": VOCABULARY, "eos_token_id": 2, **SIZES["gemma3_text"], "hidden_size": 40}
+    text |= {"num_attention_heads": 4}
     vision = {
         "hidden_size": 16,
         "intermediate_size": 16,
@@ -157,9 +161,9 @@ def test_gemma_3_is_read_from_beside_its_vision_tower(tmp_path):
     }
     torch.manual_seed(0)
     config = transformers.Gemma3Config(
-        text_config=text, vision_config=vision, mm_tokens_per_image=4
+        text_config=text, vision_config=vision, mm_tokens_per_image=4, num_labels=3
     )
-    transformers.Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path / "in")
+    getattr(transformers, f"Gemma3For{head}")(config).bfloat16().save_pretrained(tmp_path / "in")
     (tokenizer := byte_level_tokenizer()).chat_template = TEMPLATE
     tokenizer.save_pretrained(tmp_path / "in")
     assert export_bundle(str(tmp_path / "in"), tmp_path / "out", precision="fp32").error < 1e-4

@@ -27,15 +27,8 @@ from tests.tiny_decoders import random_prompt
 @pytest.fixture
 def dense(monkeypatch):
     """The cache is allocated as on a GPU."""
-    monkeypatch.setitem(
-        kv_tensors.PAGES,
-        "cpu",
-        type(
-            "OnCpu",
-            (kv_tensors.DevicePages,),
-            {"__init__": lambda self, size: kv_tensors.DevicePages.__init__(self, size, "cpu")},
-        ),
-    )
+    like_a_gpu = {"page_size": 1, "release": kv_tensors.DevicePages.release}
+    monkeypatch.setitem(kv_tensors.PAGES, "cpu", type("Kept", (kv_tensors.HostPages,), like_a_gpu))
 
 
 @pytest.mark.parametrize("beam_size", [1, 4])

@@ -39,6 +39,7 @@ class PagedBackend:
             raise DeviceError(
                 f"this GPU lacks bf16; export {bundle.manifest.source} here, or in fp16"
             )
+        self._has_flash_attention = not self._on_gpu or half_precision() == "bf16"
         self.threads = 1 if self._on_gpu else threads
         self.traits = Traits(PREFILL_TOKENS[bundle.device], takes_drafts=False, preempts=True)
         self.cache = PagedKVCache(bundle, sizes)
@@ -55,6 +56,7 @@ class PagedBackend:
             self.cache.allocate(0, len(tokens))
             self.step(StepPlan({}, [Query(0, tokens)]))
             self.cache.free([0])
+            self._sampler.warm_up()
             self._forward.capture_all()
 
     def step(self, plan: StepPlan) -> dict[int, Prediction]:
@@ -91,7 +93,14 @@ class PagedBackend:
         return Part(tuple(table), past, tuple(query.tokens), query.scored, query.length)
 
     def _runs(self, queries: Sequence[Query]) -> Iterator[list[Query]]:
-        """Cut queries into runs whose logits fit the buffer. Only scored prompts need several."""
+        """Cut queries into runs whose logits fit the buffer. Only scored prompts need several.
+
+        Without flash attention, a prefill runs alone: it copies all sequences of its run, each
+        padded to the longest.
+        """
+        if not self._has_flash_attention:
+            yield from ([query] for query in queries if len(query.tokens) > 1)
+            queries = [query for query in queries if len(query.tokens) == 1]
         run: list[Query] = []
         scored = 0
         for query in queries:

@@ -94,7 +94,8 @@ class Forward:
         """Start a run of any tokens. The last run has to be over."""
         longest = max(part.end for part in parts)
         inputs = self._inputs(parts, longest)
-        inputs["bounds"] = np.array([max(len(part.tokens) for part in parts), longest], np.int32)
+        longest_query = max(len(part.tokens) for part in parts)
+        inputs["bounds"] = np.array([longest_query, longest, longest], np.int32)
         self._running = self._eager
         self._eager.write_to(self._outputs(len(inputs["scored"])))
         self._eager.launch(inputs)
@@ -114,7 +115,8 @@ class Forward:
         places = zip(inputs.items(), accumulate(sizes, initial=0), strict=False)
         views = {name: buffer.view(values.shape, start) for (name, values), start in places}
         session = self._session.bind(self._cache.views, **views)
-        session.keep({"bounds": np.array([1, length], np.int32)})
+        shorter = max(each for each in (0, *self._lengths) if each < length)
+        session.keep({"bounds": np.array([1, length, shorter + 1], np.int32)})
         session.write_to(self._outputs(len(inputs["scored"])))
         return _Captured(next(self._numbers), buffer, session)
 

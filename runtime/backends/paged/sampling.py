@@ -16,6 +16,8 @@ from attendant.runtime.bundle.transformer import Bundle
 
 SHORTLIST = 1024
 """Only so many tokens are sorted. Where top-k or top-p keeps more, the host gets the logits."""
+RUN_LOGITS = 2**23
+"""The most in one run of the graph, which takes about 20 bytes for each."""
 _UNCHANGED = (0.0, 1.0, 0.0)
 
 
@@ -24,6 +26,13 @@ class DeviceSampler:
         self._forward, self._vocabulary = forward, bundle.manifest.shape.vocabulary
         session = Session(bundle.folder / SAMPLER, 1, device=bundle.device)
         self._session = session.bind({}, logits=forward.logits)
+        self._run_rows = min(RUN_LOGITS // self._vocabulary, forward.most_scored)
+
+    def warm_up(self) -> None:
+        """The largest run sets the size of the memory arena."""
+        everything = np.ones(self._vocabulary, bool)
+        choice = replace(GREEDY, temperature=1, top_p=0.5, allowed=everything)
+        self._run(range(self._run_rows), [choice] * self._run_rows)
 
     def predict(
         self, queries: Sequence[Query], choices: Sequence[TokenChoice | None], ends: Sequence[int]
@@ -47,6 +56,10 @@ class DeviceSampler:
         return [found[at] for at in range(len(queries))]
 
     def _sample(self, rows: Sequence[int], choices: Sequence[TokenChoice]) -> list[Prediction]:
+        spans = [slice(at, at + self._run_rows) for at in range(0, len(rows), self._run_rows)]
+        return [each for span in spans for each in self._run(rows[span], choices[span])]
+
+    def _run(self, rows: Sequence[int], choices: Sequence[TokenChoice]) -> list[Prediction]:
         results = self._session.run(
             self._inputs(rows, choices), ["chosen", "top_tokens", "top_log_probs"]
         )

@@ -10,7 +10,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.cross_encoder.modules import LogitScore
 from sentence_transformers.sentence_transformer import modules
 
-from attendant.core.errors import InvalidRequestError
+from attendant.core.errors import CheckpointError, InvalidRequestError
 from attendant.core.warnings import Warnings
 from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends.encoder import load_runner
@@ -59,6 +59,7 @@ def save_embedder(folder, family, **settings):
         ("t5", {}),
         ("qwen3", {}),
         ("phi3", {}),
+        ("mistral", {"is_causal": False, "auto_map": {"AutoModel": "own.Model"}}),
         ("gemma3_text", {"use_bidirectional_attention": True}),
     ],
 )
@@ -73,6 +74,12 @@ def test_an_embedder_gives_the_vectors_of_sentence_transformers(tmp_path, family
     assert int8.manifest.precision == "int8"
     for variant in variants_of(int8):
         assert (outputs(variant, "embedding", TEXTS) * expected).sum(axis=1).min() > 0.98
+
+
+def test_an_embedder_with_its_own_code_has_to_say_which_way_it_attends(tmp_path):
+    save_embedder(tmp_path, "qwen2", auto_map={"AutoModel": "own.Model"})
+    with pytest.raises(CheckpointError, match='add "is_causal": false'):
+        export_bundle(str(tmp_path / "model"), tmp_path / "out")
 
 
 def test_a_decoder_classifies_by_its_last_token_that_is_not_padding(tmp_path):

@@ -20,7 +20,7 @@ from attendant.runtime.engine.request import Bans
 from attendant.runtime.engine.sequence import SequenceGroup
 from attendant.runtime.vocabulary import Vocabulary
 from tests.decoding import Sampled, Submitted, Workers, sample
-from tests.tiny_decoders import VOCABULARY, random_prompt, save_checkpoint
+from tests.tiny_decoders import VOCABULARY, load_reference, random_prompt, save_checkpoint
 
 BLOCK = 64
 
@@ -84,6 +84,26 @@ def test_greedy_tokens_are_transformers_with_shared_prefixes(exported, family):
     assert [reply.parts[0].cached_tokens for reply in replies] == [0, 128, 192]
 
 
+def test_without_flash_attention_each_prefill_runs_alone(exported, monkeypatch):
+    (bundle, model), prompts = exported("llama"), [random_prompt(n, n) for n in (1, 1, 9, 30)]
+    workers, runs, run = Workers(bundle, threads=1), [], Forward.run
+    workers.each[0].backends.all_threads._has_flash_attention = False
+    monkeypatch.setattr(Forward, "run", lambda self, parts: (runs.append(parts), run(self, parts)))
+    replies = [Sampled(workers, prompt, 4, ignore_eos=True) for prompt in prompts]
+    workers.finish()
+    assert list(map(len, runs)) == [1, 1]
+    assert [reply.ids for reply in replies] == [generated(model, each, 4) for each in prompts]
+
+
+def test_a_residual_stream_beyond_fp16_is_kept_in_rows(exported, tmp_path):
+    assert exported("llama", "fp16")[0].manifest.paged == "fp16"
+    model = load_reference(folder := save_checkpoint(tmp_path / "in", "gemma3_text"))
+    model.model.layers[0].post_feedforward_layernorm.weight.data += 40_000
+    model.save_pretrained(folder)
+    made = export_bundle(str(folder), tmp_path / "out", precision="fp16", device="cuda")
+    assert (made.bundle.manifest.paged, made.bundle.manifest.precision) == (None, "fp16")
+
+
 def test_sequences_with_one_prefix_hold_it_once(exported):
     workers, manager = pooled(exported("llama")[0], blocks=64)
     for last in range(3, 11):
@@ -141,6 +161,7 @@ SETTINGS = [
 @pytest.mark.parametrize("shortlist", [sampling.SHORTLIST, 8])
 def test_the_device_samples_as_the_host_does(exported, monkeypatch, shortlist):
     monkeypatch.setattr(sampling, "SHORTLIST", shortlist)
+    monkeypatch.setattr(sampling, "RUN_LOGITS", 3 * VOCABULARY)
     bundle, host = exported("llama")[0], exported("llama", "fp32", "cpu")[0]
     schema = {"type": "array", "items": {"type": "integer"}, "minItems": 5}
     grammar = Grammars(Vocabulary(bundle), [2]).compile(schema)
@@ -214,6 +235,6 @@ def test_2_gb_hold_256_chats_of_smollm2_at_its_full_context(exported, monkeypatc
 def test_replicas_keep_to_their_part_of_the_card():
     gigabytes, budgets = 2**30, {"chat": None, "other": None, "translator": 2048, "embedder": 0}
     share = sizing.share_card(20 * gigabytes, 4 * gigabytes, budgets)
-    assert share == (18 - 4 - 4 - 2) * 1024 // 2
-    with pytest.raises(DeviceError, match=r"would take 10,496 MB .* may use 9,216 MB"):
+    assert share == (18 - 4 - 8 - 2) * 1024 // 2
+    with pytest.raises(DeviceError, match=r"would take 14,592 MB .* may use 9,216 MB"):
         sizing.share_card(10 * gigabytes, 4 * gigabytes, budgets)

@@ -3,14 +3,19 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from attendant.core.errors import DeviceError
 from attendant.export.pipeline import export_bundle
+from attendant.runtime.backends.cache_sizes import ACTIVATION_BYTES
 from attendant.runtime.backends.cuda import Card, check_card
-from tests.runtime.backends import cuda_stand_ins
+from attendant.runtime.backends.kv_tensors import DevicePages
+from attendant.runtime.bundle.transformer import open_bundle
+from tests.decoding import Sampled, Workers
+from tests.runtime.backends import cuda_stand_ins, over_stand_ins
 from tests.tiny_decoders import VOCABULARY, save_checkpoint
 
 HARMLESS = (
@@ -23,7 +28,13 @@ HARMLESS = (
     "MemcpyAsync",
 )
 """A copy between the host and the device would show as bytes."""
-OTHERS = [("gpt2", "fp16"), ("gemma2", "bf16"), ("gemma3_text", "bf16"), ("phi3", "int4")]
+OTHERS = [
+    ("llama", "bf16"),
+    ("gpt2", "fp16"),
+    ("gemma2", "bf16"),
+    ("gemma3_text", "bf16"),
+    ("phi3", "int4"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +44,7 @@ def environment(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("family", "precision"),
-    [("llama", "bf16"), *(pytest.param(*each, marks=pytest.mark.thorough) for each in OTHERS)],
+    [("qwen3", "bf16"), *(pytest.param(*each, marks=pytest.mark.thorough) for each in OTHERS)],
 )
 def test_a_decoding_step_is_one_replay_without_synchronisation(
     environment, tmp_path, family, precision
@@ -52,6 +63,34 @@ def test_a_decoding_step_is_one_replay_without_synchronisation(
     assert report["greedy"]["cudaGraphLaunch"] == report["sampled"]["cudaGraphLaunch"] == 1
     assert [name for name in report["greedy"] if "Kernel" in name or "cublas" in name] == []
     assert report["sampled"]["bytes to the host"] < 4 * VOCABULARY
+
+
+def megabytes_as_load_grows(folder):
+    bundle, count = open_bundle(Path(folder)), cuda_stand_ins.counter()
+    bundle, taken = replace(bundle, device="cuda"), []
+
+    def note():
+        taken.append(count()["bytes allocated"] // 2**20)
+
+    workers = Workers(bundle, rows=256, cache_bytes=2**26, threads=1)
+    workers.each[0].warm_up()
+    note()
+    for n in range(1, 64):
+        Sampled(workers, [5] * n, 80, (n,), ignore_eos=True, temperature=1, top_p=0.8)
+        workers.step()
+    assert len(workers.each[0].scheduler.batch.groups) == 63
+    note()
+    DevicePages(600 * 2**20)
+    note()
+    return taken
+
+
+def test_the_card_gives_no_more_memory_than_was_planned(tmp_path):
+    checkpoint = str(save_checkpoint(tmp_path / "in", vocab_size=50_000, num_hidden_layers=1))
+    export_bundle(checkpoint, tmp_path / "out", device="cuda")
+    warm, loaded, more = over_stand_ins.call(tmp_path, megabytes_as_load_grows, tmp_path / "out")
+    assert loaded <= 1.1 * warm < ACTIVATION_BYTES / 2**20
+    assert more - loaded == 600
 
 
 @pytest.mark.parametrize(
