@@ -232,7 +232,7 @@ def test_the_examples_work(page, server, showroom, home, scratch, shell):
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
-        ("serve --precision int4", "invalid choice: 'int4'"),
+        ("serve --precision int3", "invalid choice: 'int3'"),
         ("serve --port 70000", "the config is invalid: port"),
         ("serve --languages de-qq", "qq is not the code of a language"),
         ("serve --config missing.yaml", "missing.yaml"),

@@ -178,7 +178,7 @@ def test_the_log_has_the_request_id_and_no_text(client, monkeypatch, caplog):
     text = "private" + " words"
     caplog.handler.setFormatter(JsonLines())
     caplog.set_level(logging.INFO, "attendant")
-    monkeypatch.setattr(Translator, "_plan", lambda self, job: {}[job.texts[0]])
+    monkeypatch.setattr(Translator, "_plan", lambda self, model, job: {}[job.texts[0]])
     client.post("/v1/translate", json=BODY | {"text": text}, headers={"X-Request-ID": "r-1"})
     client.get(f"/v1/models/{text}?q={text}")
     client.get("/health/ready")
