@@ -12,7 +12,7 @@ from attendant.export.lowering.common import (
     bias_by_offset,
     gather_bias,
     head_layout,
-    rotary_table,
+    rotary_constants,
     trace_encoder,
     window_bias,
     write_rotation,
@@ -20,7 +20,7 @@ from attendant.export.lowering.common import (
 from attendant.export.lowering.graph import ints
 from attendant.export.lowering.tracing import Tracer, name_of
 from attendant.models.transformer.attention import Attention, soft_cap
-from attendant.models.transformer.config import AttentionSpec, Rotary, TransformerConfig, per_layer
+from attendant.models.transformer.config import AttentionSpec, TransformerConfig, per_layer
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.bundle.files import AttentionShape, Side
 
@@ -84,10 +84,7 @@ class _EagerAttention(Attention):
         return self._attend(f"cross_{layer}", spec, queries + key_value, None)
 
     def _rotary_table(self, spec: AttentionSpec) -> list[str]:
-        if not isinstance(spec.positions, Rotary):
-            return []
-        tables = rotary_table(spec, self._model.config.max_positions)
-        return list(map(self._tracer.graph.constant, tables))
+        return rotary_constants(self._tracer.graph, spec, self._model.config.max_positions)
 
     def _bias(self, spec: AttentionSpec) -> str | None:
         graph, op, positions = self._tracer.graph, self._tracer.graph.op, self._positions

@@ -57,6 +57,15 @@ def rotary_table(spec: AttentionSpec, max_positions: int) -> tuple[Floats, Float
     return cos, sin
 
 
+def rotary_constants(
+    graph: GraphBuilder, spec: AttentionSpec, max_positions: int, dtype: DTypeLike = np.float32
+) -> list[str]:
+    """The `rotary_table` in a graph. Empty for a layer without rotary positions."""
+    if not isinstance(spec.positions, Rotary):
+        return []
+    return [graph.constant(table.astype(dtype)) for table in rotary_table(spec, max_positions)]
+
+
 def rotary_rows(graph: GraphBuilder, rotary: Rotary, positions: str) -> str:
     """Each token's row of a `rotary_table`. For LongRoPE, it depends on its sequence's length."""
     if rotary.scaling != "longrope":

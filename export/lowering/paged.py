@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from attendant.export.lowering.common import head_layout, rotary_table, write_rotation
+from attendant.export.lowering.common import head_layout, rotary_constants, write_rotation
 from attendant.export.lowering.graph import MICROSOFT, GraphBuilder, Operand, ints
 from attendant.export.lowering.linear import int4_product
 from attendant.export.lowering.matrices import Int4Matrix, Matrices
 from attendant.export.lowering.paged_reference import write_reference_attention
 from attendant.export.lowering.tracing import Symbol, Tracer, name_of
 from attendant.models.transformer.attention import Attention
-from attendant.models.transformer.config import AttentionSpec, Rotary, per_layer
+from attendant.models.transformer.config import AttentionSpec, per_layer
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.kv_tensors import HALF_TYPES
 from attendant.runtime.bundle.files import Device
@@ -175,7 +175,5 @@ class _PagedAttention(Attention):
         )
 
     def _rotary_table(self, spec: AttentionSpec) -> list[str]:
-        if not isinstance(spec.positions, Rotary):
-            return []
-        tables = rotary_table(spec, self._config.max_positions)
-        return [self._tracer.graph.constant(table.astype(self._tracer.dtype)) for table in tables]
+        tracer = self._tracer
+        return rotary_constants(tracer.graph, spec, self._config.max_positions, tracer.dtype)

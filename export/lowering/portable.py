@@ -11,7 +11,7 @@ from attendant.export.lowering.common import (
     bias_by_offset,
     gather_bias,
     head_layout,
-    rotary_table,
+    rotary_constants,
     trace_encoder,
     trace_generator,
     window_bias,
@@ -26,7 +26,6 @@ from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.config import (
     AttentionSpec,
     RelativePositions,
-    Rotary,
     TransformerConfig,
     per_layer,
 )
@@ -164,11 +163,8 @@ class _FusedAttention:
         return value if self._dtype == np.float32 else self._graph.cast(value, np.float32)
 
     def _rotary_tables(self, spec: AttentionSpec) -> list[str]:
-        if not isinstance(spec.positions, Rotary):
-            return []
-        tables = rotary_table(spec, self._model.config.max_positions)
         dtype = np.float32 if spec.short_context else self._dtype
-        return [self._graph.constant(table.astype(dtype)) for table in tables]
+        return rotary_constants(self._graph, spec, self._model.config.max_positions, dtype)
 
 
 class _EncoderAttention(Attention):
@@ -215,9 +211,9 @@ class _PackedEncoderAttention(Attention):
         graph.input("cumulative_lengths", np.int32, ["bounds"])
 
         def rotary(spec: AttentionSpec) -> list[str]:
-            if not (isinstance(spec.positions, Rotary) and _can_pack(spec)):
+            if not _can_pack(spec):
                 return []
-            return list(map(graph.constant, rotary_table(spec, model.config.max_positions)))
+            return rotary_constants(graph, spec, model.config.max_positions)
 
         self._rotary = per_layer(self._specs, rotary)
 

@@ -57,7 +57,7 @@ def count_gpus() -> int:
 
 
 def card() -> Card | None:
-    if not (_driver() and count_gpus()):
+    if not count_gpus():
         return None
     major, minor = (_ask("cuDeviceGetAttribute", part, 0) for part in CAPABILITY_ATTRIBUTES)
     return Card((major, minor), _ask("cuDriverGetVersion"))

@@ -4,7 +4,7 @@ Either way the logits stay on the device, in one buffer, until the next run.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, count
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +60,6 @@ class Forward:
         self._batch_sizes = [size for size in BATCH_SIZES if size < rows] + [rows]
         self._lengths = [length for length in LENGTHS if length < cache.tokens] + [cache.tokens]
         self._captured: dict[tuple[int, int], _Captured] = {}
-        self._numbers = count(1)
         self.most_scored = max(rows, BLOCK_TOKENS)
         self._vocabulary = bundle.manifest.shape.vocabulary
         self._logits = DeviceArray((self.most_scored, self._vocabulary), np.float32, self._device)
@@ -118,7 +117,7 @@ class Forward:
         shorter = max(each for each in (0, *self._lengths) if each < length)
         session.keep({"bounds": np.array([1, length, shorter + 1], np.int32)})
         session.write_to(self._outputs(len(inputs["scored"])))
-        return _Captured(next(self._numbers), buffer, session)
+        return _Captured(len(self._captured) + 1, buffer, session)
 
     def _outputs(self, scored: int) -> dict[str, View]:
         logits = self._logits.view((scored, self._vocabulary))
