@@ -129,13 +129,12 @@ def check_card(found: Card) -> None:
 
 
 def require_gpu() -> None:
-    if not count_gpus():
+    if (found := card()) is None:
         raise DeviceError(
             "a model is to run on cuda, and no NVIDIA GPU is visible here; "
             "check the driver and CUDA_VISIBLE_DEVICES, or give the model the device cpu"
         )
-    if found := card():
-        check_card(found)
+    check_card(found)
     import onnxruntime  # Counting needs none of it.
 
     if PROVIDER not in onnxruntime.get_available_providers():

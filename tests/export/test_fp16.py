@@ -108,7 +108,8 @@ def test_a_gpu_that_is_not_there_is_an_error(for_cuda, monkeypatch):
     ]
     with pytest.raises(DeviceError, match="no NVIDIA GPU"):
         Sessions(bundle, 1)
-    monkeypatch.setattr(cuda, "count_gpus", lambda: 1)  # A driver, but CUDA does not start.
+    # A driver, but CUDA does not start.
+    monkeypatch.setattr(cuda, "card", lambda: cuda.Card((9, 0), cuda.CUDA_VERSION))
     with pytest.raises(DeviceError, match="CUDA"):
         Sessions(bundle, 1)
 
