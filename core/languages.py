@@ -9,6 +9,8 @@ from typing import NamedTuple
 from babel import Locale
 from babel.core import get_global
 
+PIVOT = "en"
+"""The language that a pair with no model of its own goes through."""
 LISTED = 30
 """How many pairs an error message lists."""
 _TAG = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{1,8}){0,6}")

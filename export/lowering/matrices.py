@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from attendant.export.lowering.graph import ExternalArray, WeightFile
 from attendant.runtime.backends.kernels import BLOCK
-from attendant.runtime.backends.kv_tensors import HALF_TYPES
+from attendant.runtime.backends.kv_tensors import half_type
 from attendant.runtime.backends.prepacking import MatrixPlace
 from attendant.runtime.bundle.files import QUANTIZED, HalfPrecision, Precision
 
@@ -28,7 +28,7 @@ SCALE_LEVELS = 255
 CLIPPINGS = (1, 0.95, 0.9, 0.85)
 """The shares of a block's range that int4 tries to cover. Less has finer steps, and clips."""
 CHUNK_WEIGHTS = 2**20
-STORED_TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+STORED_TYPES: dict[torch.dtype, HalfPrecision] = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 TINY = 1e-30
 
 
@@ -188,7 +188,7 @@ class Matrices:
         if weight not in self._tables:
             plan = self.quantization
             own = STORED_TYPES.get(weight.dtype) if plan.precision in QUANTIZED else None
-            dtype = HALF_TYPES[half] if (half := plan.half or own) else np.dtype(np.float32)
+            dtype = half_type(half) if (half := plan.half or own) else np.dtype(np.float32)
             table = np.concatenate([floats(rows).astype(dtype) for rows in row_chunks(weight)])
             self._tables[weight] = self._file.store(table)
         return self._tables[weight]

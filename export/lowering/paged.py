@@ -19,7 +19,7 @@ from attendant.export.lowering.tracing import Symbol, Tracer, name_of
 from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.config import AttentionSpec, per_layer
 from attendant.models.transformer.model import Transformer
-from attendant.runtime.backends.kv_tensors import HALF_TYPES
+from attendant.runtime.backends.kv_tensors import half_type
 from attendant.runtime.bundle.files import Device
 
 GROUP_SIZES = range(512, 31, -1)
@@ -27,7 +27,7 @@ GROUP_SIZES = range(512, 31, -1)
 
 def activation_type(matrices: Matrices, device: Device) -> np.dtype[Any]:
     half = matrices.quantization.half
-    return HALF_TYPES[half] if half and device == "cuda" else np.dtype(np.float32)
+    return half_type(half) if half and device == "cuda" else np.dtype(np.float32)
 
 
 class PagedTracer(Tracer):

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -20,7 +19,7 @@ from attendant.runtime.backends.cuda import allocate_zeros
 from attendant.runtime.backends.packing import Indices, concat_ranges
 from attendant.runtime.backends.session import BoundSession, Session, View
 from attendant.runtime.backends.variants import runs_native
-from attendant.runtime.bundle.files import Precision
+from attendant.runtime.bundle.files import HalfPrecision, Precision
 from attendant.runtime.bundle.transformer import Bundle, Shape
 
 # Python names this flag only from 3.13. Without it, Linux refuses a range larger than its memory.
@@ -29,10 +28,6 @@ MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 COPY_SLOTS = 4096
 """The most slots in one copy. A copy passes through a buffer that ONNX Runtime never frees."""
 NATIVE_CACHE = np.dtype(np.float16)
-HALF_TYPES: dict[str, np.dtype[Any]] = {
-    "fp16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-}
 
 
 class HostPages:
@@ -76,6 +71,12 @@ def copy_slots(copier: BoundSession, from_slots: Indices, to_slots: Indices) -> 
         copier.run({"from_slots": from_slots[part], "to_slots": to_slots[part]})
 
 
+def half_type(precision: HalfPrecision) -> np.dtype[Any]:
+    import ml_dtypes  # It takes most of a second, which a server on a CPU is spared.
+
+    return np.dtype(np.float16 if precision == "fp16" else ml_dtypes.bfloat16)
+
+
 def cache_type(precision: Precision) -> np.dtype[Any]:
     return np.dtype(np.float16 if precision == "fp16" else np.float32)
 
@@ -88,7 +89,7 @@ def layout_of(bundle: Bundle) -> tuple[Shape, np.dtype[Any]]:
     """
     shape = bundle.manifest.shape
     if paged := bundle.manifest.paged:  # On a CPU, its reference computes in fp32.
-        return shape, HALF_TYPES[paged] if bundle.device == "cuda" else np.dtype(np.float32)
+        return shape, half_type(paged) if bundle.device == "cuda" else np.dtype(np.float32)
     if not runs_native(bundle):
         return shape, cache_type(bundle.manifest.precision)
     joined = {"heads": 1, "head_size": shape.heads * shape.head_size}

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnxruntime
 from numpy.typing import DTypeLike, NDArray
@@ -39,7 +38,7 @@ class View:
     @property
     def place(self) -> tuple[object, ...]:
         """As an I/O binding takes it."""
-        element = ONNX_BFLOAT16 if self.dtype == ml_dtypes.bfloat16 else self.dtype
+        element = ONNX_BFLOAT16 if np.dtype(self.dtype).name == "bfloat16" else self.dtype
         return self.device, 0, element, self.shape, self.address
 
 

@@ -18,6 +18,7 @@ from attendant.core.errors import (
     UnauthorizedError,
     UnavailableError,
 )
+from attendant.core.system import release_memory
 from attendant.service.api import attention, health, models, pages
 from attendant.service.api.compat import deepl, libretranslate
 from attendant.service.api.encoders import embeddings, rerank
@@ -93,6 +94,7 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     sweeping = asyncio.create_task(services.graphs.sweeper.run(tenants))
     if services.registry.router().targets:
         await asyncio.to_thread(identifier)
+        release_memory()
     yield
     sweeping.cancel()
     await services.graphs.jobs.interrupt()

@@ -11,6 +11,7 @@ from attendant.core.concurrency import ConcurrencyLimit
 from attendant.core.metrics import Metrics
 from attendant.core.system import usable_cores
 from attendant.runtime.bundle.encoder import EncoderBundle
+from attendant.runtime.bundles import Bundles
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.api.errors import job_fault
@@ -21,7 +22,7 @@ from attendant.service.tasks.encoders.images import ImageReader
 from attendant.service.tasks.graphs.jobs import Workers
 from attendant.service.tasks.graphs.service import GraphService
 from attendant.service.tasks.model import Host
-from attendant.service.tasks.registry import Bundles, ModelRegistry
+from attendant.service.tasks.registry import ModelRegistry
 
 UNCHECKED_SLOT_BYTES = 2**16
 

@@ -7,7 +7,8 @@ import sysconfig
 
 from attendant.core.errors import StartupError
 from attendant.service.config.schema import Limits
-from attendant.service.serve.quiet_ray import SENDING_S, cluster_environment
+from attendant.service.serve.haproxy import SENDING_S
+from attendant.service.serve.quiet_ray import cluster_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

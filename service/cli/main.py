@@ -24,7 +24,8 @@ NOT_ON_WINDOWS = ("serve", "cluster")
 INTERRUPTED = 130
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(only: str | None = None) -> argparse.ArgumentParser:
+    """With `only`, the other subcommands are left out, and so are their imports."""
     parser = argparse.ArgumentParser(
         prog="attendant",
         description="Export Transformers and graph networks to ONNX, and serve them over HTTP.",
@@ -32,6 +33,8 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"attendant {version('attendant')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, source in COMMANDS.items():
+        if only in COMMANDS and name != only:
+            continue
         module = import_module(f"attendant.service.cli.{source}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
@@ -46,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             "attendant: the server needs Linux or macOS; on Windows, run it in WSL", file=sys.stderr
         )
         return 1
-    args = make_parser().parse_args(arguments)
+    args = make_parser(next(iter(words), None)).parse_args(arguments)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:

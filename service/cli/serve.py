@@ -13,13 +13,13 @@ from attendant.runtime.backends.variants import why_portable
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import Device, Precision
 from attendant.runtime.bundle.transformer import Bundle
+from attendant.runtime.bundles import Bundles
 from attendant.service.client.transport import API_KEY
 from attendant.service.config.keys import API_KEYS, Keys
 from attendant.service.config.schema import Config
 from attendant.service.config.sources import load_config
 from attendant.service.serve.bundles import ensure_bundles
 from attendant.service.serve.network import check_exposure, listening_address
-from attendant.service.tasks.registry import Bundles
 from attendant.service.tasks.translation.prompts import prompts_for
 
 RUNS_SLOWLY = "runs more slowly than it could"

@@ -10,7 +10,7 @@ from ray.serve.config import RequestRouterConfig
 from ray.serve.context import _get_global_client
 
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.service.api.app import make_api
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.keys import Keys, NodeKeys
 from attendant.service.config.schema import Config
 from attendant.service.serve.deployments import (
@@ -20,12 +20,11 @@ from attendant.service.serve.deployments import (
     local_models,
     make_deployment,
 )
+from attendant.service.serve.haproxy import check_deadline
 from attendant.service.serve.metrics_aggregator import MetricsAggregator
 from attendant.service.serve.network import check_exposure
 from attendant.service.serve.prefix_router import PrefixRouter
-from attendant.service.serve.quiet_ray import check_deadline
 from attendant.service.serve.replicas import BaseReplica, Handle, ModelReplica
-from attendant.service.tasks.registry import Bundles
 
 NAME = "attendant"
 START_TRIES = 3
@@ -56,6 +55,8 @@ class IngressReplica(BaseReplica):
         super().check_health()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
+        from attendant.service.api.app import make_api
+
         return make_api(self._services)
 
     async def drain(self) -> None:

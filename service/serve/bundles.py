@@ -25,14 +25,13 @@ from attendant.runtime.bundle.files import (
     is_bundle,
 )
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.runtime.bundles import AnyBundle, open_any_bundle
+from attendant.runtime.bundles import AnyBundle, Bundles, open_any_bundle
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.config.schema import Config, ModelConfig, default_name
 from attendant.service.store.bundles import BundleSource, BundleStore
 from attendant.service.store.store import open_store
 from attendant.service.tasks.encoders.prompts import with_prompts
 from attendant.service.tasks.generation.defaults import with_defaults
-from attendant.service.tasks.registry import Bundles
 from attendant.service.tasks.translation.prompts import prompts_for
 
 GENERATOR_KEYS = ("languages", "context", "cache_mb", "generation")

@@ -11,8 +11,8 @@ from ray._private.state import state
 from ray.serve.config import AutoscalingContext
 
 from attendant.core.errors import StartupError
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.schema import Config
-from attendant.service.tasks.registry import Bundles
 
 LOAD = "load"
 

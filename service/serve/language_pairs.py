@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from attendant.core.errors import StartupError, shorten
 from attendant.core.languages import (
+    PIVOT,
     Pair,
     are_written_alike,
     canonical,
@@ -15,14 +16,13 @@ from attendant.core.languages import (
 from attendant.export.process import say
 from attendant.runtime.bundle.files import Precision
 from attendant.runtime.bundle.transformer import Bundle
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.schema import Config, ModelConfig, default_name
 from attendant.service.serve.bundles import is_exported
 from attendant.service.serve.opus_mt import HubUnavailableError, find_model, usual_model
 from attendant.service.store.records import Versioned
 from attendant.service.store.store import open_store
-from attendant.service.tasks.registry import Bundles
 from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.routing import PIVOT
 
 
 class PairRecord(Versioned):

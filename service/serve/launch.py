@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING
 import httpx
 
 from attendant.core.errors import StartupError, UnavailableError
+from attendant.core.system import release_memory
 from attendant.runtime.backends.cuda import count_gpus
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config
 from attendant.service.serve.children import stop_event
 from attendant.service.serve.network import is_loopback, url_of
 from attendant.service.serve.quiet_ray import START_S, joined_ray, quiet_ray, why_slow
-from attendant.service.tasks.registry import Bundles
+from attendant.service.serve.ray_patches import models_beside_proxy
 
 if TYPE_CHECKING:
     from ray.serve.handle import DeploymentHandle
@@ -32,7 +34,9 @@ FLUSH_S = 0.5
 def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str], object]) -> None:
     """Serve on a private Ray. `on_ready` is called with the server's URL once that answers."""
     with quiet_ray(count_gpus(), config.limits.deadline_s) as ray_runs:
-        replica = _deploy(config, bundles, host)
+        with models_beside_proxy(START_S):
+            replica = _deploy(config, bundles, host)
+        release_memory()
         url = url_of(host, config.port)
         _await_ready(url)
         stop = _catch_first_signal()
@@ -81,14 +85,15 @@ def _deploy(
     keys = Keys.from_environment() if on_cluster else None
     application = bind(config, bundles, keys, on_cluster=on_cluster)
     if not serve.status().proxies:
-        # Serve waits a minute for its proxy, which then goes on starting.
+        # Serve stops waiting for its proxy, which then goes on starting.
         with _failing_as(f"cannot serve on port {config.port}"), suppress(TimeoutError):
             serve.start(
                 proxy_location="HeadOnly" if is_loopback(host) else "EveryNode",
                 http_options={"host": host, "port": config.port},
                 logging_config=quiet,
             )
-        _await_proxy()
+        if on_cluster:
+            _await_proxy()
     with _failing_as("the models did not load"):
         return serve.run(application, name=NAME)
 

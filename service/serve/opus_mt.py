@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
 
 from attendant.core.errors import StartupError, first_line
-from attendant.core.languages import Pair, among, are_written_alike, by_code, canonical
+from attendant.core.languages import PIVOT, Pair, among, are_written_alike, by_code, canonical
 from attendant.export.language_tags import opus_targets
-from attendant.service.tasks.translation.routing import PIVOT
 
 OWNER = "Helsinki-NLP"
 SERIES = ("opus-mt", "opus-mt-tc-big", "opus-tatoeba", "opus-mt-tc-base")
@@ -96,6 +94,8 @@ def _reads(model: str, code: str) -> bool:
 
 
 def _exists(model: str) -> bool:
+    from huggingface_hub import errors  # It loads an HTTP library, which most starts are spared.
+
     url = huggingface_hub.hf_hub_url(model, "config.json")
     try:
         huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_S)

@@ -5,7 +5,6 @@ listens on every interface.
 """
 
 import logging
-import math
 import os
 import secrets
 import signal
@@ -19,7 +18,13 @@ from pathlib import Path
 from attendant.core.errors import StartupError, first_line
 from attendant.core.system import attendant_home
 from attendant.service.serve.children import Children, watchdog
-from attendant.service.serve.network import free_ports
+from attendant.service.serve.haproxy import (
+    HARD_STOP,
+    hard_stop_for,
+    private_proxy_settings,
+    proxy_settings,
+)
+from attendant.service.serve.ray_patches import only_needed_processes
 
 VITAL_PROCESSES = {"gcs_server", "raylet"}
 CHATTER = (
@@ -31,16 +36,16 @@ LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # It works on Linux too.
     # What `worker_process_setup_hook` sets. As a variable, it reaches Serve's own actors too.
     "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": (
-        "attendant.service.serve.ray_loopback.bind_to_loopback"
+        "attendant.service.serve.ray_patches.bind_to_loopback"
     ),
+}
+PRIVATE = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would install everything again.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
 }
 START_S = 300
 """How long each of Ray's processes may take to start. Ray's 15 s is short on a busy machine."""
-HARD_STOP = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S"
-"""HAProxy reloads whenever replicas come or go, and this long after it cuts older connections."""
-HARD_STOP_S = 3660
-SENDING_S = 60
-"""How long past the deadline a response may take to reach its client."""
 TOKEN_SOURCES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 
 
@@ -57,19 +62,7 @@ def serve_environment(folder: Path) -> dict[str, str]:
         "RAY_DEDUP_LOGS_ALLOW_REGEX": r"^\{",
         "RAY_DISABLE_WORKER_LOG_PREFIX": "1",
     }
-    if sys.platform != "linux":
-        return variables
-    fallback_http, fallback_grpc = map(str, free_ports(2))
-    return variables | {
-        "RAY_SERVE_HAPROXY_NBTHREAD": "1",
-        "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": fallback_http,
-        "RAY_SERVE_FALLBACK_PROXY_GRPC_PORT": fallback_grpc,
-        "RAY_SERVE_HAPROXY_CONFIG_FILE_LOC": str(folder / "haproxy.cfg"),
-        "RAY_SERVE_HAPROXY_SOCKET_PATH": str(folder / "admin"),
-        "RAY_SERVE_HAPROXY_EXPORTER_SOCKET_PATH": str(folder / "export"),
-        "RAY_SERVE_HAPROXY_SERVER_STATE_BASE": str(folder),
-        "RAY_SERVE_HAPROXY_SERVER_STATE_FILE": str(folder / "state"),
-    }
+    return variables | (private_proxy_settings(folder) if sys.platform == "linux" else {})
 
 
 def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
@@ -85,25 +78,12 @@ def cluster_environment(*, loopback: bool = False) -> dict[str, str]:
     return variables | _without_probes(attendant_home() / "ray") | (LOOPBACK if loopback else {})
 
 
-def check_deadline(deadline_s: float) -> None:
-    """Refuse a deadline that is longer than this node's HAProxy keeps connections at a reload."""
-    if deadline_s >= (hard_stop_s := float(os.environ.get(HARD_STOP, math.inf))):
-        raise StartupError(
-            f"at an update, this node's proxy would cut requests after {hard_stop_s:g} s, within "
-            f"limits.deadline_s; start the nodes with {HARD_STOP}={_hard_stop_for(deadline_s)}"
-        )
-
-
 def why_slow() -> str:
     """An ending for a failed start's message if the machine is overloaded, or else nothing."""
     load, cores = os.getloadavg()[0], os.cpu_count() or 1
     if load < 2 * cores:
         return ""
     return f"; the machine is busy, with a load of {load:.0f} on {cores} cores, so try again later"
-
-
-def _hard_stop_for(deadline_s: float) -> str:
-    return str(max(HARD_STOP_S, math.ceil(deadline_s) + SENDING_S))
 
 
 def _without_probes(home: Path) -> dict[str, str]:
@@ -151,15 +131,7 @@ def _serve_settings() -> dict[str, str]:
     }
     if sys.platform != "linux":
         return variables | {"RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
-    return variables | {
-        "RAY_SERVE_ENABLE_HA_PROXY": "1",
-        HARD_STOP: str(HARD_STOP_S),
-        # After splicing a request's body, HAProxy may miss that its client has left, and the work
-        # would go on. Serve has no setting for splicing, so the line follows Serve's own default.
-        "RAY_SERVE_HAPROXY_RETRY_ON": "conn-failure\n    no option splice-request",
-        "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",
-        "RAY_SERVE_HAPROXY_METRICS_PORT": "0",
-    }
+    return variables | proxy_settings()
 
 
 @contextmanager
@@ -176,12 +148,12 @@ def quiet_ray(gpus: int = 0, deadline_s: float = 0) -> Iterator[Callable[[], boo
     variables = quiet_environment(folder) | serve_environment(folder)
     with watchdog(folder, Path(variables["HOME"])):
         children = Children()
-        os.environ.update(variables | {HARD_STOP: _hard_stop_for(deadline_s)})
-        os.environ["SPT_NOENV"] = "1"  # Or the agents' titles overwrite what the watchdog reads.
+        os.environ.update(variables | PRIVATE | {HARD_STOP: hard_stop_for(deadline_s)})
+        os.environ["SPT_NOENV"] = "1"  # Or the workers' titles overwrite what the watchdog reads.
         import ray
 
         try:
-            with _stop_signals_blocked(), _failing_to_start():
+            with _stop_signals_blocked(), _failing_to_start(), only_needed_processes():
                 ray.init(
                     address="local",
                     include_dashboard=False,

@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
@@ -17,7 +17,8 @@ from attendant.core.errors import (
     UnavailableError,
 )
 from attendant.core.system import is_disk_full, usable_memory
-from attendant.service.tasks.graphs.jobs import Result
+
+Result = TypeVar("Result")
 
 NICENESS = 10
 HEAD = "node:__internal_head__"

@@ -1,4 +1,7 @@
-"""The base class of the replicas that run models, and the replica of a model's own deployment."""
+"""The base class of the replicas that run models, and the replica of a model's own deployment.
+
+The process that deploys them imports this too, so what only a replica needs is imported there.
+"""
 
 import gc
 import time
@@ -12,9 +15,8 @@ from ray.serve.handle import DeploymentHandle
 from attendant.core.concurrency import current_tenant
 from attendant.core.logs import log_as_json, request_id
 from attendant.core.metrics import Metrics
-from attendant.service.api.errors import user_error
-from attendant.service.api.graphs.inference import ForwardedRequest, answer_forwarded
-from attendant.service.api.state import make_services
+from attendant.core.system import release_memory
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config
 from attendant.service.serve.bundles import fetch_bundles
@@ -29,7 +31,6 @@ from attendant.service.serve.remote import (
     in_bursts,
     one_by_one,
 )
-from attendant.service.tasks.registry import Bundles
 
 Handle = DeploymentHandle[Any]
 
@@ -45,6 +46,8 @@ class BaseReplica:
         handles: Mapping[str, Handle] | None = None,
         aggregator: Handle | None = None,
     ) -> None:
+        from attendant.service.api.state import make_services
+
         log_as_json(config.log_level)
         self._metrics = metrics = Metrics() if aggregator is None else AggregatedMetrics(aggregator)
         remotes = {
@@ -61,6 +64,7 @@ class BaseReplica:
         )
         if isinstance(metrics, AggregatedMetrics):
             metrics.start()
+        release_memory()
         gc.freeze()  # Or each full collection walks all that was imported, while the engines wait.
 
     def check_health(self) -> None:
@@ -81,6 +85,8 @@ class ModelReplica(BaseReplica):
 
     async def run(self, call: RemoteCall) -> AsyncGenerator[Message]:
         """Stream the answer. An error is sent, since Serve would log a raised one's user text."""
+        from attendant.service.api.errors import user_error
+
         request_id.set(call.request_id)
         current_tenant.set(call.tenant)
         try:
@@ -98,6 +104,8 @@ class ModelReplica(BaseReplica):
         return message
 
     def _messages(self, call: RemoteCall) -> AsyncGenerator[Message]:
+        from attendant.service.api.graphs.inference import ForwardedRequest, answer_forwarded
+
         request = replace(call.request, deadline=time.monotonic() + call.seconds)
         if isinstance(request, ForwardedRequest):
             return one_by_one(answer_forwarded(self._services, request))

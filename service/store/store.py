@@ -34,7 +34,6 @@ from attendant.core.system import attendant_home
 from attendant.core.versions import STORE_RECORD, check_version
 from attendant.service.config.keys import DEFAULT_TENANT
 from attendant.service.config.schema import Config
-from attendant.service.store.bucket import Bucket
 from attendant.service.store.folder import Folder
 from attendant.service.store.objects import ObjectStorage
 from attendant.service.store.records import (
@@ -290,12 +289,12 @@ def name_taken(name: str) -> ConflictError:
 
 def open_store(config: Config) -> Store:
     place = (config.store or str(attendant_home())).removeprefix("file://")
-    objects: ObjectStorage = (
-        Bucket(place, instance_role=config.store_credentials == "instance")
-        if "://" in place
-        else Folder(Path(place).expanduser().resolve())
-    )
-    return Store(objects, config.limits.store_bytes)
+    if "://" not in place:
+        return Store(Folder(Path(place).expanduser().resolve()), config.limits.store_bytes)
+    from attendant.service.store.bucket import Bucket
+
+    bucket = Bucket(place, instance_role=config.store_credentials == "instance")
+    return Store(bucket, config.limits.store_bytes)
 
 
 def check_store(config: Config) -> None:
@@ -306,7 +305,7 @@ def check_store(config: Config) -> None:
         raise StartupError(
             f"cannot use the store {config.store}: {first_line(error.__cause__ or error)}"
         ) from None
-    if not isinstance(bucket := store.objects, Bucket):
+    if isinstance(bucket := store.objects, Folder):
         return
     key, is_overwritten = f"probes/{new_id('probe')}", False
     with suppress(StoreError):  # Where nothing can be written, nothing is overwritten.

@@ -4,7 +4,10 @@ A route calls `Model.run` with a request, and cannot tell whether the model runs
 in a deployment of its own.
 """
 
+import asyncio
+import threading
 from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
@@ -106,6 +109,25 @@ class Task:
     """Given a model's name, config and bundle: what it can do, such as "chat". Empty if nothing."""
     load: Callable[[LoadedModel[Any, Any]], Handler]
     """Makes the handler, for a model that can do the task."""
+
+
+class LazyHandler:
+    """A handler that is loaded by its first request, in a thread."""
+
+    def __init__(self, load: Callable[[], Handler]) -> None:
+        self._load, self._lock = load, threading.Lock()
+        self._handler: Handler | None = None
+
+    async def __call__(self, request: TaskRequest[Part]) -> AsyncGenerator[Part]:
+        handler = self._handler or await asyncio.to_thread(self._loaded)
+        async with aclosing(handler(request)) as parts:
+            async for part in parts:
+                yield part
+
+    def _loaded(self) -> Handler:
+        with self._lock:
+            self._handler = self._handler or self._load()
+            return self._handler
 
 
 @dataclass(frozen=True)

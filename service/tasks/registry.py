@@ -1,9 +1,9 @@
 """The model registry: the Transformers that a replica serves, and which one answers a request."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
 
 from attendant.core.errors import EngineStoppedError, InvalidRequestError, NotFoundError, shorten
 from attendant.core.metrics import EngineMetrics, Metrics
@@ -12,18 +12,25 @@ from attendant.runtime.backends.cache_sizes import default_cache_mb, share_card
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import WEIGHTS
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.runtime.bundles import AnyBundle
+from attendant.runtime.bundles import Bundles
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.engine.encoder_batcher import EncoderBatcher, load_encoder_backends
 from attendant.runtime.engine.engine import Engine
 from attendant.runtime.engine.pool import MAX_DEFAULT_THREADS, EngineOptions, WorkerPool
-from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.config.schema import Config
 from attendant.service.tasks.attention.inspector import ATTENTION
 from attendant.service.tasks.encoders.handler import ENCODING
 from attendant.service.tasks.generation.generator import GENERATION
 from attendant.service.tasks.generation.tokenization import TOKENIZATION
-from attendant.service.tasks.model import Host, LoadedModel, LocalHost, Model
+from attendant.service.tasks.model import (
+    Handler,
+    Host,
+    LazyHandler,
+    LoadedModel,
+    LocalHost,
+    Model,
+    Task,
+)
 from attendant.service.tasks.translation.routing import Router, served_pairs
 from attendant.service.tasks.translation.translator import TRANSLATION
 
@@ -47,30 +54,6 @@ PAGED_ROWS = 256
 """The default `max_rows` with a paged cache, in which a row costs nothing until it is used."""
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
-
-Kind = TypeVar("Kind", Bundle, EncoderBundle, GraphBundle)
-
-
-@dataclass(frozen=True)
-class Bundles:
-    """The bundle of each configured model, by the model's name, in the order of the config."""
-
-    by_name: dict[str, AnyBundle]
-    blobs: dict[str, str] = field(default_factory=dict)
-    """For those that a node has to fetch: where the store keeps their files."""
-
-    def of_kind(self, kind: type[Kind]) -> dict[str, Kind]:
-        return {name: each for name, each in self.by_name.items() if isinstance(each, kind)}
-
-    @property
-    def transformers(self) -> dict[str, Bundle | EncoderBundle]:
-        return {name: b for name, b in self.by_name.items() if not isinstance(b, GraphBundle)}
-
-    def only(self, name: str) -> "Bundles":
-        return Bundles({name: self.by_name[name]}, self.blobs)
-
-    def __or__(self, other: "Bundles") -> "Bundles":
-        return Bundles(self.by_name | other.by_name, self.blobs | other.blobs)
 
 
 class ModelRegistry:
@@ -98,7 +81,7 @@ class ModelRegistry:
                     config, name, bundle, core_limiter, metrics
                 )
                 loaded = LoadedModel(name, model, bundle, engine, core_limiter)
-                host = LocalHost(engine, {task.request: task.load(loaded) for task in able})
+                host = LocalHost(engine, _handlers(loaded, able))
                 metrics.replicas.labels(name).set(1)
             if able.pop(TOKENIZATION, None):  # Nearly every model does it, so none lists it.
                 self._tokenizers.append(name)
@@ -167,6 +150,17 @@ class ModelRegistry:
     def close(self) -> None:
         for engine in self.engines.values():
             engine.close()
+
+
+def _handlers(model: LoadedModel[Any, Any], tasks: Collection[Task]) -> dict[type, Handler]:
+    """A translation model seldom does anything else, for which it needs a second tokenizer."""
+    is_translator = TRANSLATION in tasks and model.bundle.manifest.kind == "encoder-decoder"
+    return {
+        task.request: LazyHandler(partial(task.load, model))
+        if is_translator and task is not TRANSLATION
+        else task.load(model)
+        for task in tasks
+    }
 
 
 def _with_gpu_budgets(config: Config, bundles: Mapping[str, Bundle | EncoderBundle]) -> Config:

@@ -9,9 +9,8 @@ from ray.serve.schema import ServeDeploySchema
 
 from attendant.core.errors import StartupError
 from attendant.service.config.sources import load_config, validate_config
+from attendant.service.serve.haproxy import HARD_STOP, check_deadline
 from attendant.service.serve.quiet_ray import (
-    HARD_STOP,
-    check_deadline,
     cluster_environment,
     quiet_environment,
 )

@@ -5,7 +5,10 @@
 
 #include "softmax.h"
 
-enum { FETCHED_BYTES = 1 << 17 };  // Of one row's keys. Two rows' keys and values must fit a core.
+enum {
+    FETCHED_BYTES = 1 << 17,  // Of one row's keys. Two rows' keys and values must fit a core.
+    RUN_TOKENS = 16,
+};
 
 // Neighbouring tokens with the same keys: of one text, or the beams of one source.
 typedef struct {
@@ -94,7 +97,7 @@ static Fault attend_all(Call *call, Attention *a) {
     if (!(a->runs = malloc((a->tokens + 1) * sizeof(Run)))) return NO_MEMORY;
     for (int64_t token = 0; token < a->tokens; token++) {
         if (!token || a->places[token] != a->places[token - 1] ||
-            a->runs[a->run_count - 1].count == MAX_QUERIES)
+            a->runs[a->run_count - 1].count == RUN_TOKENS)
             a->runs[a->run_count++] = (Run){token, 0};
         a->runs[a->run_count - 1].count++;
     }

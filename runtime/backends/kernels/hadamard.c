@@ -5,10 +5,9 @@
 
 // The butterflies between lanes that are 1, 2 and 4 apart.
 INLINE Vector within_lanes(Vector v) {
-    v = multiply_add(v, _mm256_setr_ps(1, -1, 1, -1, 1, -1, 1, -1), _mm256_permute_ps(v, 0xb1));
-    v = multiply_add(v, _mm256_setr_ps(1, 1, -1, -1, 1, 1, -1, -1), _mm256_permute_ps(v, 0x4e));
-    return multiply_add(v, _mm256_setr_ps(1, 1, 1, 1, -1, -1, -1, -1),
-                        _mm256_permute2f128_ps(v, v, 1));
+    v = multiply_add(v, (Vector){1, -1, 1, -1, 1, -1, 1, -1}, swap_lanes(v));
+    v = multiply_add(v, (Vector){1, 1, -1, -1, 1, 1, -1, -1}, swap_pairs(v));
+    return multiply_add(v, (Vector){1, 1, 1, 1, -1, -1, -1, -1}, joined(high(v), low(v)));
 }
 
 static Fault hadamard(Call *call, const Tensor *in) {

@@ -4,7 +4,13 @@
 #include <stdlib.h>
 
 #include "operator.h"
-#include "tiles_int4.h"
+
+#ifdef __aarch64__
+#include "tiles_arm.h"
+#else
+#include "tiles_acc16.h"
+#include "tiles_int4_x86.h"
+#endif
 
 enum {
     BLOCK_ROWS = 128,  // Their bytes stay in the core's cache while all panels pass.
@@ -24,26 +30,23 @@ typedef struct {
     int64_t rows, inputs, outputs, quads, panel_bytes, row_bytes;
     uint8_t *bytes;
     float *steps, *y;
+    int32_t *squares;  // For `tiles_acc16.h`.
     Rows *blocks;
 } Product;
 
 // Gives the value of one level, which is NaN for a row that is not finite.
 static float quantize_row(const float *x, int64_t width, int zero, uint8_t *bytes) {
-    Vector peaks = all(0), faults = all(0);
+    Vector peaks = all(0);
+    Integers faults = {0};
     for (int64_t at = 0; at < width; at += LANES) {
         Vector v = load_some(x + at, width - at);
-        peaks = larger(peaks, _mm256_andnot_ps(all(-0.0f), v));
-        faults = _mm256_or_ps(faults, v - v);
+        peaks = larger(peaks, magnitude(v));
+        faults |= (Integers)(v - v);
     }
     float peak = largest(peaks), levels = 255 - zero, factor = peak > 1e-30f ? levels / peak : 0;
-    for (int64_t at = 0; at < width; at += LANES) {
-        __m256i whole = _mm256_cvtps_epi32(load_some(x + at, width - at) * factor);
-        whole = _mm256_add_epi32(whole, _mm256_set1_epi32(zero));
-        __m128i words =
-            _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
-        _mm_storeu_si64(bytes + at, _mm_packus_epi16(words, words));
-    }
-    return peak / levels + total(faults);
+    for (int64_t at = 0; at < width; at += LANES)
+        store_bytes(bytes + at, rounded(load_some(x + at, width - at) * factor) + zero);
+    return peak / levels + total((Vector)faults);
 }
 
 // The bytes are made at the row's end, and spread out from its start.
@@ -64,70 +67,77 @@ static void quantize(void *job, size_t task) {
         uint8_t *bytes = p->bytes + row * p->row_bytes;
         p->steps[row] = p->weight_sums ? quantize_row(x, p->inputs, p->zero, bytes)
                                        : quantize_blocks(p, x, bytes);
+#ifdef __x86_64__
+        int64_t blocks = p->quads / BLOCK_QUADS;
+        if (p->weight_sums && suits_acc16(p->rows, blocks))
+            measure_row(bytes, blocks, p->zero, p->squares + row * blocks);
+#endif
     }
 }
 
-// `scales` and `weight_sums` start at the panel's first output, which is `column`.
-static void write_tile(const Product *p, int64_t first_row, int rows, int64_t column,
-                       const float *scales, const int32_t *weight_sums, Sums sums) {
-    for (int64_t at = 0; at < least(PANEL, p->outputs - column); at += LANES) {
-        int64_t left = p->outputs - column - at;
-        __m256i surplus = weight_sums ? *(const __m256i_u *)(weight_sums + at) : (__m256i){0};
-        surplus = _mm256_mullo_epi32(surplus, _mm256_set1_epi32(p->zero));
-        Vector scale = load_some(scales + at, left);
-        Vector bias = p->bias ? load_some(p->bias + column + at, left) : all(0);
-        float *y = p->y + first_row * p->outputs + column + at;
-        const float *steps = p->steps + first_row;
-        for (int row = 0; row < rows; row++, y += p->outputs) {
-            __m256i sum = _mm256_loadu_si256((const __m256i_u *)(sums[row] + at));
-            Vector exact = _mm256_cvtepi32_ps(_mm256_sub_epi32(sum, surplus));
-            store_some(y, left, multiply_add(exact, scale * steps[row], bias));
-        }
-    }
-}
-
+// What turns a panel's sums into outputs.
 typedef struct {
-    void (*run)(int rows, const Tile *tile, Sums sums);
-    int rows;
-} Kernel;
+    Integers surplus[PANEL / LANES];  // What the byte for 0 has added.
+    Vector scales[PANEL / LANES], bias[PANEL / LANES];
+} Dequantization;
 
-static const Kernel INT8_KERNELS[] = {
-    [AVX2] = {avx2_tile, AVX2_ROWS},
-    [AVX512] = {avx512_tile, WIDE_ROWS},
-    [AVX512_VNNI] = {vnni_tile, WIDE_ROWS},
-};
-static const Kernel INT4_KERNELS[] = {
-    [AVX2] = {avx2_int4_tile, AVX2_INT4_ROWS},
-    [AVX512] = {wide_int4_tile, WIDE_ROWS},
-    [AVX512_VNNI] = {wide_int4_tile, WIDE_ROWS},
-};
+INLINE void write_row(const Dequantization *d, const int32_t *sums, float step, int64_t count, float *y) {
+    unrolled_for (int i = 0; i < PANEL / LANES; i++) {
+        if (count <= i * LANES) break;
+        Vector exact = as_floats(load_integers(sums + i * LANES) - d->surplus[i]);
+        store_some(y + i * LANES, count - i * LANES, multiply_add(exact, d->scales[i] * step, d->bias[i]));
+    }
+}
+
+static Dequantization dequantization(const Product *p, int64_t matrix, int64_t column, int shift) {
+    Dequantization d = {0};
+    int64_t panel = matrix * parts(p->outputs, PANEL) + column / PANEL;
+    for (int64_t i = 0, at = column; i < PANEL / LANES && at < p->outputs; i++, at += LANES) {
+        d.scales[i] = load_some(p->scales + matrix * p->outputs + at, p->outputs - at);
+        if (p->bias) d.bias[i] = load_some(p->bias + at, p->outputs - at);
+        if (p->weight_sums && p->zero != shift)
+            d.surplus[i] = load_integers(p->weight_sums + panel * PANEL + i * LANES) * (p->zero - shift);
+    }
+    return d;
+}
 
 // One block of rows times one panel. Its tiles share the fetching of the next panel.
 static void multiply(void *job, size_t task) {
     const Product *p = job;
     int64_t panels = parts(p->outputs, PANEL), column = task % panels * PANEL;
     Rows block = p->blocks[task / panels];
-    Kernel kernel = (p->weight_sums ? INT8_KERNELS : INT4_KERNELS)[level];
     int64_t panel = block.matrix * panels + task % panels, row = block.first;
-    int64_t tiles = parts(block.end - row, kernel.rows);
-    int64_t turns = p->weight_sums ? p->quads : p->quads / BLOCK_QUADS;  // Of the kernel's loop.
-    const float *scales = p->scales + block.matrix * p->outputs + column;
-    const int32_t *weight_sums = p->weight_sums ? p->weight_sums + panel * PANEL : NULL;
-    // What `write_tile` will touch is on its way while the sums are made.
-    prefetch(scales, PANEL * sizeof(float));
-    if (weight_sums) prefetch(weight_sums, PANEL * sizeof(int32_t));
-    Tile tile = {.panel = p->panels + panel * p->panel_bytes, .quads = p->quads};
+    int64_t blocks = p->quads / BLOCK_QUADS, count = least(PANEL, p->outputs - column);
+    Kernel kernel = (p->weight_sums ? INT8_KERNELS : INT4_KERNELS)[level];
+    Tile tile = {.panel = p->panels + panel * p->panel_bytes, .quads = p->quads, .zero = p->zero};
+    // What the next panel's dequantization will read is on its way while these sums are made.
+    prefetch(p->scales + block.matrix * p->outputs + column + PANEL, PANEL * sizeof(float));
+    if (p->weight_sums) prefetch(p->weight_sums + (panel + 1) * PANEL, PANEL * sizeof(int32_t));
+#ifdef __x86_64__
+    bool narrow_sums = p->weight_sums && suits_acc16(block.end - row, blocks);
+    Integers minus_offsets[narrow_sums ? blocks : 1][VECTORS];
+    int32_t max_squares[narrow_sums ? blocks : 1];
+    if (narrow_sums) {
+        measure_panel(tile.panel, blocks, p->zero, minus_offsets, max_squares);
+        tile.minus_offsets = minus_offsets, tile.max_squares = max_squares;
+        kernel = (Kernel){acc16_tile, ACC16_ROWS, p->zero};
+    }
+#endif
+    int64_t tiles = parts(block.end - row, kernel.rows), turns = p->weight_sums ? p->quads : blocks;
     tile.ahead = tile.panel + p->panel_bytes;
     tile.ahead_step = parts(p->panel_bytes / turns, tiles);
+    Dequantization d = dequantization(p, block.matrix, column, kernel.shift);
     for (; tiles; tiles--, tile.ahead += tile.ahead_step * turns) {
         _Alignas(CACHE_LINE) Sums sums;
         int rows = parts(block.end - row, tiles);
+        float *y = p->y + row * p->outputs + column;
         tile.rows = (const int32_t *)(p->bytes + row * p->row_bytes);
-        for (int i = 0; i < rows; i++)
-            prefetch(p->y + (row + i) * p->outputs + column, PANEL * sizeof(float));
+        tile.squares = p->squares + row * blocks;
+        for (int i = 0; i < rows; i++) prefetch(y + i * p->outputs, PANEL * sizeof(float));
         kernel.run(rows, &tile, sums);
-        write_tile(p, row, rows, column, scales, weight_sums, sums);
-        row += rows;
+        for (int i = 0; i < rows; i++, row++, y += p->outputs)
+            if (count == PANEL) write_row(&d, sums[i], p->steps[row], PANEL, y);
+            else write_row(&d, sums[i], p->steps[row], count, y);
     }
 }
 
@@ -161,9 +171,11 @@ static Fault run_product(Call *call, Product p, const Tensor *in, Tensor scales,
     p.panels = (int8_t *)panels.data + start;
     if (!(p.y = output(call, 0, p.rows, p.outputs))) return NO_MEMORY;
     int64_t most_blocks = p.rows / BLOCK_ROWS + matrices;
-    if (!(p.blocks = malloc(most_blocks * sizeof(Rows) + p.rows * (sizeof(float) + p.row_bytes))))
+    int64_t squares = p.rows * (p.quads / BLOCK_QUADS);
+    if (!(p.blocks = malloc(most_blocks * sizeof(Rows) + squares * sizeof(int32_t) + p.rows * (sizeof(float) + p.row_bytes))))
         return NO_MEMORY;
-    p.steps = (float *)(p.blocks + most_blocks), p.bytes = (uint8_t *)(p.steps + p.rows);
+    p.steps = (float *)(p.blocks + most_blocks), p.squares = (int32_t *)(p.steps + p.rows);
+    p.bytes = (uint8_t *)(p.squares + squares);
     int64_t blocks = cut_rows(&p, counts.data, matrices);
     if (blocks > 0) {
         in_parallel(call, quantize, parts(p.rows, QUANTIZED_TOGETHER), &p);

@@ -2,8 +2,6 @@
 //
 // The rough logits only draw up a shortlist, which is scored again with the checkpoint's weights.
 
-#include <string.h>
-
 #include "operator.h"
 #include "vectors.h"
 
@@ -35,9 +33,7 @@ static void shortlist(const float *logits, int64_t size, int64_t count, int32_t 
     for (int64_t token = 0; token < count; token++)
         rank(tokens, scores, token, token, logits[token]);
     for (int64_t at = count; at < size; at += LANES) {
-        Vector better =
-            _mm256_cmp_ps(load_some(logits + at, size - at), all(scores[count - 1]), _CMP_GT_OQ);
-        if (!_mm256_movemask_ps(better)) continue;
+        if (!any(is_less(all(scores[count - 1]), load_some(logits + at, size - at)))) continue;
         for (int64_t token = at; token < least(at + LANES, size); token++)
             if (logits[token] > scores[count - 1])
                 rank(tokens, scores, count - 1, token, logits[token]);
@@ -57,8 +53,7 @@ static Vector load_weights(Element element, const char *row, int64_t at, int64_t
     Half some[LANES] = {0};
     const Half *from = (const Half *)row + at;
     if (left < LANES) from = memcpy(some, from, left * sizeof(Half));
-    if (element == HALF) return widen(from);
-    return (Vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(*(const __m128i_u *)from), 16);
+    return element == HALF ? widen(from) : widen_bfloat(from);
 }
 
 static float exact_logit(const Selection *s, int64_t row, int32_t token) {

@@ -4,12 +4,12 @@
 // keeps its highest score so far, and shrinks what it has summed when a higher one comes.
 #pragma once
 
-#include <string.h>
-
 #include "operator.h"
 #include "vectors.h"
 
-enum { BLOCK_KEYS = 64, MAX_QUERIES = 16 };
+enum { BLOCK_KEYS = 64, MAX_QUERIES = 48, TOGETHER = 3 };
+
+typedef float Shares[BLOCK_KEYS];
 
 // Keys or values: floats, or halves in the cache.
 typedef struct {
@@ -31,6 +31,7 @@ typedef struct {
     float *mixed;            // The result.
     float *weights;          // Where they are wanted, or null.
     float peak, sum;
+    float shrink;  // The factor for what was mixed before this block.
 } Query;
 
 // `is_half` is a constant wherever this is inlined, so that no inner loop tests it.
@@ -39,73 +40,95 @@ INLINE Vector read(bool is_half, Block block, int64_t key, int64_t at) {
     return is_half ? widen((Half *)block.data + at) : load((float *)block.data + at);
 }
 
-INLINE Vector score_eight(bool is_half, const Head *head, Block keys, const float *query,
-                          int64_t first, int64_t last) {
-    Vector sums[LANES] = {0};
-    for (int64_t at = 0; at < head->size; at += LANES) {
-        Vector part = load(query + at);
-        unrolled_for (int i = 0; i < LANES; i++)
-            sums[i] = multiply_add(part, read(is_half, keys, least(first + i, last), at), sums[i]);
-    }
-    return totals(sums) * head->scale;
-}
-
 static Block from_key(int64_t first, Block block) {
     block.data =
         (char *)block.data + first * block.stride * (block.is_half ? sizeof(Half) : sizeof(float));
     return block;
 }
 
-// Fills `shares` for `count` keys from `first` on. Gives the factor for what was mixed before them.
-static float weigh_block(const Head *head, Query *query, int64_t first, int64_t count,
-                         float *shares) {
-    Block keys = from_key(first, head->keys);
+// In the next three, all that precedes the block is constant where they are inlined, so that the sums
+// stay in registers. Each key or value is read, and widened, once for all `together` queries.
+INLINE void score(bool is_half, int together, Block keys, int64_t size, const Query *queries, int64_t count, Shares *scores) {
+    const float *vectors[TOGETHER];
+    unrolled_for (int q = 0; q < together; q++) vectors[q] = queries[q].vector;
+    for (int64_t key = 0; key < count; key += 4) {
+        Vector sums[TOGETHER][4] = {0}, parts[TOGETHER];
+        for (int64_t at = 0; at < size; at += LANES) {
+            unrolled_for (int q = 0; q < together; q++) parts[q] = load(vectors[q] + at);
+            unrolled_for (int i = 0; i < 4; i++) {
+                Vector part = read(is_half, keys, least(key + i, count - 1), at);
+                unrolled_for (int q = 0; q < together; q++) sums[q][i] = multiply_add(parts[q], part, sums[q][i]);
+            }
+        }
+        unrolled_for (int q = 0; q < together; q++) *(Four *)(scores[q] + key) = totals(sums[q]);
+    }
+}
+
+INLINE void mix_part(bool is_half, int together, int vectors, Block values, Query *queries, int64_t count, Shares *shares, int64_t at) {
+    Vector sums[TOGETHER][8], share[TOGETHER];
+    unrolled_for (int q = 0; q < together; q++)
+        unrolled_for (int i = 0; i < vectors; i++) sums[q][i] = load(queries[q].mixed + at + i * LANES) * queries[q].shrink;
+    for (int64_t key = 0; key < count; key++) {
+        unrolled_for (int q = 0; q < together; q++) share[q] = all(shares[q][key]);
+        unrolled_for (int i = 0; i < vectors; i++) {
+            Vector part = read(is_half, values, key, at + i * LANES);
+            PIN(part);
+            unrolled_for (int q = 0; q < together; q++) { sums[q][i] = multiply_add(share[q], part, sums[q][i]); PIN(sums[q][i]); }
+        }
+    }
+    unrolled_for (int q = 0; q < together; q++)
+        unrolled_for (int i = 0; i < vectors; i++) store(queries[q].mixed + at + i * LANES, sums[q][i]);
+}
+
+INLINE void mix(bool is_half, int together, Block values, int64_t size, Query *queries, int64_t count, Shares *shares) {
+    int64_t at = 0;
+    unrolled_for (int halved = together > 1; halved < 4; halved++)
+        for (int vectors = 8 >> halved; size - at >= vectors * LANES; at += vectors * LANES)
+            mix_part(is_half, together, vectors, values, queries, count, shares, at);
+}
+
+// Turns the scores of `count` keys from `first` on into their shares, in place.
+static void weigh(const Head *head, Query *query, int64_t first, int64_t count, float *shares) {
     Vector peaks = all(query->peak), sum = all(0);
+    float scale = head->scale, softcap = head->softcap, *weights = query->weights;
+    const float *bias = query->bias;
     for (int64_t at = 0; at < count; at += LANES) {
-        Vector scores;
-        if (keys.is_half) scores = score_eight(true, head, keys, query->vector, at, count - 1);
-        else scores = score_eight(false, head, keys, query->vector, at, count - 1);
-        if (head->softcap) scores = soft_cap(scores, head->softcap);
-        if (query->bias) scores += load_some(query->bias + first + at, count - at);
-        if (query->weights) store_some(query->weights + first + at, count - at, scores);
-        scores = keep_first(count - at, scores, -INFINITY);
+        Vector scores = load_some(shares + at, count - at) * scale;
+        if (softcap) scores = soft_cap(scores, softcap);
+        if (bias) scores += load_some(bias + first + at, count - at);
+        if (weights) store_some(weights + first + at, count - at, scores);
+        if (count - at < LANES) scores = keep_first(count - at, scores, -INFINITY);
         peaks = larger(peaks, scores);
         store(shares + at, scores);
     }
-    float peak = largest(peaks),
-          shrink = first > query->first ? exponential(all(query->peak - peak))[0] : 0;
+    float peak = largest(peaks);
+    if (first == query->first) query->shrink = 0;
+    else query->shrink = peak == query->peak ? 1 : exponential(all(query->peak - peak))[0];
     for (int64_t at = 0; at < count; at += LANES) {
         Vector share = exponential(load(shares + at) - peak);
         store(shares + at, share);
         sum += share;
     }
     query->peak = peak;
-    query->sum = query->sum * shrink + total(sum);
-    return shrink;
+    query->sum = query->sum * query->shrink + total(sum);
 }
 
-// `vectors` is a constant wherever this is inlined, so that all sums stay in registers.
-INLINE void mix_part(bool is_half, int vectors, Block values, int64_t at, const float *shares,
-                     int64_t count, float shrink, float *mixed) {
-    Vector sums[8];
-    mixed += at;
-    unrolled_for (int i = 0; i < vectors; i++) sums[i] = load(mixed + i * LANES) * shrink;
-    for (int64_t key = 0; key < count; key++)
-        unrolled_for (int i = 0; i < vectors; i++)
-            sums[i] =
-                multiply_add(all(shares[key]), read(is_half, values, key, at + i * LANES), sums[i]);
-    unrolled_for (int i = 0; i < vectors; i++) store(mixed + i * LANES, sums[i]);
-}
+// Defines `name`, which calls `body` with constants. Inlined, it would run short of registers.
+#define SPECIALISED(name, body) \
+    static __attribute__((noinline)) void name(int together, Block block, int64_t size, Query *queries, int64_t count, Shares *shares) { \
+        unrolled_for (int n = 1; n <= TOGETHER; n++) \
+            if (n == together && block.is_half) body(true, n, block, size, queries, count, shares); \
+            else if (n == together) body(false, n, block, size, queries, count, shares); \
+    }
+SPECIALISED(score_block, score)
+SPECIALISED(mix_block, mix)
 
-static void mix_block(const Head *head, Query *query, int64_t first, int64_t count,
-                      const float *shares, float shrink) {
-    Block values = from_key(first, head->values);
-    int64_t at = 0;
-    unrolled_for (int halved = 0; halved < 4; halved++)
-        for (int vectors = 8 >> halved; head->size - at >= vectors * LANES; at += vectors * LANES)
-            if (values.is_half)
-                mix_part(true, vectors, values, at, shares, count, shrink, query->mixed);
-            else mix_part(false, vectors, values, at, shares, count, shrink, query->mixed);
+// Up to TOGETHER queries that see the same `count` keys from `first` on, which lie in one block.
+static void attend_block(const Head *head, Query *queries, int together, int64_t first, int64_t count) {
+    _Alignas(CACHE_LINE) Shares shares[TOGETHER];
+    score_block(together, from_key(first, head->keys), head->size, queries, count, shares);
+    for (int q = 0; q < together; q++) weigh(head, &queries[q], first, count, shares[q]);
+    mix_block(together, from_key(first, head->values), head->size, queries, count, shares);
 }
 
 static void normalise(const Head *head, Query *query) {
@@ -120,23 +143,23 @@ static void normalise(const Head *head, Query *query) {
 }
 
 static void attend(const Head *head, Query *queries, int count) {
-    _Alignas(CACHE_LINE) float shares[MAX_QUERIES][BLOCK_KEYS], shrink[MAX_QUERIES];
-    int64_t earliest = INT64_MAX, longest = 0, firsts[MAX_QUERIES], seen[MAX_QUERIES];
+    int64_t earliest = INT64_MAX, longest = 0;
     for (int i = 0; i < count; i++) {
         queries[i].peak = -INFINITY, queries[i].sum = 0;
         memset(queries[i].mixed, 0, head->size * sizeof(float));
         earliest = least(earliest, queries[i].first), longest = most(longest, queries[i].visible);
     }
     // Blocks lie at fixed places, so that a query's sums do not depend on the other queries.
-    for (int64_t block = earliest - earliest % BLOCK_KEYS; block < longest; block += BLOCK_KEYS) {
-        for (int i = 0; i < count; i++) {
-            firsts[i] = most(block, queries[i].first);
-            seen[i] = least(block + BLOCK_KEYS, queries[i].visible) - firsts[i];
-            if (seen[i] > 0)
-                shrink[i] = weigh_block(head, &queries[i], firsts[i], seen[i], shares[i]);
+    for (int64_t block = earliest - earliest % BLOCK_KEYS; block < longest; block += BLOCK_KEYS)
+        for (int i = 0, together; i < count; i += together) {
+            int64_t first = most(block, queries[i].first), end = least(block + BLOCK_KEYS, queries[i].visible);
+            // Four go as two and two, since one alone would wait for its own sums.
+            int limit = count - i == 4 ? 2 : least(TOGETHER, count - i);
+            for (together = 1; together < limit; together++) {
+                const Query *next = queries + i + together;
+                if (most(block, next->first) != first || least(block + BLOCK_KEYS, next->visible) != end) break;
+            }
+            if (first < end) attend_block(head, queries + i, together, first, end - first);
         }
-        for (int i = 0; i < count; i++)
-            if (seen[i] > 0) mix_block(head, &queries[i], firsts[i], seen[i], shares[i], shrink[i]);
-    }
     for (int i = 0; i < count; i++) normalise(head, &queries[i]);
 }

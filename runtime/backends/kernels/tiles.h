@@ -1,90 +1,54 @@
-// The inner loops of the int8 product: a few rows of bytes times one panel of weights.
+// The operands of the quantized products' inner loops: a few rows of bytes, and a panel of weights.
+// All sums are exact integers, so every kernel gives the same ones.
 #pragma once
 
 #include "vectors.h"
 
-// A panel is [inputs / QUAD, PANEL outputs, QUAD], so it is read straight through.
-enum { PANEL = 32, QUAD = 4, QUAD_BYTES = PANEL * QUAD, WIDE_ROWS = 8, AVX2_ROWS = 3 };
+// In int8, a panel is [inputs / QUAD, PANEL outputs, QUAD], so it is read straight through.
+enum { PANEL = 32, QUAD = 4, QUAD_BYTES = PANEL * QUAD, MAX_TILE_ROWS = 8 };
+
+// In int4, a weight is `scale * (code - zero)`, with a whole scale and zero point for each output
+// and each block of inputs. A code's byte has an even input below, and the next one above.
+enum { BLOCK = 32, BLOCK_QUADS = BLOCK / QUAD };
+typedef struct {
+    uint8_t codes[BLOCK_QUADS / 2][PANEL][QUAD], scales[PANEL], zeros[PANEL];
+} WeightBlock;
+
+// A row for int4 is a series of these, in signed bytes. Of each eight, the even ones come first.
+typedef struct {
+    int32_t quads[BLOCK_QUADS];
+    int16_t minus_sums[2];  // Of the first two bytes of each quad, and of the last two.
+} InputBlock;
 
 typedef struct {
-    const int32_t *rows;  // [rows, quads]: four unsigned bytes each.
+    const int32_t *rows;  // In int8, [rows, quads]: four unsigned bytes each.
     const int8_t *panel;
     int64_t quads;
     // Weights that are needed soon. Fetching a few for each quad hides the wait for memory.
     const int8_t *ahead;
     int64_t ahead_step;
+    // For `tiles_acc16.h` alone.
+    int zero;
+    const int32_t *squares, *max_squares;  // [rows, blocks] and [blocks].
+    Integers (*minus_offsets)[PANEL / LANES];
 } Tile;
 
-typedef int32_t Sums[WIDE_ROWS][PANEL];
+typedef int32_t Sums[MAX_TILE_ROWS][PANEL];
 
-INLINE void fetch_ahead(const Tile *tile, int64_t quad, int64_t step) {
-    __builtin_prefetch(tile->ahead + quad * step);
-    __builtin_prefetch(tile->ahead + quad * step + step / 2);
-}
+typedef struct {
+    void (*run)(int rows, const Tile *tile, Sums sums);
+    int rows;
+    int shift;  // What it takes off each input's byte.
+} Kernel;
 
-#define WIDE __attribute__((target("avx512f,avx512bw")))
-#define VNNI __attribute__((target("avx512f,avx512bw,avx512vnni")))
-
-// Adds four products of an input and a weight to each sum.
-typedef __m512i AddQuads(__m512i sums, __m512i inputs, __m512i weights);
-
-VNNI static inline __m512i add_at_once(__m512i sums, __m512i inputs, __m512i weights) {
-    return _mm512_dpbusd_epi32(sums, inputs, weights);
-}
-
-// Pairs of products are added in 16 bits, which is why weights stay within 64.
-WIDE static inline __m512i add_by_pairs(__m512i sums, __m512i inputs, __m512i weights) {
-    __m512i pairs = _mm512_maddubs_epi16(inputs, weights);
-    return _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-}
-
-// `rows` and `add` are constants wherever this is inlined, so that all sums stay in registers.
-WIDE INLINE void wide_rows(int rows, AddQuads *add, const Tile *tile, Sums sums) {
-    __m512i left[WIDE_ROWS] = {0}, right[WIDE_ROWS] = {0};
-    for (int64_t quad = 0; quad < tile->quads; quad++) {
-        const __m512i_u *weights = (const __m512i_u *)(tile->panel + quad * QUAD_BYTES);
-        fetch_ahead(tile, quad, tile->ahead_step);
-        unrolled_for (int row = 0; row < rows; row++) {
-            __m512i inputs = _mm512_set1_epi32(tile->rows[row * tile->quads + quad]);
-            left[row] = add(left[row], inputs, weights[0]);
-            right[row] = add(right[row], inputs, weights[1]);
-        }
+// Defines `name`, which calls `body` with a constant number of rows: all sums then fit registers.
+#define TILE(name, most_rows, body, ...)                       \
+    static void name(int rows, const Tile *tile, Sums sums) {  \
+        unrolled_for (int count = 1; count <= most_rows; count++) \
+            if (rows == count) body(count, tile, sums, ##__VA_ARGS__);  \
     }
-    unrolled_for (int row = 0; row < rows; row++) {
-        _mm512_storeu_si512(sums[row], left[row]);
-        _mm512_storeu_si512(sums[row] + PANEL / 2, right[row]);
-    }
-}
 
-INLINE void avx2_rows(int rows, const Tile *tile, Sums sums) {
-    __m256i sum[AVX2_ROWS][PANEL / LANES] = {0}, ones = _mm256_set1_epi16(1);
-    for (int64_t quad = 0; quad < tile->quads; quad++) {
-        const __m256i_u *weights = (const __m256i_u *)(tile->panel + quad * QUAD_BYTES);
-        fetch_ahead(tile, quad, tile->ahead_step);
-        unrolled_for (int row = 0; row < rows; row++) {
-            __m256i inputs = _mm256_set1_epi32(tile->rows[row * tile->quads + quad]);
-            unrolled_for (int i = 0; i < PANEL / LANES; i++) {
-                __m256i pairs = _mm256_maddubs_epi16(inputs, weights[i]);
-                sum[row][i] = _mm256_add_epi32(sum[row][i], _mm256_madd_epi16(pairs, ones));
-            }
-        }
-    }
-    unrolled_for (int row = 0; row < rows; row++)
-        unrolled_for (int i = 0; i < PANEL / LANES; i++)
-            _mm256_storeu_si256((__m256i_u *)sums[row] + i, sum[row][i]);
-}
-
-VNNI static void vnni_tile(int rows, const Tile *tile, Sums sums) {
-    unrolled_for (int count = 1; count <= WIDE_ROWS; count++)
-        if (rows == count) wide_rows(count, add_at_once, tile, sums);
-}
-
-WIDE static void avx512_tile(int rows, const Tile *tile, Sums sums) {
-    unrolled_for (int count = 1; count <= WIDE_ROWS; count++)
-        if (rows == count) wide_rows(count, add_by_pairs, tile, sums);
-}
-
-static void avx2_tile(int rows, const Tile *tile, Sums sums) {
-    unrolled_for (int count = 1; count <= AVX2_ROWS; count++)
-        if (rows == count) avx2_rows(count, tile, sums);
+INLINE void fetch_ahead(const Tile *tile, int64_t quad) {
+    __builtin_prefetch(tile->ahead + quad * tile->ahead_step);
+    __builtin_prefetch(tile->ahead + quad * tile->ahead_step + tile->ahead_step / 2);
 }

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from attendant.core.languages import code_of, name_of, tag_of
+from attendant.core.languages import PIVOT, code_of, name_of, tag_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.errors import LIBRETRANSLATE
@@ -30,7 +30,6 @@ from attendant.service.store.downloads import fetch_download, keep_download
 from attendant.service.tasks.documents.formats import FORMATS, SUFFIXES
 from attendant.service.tasks.translation.detection import detect, with_prior, with_script
 from attendant.service.tasks.translation.results import collect
-from attendant.service.tasks.translation.routing import PIVOT
 
 router = APIRouter(tags=["LibreTranslate"], responses=LIBRETRANSLATE.responses)
 

@@ -3,9 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import constants
-from huggingface_hub.file_download import repo_folder_name
-
 from attendant.core.errors import AttendantError, StartupError
 from attendant.export.process import say
 from attendant.runtime.bundle.generation_config import (
@@ -76,6 +73,9 @@ def _checkpoint_folder(manifest: Manifest) -> Path:
     """The local folder that was exported, or else the exported commit in the hub's cache."""
     if manifest.revision is None:
         return Path(manifest.source)
+    from huggingface_hub import constants
+    from huggingface_hub.file_download import repo_folder_name
+
     repository = repo_folder_name(repo_id=manifest.source, repo_type="model")
     return Path(constants.HF_HUB_CACHE, repository, "snapshots", manifest.revision)
 

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from attendant.core.concurrency import is_short, offload
 from attendant.core.errors import InvalidRequestError, QueueFullError
 from attendant.core.languages import (
+    PIVOT,
     Pair,
     among,
     are_written_alike,
@@ -35,7 +36,6 @@ from attendant.service.tasks.translation.prompts import prompts_for
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
 from attendant.service.tasks.translation.translator import TranslationRequest
 
-PIVOT = "en"
 INLINE_TEXTS = 4
 """The languages of more texts than this are detected in a thread."""
 

@@ -1,9 +1,9 @@
 import pytest
 
 from attendant.core.errors import StartupError
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.schema import Config
 from attendant.service.serve import deployments
-from attendant.service.tasks.registry import Bundles
 
 
 def check(monkeypatch, *wanted):

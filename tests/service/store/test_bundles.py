@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from attendant.core.errors import BundleError, ExportError, StartupError
+from attendant.runtime.bundles import Bundles
 from attendant.service.config.schema import Config
 from attendant.service.serve.bundles import fetch_bundles, share_bundles
 from attendant.service.store import bundles
 from attendant.service.store.bundles import BundleSource, BundleStore
 from attendant.service.store.records import ExportLease
 from attendant.service.store.store import open_store
-from attendant.service.tasks.registry import Bundles
 from tests.programs import until
 
 

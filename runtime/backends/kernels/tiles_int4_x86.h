@@ -1,24 +1,9 @@
-// The inner loops of the int4 product: a few rows of signed bytes times one panel of weights.
-//
-// A weight is `scale * (code - zero)`, with a whole scale and zero point for each output and each
-// block of inputs. A block's products fit 16 bits, and all sums are exact.
+// The inner loops of the int4 product on x86-64. A block's products fit 16 bits.
 #pragma once
 
-#include <string.h>
+#include "tiles_x86.h"
 
-#include "tiles.h"
-
-// A panel is a series of these. A code's byte has an even input below, and the next one above.
-enum { BLOCK = 32, BLOCK_QUADS = BLOCK / QUAD, AVX2_INT4_ROWS = 4 };
-typedef struct {
-    uint8_t codes[BLOCK_QUADS / 2][PANEL][QUAD], scales[PANEL], zeros[PANEL];
-} WeightBlock;
-
-// A row is a series of these. Of each eight inputs, the even ones come first.
-typedef struct {
-    int32_t quads[BLOCK_QUADS];
-    int16_t minus_sums[2];  // Of the first two bytes of each quad, and of the last two.
-} InputBlock;
+enum { AVX2_INT4_ROWS = 4 };
 
 // Takes a block's bytes as the int8 product has them, with 128 for 0.
 static void arrange_block(const uint8_t *bytes, InputBlock *block) {
@@ -40,7 +25,7 @@ WIDE INLINE __m512i wide_widened(const uint8_t *bytes) {
     return _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i_u *)bytes));
 }
 
-// Defines `name_int4_rows` for vectors of `bits`. `rows` is a constant wherever that is inlined.
+// Defines `name_int4_rows` for vectors of `bits`.
 // The empty assembly keeps the compiler from reordering the sums out of the registers.
 #define INT4_ROWS(name, target, bits)                                                         \
     target INLINE void name##_int4_rows(int rows, const Tile *tile, Sums sums) {              \
@@ -53,7 +38,7 @@ WIDE INLINE __m512i wide_widened(const uint8_t *bytes) {
         for (int64_t block = 0; block < blocks; block++, weights++, inputs++) {               \
             prefetch(tile->ahead + block * tile->ahead_step, tile->ahead_step);               \
             for (int first = 0; first < PANEL; first += 2 * OUTPUTS) {                        \
-                Lanes pairs[WIDE_ROWS][2], codes[2];                                          \
+                Lanes pairs[MAX_TILE_ROWS][2], codes[2];                                      \
                 unrolled_for (int i = 0; i < 2; i++) {                                        \
                     Lanes zeros = name##_widened(weights->zeros + first + i * OUTPUTS);       \
                     zeros |= _mm##bits##_slli_epi32(zeros, 16);                               \
@@ -96,12 +81,11 @@ WIDE INLINE __m512i wide_widened(const uint8_t *bytes) {
 INT4_ROWS(avx2, , 256)
 INT4_ROWS(wide, WIDE, 512)
 
-static void avx2_int4_tile(int rows, const Tile *tile, Sums sums) {
-    unrolled_for (int count = 1; count <= AVX2_INT4_ROWS; count++)
-        if (rows == count) avx2_int4_rows(count, tile, sums);
-}
+TILE(avx2_int4_tile, AVX2_INT4_ROWS, avx2_int4_rows)
+WIDE TILE(wide_int4_tile, MAX_TILE_ROWS, wide_int4_rows)
 
-WIDE static void wide_int4_tile(int rows, const Tile *tile, Sums sums) {
-    unrolled_for (int count = 1; count <= WIDE_ROWS; count++)
-        if (rows == count) wide_int4_rows(count, tile, sums);
-}
+static const Kernel INT4_KERNELS[] = {
+    [AVX2] = {avx2_int4_tile, AVX2_INT4_ROWS},
+    [AVX512] = {wide_int4_tile, MAX_TILE_ROWS},
+    [AVX512_VNNI] = {wide_int4_tile, MAX_TILE_ROWS},
+};
