@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Installing compiles the kernels.
-PINS := pyproject.toml constraints.txt $(wildcard runtime/backends/kernels/*.[ch])
+PINS := pyproject.toml setup.py constraints.txt $(wildcard runtime/backends/kernels/*.[ch])
 PACKAGES := core graphs runtime models export service
 
 .PHONY: serve test lint bench gpu-kit gpu-check pins
@@ -40,6 +40,7 @@ pins:
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+	if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi > /dev/null; then deploy/install-cpu-torch $@; fi
 
 .venv/.installed: $(PINS) | $(BIN)/pip
 	$(BIN)/pip install --constraint constraints.txt --editable .

@@ -1,11 +1,13 @@
 # docker build -f deploy/Dockerfile -t attendant:cpu .
 # Not the slim image: this one has the C compiler for the kernels.
 FROM python:3.11 AS build
-# The default build of torch brings gigabytes of CUDA. Name PyTorch's CPU index here to avoid that.
 ARG PIP_EXTRA_INDEX_URL
+ARG TORCH_INDEX_URL
 COPY . /source
+WORKDIR /source
 RUN python -m venv /opt/attendant \
-    && /opt/attendant/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && PIP_NO_CACHE_DIR=1 deploy/install-cpu-torch /opt/attendant/bin/pip \
+    && /opt/attendant/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:3.11-slim
 RUN useradd --uid 1000 --create-home attendant \

@@ -5,7 +5,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-      args: [PIP_EXTRA_INDEX_URL]
+      args: [PIP_EXTRA_INDEX_URL, TORCH_INDEX_URL]
     image: attendant:cpu
     init: true
     restart: unless-stopped

@@ -48,3 +48,9 @@ def ranges(firsts: Indices, counts: Indices) -> Indices:
     """Concatenate `arange(first, first + count)` for each pair."""
     starts = counts.cumsum() - counts
     return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - starts, counts))
+
+
+def take_rows(data: pa.Table | Cells, rows: Indices) -> pa.Table | Cells:
+    """`data.take(rows)`, with no copy if the rows are consecutive."""
+    is_range = len(rows) > 1 and (np.diff(rows) == 1).all()
+    return data.slice(rows[0], len(rows)) if is_range else data.take(rows)

@@ -19,6 +19,7 @@ from attendant.graphs.arrays import (
     mask_of,
     positions_of,
     ranges,
+    take_rows,
     unchunked,
 )
 from attendant.graphs.cells import as_text, is_text, parse_numbers
@@ -73,7 +74,7 @@ class Attributes:
         return replace(self, table=pa.table(columns))
 
     def take(self, rows: Indices) -> Self:
-        return replace(self, table=self.table.take(rows) if self.names else self.table)
+        return replace(self, table=take_rows(self.table, rows) if self.names else self.table)
 
     def describe(self, row: int | np.integer) -> str:
         """Name a row in an error message."""
@@ -119,7 +120,7 @@ class Nodes(Attributes):
         return np.asarray(pc.sort_indices(self.ids)).astype(np.int64)
 
     def take(self, rows: Indices) -> Self:
-        return replace(super().take(rows), ids=self.ids.take(rows))
+        return replace(super().take(rows), ids=take_rows(self.ids, rows))
 
     def describe(self, row: int | np.integer) -> str:
         return f"the node {quote(self.id_of(row))}"

@@ -23,23 +23,26 @@ class Target:
     def leads(self) -> list[float]:
         """Round by round. None if the benchmark has not run."""
         rounds = Rounds.load(self.benchmark)
-        ratios = rounds.ratios(self.peer, self.figure) if rounds else []
+        ratios = (
+            rounds.ratios(self.peer, self.figure) if rounds and self.peer in rounds.peers else []
+        )
         return [1 / ratio if self.figure.endswith("ms") else ratio for ratio in ratios]
 
 
 CT2, LLAMA, PYG = "CTranslate2", "llama.cpp", "PyTorch Geometric"
 TARGETS = (
-    Target("t5-small, 32 clients, greedy", "translation-greedy", CT2, "requests/s", 1.5),
-    Target("t5-small, 32 clients, beam 4", "translation-beam", CT2, "requests/s", 1.3),
-    Target("t5-small, one client", "translation-single", CT2, "requests/s", 1.5),
-    Target("t5-small, p95 of arrivals", "translation-arrivals", CT2, "p95 ms", 2),
-    Target("t5-small, a document", "translation-document", CT2, "sentences/s", 1.1),
-    Target("SmolLM2, 16 clients", "generation-many", LLAMA, "tokens/s", 1.7),
-    Target("SmolLM2, one client", "generation-single", LLAMA, "tokens/s", 1.25),
-    Target("SmolLM2, 16 clients", "generation-many", CT2, "tokens/s", 1),
-    Target("SmolLM2, one client", "generation-single", CT2, "tokens/s", 1),
-    Target("GCN", "graphs", f"{PYG}, edge_index", "ms", 5),
-    Target("GCN", "graphs", f"{PYG}, sparse CSR", "ms", 1),
+    Target("t5-small, 32 clients, greedy", "translation-greedy", CT2, "requests/s", 2),
+    Target("t5-small, 32 clients, beam 4", "translation-beam", CT2, "requests/s", 1.9),
+    Target("t5-small, one client", "translation-single", CT2, "requests/s", 2.2),
+    Target("SmolLM2, one client, sampled", "generation-single-sampled", LLAMA, "tokens/s", 1.6),
+    Target("SmolLM2, 16 clients", "generation-many", LLAMA, "tokens/s", 2.3),
+    Target("SmolLM2, 16 clients", "generation-many", CT2, "tokens/s", 2.3),
+    Target("SmolLM2, prefill", "generation-prefill", LLAMA, "tokens/s", 2),
+    *(
+        Target("MiniLM", "embeddings", peer, "requests/s", 1.3)
+        for peer in (CT2, "ONNX Runtime", "OpenVINO")
+    ),
+    Target("GCN", "graphs", f"{PYG}, sparse CSR", "ms", 2.5),
 )
 
 

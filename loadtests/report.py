@@ -36,6 +36,12 @@ class Rounds:
         return cls(**json.loads(_file(name).read_text())) if _file(name).exists() else None
 
 
+def spread(values: Sequence[float], digits: int = 2) -> str:
+    """The median, and the range in parentheses."""
+    low, middle, high = (f"{f(values):.{digits}f}" for f in (min, statistics.median, max))
+    return f"{middle} ({low}-{high})"
+
+
 def _file(name: str) -> Path:
     return attendant_home() / "benchmarks" / f"{name}.json"
 

@@ -16,8 +16,11 @@ import numpy as np
 from attendant.core.system import usable_cores
 from attendant.export.lowering.graph import GraphBuilder
 from attendant.export.lowering.write import write_all
+from attendant.runtime.backends.base import BLOCK_TOKENS
 from attendant.runtime.backends.session import Session
+from attendant.runtime.engine.encoder_batcher import BATCH_TOKENS
 from loadtests.generation import compare as generation
+from loadtests.generation import prefill
 from loadtests.graphs.compare import EDGES, NODES
 from loadtests.graphs.peer import WIDTHS
 from loadtests.report import Rounds
@@ -33,6 +36,8 @@ T5_DECODER = 6 * (6 * 512**2 + 2 * 512 * 2048) + 512 * 32128
 T5_CACHE = 6 * 2 * 512 * 2
 SMOL_LAYERS = 30 * (576 * (2 * 576 + 2 * 192) + 3 * 576 * 1536)
 SMOL_GENERATOR = 576 * 49152
+SMOL_ATTENTION = 30 * 2 * 576
+MINILM = 6 * (4 * 384**2 + 2 * 384 * 1536)
 SMOL_CACHE = 30 * 2 * 192 * 2
 
 
@@ -100,6 +105,13 @@ def demands() -> Iterator[Demand]:
             weights = (SMOL_LAYERS + SMOL_GENERATOR) / _steps_shared_by(replies.clients)
             cached = (read + written / 2) * SMOL_CACHE
             yield Demand(f"SmolLM2, {name}", rate * products, rate * (weights + cached))
+    if rounds := Rounds.load("generation-prefill"):
+        rate, attention = rounds.median("tokens/s"), SMOL_ATTENTION * prefill.TOKENS / 2
+        yield Demand("SmolLM2, prefill", rate * SMOL_LAYERS, rate * SMOL_LAYERS / BLOCK_TOKENS)
+        yield Demand("SmolLM2, prefill's attention", rate * attention, 0, "fp32")
+    if rounds := Rounds.load("embeddings"):
+        rate = rounds.median("requests/s") * rounds.median("tokens in")
+        yield Demand("MiniLM", rate * MINILM, rate * MINILM / BATCH_TOKENS["cpu"])
     if rounds := Rounds.load("graphs"):
         rate, (inputs, hidden, classes) = 1000 / rounds.median("ms"), WIDTHS
         gathered = (2 * EDGES + NODES) * (hidden + classes) * 4

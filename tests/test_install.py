@@ -54,3 +54,13 @@ def test_the_wheel_serves_outside_the_checkout(tmp_path, monkeypatch, int8):
             httpx.get(server.url + path).raise_for_status()
     assert answer.json()["model"] == "tiny"
     assert answer.json()["usage"]["completion_tokens"] > 0
+
+
+def test_an_install_goes_on_where_the_cpu_build_of_torch_is_out_of_reach(tmp_path):
+    (pip := tmp_path / "pip").write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\nexit 1\n')
+    pip.chmod(0o755)
+    done = subprocess.run(
+        [ROOT / "deploy" / "install-cpu-torch", pip], capture_output=True, text=True
+    )
+    assert (done.returncode, "the default build" in done.stderr) == (0, True)
+    assert "/whl/cpu --constraint constraints.txt torch" in (tmp_path / "asked").read_text()

@@ -4,6 +4,7 @@ All tokens are packed, and each names its row of the KV cache. So nothing is pad
 prefill and decode tokens together, and the beams of a sentence share one copy of its source.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -37,10 +38,17 @@ from attendant.runtime.backends.kernels import DOMAIN, LANES, PANEL, QUAD_BYTES
 from attendant.runtime.backends.kv_tensors import NATIVE_CACHE
 from attendant.runtime.backends.prepacking import MatrixPlace
 
+SILU = 1.0, 0.0
+GELU = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
+"""The a and b of the operator `Activate`. GELU is its tanh approximation."""
+RESIDUAL_PLACES = {"Linear": 8, "LinearInt4": 6}
+GATE_PLACE, BLOCK_PLACE = 3, 4
+
 
 class NativeTracer(Tracer):
-    """A `Tracer` that lowers linear layers and norms to our own operators.
+    """A `Tracer` that lowers linear layers, norms and activations to our own operators.
 
+    A sum, a gate or a rotation joins the operator before it, as each operator costs a step time.
     It adds each matrix to `places`, from which the graph's input `panels` is prepacked.
     """
 
@@ -64,10 +72,35 @@ class NativeTracer(Tracer):
         settings = _float(eps), _int(True), None if bias is None else floats(bias)
         return self.emit("Norm", x.name, floats(weight), *settings, domain=DOMAIN)
 
+    def gelu(self, x: Symbol, approximate: str = "none") -> Symbol:
+        return self.emit("Activate", x.name, *map(_float, GELU), domain=DOMAIN)
+
+    def silu(self, x: Symbol, inplace: bool) -> Symbol:
+        return self.emit("Activate", x.name, *map(_float, SILU), domain=DOMAIN)
+
+    def add(self, x: Symbol, change: Symbol) -> Symbol:
+        for kind, place in RESIDUAL_PLACES.items():
+            if fused := self._with_input(change.name, kind, place, x.name):
+                return Symbol(self, fused)
+        return super().add(x, change)
+
+    def multiply(self, x: Symbol, gate: Symbol) -> Symbol:
+        fused = self._with_input(x.name, "Activate", GATE_PLACE, gate.name)
+        return Symbol(self, fused) if fused else super().multiply(x, gate)
+
+    def _with_input(self, value: str, kind: str, place: int, operand: Operand) -> str | None:
+        """Write the last node again with one more input, if it is of this kind and made `value`."""
+        if (inputs := self.graph.fuse(value, kind)) is None:
+            return None
+        assert len(inputs) <= place
+        return self.graph.op(kind, *inputs, *[None] * (place - len(inputs)), operand, domain=DOMAIN)
+
     def _hadamard(self, x: str, rotation: HadamardRotation, width: int) -> str:
         if rotation.block < LANES:
             return super()._hadamard(x, rotation, width)
-        return self.graph.op("Hadamard", x, _int(rotation.block), domain=DOMAIN)
+        block = _int(rotation.block)
+        fused = self._with_input(x, "Activate", BLOCK_PLACE, block)
+        return fused or self.graph.op("Hadamard", x, block, domain=DOMAIN)
 
     def _product(self, x: str, matrix: Matrix, bias: Floats | None, *, signed: bool) -> str:
         return self._linear(x, [matrix], bias, signed, None)

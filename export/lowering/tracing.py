@@ -106,6 +106,12 @@ class Tracer:
         places, weights = name_of(routing.places), name_of(routing.weights)
         return Symbol(self, write_combine(self.graph, results.name, places, weights))
 
+    def add(self, x: "Symbol", change: "Symbol") -> "Symbol":
+        return self.emit("Add", x.name, change.name)
+
+    def multiply(self, x: "Symbol", gate: "Symbol") -> "Symbol":
+        return self.emit("Mul", x.name, gate.name)
+
     def cat(self, parts: Sequence["Symbol"], dim: int) -> "Symbol":
         return self.emit("Concat", *(part.name for part in parts), axis=dim)
 
@@ -200,11 +206,12 @@ class Symbol:
         return lower(*args, **(kwargs or {}))
 
     def __add__(self, other: "Symbol") -> "Symbol":
-        return self.tracer.emit("Add", self.name, other.name)
+        return self.tracer.add(self, other)
 
     def __mul__(self, other: "Symbol | float") -> "Symbol":
-        factor = other.name if isinstance(other, Symbol) else self.tracer.constant(other)
-        return self.tracer.emit("Mul", self.name, factor)
+        if isinstance(other, Symbol):
+            return self.tracer.multiply(self, other)
+        return self.tracer.emit("Mul", self.name, self.tracer.constant(other))
 
     def split(self, sizes: Sequence[int], dim: int) -> list["Symbol"]:
         names = self.tracer.graph.multi_op("Split", len(sizes), self.name, ints(*sizes), axis=dim)

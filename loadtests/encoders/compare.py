@@ -1,4 +1,4 @@
-"""Attendant beside sentence-transformers and CTranslate2: MiniLM, one sentence a request.
+"""Attendant beside four peers: MiniLM, one sentence a request.
 
 Only one server is up at a time, and they alternate.
 """
@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from attendant.service.serve.network import free_ports
 from loadtests.closed_loop import drive
 from loadtests.ctranslate2_peer import Batching, batchings
-from loadtests.encoders.peer import SOURCE, sentence_transformers
+from loadtests.encoders.peer import ENGINES, SOURCE, sentence_transformers
 from loadtests.report import Figures, Rounds
 from loadtests.server import ATTENDANT, Server, running
 from loadtests.translation.corpus import add_corpus_options, read_corpus
 from loadtests.tuning import best_of
 
 CLIENTS = 32
-TRIAL_SENTENCES = 400
+TRIAL_SENTENCES = 320
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,16 @@ def measure(
         url = f"{started.url}/v1/embeddings"
         drive(url, bodies[-4 * CLIENTS :], CLIENTS)  # Warm up.
         run, memory = drive(url, bodies, CLIENTS), started.memory_mb()
-    vectors = np.array([json.loads(answer)["data"][0]["embedding"] for answer in run.answers])
+    answers = list(map(json.loads, run.answers))
+    vectors = np.array([answer["data"][0]["embedding"] for answer in answers])
+    tokens = [answer["usage"]["prompt_tokens"] for answer in answers if "usage" in answer]
     cosines = (vectors * exact[: len(texts)]).sum(1) / np.linalg.norm(vectors, axis=1)
     return {
         "requests/s": run.throughput,
         **{f"p{percentile} ms": run.latency_ms(percentile) for percentile in (50, 95)},
         "memory MB": memory,
         "least cosine, %": 100 * float(cosines.min()),
+        **({"tokens in": float(np.mean(tokens))} if tokens else {}),
     }
 
 
@@ -61,7 +64,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_corpus_options(parser)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--sentences", type=int, default=2000)
+    parser.add_argument("--sentences", type=int, default=1500)
+    parser.add_argument("--peer", action="append", choices=ENGINES, help="default: all")
     args = parser.parse_args()
     texts = [source for source, _ in read_corpus(args)][: args.sentences]
     in_fp32 = sentence_transformers("fp32", threads=2)
@@ -71,17 +75,10 @@ def main() -> None:
         return measure(peer.start(), texts[:TRIAL_SENTENCES], exact)["requests/s"]
 
     # The precision is chosen first, with a middling batch. Then the rest is searched.
-    settings = list(batchings(CLIENTS))
-    fastest = max(("fp32", "bf16"), key=lambda engine: trial(Peer(engine, settings[1])))
-    engines = {
-        "sentence-transformers": fastest,
-        "The same, quantised by PyTorch": "int8",
-        "CTranslate2": "ctranslate2",
-    }
-    peers = {
-        name: best_of([Peer(engine, each) for each in settings], trial)
-        for name, engine in engines.items()
-    }
+    settings, peers = list(batchings(CLIENTS, (2, 4, 8, 16))), {}
+    for name in args.peer or ENGINES:
+        fastest = max(ENGINES[name], key=lambda engine: trial(Peer(engine, settings[1])))
+        peers[name] = best_of([Peer(fastest, each) for each in settings], trial)
     ours: list[Figures] = []
     theirs: dict[str, list[Figures]] = {name: [] for name in peers}
     for _ in range(args.rounds):

@@ -20,6 +20,7 @@ from loadtests.tuning import best_of
 
 PROMPT_TOKENS = 128
 REPLY_TOKENS = 64
+WARM_UP_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def measure(
     bodies = [streamed(prompt, REPLY_TOKENS, top_k) for prompt in prompts]
     with contender.start() as servers:
         urls = [f"{server.url}/v1/completions" for server in servers]
-        drive(urls, bodies[:clients], clients)
+        drive(urls, [body | {"max_tokens": WARM_UP_TOKENS} for body in bodies[:clients]], clients)
         run = drive(urls, bodies[clients:], clients)
         memory = sum(server.memory_mb() for server in servers)
     for usage in map(usage_of, run.answers):
@@ -64,7 +65,7 @@ def compare(work: Workload, model: Quantized, text: str, rounds: int) -> Rounds:
     prompts = windows(text, PROMPT_TOKENS, work.clients + work.requests)
     trial = prompts[: work.clients + work.requests // 3]
     peers = {"llama.cpp": contenders.llama_cpp_settings(work.clients, model)}
-    if model.precision == "int8":
+    if model.precision == "int8" and work.clients > 1:  # For one client it is far behind.
         peers["CTranslate2"] = contenders.ctranslate2_settings(work.clients)
     servers = {"Attendant": contenders.attendant(model)} | {
         name: best_of(

@@ -70,7 +70,23 @@ def attendant(model: Quantized = INT8) -> Contender:
 
 def llama_cpp_settings(clients: int, model: Quantized = INT8) -> Iterator[Contender]:
     """One server on all cores or one on each, with each kind of attention, or with drafts."""
-    cores = usable_cores()
+    cores, command = usable_cores(), _llama_server(model)
+    for processes in sorted({1, min(cores, clients)}):
+        slots = -(-clients // processes)
+        for choice in CHOICES:
+            flags = f"-t {cores // processes} -np {slots} -c {slots * SLOT_TOKENS} {choice}"
+            settings = f"{processes} x `{flags}`"
+            yield Contender(settings, [*command, *shlex.split(flags)], processes, "/health")
+
+
+def llama_cpp_prefill_settings(tokens: int) -> Iterator[Contender]:
+    """For one long prompt: each kind of attention, and two sizes of batch."""
+    for choice in (*ATTENTIONS, *(f"{each} -ub 128" for each in ATTENTIONS[:2])):
+        flags = f"-t {usable_cores()} -np 1 -c {tokens + SLOT_TOKENS} {choice}"
+        yield Contender(f"`{flags}`", [*_llama_server(INT8), *shlex.split(flags)], 1, "/health")
+
+
+def _llama_server(model: Quantized) -> list[str]:
     command = [
         str(llama_cpp.program("llama-server")),
         "-m",
@@ -79,13 +95,16 @@ def llama_cpp_settings(clients: int, model: Quantized = INT8) -> Iterator[Conten
         "127.0.0.1",
     ]
     # No prompt repeats, so keeping prompts would only cost it time.
-    command += ["--offline", "--cache-ram", "0", "--samplers", "top_k;temperature", "-lv", "1"]
-    for processes in sorted({1, min(cores, clients)}):
-        slots = -(-clients // processes)
-        for choice in CHOICES:
-            flags = f"-t {cores // processes} -np {slots} -c {slots * SLOT_TOKENS} {choice}"
-            settings = f"{processes} x `{flags}`"
-            yield Contender(settings, [*command, *shlex.split(flags)], processes, "/health")
+    return [
+        *command,
+        "--offline",
+        "--cache-ram",
+        "0",
+        "--samplers",
+        "top_k;temperature",
+        "-lv",
+        "1",
+    ]
 
 
 def ctranslate2_settings(clients: int) -> Iterator[Contender]:

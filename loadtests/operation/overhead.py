@@ -1,7 +1,6 @@
 """The CPU that a request costs outside the model: in HAProxy, Ray, HTTP, the task and the log."""
 
 import argparse
-import statistics
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,11 +10,12 @@ from attendant.core.system import usable_cores
 from attendant.runtime.engine.pool import MAX_DEFAULT_THREADS
 from attendant.service.serve.network import free_ports
 from loadtests.closed_loop import drive
+from loadtests.report import spread
 from loadtests.server import ATTENDANT, Server, running
 from loadtests.translation.corpus import add_corpus_options, read_corpus
 
 CLIENTS = 32
-IDLE_S = 5
+IDLE_S = 3
 
 
 def cpu_by_thread(server: Server) -> Counter[int]:
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     texts = [source for source, _ in read_corpus(args)]
-    greedy = [{"text": text, "target": "de", "beam_size": 1} for text in texts[:600]]
+    greedy = [{"text": text, "target": "de", "beam_size": 1} for text in texts[:400]]
     works: dict[str, tuple[str, Sequence[Mapping[str, object]]]] = {
         "An embedding": ("/v1/embeddings", [{"input": text} for text in texts[:1500]]),
         "A translation": ("/v1/translate", [body | {"source": "en"} for body in greedy]),
@@ -55,7 +55,7 @@ def main() -> None:
         for name, (path, bodies) in works.items():
             drive(server.url + path, bodies[: 2 * CLIENTS], CLIENTS)  # Warm up.
             found = [overhead_ms(server, path, bodies) for _ in range(args.rounds)]
-            print(f"{name}: {statistics.median(found):.2f} ms ({min(found):.2f}-{max(found):.2f})")
+            print(f"{name}: {spread(found)} ms")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from loadtests.translation.compare import WORKLOADS, measure
 from loadtests.translation.contenders import configured
 from loadtests.translation.corpus import add_corpus_options, read_corpus
 
+SENTENCES = 300
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -14,7 +16,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     work = WORKLOADS["beam"]
-    pairs = read_corpus(args)[: work.sentences]
+    pairs = read_corpus(args)[:SENTENCES]
     two, one = [], []
     for _ in range(args.rounds):
         two.append(measure(configured(threads=1, deployment={"min_replicas": 2}), work, pairs))

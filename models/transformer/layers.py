@@ -95,8 +95,10 @@ class FeedForward(Sublayer):
         self.activation = ACTIVATIONS[config.activation]
 
     def transform(self, x: Tensor, attention: Attention) -> Any:
-        hidden = self.activation(self.hidden(x))
-        return self.output(hidden if self.gated is None else hidden * self.gated(x))
+        if self.gated is None:
+            return self.output(self.activation(self.hidden(x)))
+        hidden, gate = self.hidden(x), self.gated(x)
+        return self.output(self.activation(hidden) * gate)
 
 
 class MixtureOfExperts(Sublayer):
@@ -110,8 +112,8 @@ class MixtureOfExperts(Sublayer):
 
     def transform(self, x: Tensor, attention: Attention) -> Any:
         x, routing = dispatch(x, self.router, self.experts)
-        hidden = self.activation(self.hidden(x, routing)) * self.gated(x, routing)
-        return combine(self.output(hidden, routing), routing)
+        hidden, gate = self.hidden(x, routing), self.gated(x, routing)
+        return combine(self.output(self.activation(hidden) * gate, routing), routing)
 
 
 class Layer(nn.Module):

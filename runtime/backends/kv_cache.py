@@ -1,6 +1,9 @@
 """The KV cache of the ONNX back end: allocated once, with a contiguous row for each sequence."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from attendant.runtime.backends.base import RowCopy
 from attendant.runtime.backends.cache_sizes import PADDING
@@ -10,7 +13,7 @@ from attendant.runtime.backends.kv_tensors import (
     layout_of,
 )
 from attendant.runtime.backends.prefix_cache import PrefixCache
-from attendant.runtime.backends.session import Session, View
+from attendant.runtime.backends.session import Session
 from attendant.runtime.backends.variants import graph_file, runs_native
 from attendant.runtime.bundle.files import CACHE_COPY
 from attendant.runtime.bundle.transformer import Bundle
@@ -41,10 +44,10 @@ class RowKVCache:
         padding = PADDING if bundle.manifest.kind == "decoder" else 0
         self.target = KVTensor("target", shape, rows, self.tokens + padding, copier, dtype)
 
-    def views(self) -> dict[str, View]:
+    def arrays(self) -> dict[str, NDArray[Any]]:
         """Its whole tensors, under a native graph's names for them."""
         sides = {"source": self.source, "target": self.target}
-        return {name: side.whole for name, side in sides.items() if side.layers}
+        return {name: side.on_host() for name, side in sides.items() if side.layers}
 
     def row_bytes(self, source_tokens: int, target_tokens: int) -> int:
         return self.source.row_bytes(source_tokens) + self.target.row_bytes(target_tokens)

@@ -8,7 +8,6 @@ import mmap
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,8 @@ class HostPages:
             # One token in a huge page would commit all 2 MB of it.
             with suppress(OSError):
                 self._map.madvise(mmap.MADV_NOHUGEPAGE)
-        self.address: int = np.frombuffer(self._map, np.uint8).ctypes.data
+        self.bytes = np.frombuffer(self._map, np.uint8)
+        self.address: int = self.bytes.ctypes.data
 
     def release(self, offset: int, size: int) -> None:
         self._map.madvise(mmap.MADV_DONTNEED, offset, size)
@@ -152,12 +152,17 @@ class KVTensor:
         slots = self._starts.size * capacity
         self._pages = pages(max(slots, 1) * self._slot_bytes)
         self.flat = View(self._pages.device, self._pages.address, (slots, shape.head_size), dtype)
-        self.whole = replace(self.flat, shape=(len(self._names), rows, *self._row_shape))
         self._copier = copier.bind({"cache": self.flat})
         self.slot_mapping = np.arange(rows)
         """For each row, the row of memory that holds its keys and values."""
         self.lengths = np.zeros(rows, np.int64)
         self._written = np.zeros(rows, np.int64)
+
+    def on_host(self) -> NDArray[Any]:
+        """The whole tensor, if it is on the CPU. It is no copy."""
+        assert isinstance(self._pages, HostPages)
+        values = self._pages.bytes.view(self.flat.dtype)
+        return values.reshape(len(self._names), len(self.lengths), *self._row_shape)
 
     def views(self, rows: range) -> dict[str, View]:
         """Each layer's keys and values for these rows, under the decoder's names for them."""

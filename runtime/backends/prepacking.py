@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
 from attendant.core.system import LARGE_BYTES, release_memory
 from attendant.core.validation import Frozen
-from attendant.runtime.backends.kernels import BLOCK, LANES, PANEL, QUAD, QUAD_BYTES
+from attendant.runtime.backends.kernels import BLOCK, LANES, PANEL, QUAD, QUAD_BYTES, aligned
 from attendant.runtime.bundle.files import MATRICES, PREPACKED, WEIGHTS
 
 Bytes = NDArray[np.uint8]
@@ -62,9 +62,7 @@ def prepacked_weights(folder: Path) -> NDArray[np.int8]:
 
 def _allocate(size: int) -> Bytes:
     """NumPy asks for huge pages, from which a step reads a third faster than from a mapped file."""
-    size = _parts(size, QUAD_BYTES) * QUAD_BYTES
-    room = np.empty(size + QUAD_BYTES, np.uint8)
-    return room[-room.ctypes.data % QUAD_BYTES :][:size]
+    return aligned((_parts(size, QUAD_BYTES) * QUAD_BYTES,), np.uint8)
 
 
 def _read_panels(file: Path) -> Bytes:

@@ -47,4 +47,7 @@ def why_portable(bundle: Bundle | EncoderBundle) -> str | None:
         command = ["attendant", "export", bundle.manifest.source, "--out", str(bundle.folder)]
         command += ["--revision", bundle.manifest.revision] if bundle.manifest.revision else []
         return f"its bundle was made without the kernels; export it again: {shlex.join(command)}"
-    return "Attendant's kernels need an x86-64 processor with AVX2, and a C compiler to install"
+    return (
+        "Attendant's kernels need an x86-64 processor with AVX2 or an ARM one with dot products, "
+        "and a C compiler to install"
+    )

@@ -18,14 +18,13 @@ from typing import NamedTuple
 
 from attendant.core.errors import DeadlineError, EngineStoppedError
 from attendant.runtime.engine.beam_search import BeamSearch
+from attendant.runtime.engine.load_balancer import LoadBalancer
 from attendant.runtime.engine.request import Prompt, Request, SearchOptions
 from attendant.runtime.engine.sampler import Sampler
 from attendant.runtime.engine.sequence import Search, SequenceGroup
 
 ENCODER_TOKENS = 512
 """The most source tokens admitted in one step. The running sequences wait for the encoder."""
-MIN_WORKER_ROWS = 4
-"""With fewer rows for each worker, reading the weights is the cost, and one worker does it once."""
 GROWTH_TOKENS = 256
 """A sampled reply reserves cache for so many tokens at a time. A beam search takes all at once."""
 
@@ -184,6 +183,8 @@ class Admission:
         self._preempts = preempts
         self.budget = budget
         self.worker_rows = [0] * workers
+        self._sources: list[list[int]] = [[] for _ in range(workers)]
+        """The source lengths in each worker's batch."""
         self.running = True
         self._row_bytes = row_bytes
         self._end_tokens = end_tokens
@@ -191,6 +192,11 @@ class Admission:
         self.reserved = self._tenants[None].reserved
         self._requests: dict[Request, _Progress] = {}
         self._changed = threading.Condition()
+
+    @property
+    def requests(self) -> int:
+        """How many run or wait."""
+        return len(self._requests)
 
     def waiting(self) -> int:
         """How many prompts have no row yet."""
@@ -246,6 +252,7 @@ class Admission:
     def release(self, worker: int, group: SequenceGroup) -> None:
         with self._changed:
             self.worker_rows[worker] -= group.request.options.beam_size
+            self._sources[worker].remove(len(group.prompt.source))
             for pool in self._requests[group.request].pools:
                 pool.remove(group)
             self._changed.notify_all()
@@ -259,20 +266,27 @@ class Admission:
 
     def _admit(self, worker: int) -> list[SequenceGroup]:
         self._expire()
+        if self.reserved.rows == self.budget.rows:
+            return []
         ready = [request for request in self._requests if self._unadmitted(request)]
-        quota = self._quota(worker) if ready else 0
+        if not ready:
+            return []
+        balancer = LoadBalancer(self.worker_rows, self._sources, self._usable_rows())
         blocked: dict[ReservationPool, Reservation] = {}
         joining: list[SequenceGroup] = []
         tokens = 0
-        while ready and tokens < ENCODER_TOKENS and self.worker_rows[worker] < quota:
+        while ready and tokens < ENCODER_TOKENS and self.reserved.rows < self.budget.rows:
             ready.sort(key=lambda request: self._requests[request].rank())
-            attempts = (self._reserve(ready.pop(0), blocked) for _ in range(len(ready)))
+            offered = (ready.pop(0) for _ in range(len(ready)))
+            attempts = (self._reserve(r, blocked) for r in offered if balancer.assigns(r, worker))
             if (group := next(filter(None, attempts), None)) is None:
                 break
             joining.append(group)
             request = group.request
             tokens += len(group.prompt.source)
             self.worker_rows[worker] += request.options.beam_size
+            self._sources[worker].append(len(group.prompt.source))
+            balancer.add(worker, request)
             self._requests[request] = self._requests.pop(request)
             if self._unadmitted(request):
                 ready.append(request)
@@ -321,16 +335,13 @@ class Admission:
         # Its last page may hold the rest too.
         return capacity if new.grows else prompt.max_cached, new
 
-    def _quota(self, worker: int) -> float:
-        """The rows up to which a worker admits: an even share, or all of a light load."""
+    def _usable_rows(self) -> int:
+        """The rows that the requests would fill now, within their shares."""
         wanted: Counter[ReservationPool] = Counter()
         for request, progress in self._requests.items():
             wanted[progress.pools[1]] += self._wanted(request, progress.pools[0].most_rows)
         usable = (min(n, max(pool.most_rows, pool.reserved.rows, 1)) for pool, n in wanted.items())
-        demand, workers = min(sum(usable), self.budget.rows), len(self.worker_rows)
-        if demand >= MIN_WORKER_ROWS * workers:
-            return demand / workers
-        return demand if self.worker_rows[worker] == max(self.worker_rows) else 0
+        return min(sum(usable), self.budget.rows)
 
     def _wanted(self, request: Request, most_rows: int) -> int:
         beam_size = request.options.beam_size

@@ -14,14 +14,16 @@ Logits = NDArray[np.float32]
 
 GREEDY_TEMPERATURE = 1e-5
 """Below this temperature, decoding is greedy."""
+STRETCH = 64
+"""Sampling first looks at the sums or the maxima of so many tokens."""
 
 
 def refined_logits(prediction: Prediction) -> Logits:
     """The last token's logits, with the graph's fp32 scores in place of the best int8 ones."""
     assert prediction.logits is not None
     logits: Logits = prediction.logits[-1].copy()
-    best, exact = list(prediction.tokens), np.array(prediction.log_probs, np.float32)
-    logits[best] = exact + (logits[best] - exact).mean()
+    best, exact = np.array(prediction.tokens), np.array(prediction.log_probs, np.float32)
+    logits[best] = exact + (logits[best] - exact).sum() / len(best)
     return logits
 
 
@@ -106,8 +108,26 @@ def sample_token(logits: Logits, sampling: SamplingParams, uniform: float) -> in
     """`uniform` is a random number from 0 to 1."""
     if sampling.temperature < GREEDY_TEMPERATURE:
         return int(logits.argmax())
-    ends = sampling_weights(logits, sampling).cumsum(dtype=np.float64)
-    return int(ends.searchsorted(uniform * ends[-1], side="right"))
+    if not 0 < sampling.top_k <= len(logits) // STRETCH:
+        return _pick(sampling_weights(logits, sampling), uniform)
+    # The k-th best of some maxima is no better than the k-th best token, and few tokens pass it.
+    maxima = logits[: len(logits) // STRETCH * STRETCH].reshape(STRETCH, -1).max(axis=0)
+    tokens = np.flatnonzero(logits >= np.partition(maxima, -sampling.top_k)[-sampling.top_k])
+    return int(tokens[_pick(sampling_weights(logits[tokens], sampling), uniform)])
+
+
+def _pick(weights: Logits, uniform: float) -> int:
+    """The index at which the running sum passes this share of the total."""
+    first = 0
+    if len(weights) > STRETCH**2:  # A running sum is slow, so the stretch is found first.
+        sums = np.add.reduceat(weights, np.arange(0, len(weights), STRETCH))
+        ends = sums.cumsum(dtype=np.float64)
+        stretch = int(ends.searchsorted(uniform * ends[-1], side="right"))
+        uniform = min(max(1 - (ends[stretch] - uniform * ends[-1]) / sums[stretch], 0), 1 - 1e-9)
+        first = stretch * STRETCH
+        weights = weights[first : first + STRETCH]
+    ends = weights.cumsum(dtype=np.float64)
+    return first + int(ends.searchsorted(uniform * ends[-1], side="right"))
 
 
 class BanProcessor:

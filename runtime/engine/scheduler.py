@@ -13,6 +13,7 @@ from attendant.core.errors import AttendantError
 from attendant.core.metrics import EngineMetrics
 from attendant.runtime.backends.base import BLOCK_TOKENS, Backend, Prediction, RowCopy, StepPlan
 from attendant.runtime.engine.admission import Admission
+from attendant.runtime.engine.outbox import Outbox
 from attendant.runtime.engine.request import BeamSearchOutput, Request, SamplerOutput
 from attendant.runtime.engine.sequence import SequenceGroup
 
@@ -104,6 +105,7 @@ class Scheduler:
         self._scheduled: Sequence[SequenceGroup] = []
         self._fair_share = _FairShare()
         self._shortest_first = False
+        self._outbox = Outbox()
 
     @property
     def is_alone(self) -> bool:
@@ -177,6 +179,7 @@ class Scheduler:
             self.cache.free(emptied)
             for group in leaving:
                 self._admission.release(self._worker, group)
+        self._outbox.deliver(self._admission.requests if self.batch.groups else 0)
         return bool(self.batch.groups)
 
     def split(self, plan: StepPlan) -> Iterator[tuple[Request, StepPlan]]:
@@ -266,7 +269,7 @@ class Scheduler:
             self._metrics.completion_tokens.inc(len(best.tokens))
             if isinstance(output, SamplerOutput):
                 group.sampled += (token.id for token in output.tokens)
-            group.request.deliver(output)
+            self._outbox.add(group, output)
             if predictions[0].after_drafts:
                 group.computed += len(best.tokens) - 1
                 for row in group.rows:

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from attendant.graphs.arrays import Adjacency, Floats, Indices
+from attendant.runtime.backends.kernels import aligned
 from attendant.runtime.backends.session import Session
 from attendant.runtime.gcn.aggregation import PortableAggregator, load_aggregator
 from attendant.runtime.gcn.bundle import ATTEND, HEAD, RECEIVE, SEND, GraphBundle
 from attendant.runtime.gcn.subgraph import Subgraph, disjoint_union
 
-BLOCK_ROWS = 2048
-BLOCK_EDGES = 65536
+BLOCK_ROWS = 4096
+BLOCK_EDGES = 2**17
 BLOCK_CELLS = 2**19
 
-Block = Callable[[], None]
+Block = Callable[[], object]
 RunBlocks = Callable[[Sequence[Block]], object]
 """Runs independent blocks of work to completion, on any threads."""
 
@@ -75,19 +76,21 @@ class GcnRunner:
     ) -> GcnOutput:
         """Run all layers. Each computes only the nodes that can still reach a target."""
         config, subgraph = self.config, gcn_input.subgraph
-        count, adjacency = len(subgraph.nodes), subgraph.gcn_norm(config)
-        degrees = np.diff(adjacency.indptr)
+        count, degrees = len(subgraph.nodes), np.diff(subgraph.edges.indptr)
         order = (self._attention or self._aggregate).order(degrees)
 
         def tables(widths: Iterable[int]) -> list[Floats]:
-            return [np.empty((count, width), np.float32) for width in widths]
+            return [aligned((count, width), np.float32) for width in widths]
 
         def begin(rows: slice) -> None:
             self._send_into(sent, 0, rows, gcn_input.features(rows))
 
         sent = tables(self._sent_widths[0])
         step = min(max(BLOCK_CELLS // config.widths[0], 256), BLOCK_ROWS)
-        run_blocks([partial(begin, slice(start, start + step)) for start in range(0, count, step)])
+        gcn_norm = cache(partial(subgraph.gcn_norm, config))  # It runs beside the first messages.
+        run_blocks(
+            [gcn_norm, *(partial(begin, slice(at, at + step)) for at in range(0, count, step))]
+        )
         kept: dict[int, Floats] = {}
         for layer in range(config.depth):
             last = layer == config.depth - 1
@@ -95,7 +98,7 @@ class GcnRunner:
                 (kept[layer],) = tables([config.widths[layer + 1]])
             next_sent = [] if last else tables(self._sent_widths[layer + 1])
             rows = order[subgraph.hops[order] < config.depth - layer]
-            convolve = partial(self._convolve, layer, adjacency, sent, next_sent, kept.get(layer))
+            convolve = partial(self._convolve, layer, gcn_norm(), sent, next_sent, kept.get(layer))
             run_blocks([partial(convolve, block) for block in _blocks(rows, degrees[rows])])
             sent = next_sent
             del convolve

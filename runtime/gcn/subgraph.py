@@ -81,7 +81,9 @@ def full_graph(edges: Adjacency, config: GcnConfig) -> Subgraph:
     """Make a `Subgraph` in which every node is a target."""
     nodes = np.arange(edges.shape[0])
     edges = _add_self_loops(edges, nodes, config)
-    return Subgraph(nodes, np.zeros(len(nodes), np.int8), edges, edges.sum(1))
+    return Subgraph(
+        nodes, np.zeros(len(nodes), np.int8), edges, edges @ np.ones(len(nodes), edges.dtype)
+    )
 
 
 def disjoint_union(subgraphs: Sequence[Subgraph]) -> Subgraph:
@@ -112,7 +114,8 @@ def _add_self_loops(rows: Adjacency, nodes: Indices, config: GcnConfig) -> Adjac
     if not config.self_loops:
         return rows
     places = np.arange(len(nodes), dtype=np.int32)
-    lacking = (rows[places, nodes] == 0).astype(np.float32)
+    own = rows.diagonal() if rows.shape[0] == rows.shape[1] else rows[places, nodes]
+    lacking = (own == 0).astype(np.float32)
     starts = np.arange(len(nodes) + 1, dtype=np.int32)
     return rows + csr_array((lacking, nodes.astype(np.int32), starts), rows.shape)
 

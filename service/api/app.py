@@ -51,7 +51,12 @@ def make_api(services: Services) -> FastAPI:
     )
     api.state.services = services
     api.add_middleware(
-        RequestMiddleware, services.config, services.access, services.in_flight, services.metrics
+        RequestMiddleware,
+        services.config,
+        services.access,
+        services.in_flight,
+        services.metrics,
+        services.registry.check_capacity,
     )
     if origins := services.config.cors_origins:  # It runs first, so errors get its headers too.
         api.add_middleware(

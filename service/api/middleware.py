@@ -9,7 +9,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -43,6 +43,13 @@ OPEN_PATHS = {
 """The routes that need no API key."""
 SERVED_WHILE_DRAINING = ("/health/live", "/metrics")
 PROBES = (*SERVED_WHILE_DRAINING, "/health/ready")
+BUSY_PATHS = {
+    **dict.fromkeys(("/v1/translate", "/v2/translate", "/translate"), "translation"),
+    **dict.fromkeys(("/v1/chat/completions", "/v1/responses"), "chat"),
+    "/v1/completions": "completion",
+    "/v1/embeddings": "embedding",
+}
+"""The task of each route that may be flooded. Its refusal then costs no routing and no parsing."""
 CLIENT_CLOSED_REQUEST = 499
 GRACE_S = 1.0
 """The engine enforces the deadline first, so that a stream can still end with an error event."""
@@ -138,6 +145,8 @@ class RequestMiddleware:
     access: AccessControl
     in_flight: InFlightRequests
     metrics: Metrics
+    check_capacity: Callable[[str], None]
+    """Raises if all models for a task are full."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -179,10 +188,13 @@ class RequestMiddleware:
             self.access.admit(tenant, scope["path"])
         if self.in_flight.is_draining and scope["path"] not in SERVED_WHILE_DRAINING:
             raise UnavailableError("the server is stopping; try again shortly", code="draining")
+        if tenant is not None and (task := BUSY_PATHS.get(scope["path"])):
+            self.check_capacity(task)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         """Count and log the request, by its route's pattern: a path may hold a user's text."""
-        route = getattr(scope.get("route"), "path_format", "other")
+        unrouted = scope["path"] if scope["path"] in BUSY_PATHS else "other"
+        route = getattr(scope.get("route"), "path_format", unrouted)
         self.metrics.requests.labels(route, status).inc()
         self.metrics.request_seconds.labels(route).observe(seconds)
         if (error := scope.get(ERROR_KEY)) and scope["path"] not in PROBES:

@@ -50,8 +50,7 @@ def proxy_settings() -> dict[str, str]:
         HARD_STOP: str(HARD_STOP_S),
         "RAY_SERVE_HAPROXY_RETRY_ON": "\n    ".join(defaults),
         "RAY_SERVE_HAPROXY_HEALTH_CHECK_INTER": "\n    ".join(backend),
-        # Only two, since the request itself may be what kills the replicas.
-        "RAY_SERVE_HAPROXY_RETRIES": "2",
+        # It tries three more times, which then leaves some for the proxy that awaits a new replica.
         "RAY_SERVE_HAPROXY_OBSERVE_ERROR_LIMIT": "1",
         "RAY_SERVE_HAPROXY_TUNE_BUFSIZE": str(BUFFER_BYTES),
         "RAY_SERVE_HAPROXY_METRICS_ENABLED": "0",

@@ -93,7 +93,12 @@ class RemoteHost:
                 await asyncio.sleep(pause)
 
     def check_capacity(self) -> None:
-        """Does nothing: only a call tells whether the replicas are full."""
+        """After a 429 from the replicas, refuse here for a while, at a fifth of a call's cost."""
+        tenant = current_tenant.get()
+        most, until = self._backoffs.get(tenant, (0, -math.inf))
+        if time.monotonic() < until and self._queue.by_tenant[tenant] >= most:
+            raise self._full()
+        self._queue.check()
 
     def status(self) -> Status:
         if time.monotonic() > self._status[1]:
@@ -102,11 +107,8 @@ class RemoteHost:
 
     @contextmanager
     def _slot(self) -> Iterator[None]:
-        """Take a slot. After a 429 from the replicas, refuse here, at a fifth of a call's cost."""
+        self.check_capacity()
         tenant = current_tenant.get()
-        most, until = self._backoffs.get(tenant, (0, -math.inf))
-        if time.monotonic() < until and self._queue.by_tenant[tenant] >= most:
-            raise self._full()
         with self._queue.slot():
             try:
                 yield

@@ -5,7 +5,13 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from attendant.core.errors import EngineStoppedError, InvalidRequestError, NotFoundError, shorten
+from attendant.core.errors import (
+    EngineStoppedError,
+    InvalidRequestError,
+    NotFoundError,
+    QueueFullError,
+    shorten,
+)
 from attendant.core.metrics import EngineMetrics, Metrics
 from attendant.runtime.backends import cuda
 from attendant.runtime.backends.cache_sizes import default_cache_mb, share_card
@@ -140,6 +146,18 @@ class ModelRegistry:
                 [pair for model in models for pair in served_pairs(model)], name
             )
         return self._routers[name]
+
+    def check_capacity(self, task: str) -> None:
+        """Raise `QueueFullError` if every model that does the task is full."""
+        refusal = None
+        for model in (model for model in self.models.values() if task in model.tasks):
+            try:
+                model.host.check_capacity()
+                return
+            except QueueFullError as error:
+                refusal = error
+        if refusal:
+            raise refusal
 
     def check_health(self) -> None:
         for engine in self.engines.values():

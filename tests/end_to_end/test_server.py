@@ -94,6 +94,12 @@ def test_the_replica_holds_no_torch(server):
     assert "libtorch" not in mapped
 
 
+def test_ray_runs_no_process_that_one_machine_does_not_need(server):
+    programs = [" ".join(process.cmdline()[:3]) for process in server.processes()]
+    assert any("raylet" in each for each in programs)
+    assert not [each for each in programs if re.search("Agent|dashboard|autoscaler", each)]
+
+
 def test_every_response_has_one_request_id(client):
     for response in (client.get("/health/live"), client.get("/none"), translate(client, 3)):
         assert len(response.headers.get_list("x-request-id")) == 1
@@ -174,6 +180,7 @@ def test_a_full_queue_refuses_at_once(server, client):
         requests = [asyncio.create_task(translate(client, text)) for _ in range(60)]
         answers = asyncio.as_completed(requests)
         refused = [await next(answers) for _ in range(12)]
+        refused.append(await client.post("/v1/translate", content="not even parsed"))
         health = await client.get("/health/ready")
         held = sum(request.cancel() for request in requests)
         await asyncio.gather(*answers, return_exceptions=True)

@@ -15,9 +15,9 @@ def recorded(tmp_path, monkeypatch):
 
 def test_a_shorter_time_is_plotted_as_a_lead():
     measured = {target: leads for target in plot.TARGETS if (leads := target.leads())}
-    assert list(measured.values()) == [pytest.approx([3, 2])] * 2
+    assert list(measured.values()) == [pytest.approx([3, 2])]
     *_, medians, targets, _ = plot.plot(measured).axes[0].lines
-    assert (list(medians.get_xdata()), list(targets.get_xdata())) == ([2.5, 2.5], [5, 1])
+    assert (list(medians.get_xdata()), list(targets.get_xdata())) == ([2.5], [2.5])
 
 
 def test_the_roofline_counts_the_recorded_runs_alone():

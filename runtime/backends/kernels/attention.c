@@ -114,9 +114,12 @@ enum { QUERIES, PLACES, VISIBLE, KEY_HEADS, SIZE, SCALE, OWN };
     {FLOAT, 2},     /* The queries, [tokens, width]. */       \
         {INT32, 1}, /* For each token: where its keys are, */ \
         {INT32, 1}, /* and how many of them it sees. */       \
-        {INT32, 0}, {INT32, 0}, {FLOAT, 0}
+        {INT32, 0}, {INT32, 0}, {                             \
+        FLOAT, 0                                              \
+    }
 // [layers * 2, rows, 1, capacity, all heads], and the layer.
-#define CACHE_INPUTS {HALF, 5}, {INT32, 0}
+#define CACHE_INPUTS \
+    {HALF, 5}, { INT32, 0 }
 // Each token's position, and the bias.
 #define BIAS_INPUTS \
     {INT32, 1, .optional = true}, { FLOAT, 2, .optional = true }
@@ -153,7 +156,7 @@ static void read_limits(Attention *a, Tensor window, Tensor softcap) {
 }
 
 static Fault read_cache(Attention *a, Tensor cache, Tensor layer) {
-    const int64_t *shape = cache.shape, part = 2 * (int64_t)*(int32_t *)layer.data;
+    const int64_t *shape = cache.shape, part = 2 * (int64_t) * (int32_t *)layer.data;
     a->key_stride = a->key_heads * a->size;
     if (part < 0 || part + 1 >= shape[0] || shape[2] != 1 || shape[4] != a->key_stride)
         return MISMATCH;

@@ -1,4 +1,4 @@
-// Linear and LinearInt4: x W^T + b, with weights in int8 or int4. Each row of x is quantized to
+// Linear and LinearInt4: x W^T + b + r, with weights in int8 or int4. Each row of x is quantized to
 // int8 by its own peak. In a mixture of experts, each group of rows has a matrix of its own.
 
 #include <stdlib.h>
@@ -23,7 +23,7 @@ typedef struct {
 } Rows;
 
 typedef struct {
-    const float *x, *scales, *bias;
+    const float *x, *scales, *bias, *residual;
     const int8_t *panels;
     const int32_t *weight_sums;  // Null in int4.
     int zero;  // The byte that stands for 0: 128, or 0 for an input that is never negative.
@@ -81,11 +81,14 @@ typedef struct {
     Vector scales[PANEL / LANES], bias[PANEL / LANES];
 } Dequantization;
 
-INLINE void write_row(const Dequantization *d, const int32_t *sums, float step, int64_t count, float *y) {
-    unrolled_for (int i = 0; i < PANEL / LANES; i++) {
-        if (count <= i * LANES) break;
-        Vector exact = as_floats(load_integers(sums + i * LANES) - d->surplus[i]);
-        store_some(y + i * LANES, count - i * LANES, multiply_add(exact, d->scales[i] * step, d->bias[i]));
+INLINE void write_row(const Dequantization *d, const int32_t *sums, float step,
+                      const float *residual, int64_t count, float *y) {
+    unrolled_for (int at = 0, i = 0; at < PANEL; at += LANES, i++) {
+        if (count <= at) break;
+        Vector exact = as_floats(load_integers(sums + at) - d->surplus[i]);
+        Vector result = multiply_add(exact, d->scales[i] * step, d->bias[i]);
+        store_some(y + at, count - at,
+                   residual ? result + load_some(residual + at, count - at) : result);
     }
 }
 
@@ -96,7 +99,8 @@ static Dequantization dequantization(const Product *p, int64_t matrix, int64_t c
         d.scales[i] = load_some(p->scales + matrix * p->outputs + at, p->outputs - at);
         if (p->bias) d.bias[i] = load_some(p->bias + at, p->outputs - at);
         if (p->weight_sums && p->zero != shift)
-            d.surplus[i] = load_integers(p->weight_sums + panel * PANEL + i * LANES) * (p->zero - shift);
+            d.surplus[i] =
+                load_integers(p->weight_sums + panel * PANEL + i * LANES) * (p->zero - shift);
     }
     return d;
 }
@@ -133,11 +137,16 @@ static void multiply(void *job, size_t task) {
         float *y = p->y + row * p->outputs + column;
         tile.rows = (const int32_t *)(p->bytes + row * p->row_bytes);
         tile.squares = p->squares + row * blocks;
-        for (int i = 0; i < rows; i++) prefetch(y + i * p->outputs, PANEL * sizeof(float));
+        for (int64_t at = y - p->y, i = 0; i < rows; i++, at += p->outputs) {
+            prefetch(p->y + at, PANEL * sizeof(float));
+            if (p->residual) prefetch(p->residual + at, PANEL * sizeof(float));
+        }
         kernel.run(rows, &tile, sums);
-        for (int i = 0; i < rows; i++, row++, y += p->outputs)
-            if (count == PANEL) write_row(&d, sums[i], p->steps[row], PANEL, y);
-            else write_row(&d, sums[i], p->steps[row], count, y);
+        for (int i = 0; i < rows; i++, row++, y += p->outputs) {
+            const float *residual = p->residual ? p->residual + (y - p->y) : NULL;
+            if (count == PANEL) write_row(&d, sums[i], p->steps[row], residual, PANEL, y);
+            else write_row(&d, sums[i], p->steps[row], residual, count, y);
+        }
     }
 }
 
@@ -155,24 +164,26 @@ static int64_t cut_rows(Product *p, const int32_t *counts, int64_t matrices) {
 
 // `p` has what differs between the two operators. The first three inputs are the same in both.
 static Fault run_product(Call *call, Product p, const Tensor *in, Tensor scales, Tensor bias,
-                         Tensor counts, Tensor weight_sums) {
+                         Tensor counts, Tensor residual, Tensor weight_sums) {
     Tensor x = in[0], panels = in[1];
-    int64_t start = (int64_t)*(int32_t *)in[2].data * QUAD_BYTES,
+    int64_t start = (int64_t) * (int32_t *)in[2].data * QUAD_BYTES,
             matrices = counts.shape ? counts.shape[0] : 1;
     if (!matrices || !p.quads || scales.shape[0] % matrices) return MISMATCH;
     p.x = x.data, p.rows = x.shape[0], p.inputs = x.shape[1];
     p.scales = scales.data, p.outputs = scales.shape[0] / matrices, p.bias = bias.data;
-    p.weight_sums = weight_sums.data;
+    p.weight_sums = weight_sums.data, p.residual = residual.data;
     int64_t count = parts(p.outputs, PANEL);
     if (start < 0 || start + matrices * count * p.panel_bytes > panels.shape[0] * panels.shape[1] ||
         (weight_sums.shape && weight_sums.shape[0] != matrices * count * PANEL) ||
+        (residual.shape && (residual.shape[0] != p.rows || residual.shape[1] != p.outputs)) ||
         (bias.shape && bias.shape[0] != p.outputs))
         return MISMATCH;
     p.panels = (int8_t *)panels.data + start;
     if (!(p.y = output(call, 0, p.rows, p.outputs))) return NO_MEMORY;
     int64_t most_blocks = p.rows / BLOCK_ROWS + matrices;
     int64_t squares = p.rows * (p.quads / BLOCK_QUADS);
-    if (!(p.blocks = malloc(most_blocks * sizeof(Rows) + squares * sizeof(int32_t) + p.rows * (sizeof(float) + p.row_bytes))))
+    if (!(p.blocks = malloc(most_blocks * sizeof(Rows) + squares * sizeof(int32_t) +
+                            p.rows * (sizeof(float) + p.row_bytes))))
         return NO_MEMORY;
     p.steps = (float *)(p.blocks + most_blocks), p.squares = (int32_t *)(p.steps + p.rows);
     p.bytes = (uint8_t *)(p.squares + squares);
@@ -191,7 +202,7 @@ static Fault linear(Call *call, const Tensor *in) {
                  .quads = quads,
                  .panel_bytes = quads * QUAD_BYTES,
                  .row_bytes = quads * QUAD};
-    return run_product(call, p, in, in[4], in[6], in[7], in[3]);
+    return run_product(call, p, in, in[4], in[6], in[7], in[8], in[3]);
 }
 
 static Fault linear_int4(Call *call, const Tensor *in) {
@@ -200,7 +211,7 @@ static Fault linear_int4(Call *call, const Tensor *in) {
                  .quads = blocks * BLOCK_QUADS,
                  .panel_bytes = blocks * sizeof(WeightBlock),
                  .row_bytes = blocks * sizeof(InputBlock)};
-    return run_product(call, p, in, in[3], in[4], in[5], (Tensor){0});
+    return run_product(call, p, in, in[3], in[4], in[5], in[6], (Tensor){0});
 }
 
 const Operator LINEAR = {
@@ -215,6 +226,7 @@ const Operator LINEAR = {
         {INT32, 0},                    // The byte for 0.
         {FLOAT, 1, .optional = true},  // b
         {INT32, 1, .optional = true},  // How many rows each matrix has.
+        {FLOAT, 2, .optional = true},  // r
     },
     {FLOAT},
 };
@@ -228,6 +240,7 @@ const Operator LINEAR_INT4 = {
      {INT32, 0},
      {FLOAT, 1},
      {FLOAT, 1, .optional = true},
-     {INT32, 1, .optional = true}},
+     {INT32, 1, .optional = true},
+     {FLOAT, 2, .optional = true}},
     {FLOAT},
 };

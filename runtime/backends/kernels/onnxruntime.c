@@ -133,17 +133,18 @@ static size_t output_count(const Custom *self) {
     return count;
 }
 
-#define CUSTOM(of)                                                               \
-    {OPERATOR_VERSION, NULL,         name,   provider, input_type,  input_count, \
-     output_type,      output_count, NULL,   destroy,  is_optional, as_usual,    \
-     as_usual,         {0},          create, run,      &of}
+#define CUSTOM(of)                                                                              \
+    {                                                                                           \
+        OPERATOR_VERSION, NULL, name, provider, input_type, input_count, output_type,           \
+            output_count, NULL, destroy, is_optional, as_usual, as_usual, {0}, create, run, &of \
+    }
 
 static const Custom OPERATORS[] = {
     CUSTOM(LINEAR),           CUSTOM(NORM),
     CUSTOM(ROTATE),           CUSTOM(SELECT),
     CUSTOM(PACKED_ATTENTION), CUSTOM(CACHED_ATTENTION),
     CUSTOM(SOURCE_ATTENTION), CUSTOM(LINEAR_INT4),
-    CUSTOM(HADAMARD),
+    CUSTOM(HADAMARD),         CUSTOM(ACTIVATE),
 };
 
 // Called for each session's options, with Python's lock held.

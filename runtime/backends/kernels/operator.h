@@ -60,5 +60,5 @@ static inline bool all_within(const int32_t *values, int64_t count, int64_t low,
     return within;
 }
 
-extern const Operator LINEAR, LINEAR_INT4, HADAMARD, NORM, ROTATE, SELECT;
+extern const Operator LINEAR, LINEAR_INT4, ACTIVATE, HADAMARD, NORM, ROTATE, SELECT;
 extern const Operator PACKED_ATTENTION, CACHED_ATTENTION, SOURCE_ATTENTION;

@@ -46,9 +46,10 @@ static Block from_key(int64_t first, Block block) {
     return block;
 }
 
-// In the next three, all that precedes the block is constant where they are inlined, so that the sums
-// stay in registers. Each key or value is read, and widened, once for all `together` queries.
-INLINE void score(bool is_half, int together, Block keys, int64_t size, const Query *queries, int64_t count, Shares *scores) {
+// In the next three, all that precedes the block is constant where they are inlined, so that the
+// sums stay in registers. Each key or value is read, and widened, once for all `together` queries.
+INLINE void score(bool is_half, int together, Block keys, int64_t size, const Query *queries,
+                  int64_t count, Shares *scores) {
     const float *vectors[TOGETHER];
     unrolled_for (int q = 0; q < together; q++) vectors[q] = queries[q].vector;
     for (int64_t key = 0; key < count; key += 4) {
@@ -57,30 +58,38 @@ INLINE void score(bool is_half, int together, Block keys, int64_t size, const Qu
             unrolled_for (int q = 0; q < together; q++) parts[q] = load(vectors[q] + at);
             unrolled_for (int i = 0; i < 4; i++) {
                 Vector part = read(is_half, keys, least(key + i, count - 1), at);
-                unrolled_for (int q = 0; q < together; q++) sums[q][i] = multiply_add(parts[q], part, sums[q][i]);
+                unrolled_for (int q = 0; q < together; q++)
+                    sums[q][i] = multiply_add(parts[q], part, sums[q][i]);
             }
         }
         unrolled_for (int q = 0; q < together; q++) *(Four *)(scores[q] + key) = totals(sums[q]);
     }
 }
 
-INLINE void mix_part(bool is_half, int together, int vectors, Block values, Query *queries, int64_t count, Shares *shares, int64_t at) {
+INLINE void mix_part(bool is_half, int together, int vectors, Block values, Query *queries,
+                     int64_t count, Shares *shares, int64_t at) {
     Vector sums[TOGETHER][8], share[TOGETHER];
     unrolled_for (int q = 0; q < together; q++)
-        unrolled_for (int i = 0; i < vectors; i++) sums[q][i] = load(queries[q].mixed + at + i * LANES) * queries[q].shrink;
+        unrolled_for (int i = 0; i < vectors; i++)
+            sums[q][i] = load(queries[q].mixed + at + i * LANES) * queries[q].shrink;
     for (int64_t key = 0; key < count; key++) {
         unrolled_for (int q = 0; q < together; q++) share[q] = all(shares[q][key]);
         unrolled_for (int i = 0; i < vectors; i++) {
             Vector part = read(is_half, values, key, at + i * LANES);
             PIN(part);
-            unrolled_for (int q = 0; q < together; q++) { sums[q][i] = multiply_add(share[q], part, sums[q][i]); PIN(sums[q][i]); }
+            unrolled_for (int q = 0; q < together; q++) {
+                sums[q][i] = multiply_add(share[q], part, sums[q][i]);
+                PIN(sums[q][i]);
+            }
         }
     }
     unrolled_for (int q = 0; q < together; q++)
-        unrolled_for (int i = 0; i < vectors; i++) store(queries[q].mixed + at + i * LANES, sums[q][i]);
+        unrolled_for (int i = 0; i < vectors; i++)
+            store(queries[q].mixed + at + i * LANES, sums[q][i]);
 }
 
-INLINE void mix(bool is_half, int together, Block values, int64_t size, Query *queries, int64_t count, Shares *shares) {
+INLINE void mix(bool is_half, int together, Block values, int64_t size, Query *queries,
+                int64_t count, Shares *shares) {
     int64_t at = 0;
     unrolled_for (int halved = together > 1; halved < 4; halved++)
         for (int vectors = 8 >> halved; size - at >= vectors * LANES; at += vectors * LANES)
@@ -114,17 +123,20 @@ static void weigh(const Head *head, Query *query, int64_t first, int64_t count, 
 }
 
 // Defines `name`, which calls `body` with constants. Inlined, it would run short of registers.
-#define SPECIALISED(name, body) \
-    static __attribute__((noinline)) void name(int together, Block block, int64_t size, Query *queries, int64_t count, Shares *shares) { \
-        unrolled_for (int n = 1; n <= TOGETHER; n++) \
-            if (n == together && block.is_half) body(true, n, block, size, queries, count, shares); \
-            else if (n == together) body(false, n, block, size, queries, count, shares); \
+#define SPECIALISED(name, body)                                                                 \
+    static __attribute__((noinline)) void name(int together, Block block, int64_t size,         \
+                                               Query *queries, int64_t count, Shares *shares) { \
+        unrolled_for (int n = 1; n <= TOGETHER; n++)                                            \
+            if (n == together && block.is_half)                                                 \
+                body(true, n, block, size, queries, count, shares);                             \
+            else if (n == together) body(false, n, block, size, queries, count, shares);        \
     }
 SPECIALISED(score_block, score)
 SPECIALISED(mix_block, mix)
 
 // Up to TOGETHER queries that see the same `count` keys from `first` on, which lie in one block.
-static void attend_block(const Head *head, Query *queries, int together, int64_t first, int64_t count) {
+static void attend_block(const Head *head, Query *queries, int together, int64_t first,
+                         int64_t count) {
     _Alignas(CACHE_LINE) Shares shares[TOGETHER];
     score_block(together, from_key(first, head->keys), head->size, queries, count, shares);
     for (int q = 0; q < together; q++) weigh(head, &queries[q], first, count, shares[q]);
@@ -142,6 +154,13 @@ static void normalise(const Head *head, Query *query) {
     }
 }
 
+static void fetch_keys(const Head *head, int64_t first, int64_t end) {
+    for (int64_t key = first; head->keys.is_half && key < end; key++) {
+        prefetch(from_key(key, head->keys).data, head->size * sizeof(Half));
+        prefetch(from_key(key, head->values).data, head->size * sizeof(Half));
+    }
+}
+
 static void attend(const Head *head, Query *queries, int count) {
     int64_t earliest = INT64_MAX, longest = 0;
     for (int i = 0; i < count; i++) {
@@ -150,16 +169,21 @@ static void attend(const Head *head, Query *queries, int count) {
         earliest = least(earliest, queries[i].first), longest = most(longest, queries[i].visible);
     }
     // Blocks lie at fixed places, so that a query's sums do not depend on the other queries.
-    for (int64_t block = earliest - earliest % BLOCK_KEYS; block < longest; block += BLOCK_KEYS)
+    for (int64_t block = earliest - earliest % BLOCK_KEYS; block < longest; block += BLOCK_KEYS) {
+        fetch_keys(head, block + BLOCK_KEYS, least(block + 2 * BLOCK_KEYS, longest));
         for (int i = 0, together; i < count; i += together) {
-            int64_t first = most(block, queries[i].first), end = least(block + BLOCK_KEYS, queries[i].visible);
+            int64_t first = most(block, queries[i].first),
+                    end = least(block + BLOCK_KEYS, queries[i].visible);
             // Four go as two and two, since one alone would wait for its own sums.
             int limit = count - i == 4 ? 2 : least(TOGETHER, count - i);
             for (together = 1; together < limit; together++) {
                 const Query *next = queries + i + together;
-                if (most(block, next->first) != first || least(block + BLOCK_KEYS, next->visible) != end) break;
+                if (most(block, next->first) != first ||
+                    least(block + BLOCK_KEYS, next->visible) != end)
+                    break;
             }
             if (first < end) attend_block(head, queries + i, together, first, end - first);
         }
+    }
     for (int i = 0; i < count; i++) normalise(head, &queries[i]);
 }

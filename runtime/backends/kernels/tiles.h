@@ -42,10 +42,10 @@ typedef struct {
 } Kernel;
 
 // Defines `name`, which calls `body` with a constant number of rows: all sums then fit registers.
-#define TILE(name, most_rows, body, ...)                       \
-    static void name(int rows, const Tile *tile, Sums sums) {  \
-        unrolled_for (int count = 1; count <= most_rows; count++) \
-            if (rows == count) body(count, tile, sums, ##__VA_ARGS__);  \
+#define TILE(name, most_rows, body, ...)                               \
+    static void name(int rows, const Tile *tile, Sums sums) {          \
+        unrolled_for (int count = 1; count <= most_rows; count++)      \
+            if (rows == count) body(count, tile, sums, ##__VA_ARGS__); \
     }
 
 INLINE void fetch_ahead(const Tile *tile, int64_t quad) {

@@ -11,7 +11,7 @@
 
 enum {
     ACC16_ROWS = 6,
-    ACC16_LEAST_ROWS = 11,  // With fewer, measuring the panel costs more than it saves.
+    ACC16_LEAST_ROWS = 11,     // With fewer, measuring the panel costs more than it saves.
     ACC16_MOST_BLOCKS = 1024,  // A panel's measures lie on the stack.
     VECTORS = PANEL / LANES,
 };
@@ -35,7 +35,8 @@ static void measure_row(const uint8_t *bytes, int64_t blocks, int zero, int32_t 
 
 // For each block of a panel: minus what the byte for 0 adds to each lane, and the largest squared
 // norm of inputs that can overflow none.
-static void measure_panel(const int8_t *panel, int64_t blocks, int zero, Integers (*minus_offsets)[VECTORS], int32_t *max_squares) {
+static void measure_panel(const int8_t *panel, int64_t blocks, int zero,
+                          Integers (*minus_offsets)[VECTORS], int32_t *max_squares) {
     for (int64_t block = 0; block < blocks; block++, panel += BLOCK_QUADS * QUAD_BYTES) {
         __m256i largest = {0};
         unrolled_for (int i = 0; i < VECTORS; i++) {
@@ -43,13 +44,15 @@ static void measure_panel(const int8_t *panel, int64_t blocks, int zero, Integer
             unrolled_for (int quad = 0; quad < BLOCK_QUADS; quad++) {
                 __m256i weights = load_bytes(panel + quad * QUAD_BYTES + i * sizeof weights);
                 __m256i sizes = _mm256_abs_epi8(weights);
-                offsets = _mm256_sub_epi16(offsets, _mm256_maddubs_epi16(_mm256_set1_epi8(zero), weights));
+                offsets = _mm256_sub_epi16(offsets,
+                                           _mm256_maddubs_epi16(_mm256_set1_epi8(zero), weights));
                 squares = _mm256_adds_epu16(squares, _mm256_maddubs_epi16(sizes, sizes));
             }
             minus_offsets[block][i] = (Integers)offsets;
             largest = _mm256_max_epu16(largest, squares);
         }
-        __m128i eight = _mm_max_epu16(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
+        __m128i eight =
+            _mm_max_epu16(_mm256_castsi256_si128(largest), _mm256_extracti128_si256(largest, 1));
         // The 1 is for a sum that has saturated: 16 * 64 * 64 is one more than 16 bits hold.
         int32_t square = (uint16_t)~_mm_cvtsi128_si32(_mm_minpos_epu16(~eight)) + 1;
         max_squares[block] = INT16_MAX * INT16_MAX / square;
@@ -63,7 +66,8 @@ INLINE void add_widened(int32_t *sums, __m256i pairs) {
 
 // Adds a row's products for some quads, widened pair by pair. With `has_wrapped`, it first takes
 // back what `add_block` has added for them.
-static void add_exactly(const Tile *tile, int row, int64_t quad, int64_t end, bool has_wrapped, Sums sums) {
+static void add_exactly(const Tile *tile, int row, int64_t quad, int64_t end, bool has_wrapped,
+                        Sums sums) {
     __m256i exact[VECTORS] = {0}, wrapped[VECTORS] = {0}, ones = _mm256_set1_epi16(1);
     for (; quad < end; quad++) {
         __m256i inputs = _mm256_set1_epi32(tile->rows[row * tile->quads + quad]);
@@ -83,23 +87,28 @@ static void add_exactly(const Tile *tile, int row, int64_t quad, int64_t end, bo
 
 // One block, for the two vectors of the panel from `first` on.
 INLINE void add_block(int rows, const Tile *tile, int64_t block, int first, Sums sums) {
-    const __m256i_u *weights = (const __m256i_u *)tile->panel + block * BLOCK_QUADS * VECTORS + first;
+    const __m256i_u *weights =
+        (const __m256i_u *)tile->panel + block * BLOCK_QUADS * VECTORS + first;
     const int32_t *inputs = tile->rows + block * BLOCK_QUADS, *end = inputs + BLOCK_QUADS;
     int64_t stride = tile->quads;
     __m256i pairs[ACC16_ROWS][2];
     unrolled_for (int row = 0; row < rows; row++)
-        unrolled_for (int i = 0; i < 2; i++) pairs[row][i] = (__m256i)tile->minus_offsets[block][first + i];
+        unrolled_for (int i = 0; i < 2; i++)
+            pairs[row][i] = (__m256i)tile->minus_offsets[block][first + i];
     _Pragma("GCC unroll 1") for (; inputs < end; inputs++, weights += VECTORS) {
         __m256i left = weights[0], right = weights[1];
         unrolled_for (int row = 0; row < rows; row++) {
             __m256i x = _mm256_set1_epi32(inputs[row * stride]), product;
             // As intrinsics, GCC would spill the sums.
-            __asm__("vpmaddubsw %4, %2, %3; vpmaddubsw %5, %2, %2; vpaddw %3, %0, %0; vpaddw %2, %1, %1"
-                    : "+x"(pairs[row][0]), "+x"(pairs[row][1]), "+&x"(x), "=&x"(product) : "x"(left), "x"(right));
+            __asm__(
+                "vpmaddubsw %4, %2, %3; vpmaddubsw %5, %2, %2; vpaddw %3, %0, %0; vpaddw %2, %1, %1"
+                : "+x"(pairs[row][0]), "+x"(pairs[row][1]), "+&x"(x), "=&x"(product)
+                : "x"(left), "x"(right));
         }
     }
     unrolled_for (int row = 0; row < rows; row++)
-        unrolled_for (int i = 0; i < 2; i++) add_widened(sums[row] + (first + i) * LANES, pairs[row][i]);
+        unrolled_for (int i = 0; i < 2; i++)
+            add_widened(sums[row] + (first + i) * LANES, pairs[row][i]);
 }
 
 INLINE void acc16_rows(int rows, const Tile *given, Sums sums) {
@@ -115,7 +124,8 @@ INLINE void acc16_rows(int rows, const Tile *given, Sums sums) {
     for (int row = 0; row < rows; row++) {
         const int32_t *squares = tile->squares + row * blocks;
         int32_t spare = 0;
-        for (int64_t block = 0; block < blocks; block++) spare |= tile->max_squares[block] - squares[block];
+        for (int64_t block = 0; block < blocks; block++)
+            spare |= tile->max_squares[block] - squares[block];
         for (int64_t block = 0; spare < 0 && block < blocks; block++)
             if (squares[block] > tile->max_squares[block])
                 add_exactly(given, row, block * BLOCK_QUADS, (block + 1) * BLOCK_QUADS, true, sums);

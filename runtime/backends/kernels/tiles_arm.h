@@ -25,7 +25,8 @@ INLINE void neon_rows(int rows, const Tile *tile, Sums sums) {
         unrolled_for (int i = 0; i < VECTORS; i++) vst1q_s32(sums[row] + i * OUTPUTS, sum[row][i]);
 }
 
-// Takes a block's bytes as the int8 product has them, with 128 for 0. Only the two sums' total counts.
+// Takes a block's bytes as the int8 product has them, with 128 for 0. Only the two sums' total
+// counts.
 static void arrange_block(const uint8_t *bytes, InputBlock *block) {
     uint8x16_t evens_first = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
     uint8x16x2_t halves = vld1q_u8_x2(bytes);
@@ -53,7 +54,8 @@ INLINE void neon_int4_rows(int rows, const Tile *tile, Sums sums) {
                 uint8x16_t both = vld1q_u8(weights->codes[quad / 2][first]);
                 codes[quad] = vreinterpretq_s8_u8(quad % 2 ? both >> 4 : both & 15);
             }
-            int32x4_t zeros = four_widened(weights->zeros + first), scales = four_widened(weights->scales + first);
+            int32x4_t zeros = four_widened(weights->zeros + first),
+                      scales = four_widened(weights->scales + first);
             unrolled_for (int row = 0; row < rows; row++) {
                 const InputBlock *own = inputs + row * blocks;
                 int32x4_t sum = zeros * (own->minus_sums[0] + own->minus_sums[1]);

@@ -84,8 +84,8 @@ INT4_ROWS(wide, WIDE, 512)
 TILE(avx2_int4_tile, AVX2_INT4_ROWS, avx2_int4_rows)
 WIDE TILE(wide_int4_tile, MAX_TILE_ROWS, wide_int4_rows)
 
-static const Kernel INT4_KERNELS[] = {
-    [AVX2] = {avx2_int4_tile, AVX2_INT4_ROWS},
-    [AVX512] = {wide_int4_tile, MAX_TILE_ROWS},
-    [AVX512_VNNI] = {wide_int4_tile, MAX_TILE_ROWS},
+    static const Kernel INT4_KERNELS[] = {
+        [AVX2] = {avx2_int4_tile, AVX2_INT4_ROWS},
+        [AVX512] = {wide_int4_tile, MAX_TILE_ROWS},
+        [AVX512_VNNI] = {wide_int4_tile, MAX_TILE_ROWS},
 };

@@ -57,11 +57,10 @@ INLINE void avx2_rows(int rows, const Tile *tile, Sums sums) {
 }
 
 VNNI TILE(vnni_tile, MAX_TILE_ROWS, wide_rows, add_at_once)
-WIDE TILE(avx512_tile, MAX_TILE_ROWS, wide_rows, add_by_pairs)
-TILE(avx2_tile, AVX2_ROWS, avx2_rows)
+WIDE TILE(avx512_tile, MAX_TILE_ROWS, wide_rows, add_by_pairs) TILE(avx2_tile, AVX2_ROWS, avx2_rows)
 
-static const Kernel INT8_KERNELS[] = {
-    [AVX2] = {avx2_tile, AVX2_ROWS},
-    [AVX512] = {avx512_tile, MAX_TILE_ROWS},
-    [AVX512_VNNI] = {vnni_tile, MAX_TILE_ROWS},
+    static const Kernel INT8_KERNELS[] = {
+        [AVX2] = {avx2_tile, AVX2_ROWS},
+        [AVX512] = {avx512_tile, MAX_TILE_ROWS},
+        [AVX512_VNNI] = {vnni_tile, MAX_TILE_ROWS},
 };

@@ -33,9 +33,12 @@ INLINE Vector as_floats(Integers v) { return __builtin_convertvector(v, Vector);
 INLINE Integers load_integers(const int32_t *from) { return (Integers)load((const float *)from); }
 INLINE Vector magnitude(Vector v) { return (Vector)((Integers)v & INT32_MAX); }
 
+INLINE Vector choose(Integers mask, Vector chosen, Vector other) {
+    return (Vector)((mask & (Integers)chosen) | (~mask & (Integers)other));
+}
+
 INLINE Vector keep_first(int64_t count, Vector v, float filler) {
-    Integers kept = is_less((Vector){0, 1, 2, 3, 4, 5, 6, 7}, all(count));
-    return (Vector)((kept & (Integers)v) | (~kept & (Integers)all(filler)));
+    return choose(is_less((Vector){0, 1, 2, 3, 4, 5, 6, 7}, all(count)), v, all(filler));
 }
 
 // For where only `left` values may remain. The other lanes are 0.

@@ -16,7 +16,9 @@ INLINE Vector widen_bfloat(const Half *from) {
     return (Vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((void *)from)), 16);
 }
 
-INLINE __m256i first_lanes(int64_t count) { return (__m256i)((Integers){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count); }
+INLINE __m256i first_lanes(int64_t count) {
+    return (__m256i)((Integers){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
+}
 
 INLINE Vector load_first(const float *from, int64_t count) {
     return _mm256_maskload_ps(from, first_lanes(count));

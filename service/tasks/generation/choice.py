@@ -47,7 +47,10 @@ class Choice:
 
     def update(self, output: SamplerOutput) -> ChoiceDelta:
         self.cached_tokens = output.cached_tokens
-        stopped = any(self._add(token, output.ended) for token in output.tokens)
+        stopped = False
+        for token in output.tokens:
+            if (stopped := self._add(token, output.ended)) or self._loops:
+                break
         is_last = stopped or output.is_last or self._loops
         reply, tokens = self._take(is_last)
         if is_last:

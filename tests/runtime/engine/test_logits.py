@@ -46,6 +46,15 @@ def test_tokens_are_drawn_as_often_as_they_are_likely():
     assert drawn == pytest.approx({1: 2500, 2: 1500, 3: 1000}, abs=100)
 
 
+@given(st.integers(0, 1000), st.sampled_from([0, 1, 40, 500]), st.sampled_from([0.5, 1.0]))
+def test_a_large_vocabulary_gives_the_token_of_the_plain_running_sum(seed, top_k, top_p):
+    logits, sampling = random_logits(seed, 9001), SamplingParams(top_k=top_k, top_p=top_p)
+    logits[: seed * 8] = -np.inf
+    ends = sampling_weights(logits, sampling).cumsum(dtype=np.float64)
+    for uniform in (0, *np.random.default_rng(seed).random(5)):
+        assert sample_token(logits, sampling, uniform) == (ends <= uniform * ends[-1]).sum()
+
+
 def test_the_repetition_penalty_matches_transformers():
     logits, seen = random_logits(0), list(range(0, 300, 7))
     penalty = transformers.RepetitionPenaltyLogitsProcessor(1.3)

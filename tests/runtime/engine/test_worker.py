@@ -8,8 +8,9 @@ import torch
 from attendant.core.errors import DeadlineError, EngineError
 from attendant.runtime.backends.base import Prediction
 from attendant.runtime.backends.onnx_backend import OnnxBackend
+from attendant.runtime.engine import outbox
 from attendant.runtime.engine.admission import Capacity
-from tests.decoding import Submitted, Workers, decode, resident_bytes, without_padding
+from tests.decoding import Sampled, Submitted, Workers, decode, resident_bytes, without_padding
 from tests.tiny import random_sources
 
 
@@ -163,3 +164,27 @@ def test_a_failed_request_fails_alone(int8, monkeypatch, sabotage):
     assert isinstance(bad.error, EngineError)
     assert [before.results[0], after.results[0]] == expected
     assert_idle(workers)
+
+
+def test_long_sentences_gather_in_the_smaller_batch(int8):
+    workers = Workers(int8)
+    for length in [30, 5, 5, 5, 5, 5] * 4:
+        Submitted(workers, [[7] * length])
+    workers.step()
+    batches = [[len(g.prompt.source) for g in w.scheduler.batch.groups] for w in workers.each]
+    assert sorted(batches, key=len) == [[30] * 4, [5] * 20]
+
+
+@pytest.mark.parametrize("count", [outbox.BURST_REQUESTS - 1, outbox.BURST_REQUESTS])
+def test_under_load_the_tokens_between_the_first_and_the_last_come_in_bursts(
+    llama_int8, monkeypatch, count
+):
+    monkeypatch.setattr(outbox, "BURST_S", 10**12)
+    workers = Workers(llama_int8, threads=1)
+    replies = [
+        Sampled(workers, [5, 6], 9, (1,), temperature=1, ignore_eos=True) for _ in range(count)
+    ]
+    workers.finish()
+    sizes = [len(part.tokens) for part in replies[0].parts]
+    assert sizes == ([1, 8] if count == outbox.BURST_REQUESTS else [1] * 9)
+    assert all(reply.done and reply.ids == replies[0].ids for reply in replies)

@@ -10,6 +10,7 @@ import re
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
 
@@ -243,14 +244,18 @@ def test_sigterm_drains_a_node(cluster, client):
     assert pid not in cluster.replicas("model-tiny")
 
 
-def test_a_killed_http_replica_is_replaced_and_no_request_hangs(cluster, client):
+def test_the_requests_of_a_killed_http_replica_are_sent_again(cluster, client):
     right, (pid,) = answers_now(client), cluster.replicas("attendant")
-    with load(cluster, 3) as outcomes:
+    with load(cluster, 3) as outcomes, ThreadPoolExecutor(1) as pool:
+        os.kill(pid, signal.SIGSTOP)
+        storing = pool.submit(client.post, "/v1/graphs", json=GRAPH)
+        time.sleep(0.5)
         os.kill(pid, signal.SIGKILL)
     print(f"The HTTP replica killed: no answer for {longest_gap(outcomes):.1f} s")
-    print(Counter((each.status, each.answer[:60]) for each in outcomes if not each.is_whole))
     assert {each.answer for each in outcomes if each.is_whole} <= right
+    assert all(each.is_whole for each in outcomes if each.ask.name == "whole")
     assert not any(b"Timeout" in each.answer for each in outcomes)
+    assert storing.result().status_code == 500  # It might have been stored, so it is not repeated.
 
 
 def test_the_logs_follow_a_request_and_hold_no_text_or_key(cluster, client):

@@ -1,4 +1,5 @@
 import ctypes
+import platform
 
 import numpy as np
 import pytest
@@ -7,8 +8,13 @@ from attendant.export.lowering.write import write_all
 from attendant.runtime.backends.kernels import DOMAIN, Level, library_path
 from attendant.runtime.backends.session import Session, View
 
+X86_LEVELS, ARM_LEVELS = [Level.AVX2, Level.AVX512, Level.AVX512_VNNI], [Level.NEON]
 
-@pytest.fixture(params=list(Level)[1:], ids=lambda level: level.name)
+
+@pytest.fixture(
+    params=ARM_LEVELS if platform.machine() in ("aarch64", "arm64") else X86_LEVELS,
+    ids=lambda level: level.name,
+)
 def level(request, kernels):
     choose = ctypes.CDLL(library_path()).choose_level
     try:

@@ -106,3 +106,17 @@ def test_a_row_that_is_not_finite_shows_it_and_spoils_no_other(tmp_path, level, 
 def test_a_row_wider_than_the_matrix_is_refused(tmp_path, kernels):
     with pytest.raises(Exception, match="do not match"):
         load_product(tmp_path, np.ones((3, 20), np.float32))(np.ones((1, 200), np.float32))
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_many_rows_get_exact_sums_where_sixteen_bits_would_overflow(tmp_path, level, signed):
+    """Rows of every size, each aligned with some weights, lie on both sides of the bound."""
+    random = np.random.default_rng(0)
+    codes = random.choice([-1, 1], (64, 200)) * np.arange(1, 65)[:, None]
+    x = np.sign(codes).repeat(2, axis=0) * random.integers(1, 128, (128, 1))
+    x = x if signed else 2 * x.clip(min=0)
+    codes[:, -1], x[:, -1] = 64, 127 if signed else 255
+    for outputs in (8, 24, 64):
+        (folder := tmp_path / str(outputs)).mkdir()
+        product = load_product(folder, codes[:outputs].astype(np.float32), signed=signed)
+        np.testing.assert_array_equal(product(x.astype(np.float32)), x @ codes[:outputs].T)

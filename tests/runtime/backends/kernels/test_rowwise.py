@@ -4,6 +4,7 @@ import torch
 from scipy.linalg import hadamard
 from torch.nn import functional
 
+from attendant.export.lowering.native import GELU, SILU
 from attendant.models.transformer.config import Rotary
 from attendant.models.transformer.positions import rotary_tables, rotate
 
@@ -54,3 +55,14 @@ def test_the_rotation_is_hadamards(operate, block):
     x = normal(3, 128).numpy()
     expected = x.reshape(-1, block) @ hadamard(block) / block**0.5
     np.testing.assert_allclose(operate("Hadamard", x, block)[0], expected.reshape(3, -1), atol=1e-5)
+
+
+def test_the_activations_match_pytorch(operate):
+    x, gate = 20 * normal(11, 64) ** 3, normal(2, 11, 64)[0]
+    expected = functional.gelu(x[:, :21], approximate="tanh")
+    np.testing.assert_allclose(
+        operate("Activate", x[:, :21].numpy(), *GELU)[0], expected, 1e-6, 1e-6
+    )
+    (found,) = operate("Activate", x.numpy(), *SILU, gate.numpy(), 16)
+    expected = (functional.silu(x) * gate).numpy().reshape(-1, 16) @ hadamard(16) / 4
+    np.testing.assert_allclose(found, expected.reshape(11, -1), 1e-5, 1e-4)
