@@ -23,7 +23,8 @@ class FormatVersions:
 TRANSFORMER_BUNDLE = FormatVersions(oldest=4, current=5)
 """Covers the manifest, the graphs' inputs and outputs, and the native operators. Version 5 adds a
 target tokenizer, a prompt for each target language, generation settings, refined layers, int4,
-sliding windows and cross-attention weights on CUDA, and stores each matrix once."""
+sliding windows, fused activations and residuals, and cross-attention weights on CUDA, and stores
+each matrix once."""
 ENCODER_BUNDLE = FormatVersions(oldest=4, current=5)
 """Version 5 adds an embedding model's named prompts, a classifier's pooling, a reranker's
 template, int4 and a packed graph for CUDA, and stores each matrix once."""
@@ -31,9 +32,10 @@ GRAPH_BUNDLE = GRAPH_CHECKPOINT = FormatVersions(oldest=2, current=3)
 """Both hold a GCN's model card, to which version 3 adds fields."""
 TRAINED_CHECKPOINT = FormatVersions(oldest=1, current=1)
 TRAINING_JOURNAL = FormatVersions(oldest=1, current=1)
+TRANSLATION_LOCK = FormatVersions(oldest=1, current=1)
 STORE_RECORD = FormatVersions(oldest=1, current=2)
-"""Version 2 adds column types, a graph's schema and appends, and the scores of baselines, numbers
-and rankings. Other records stay at 1."""
+"""Version 2 adds column types, a graph's schema and appends, expiry, translated files, and the
+scores of baselines, numbers and rankings. Other records stay at 1."""
 STORED_GRAPH = FormatVersions(oldest=1, current=2)
 """Version 2 adds column types, the weight column, node types, edge tables and additions."""
 

@@ -37,6 +37,7 @@ from attendant.service.serve import launch
 from attendant.service.serve.network import free_ports
 from tests import mock_hub, tiny, tiny_barts, tiny_decoders, tiny_encoders
 from tests.graph_samples import random_arrays
+from tests.programs import until
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,6 +48,9 @@ FILES = {
     "film.srt": "1\n00:00:01,000 --> 00:00:02,000\nGood morning.\n",
     "en.json": '{"save": "Save the file"}',
     "terms.csv": "file,Datei\n",
+    "res/values/strings.xml": '<resources><string name="a">Save the file</string></resources>',
+    "approved.tmx": '<tmx><body><tu><tuv xml:lang="en"><seg>An otter</seg></tuv>'
+    '<tuv xml:lang="de"><seg>Ein Otter</seg></tuv></tu></body></tmx>',
     "reviews.tsv": "text\tlabel\ngood\t1\n",
     "squad.json": json.dumps({"data": [{"paragraphs": [{"context": "Anna", "qas": [QUESTION]}]}]}),
     **dict.fromkeys(("newstest2014.en", "newstest2014.de"), "The house is small.\n"),
@@ -92,6 +96,7 @@ def folder(scratch, tmp_path, monkeypatch):
     """Changes to a folder with the files that the examples expect a reader to have."""
     monkeypatch.chdir(tmp_path)
     for name, text in FILES.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     sample_images()[0].save("photo.jpg")
     (report := docx.Document()).add_paragraph("The house is small.")
@@ -175,7 +180,10 @@ class Shell:
         self.graph = next(iter(re.findall("graph-[0-9a-f]{24}", done.stdout)), self.graph)
         for job in re.findall("job-[0-9a-f]{24}", done.stdout):
             with Client(self.url) as client:
-                self.fitted.append(client.wait(job).model)
+                if words[0].endswith("/file"):
+                    assert until(lambda: client.job(job).result).filename  # noqa: B023
+                else:
+                    self.fitted.append(client.wait(job).model)
         if words[0].endswith("/v1/models") and "-F" in words:
             self.fitted.append(json.loads(done.stdout)["id"])
         return done.stdout

@@ -69,6 +69,11 @@ def _refuse(source: GraphFile) -> Tables:
     raise source.no_graph()
 
 
+_PICTURE_OR_PDF = re.compile(
+    rb"%PDF-|\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0|\0...ftyp",
+    re.S,
+)
+"""These are refused before they are decoded, which would advise to set an encoding."""
 XML_ROOTS = {"graphml": graphml.read_graphml, "gexf": gexf.read_gexf}
 BINARY_FORMATS = (
     BinaryFormat(r"PAR1[\x00-\x08\x15\x19]", parquet.read_parquet, parquet.unpacked_size),
@@ -76,9 +81,9 @@ BINARY_FORMATS = (
 )
 TEXT_FORMATS = (
     FileFormat(r"(?i)\A%%MatrixMarket", matrix_market.read_matrix_market),
-    # Text that would otherwise pass for a table: a page, PDF, PostScript, RTF, Graphviz.
+    # Text that would otherwise pass for a table: a page, PostScript, RTF, Graphviz.
     FileFormat(
-        r"(?i)\A(<(!doctype )?html|%PDF-|%!PS|\{\\rtf"
+        r"(?i)\A(<(!doctype )?html|%!PS|\{\\rtf"
         r'|(strict\s++)?(di)?graph\s*+(\w++|"[^"\n]*+")?\s*+\{)',
         _refuse,
     ),
@@ -209,6 +214,8 @@ def _is_edge_sheet(sheet: Table | Tables) -> bool:
 
 def _read(source: GraphFile, narrowest: int) -> Sequence[Table | Tables]:
     """Read one file: a whole graph, a table, or a workbook's tables."""
+    if _PICTURE_OR_PDF.match(source.head):
+        raise source.no_graph()
     texts = (known for known in TEXT_FORMATS if re.search(known.pattern, source.start))
     if re.search(sif.FILE_NAME, source.file_name):
         found: Contents = sif.read_sif(source)

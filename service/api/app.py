@@ -4,7 +4,9 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -19,17 +21,23 @@ from attendant.core.errors import (
     UnavailableError,
 )
 from attendant.core.system import release_memory
-from attendant.service.api import attention, health, models, pages
-from attendant.service.api.compat import deepl, libretranslate
+from attendant.service.api import attention, health, jobs, models, pages
+from attendant.service.api.compat import libretranslate
+from attendant.service.api.compat.deepl import documents as deepl_documents
+from attendant.service.api.compat.deepl import glossaries as deepl_glossaries
+from attendant.service.api.compat.deepl import languages as deepl_languages
+from attendant.service.api.compat.deepl import text as deepl_text
 from attendant.service.api.encoders import embeddings, rerank
 from attendant.service.api.encoders import routes as encoders
 from attendant.service.api.errors import documented, handle_routing_error, handle_validation_error
-from attendant.service.api.graphs import fits, inference, jobs, stored
+from attendant.service.api.examples import add_examples
+from attendant.service.api.graphs import fits, inference, stored
 from attendant.service.api.middleware import OPEN_PATHS, RequestMiddleware
 from attendant.service.api.openai import responses, tokenize
 from attendant.service.api.openai import routes as generation
 from attendant.service.api.state import Services
 from attendant.service.api.translation import files as translate_file
+from attendant.service.api.translation import glossaries, memory
 from attendant.service.api.translation import routes as translate
 from attendant.service.tasks.translation.detection import identifier
 
@@ -69,26 +77,29 @@ def make_api(services: Services) -> FastAPI:
     refusals = documented(UnauthorizedError, ForbiddenError, QueueFullError, UnavailableError)
     for module in (
         *(embeddings, translate, generation, encoders),  # Routes are tried in order.
-        *(responses, tokenize, rerank, translate_file, attention),
+        *(responses, tokenize, rerank, translate_file, glossaries, memory, attention),
         *(fits, inference, stored, jobs, models),
     ):
         api.include_router(module.router, responses=refusals)
-    for module in (libretranslate, deepl, health, pages):
+    deepl = (deepl_text, deepl_documents, deepl_glossaries, deepl_languages)
+    for module in (libretranslate, *deepl, health, pages):
         api.include_router(module.router)
     api.add_exception_handler(RequestValidationError, handle_validation_error)
     api.add_exception_handler(HTTPException, handle_routing_error)
-    if services.access.keys.tenants:
-        _document_keys(api)
+    describe, has_keys = api.openapi, bool(services.access.keys.tenants)
+    api.openapi = cache(lambda: _completed(describe(), has_keys))  # type: ignore[method-assign]
     return api
 
 
-def _document_keys(api: FastAPI) -> None:
-    """Have `/docs` offer to send an API key. The middleware checks keys, before any route."""
-    schema = api.openapi()
-    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for path in schema["paths"].keys() - OPEN_PATHS:
-        for method in schema["paths"][path].values():
-            method["security"] = [{"key": []}]
+def _completed(schema: dict[str, Any], has_keys: bool) -> dict[str, Any]:
+    """Add examples, and have `/docs` offer to send an API key, which the middleware checks."""
+    add_examples(schema)
+    if has_keys:
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path in schema["paths"].keys() - OPEN_PATHS:
+            for method in schema["paths"][path].values():
+                method["security"] = [{"key": []}]
+    return schema
 
 
 @asynccontextmanager
@@ -102,4 +113,4 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
         release_memory()
     yield
     sweeping.cancel()
-    await services.graphs.jobs.interrupt()
+    await services.interrupt_jobs()

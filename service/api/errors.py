@@ -61,7 +61,7 @@ LIBRETRANSLATE = Dialect(
     "send one as api_key",
 )
 DEEPL = Dialect(
-    ("/v2/",), DeepLError, "auth_key", "send one as 'Authorization: DeepL-Auth-Key KEY'"
+    ("/v2/", "/v3/"), DeepLError, "auth_key", "send one as 'Authorization: DeepL-Auth-Key KEY'"
 )
 
 

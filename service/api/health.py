@@ -23,6 +23,7 @@ async def live() -> Health:
     return Health()
 
 
+@router.get("/health", responses=documented(UnavailableError), tags=["LibreTranslate"])
 @router.get("/health/ready", responses=documented(UnavailableError))
 async def ready(request: Request) -> Health:
     """The replica takes requests, and its models are loaded."""

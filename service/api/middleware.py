@@ -38,11 +38,11 @@ DEADLINE = "attendant.deadline"
 TENANT = "attendant.tenant"
 OPEN_PATHS = {
     *("/", "/docs", "/openapi.json", "/health/live", "/health/ready"),
-    *("/languages", "/frontend/settings", "/download_file/{name}"),
+    *("/languages", "/frontend/settings", "/health", "/download_file/{name}"),
 }
 """The routes that need no API key."""
 SERVED_WHILE_DRAINING = ("/health/live", "/metrics")
-PROBES = (*SERVED_WHILE_DRAINING, "/health/ready")
+PROBES = (*SERVED_WHILE_DRAINING, "/health/ready", "/health")
 BUSY_PATHS = {
     **dict.fromkeys(("/v1/translate", "/v2/translate", "/translate"), "translation"),
     **dict.fromkeys(("/v1/chat/completions", "/v1/responses"), "chat"),

@@ -16,12 +16,29 @@ def fields_body(
     return _request_body(dict.fromkeys(media_types, _inlined_schema(schema)))
 
 
-def file_body(schema: type[BaseModel], files: Mapping[str, str] | None = None) -> dict[str, Any]:
+def query_fields(schema: type[BaseModel]) -> dict[str, Any]:
+    """The `openapi_extra` of a route that takes fields in its query."""
+    described = _inlined_schema(schema)
+    required = described.get("required", ())
+    return {
+        "parameters": [
+            {"name": name, "in": "query", "required": name in required, "schema": field}
+            for name, field in described["properties"].items()
+        ]
+    }
+
+
+def file_body(
+    schema: type[BaseModel], files: Mapping[str, str] | None = None, optional: Collection[str] = ()
+) -> dict[str, Any]:
     """The `openapi_extra` of a route that takes a file, or these described files, and fields."""
     form = _inlined_schema(schema)
     uploads = _described(files) if files else {"file": BINARY}
     form["properties"] = uploads | form["properties"]
-    form["required"] = [*uploads, *form.get("required", ())]
+    form["required"] = [
+        *(name for name in uploads if name not in optional),
+        *form.get("required", ()),
+    ]
     return _request_body({"multipart/form-data": form})
 
 

@@ -1,5 +1,6 @@
 """The objects that a replica's routes share, and how a route gets them from its request."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,11 +19,14 @@ from attendant.service.api.errors import job_fault
 from attendant.service.api.middleware import DEADLINE, TENANT, AccessControl, InFlightRequests
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config, Limits
+from attendant.service.store.glossaries import Glossaries
+from attendant.service.store.store import Store
 from attendant.service.tasks.encoders.images import ImageReader
-from attendant.service.tasks.graphs.jobs import Workers
 from attendant.service.tasks.graphs.service import GraphService
+from attendant.service.tasks.jobs import JobRunner, Workers
 from attendant.service.tasks.model import Host
 from attendant.service.tasks.registry import ModelRegistry
+from attendant.service.tasks.translation.memory import Memories
 
 UNCHECKED_SLOT_BYTES = 2**16
 
@@ -40,19 +44,33 @@ class Services:
     in_flight: InFlightRequests
     files: ConcurrencyLimit
     """Limits the documents that are being translated."""
+    file_jobs: JobRunner
+    """Runs those of them that are jobs."""
+    memories: Memories
     unchecked: ConcurrencyLimit
     """Limits the bytes read from bodies whose API key is still to come, in slots of 64 KiB."""
     encoder_files: Mapping[str, Path | str]
     """Where a fit's worker finds each encoder's bundle: in a folder, or as a blob of the store."""
     characters: Counter[str]
-    """How many each tenant has sent to DeepL's route, which reports that as its usage."""
+    """How many each tenant has sent to DeepL's routes, which report that as its usage."""
 
     @property
     def limits(self) -> Limits:
         return self.config.limits
 
+    @property
+    def store(self) -> Store:
+        return self.graphs.store
+
+    @property
+    def glossaries(self) -> Glossaries:
+        return Glossaries(self.store, self.limits.glossary_bytes)
+
+    async def interrupt_jobs(self) -> None:
+        await asyncio.gather(self.graphs.jobs.interrupt(), self.file_jobs.interrupt())
+
     def of(self, tenant: str) -> "Services":
-        """A view of these services that has only one tenant's graphs, jobs and fitted models."""
+        """A view of these services that has only what one tenant has stored."""
         if tenant == self.graphs.store.tenant:
             return self
         return replace(self, graphs=self.graphs.of(tenant))
@@ -82,6 +100,12 @@ def make_services(
         AccessControl(keys or Keys.from_environment(), limits.requests_per_minute),
         InFlightRequests(),
         files=ConcurrencyLimit(limits.queue_files, "the queue of files"),
+        file_jobs=JobRunner(
+            ConcurrencyLimit(limits.queue_files, "the queue of files"),
+            limits.running_jobs,
+            job_fault,
+        ),
+        memories=Memories(limits.translation_memory_bytes),
         unchecked=ConcurrencyLimit(unchecked_slots, "the queue of bodies without a key"),
         encoder_files={
             name: bundles.blobs.get(name, bundle.folder)

@@ -15,7 +15,12 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from attendant.core.errors import AttendantError, DeadlineError, UnavailableError
+from attendant.core.errors import (
+    AttendantError,
+    DeadlineError,
+    InvalidRequestError,
+    UnavailableError,
+)
 from attendant.service.client import options, results
 from attendant.service.client.bodies import as_form, as_json, as_upload
 from attendant.service.client.transport import Transport, authorization, error_from_json, foreign
@@ -23,6 +28,9 @@ from attendant.service.client.transport import Transport, authorization, error_f
 DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT_S = 600
 POLL_S = 0.25
+JOB_BYTES = 4000
+"""A larger file is translated as a job, which no deadline cuts."""
+FILE_ROUTE, MEMORY_ROUTE = "/v1/translate/file", "/v1/translation-memory"
 STORED_ID = re.compile("graph-[0-9a-f]{24}")
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 
@@ -73,9 +81,7 @@ class Client:
     ) -> results.Model:
         """Have the server verify and serve a PyTorch Geometric model, saved as safetensors."""
         paths = {"weights": weights, "config": config, "check": check}
-        files = {
-            role: (Path(p).name, Path(p).expanduser().read_bytes()) for role, p in paths.items()
-        }
+        files = {role: _file(path) for role, path in paths.items()}
         request = {"data": as_form({"name": name, "replace": replace}), "files": files}
         return self._parse(
             results.Model, self._transport.json("POST", "/v1/models", resend=False, **request)
@@ -128,20 +134,57 @@ class Client:
         target: str,
         *,
         encoding: str | None = None,
+        previous: FilePath | None = None,
+        lock: Mapping[str, Any] | None = None,
         on_progress: OnProgress = lambda share: None,
         **fields: Unpack[options.TranslateOptions],
     ) -> results.TranslatedFile:
-        """Translate a file. Nothing is saved: the result has its `content` and a `filename`."""
-        form = as_form({"target": target, "encoding": encoding, "stream": True, **fields})
-        file = Path(path).expanduser()
-        files = {"file": (file.name, file.read_bytes())}
-        events = self._transport.events("/v1/translate/file", data=form, files=files)
-        with closing(events):
+        """Translate a file. Nothing is saved: the result has its `content` and a `filename`.
+
+        With `previous`, an earlier translation, and its `lock`, only what has changed is replaced.
+        """
+        form = {"target": target, "encoding": encoding, "lock": lock, **fields}
+        files = {
+            role: _file(each) for role, each in (("file", path), ("previous", previous)) if each
+        }
+        if len(files["file"][1]) > JOB_BYTES:
+            return self._translate_as_job(form, files, on_progress)
+        data = as_form({**form, "stream": True})
+        with closing(self._transport.events(FILE_ROUTE, data=data, files=files)) as events:
             for event in events:
                 if "progress" not in event:
                     return self._parse(results.TranslatedFile, event)
                 on_progress(event["progress"])
         raise foreign(self._transport.url)
+
+    def create_glossary(
+        self, name: str, source: str, target: str, terms: Mapping[str, str]
+    ) -> results.Glossary:
+        """Store a glossary. Its `id` is a translation's `glossary_id`."""
+        dictionary = {"source": source, "target": target, "terms": dict(terms)}
+        body = as_json({"name": name, "dictionaries": [dictionary]})
+        answer = self._transport.json("POST", "/v1/glossaries", resend=False, **body)
+        return self._parse(results.Glossary, answer)
+
+    def glossaries(self) -> list[results.Glossary]:
+        answer = self._transport.json("GET", "/v1/glossaries")
+        return [self._parse(results.Glossary, each) for each in answer["data"]]
+
+    def delete_glossary(self, glossary_id: str) -> None:
+        self._transport.json("DELETE", f"/v1/glossaries/{_path_segment(glossary_id)}", resend=False)
+
+    def import_memory(self, path: FilePath) -> results.TranslationMemory:
+        """Add the units of a TMX file to the translation memory."""
+        answer = self._transport.json("POST", MEMORY_ROUTE, files={"file": _file(path)})
+        return self._parse(results.TranslationMemory, answer)
+
+    def export_memory(self) -> bytes:
+        """The whole translation memory, as TMX."""
+        with self._transport.stream("GET", MEMORY_ROUTE) as response:
+            return response.read()
+
+    def clear_memory(self) -> None:
+        self._transport.json("DELETE", MEMORY_ROUTE)
 
     def chat(self, messages: Messages, **fields: Unpack[options.ChatOptions]) -> results.Replies:
         return self._replies("/v1/chat/completions", {"messages": _as_messages(messages), **fields})
@@ -283,7 +326,7 @@ class Client:
             with suppress(AttendantError):
                 self.cancel(job)
 
-    def upload(self, graph: object, **fields: Unpack[options.ReadOptions]) -> results.StoredGraph:
+    def upload(self, graph: object, **fields: Unpack[options.UploadOptions]) -> results.StoredGraph:
         if stored := _stored_id(graph):
             return self.graph(stored)
         answer = self._post_graph("/v1/graphs", graph, fields, resend=False)
@@ -314,6 +357,14 @@ class Client:
         answer = self._transport.json("GET", f"{_graph_path(graph)}/neighborhood", params=query)
         return self._parse(results.Neighborhood, answer)
 
+    def find_nodes(
+        self, graph: Stored, search: str, *, limit: int | None = None
+    ) -> list[results.FoundNode]:
+        """The nodes whose id or name has these words in it, in any letter case."""
+        query = as_form({"search": search, "limit": limit})
+        answer = self._transport.json("GET", f"{_graph_path(graph)}/nodes", params=query)
+        return [self._parse(results.FoundNode, each) for each in answer["data"]]
+
     def delete_graph(self, graph: Stored) -> None:
         self._transport.json("DELETE", _graph_path(graph), resend=False)
 
@@ -324,10 +375,12 @@ class Client:
         *,
         task: Literal["node", "link", "graph", "embedding"] | None = None,
         replace: bool = False,
+        expires_in: int | None = None,
         **fields: Unpack[options.FitOptions],
     ) -> results.Job:
         """Start a job that fits a model. Once `wait` returns, the model is served as `name`."""
-        body = as_json({"name": name, "task": task, "replace": replace, **fields})
+        kept = {"name": name, "replace": replace, "expires_in": expires_in}
+        body = as_json({**kept, "task": task, **fields})
         answer = self._transport.json("POST", f"{_graph_path(graph)}/fit", resend=False, **body)
         return self._parse(results.Job, answer)
 
@@ -342,17 +395,9 @@ class Client:
         on_progress: OnProgress | None = None,
     ) -> results.Fitted:
         """Wait for a job's result, or raise its error. After a timeout, the job keeps running."""
-        give_up = time.monotonic() + (math.inf if timeout is None else timeout)
-        while (job := self.job(job)).status in ("queued", "running"):
-            if on_progress:
-                on_progress(job.progress)
-            if time.monotonic() > give_up:
-                raise DeadlineError(f"{job.id} is still {job.status}; wait again, or cancel it")
-            time.sleep(POLL_S)
-        if job.error:
-            raise error_from_json(job.error.model_dump())
-        if job.result is None:
-            raise UnavailableError("the job was cancelled", code="job_cancelled")
+        job = self._succeeded(job, timeout, on_progress)
+        if not isinstance(job.result, results.Fitted):
+            raise InvalidRequestError(f"{job.id} is no fit; GET its output")
         return job.result
 
     def cancel(self, job: str | results.Job) -> results.Job:
@@ -389,6 +434,38 @@ class Client:
         answer = self.post("/v1/graphs/classify", {"model": model, "smiles": smiles})
         return self._parse(results.GraphPredictions, answer)
 
+    def _succeeded(
+        self, job: str | results.Job, timeout: float | None, on_progress: OnProgress | None
+    ) -> results.Job:
+        give_up = time.monotonic() + (math.inf if timeout is None else timeout)
+        while (job := self.job(job)).status in ("queued", "running"):
+            if on_progress:
+                on_progress(job.progress)
+            if time.monotonic() > give_up:
+                raise DeadlineError(f"{job.id} is still {job.status}; wait again, or cancel it")
+            time.sleep(POLL_S)
+        if job.error:
+            raise error_from_json(job.error.model_dump())
+        if job.result is None:
+            raise UnavailableError("the job was cancelled", code="job_cancelled")
+        return job
+
+    def _translate_as_job(
+        self, form: Mapping[str, object], files: Mapping[str, object], on_progress: OnProgress
+    ) -> results.TranslatedFile:
+        data = as_form({**form, "async": True, "output": "json"})
+        job = self._parse(
+            results.Job, self._transport.json("POST", FILE_ROUTE, data=data, files=files)
+        )
+        try:
+            self._succeeded(job, None, on_progress)
+            on_progress(1)
+            answer = self._transport.json("GET", f"{_job_path(job)}/output")
+            return self._parse(results.TranslatedFile, answer)
+        finally:
+            with suppress(AttendantError):
+                self.cancel(job)
+
     def _replies(self, path: str, body: Mapping[str, object]) -> results.Replies:
         answer = self.post(path, body)
         choices = list(map(_with_text, answer["choices"]))
@@ -419,6 +496,10 @@ class Client:
             return kind.model_validate(answer)
         except ValidationError:
             raise foreign(self._transport.url) from None
+
+
+def _file(path: FilePath) -> tuple[str, bytes]:
+    return Path(path).name, Path(path).expanduser().read_bytes()
 
 
 def _as_messages(messages: Messages) -> Sequence[Mapping[str, Any]]:

@@ -14,6 +14,8 @@ class TranslateOptions(ModelOptions, total=False):
     length_penalty: float
     split_sentences: bool
     glossary: Mapping[str, str] | None
+    glossary_id: str | None
+    translation_memory: bool
     format: str | None
     context: str | None
     formality: str | None
@@ -99,6 +101,10 @@ class FitOptions(TypedDict, total=False):
     text_model: str
     structure: bool
     column_types: Mapping[str, str]
+
+
+class UploadOptions(ReadOptions, total=False):
+    expires_in: int
 
 
 class LabelOptions(ReadOptions, FitOptions, total=False):

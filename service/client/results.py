@@ -67,6 +67,24 @@ class TranslatedFile(Warned):
     filename: str
     source: str
     content: Base64Bytes = Field(alias="content_base64", repr=False)
+    lock: dict[str, Any] | None = Field(None, repr=False)
+
+
+class Dictionary(Result):
+    source: str
+    target: str
+    terms: dict[str, str]
+
+
+class Glossary(Result):
+    id: str
+    name: str
+    dictionaries: list[Dictionary]
+
+
+class TranslationMemory(Warned):
+    unit_count: int
+    languages: dict[str, int]
 
 
 class Function(Result):
@@ -250,7 +268,13 @@ class StoredGraph(Warned):
 
 class Neighborhood(Warned):
     nodes: list[str]
+    names: list[str | None] = []
     edges: list[tuple[str, str]]
+
+
+class FoundNode(Result):
+    id: str
+    name: str | None
 
 
 class ClassScores(Result):
@@ -389,9 +413,14 @@ class Fault(Result):
     code: str | None
 
 
+class FileResult(Warned):
+    filename: str
+    source: str
+
+
 class Job(Result):
     id: str
     status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
     progress: float
-    result: Fitted | None
+    result: Fitted | FileResult | None
     error: Fault | None

@@ -103,6 +103,9 @@ class Limits(_Section):
     """The largest image or file to translate, after any decompression."""
     queue_files: PositiveInt = 16
     """Files to translate that a replica holds at once."""
+    glossary_bytes: PositiveInt = 32 * 2**20
+    """For all of a tenant's stored glossaries together."""
+    translation_memory_bytes: PositiveInt = 64 * 2**20
     image_pixels: PositiveInt = 50_000_000
     attention_weights: PositiveInt = 4_000_000
     graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = SizeLimits.graph_nodes

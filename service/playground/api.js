@@ -2,11 +2,13 @@
 
 const KEY = "attendant.key";
 const MOST_TRIES = 6;
+const POLL_MS = 500;
 const PASSING = [0, 429, 502, 503];
 
 export class ApiError extends Error {
-  constructor(message, status = 0, retryAfter = 0) {
+  constructor(message, status = 0, retryAfter = 0, code = null) {
     super(message);
+    this.code = code;
     this.retryAfter = retryAfter;
     this.status = status;
   }
@@ -28,7 +30,8 @@ export async function send(path, { body, key = storedKey(), ...options } = {}) {
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   const message = answer?.error?.message ?? `the server answered ${response.status}`;
-  throw new ApiError(message, response.status, Number(response.headers.get("Retry-After")));
+  const retryAfter = Number(response.headers.get("Retry-After"));
+  throw new ApiError(message, response.status, retryAfter, answer?.error?.code);
 }
 
 export const call = async (path, options) => reaching((await send(path, options)).json());
@@ -44,6 +47,22 @@ export async function patiently(path, options) {
       if (tries === MOST_TRIES || !PASSING.includes(error.status)) throw error;
       await pause(1000 * (error.retryAfter || tries));
     }
+  }
+}
+
+/** Follows a job to its result. The job is cancelled with `signal`, and deleted if it fails. */
+export async function finished(job, signal, onProgress) {
+  try {
+    while (["queued", "running"].includes(job.status)) {
+      onProgress(job);
+      await pause(POLL_MS);
+      job = await patiently(`v1/jobs/${job.id}`, { signal });
+    }
+    if (!job.result) throw new ApiError(job.error?.message ?? "the job was cancelled");
+    return job.result;
+  } catch (error) {
+    if (signal.aborted || job.error) discard(`v1/jobs/${job.id}`);
+    throw error;
   }
 }
 
@@ -69,7 +88,8 @@ export async function* events(path, options) {
 
 export function form(fields) {
   const data = new FormData();
-  for (const [name, value] of Object.entries(fields)) data.append(name, value);
+  for (const [name, values] of Object.entries(fields))
+    for (const value of [values].flat()) data.append(name, value);
   return data;
 }
 

@@ -1,5 +1,7 @@
 // The pieces that all tabs are built of. A string is only ever added as text, never as markup.
 
+const COPIED_MS = 1500;
+
 export function h(tag, properties = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
@@ -23,6 +25,30 @@ export const field = (label, control, kind = "") =>
 
 export const button = (label, onclick, kind = "") =>
   h(`button${kind}`, { type: "button", onclick }, label);
+
+/** Copies what `text()` gives. The clipboard's own interface needs HTTPS or localhost. */
+export function copyButton(what, text) {
+  async function copy() {
+    if (navigator.clipboard) return navigator.clipboard.writeText(text());
+    const area = h("textarea", { value: text() });
+    made.after(area);
+    area.select();
+    document.execCommand("copy");
+    area.remove();
+    made.focus();
+  }
+  async function onclick() {
+    const said = await copy().then(
+      () => "Copied",
+      () => "Not allowed to copy",
+    );
+    fill(made, said);
+    setTimeout(() => fill(made, "Copy"), COPIED_MS);
+  }
+  const made = button("Copy", onclick, ".quiet");
+  made.ariaLabel = `Copy ${what}`;
+  return made;
+}
 
 /** Each choice is a value, or a value and its label. The choice stays, if it is still there. */
 export function offer(select, choices) {
@@ -71,6 +97,25 @@ export class Runner {
     }
   }
 
+  /** Does `work`, which gives warnings, for each file. One that fails does not stop the others. */
+  async each(files, signal, work) {
+    const [warnings, faults] = [[], []];
+    const named = ({ name }, { message }) =>
+      message.includes(name) ? message : `${name}: ${message}`;
+    for (const file of files) {
+      try {
+        warnings.push(
+          ...((await work(file)) ?? []).map((each) => ({ message: named(file, each) })),
+        );
+        this.warn(warnings);
+      } catch (error) {
+        if (signal.aborted || error.status === 401) throw error;
+        faults.push(named(file, error));
+      }
+    }
+    if (faults.length) throw new Error(faults.join(". "));
+  }
+
   stop() {
     this.#controller.abort();
   }
@@ -80,6 +125,33 @@ export class Runner {
       this.warnings,
       warnings.map((warning) => h("li", {}, warning.message)),
     );
+  }
+}
+
+/** A progress bar, with what is being done and a button that stops it. */
+export class Activity {
+  #bar = h("progress.grow", { "aria-label": "Progress" });
+  #words = h("span.note", { role: "status" });
+  #runner;
+
+  constructor(runner) {
+    this.#runner = runner;
+    const cancel = button("Cancel", () => (runner.stop(), (this.view.hidden = true)));
+    this.view = h("div.row.middle", { hidden: true }, this.#words, this.#bar, cancel);
+  }
+
+  run(words, work) {
+    return this.#runner.run(async (signal) => {
+      this.say(words);
+      this.view.hidden = false;
+      await work(signal).finally(() => (this.view.hidden ||= !signal.aborted));
+    });
+  }
+
+  say(words, progress) {
+    fill(this.#words, words);
+    if (progress) this.#bar.value = progress;
+    else this.#bar.removeAttribute("value");
   }
 }
 

@@ -5,6 +5,10 @@ import { h } from "./dom.js";
 const MARGIN = 16;
 const REACH = 12;
 const REST_MS = 120;
+const MOST_NAMED = 40;
+const NAME_CHARACTERS = 28;
+const FOCUS_MARGIN = 70;
+const FOCUS_ZOOM = 6;
 const PAN_KEYS = {
   ArrowLeft: [40, 0],
   ArrowRight: [-40, 0],
@@ -18,7 +22,7 @@ export class Drawing {
   canvas = h("canvas", {
     tabIndex: 0,
     role: "application",
-    "aria-label": "The graph, coloured by class",
+    "aria-label": "The graph",
   });
   #nodes = [];
   #edges = [];
@@ -27,6 +31,7 @@ export class Drawing {
   #screen = new Float32Array();
   #view = { zoom: 1, x: 0, y: 0 };
   #selected = -1;
+  #isFollowing = false;
   #isDue = false;
   #picture = h("canvas");
   #pictured;
@@ -41,12 +46,13 @@ export class Drawing {
     this.#listen();
   }
 
-  /** `nodes` are {id, colour, known}, and `edges` pairs of ids. */
+  /** `nodes` are {id, name}, and `edges` pairs of ids. */
   show(nodes, edges) {
     this.#nodes = nodes;
     this.#places = new Map(nodes.map(({ id }, place) => [id, place]));
     this.#edges = Int32Array.from(edges.flat(), (id) => this.#places.get(id));
     [this.#layout, this.#view, this.#selected] = [new Float32Array(), { zoom: 1, x: 0, y: 0 }, -1];
+    this.canvas.dataset.settled = this.#isFollowing = false;
     this.#worker?.terminate();
     this.#worker = new Worker(new URL("layout.js", import.meta.url));
     this.#worker.onmessage = ({ data }) => {
@@ -58,13 +64,25 @@ export class Drawing {
     this.#worker.postMessage({ count: nodes.length, edges: this.#edges, animate });
   }
 
-  has(id) {
-    return this.#places.has(id);
+  /** `lookOf` gives {colour, known} for an id. */
+  colour(lookOf) {
+    for (const node of this.#nodes) Object.assign(node, lookOf(node.id));
+    this.#redraw();
   }
 
-  select(id) {
-    this.#selected = this.#places.get(id);
+  /** With `follows`, the view holds the node and its neighbours until the user moves it. */
+  select(id, follows = false) {
+    [this.#selected, this.#isFollowing] = [this.#places.get(id) ?? -1, follows];
     this.#redraw();
+  }
+
+  neighbours(id) {
+    return this.#around(this.#places.get(id)).map((place) => this.#nodes[place].id);
+  }
+
+  #around(place) {
+    const others = new Set(this.#edges.filter((_, end) => this.#edges[end ^ 1] === place));
+    return [...others].filter((other) => other !== place);
   }
 
   #listen() {
@@ -82,7 +100,7 @@ export class Drawing {
     };
     canvas.onpointermove = ({ pointerId, offsetX: x, offsetY: y }) => {
       if (!pointers.has(pointerId)) {
-        canvas.title = this.#nodes[this.#nearest(x, y)]?.id ?? "";
+        canvas.title = this.#nodes[this.#nearest(x, y)]?.name ?? "";
         canvas.style.cursor = canvas.title && "pointer";
         return;
       }
@@ -130,6 +148,7 @@ export class Drawing {
 
   /** While the view moves, the last picture moves with it. It is painted anew at rest. */
   #pan(x, y) {
+    this.#isFollowing = false;
     this.#view.x += x;
     this.#view.y += y;
     this.#show();
@@ -187,12 +206,44 @@ export class Drawing {
     });
   }
 
+  /** Zooms and moves the view so that these nodes fill it. */
+  #frame(places, sizes) {
+    this.#view = { zoom: 1, x: 0, y: 0 };
+    this.#project(sizes);
+    const spans = [0, 1].map((axis) => {
+      const values = places.map((place) => this.#screen[2 * place + axis]);
+      return [Math.min(...values), Math.max(...values)];
+    });
+    const fits = spans.map(([low, high], axis) => (sizes[axis] - 2 * FOCUS_MARGIN) / (high - low));
+    const zoom = Math.min(...fits, FOCUS_ZOOM);
+    const [x, y] = spans.map(([low, high], axis) => (sizes[axis] - zoom * (low + high)) / 2);
+    this.#view = { zoom, x, y };
+  }
+
+  /** Writes the names of these nodes, in order, where none is written yet. */
+  #name(pen, places, radius) {
+    const taken = [];
+    for (const place of places) {
+      const { name } = this.#nodes[place];
+      const text = name.length > NAME_CHARACTERS ? `${name.slice(0, NAME_CHARACTERS - 1)}…` : name;
+      const half = pen.measureText(text).width / 2 + 2;
+      const [x, y] = [this.#screen[2 * place], this.#screen[2 * place + 1] + radius + 14];
+      if (taken.some((box) => Math.abs(box.x - x) < box.half + half && Math.abs(box.y - y) < 13))
+        continue;
+      taken.push({ x, y, half });
+      pen.strokeText(text, x, y);
+      pen.fillText(text, x, y);
+    }
+  }
+
   #paint() {
     const { canvas } = this;
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
     for (const each of [canvas, this.#picture]) {
       [each.width, each.height] = [width * devicePixelRatio, height * devicePixelRatio];
     }
+    const chosen = this.#selected < 0 ? [] : [this.#selected, ...this.#around(this.#selected)];
+    if (this.#isFollowing && chosen.length) this.#frame(chosen, [width, height]);
     this.#project([width, height]);
     const [pen, screen, edges, selected] = [
       this.#picture.getContext("2d"),
@@ -229,11 +280,32 @@ export class Drawing {
     lines(theme("--ink"), 0.9, 1.3, (one, other) => one === selected || other === selected);
     pen.lineWidth = Math.max(radius / 2.6, 1);
     const hollow = theme("--card");
-    this.#nodes.forEach(({ colour, known }, place) =>
+    this.#nodes.forEach(({ colour = theme("--soft"), known = true }, place) =>
       circle(place, radius, known ? colour : hollow, colour),
     );
     pen.lineWidth = 2;
     if (selected >= 0) circle(selected, radius + 4, "transparent", theme("--ink"));
+    const isInView = (place) =>
+      at(place).every((value, axis) => 0 < value && value < [width, height][axis]);
+    const inView = [...this.#nodes.keys()].filter(isInView);
+    // Nodes come nearest first, so in a crowd those that are named are the central ones.
+    const named = new Set([
+      ...chosen.filter(isInView),
+      ...(inView.length > 4 * MOST_NAMED && chosen.length ? [] : inView),
+    ]);
+    Object.assign(pen, {
+      font: "12px system-ui",
+      textAlign: "center",
+      lineJoin: "round",
+      lineWidth: 3,
+    });
+    [pen.fillStyle, pen.strokeStyle] = [theme("--ink"), theme("--sunk")];
+    this.#name(
+      pen,
+      [...named].slice(0, inView.length > 4 * MOST_NAMED ? MOST_NAMED : Infinity),
+      radius,
+    );
+    canvas.ariaDescription = `${inView.length} nodes in view; of the chosen one and its neighbours, ${chosen.filter(isInView).length}`;
     this.#pictured = { ...this.#view };
     this.#show();
   }

@@ -1,7 +1,19 @@
 // A card for each task that a served encoder does.
 
 import { call, form } from "./api.js";
-import { Runner, bars, doing, dropZone, field, fill, h, modelSelect, percent } from "./dom.js";
+import { selfAttention } from "./attention.js";
+import {
+  Runner,
+  bars,
+  copyButton,
+  doing,
+  dropZone,
+  field,
+  fill,
+  h,
+  modelSelect,
+  percent,
+} from "./dom.js";
 
 const PASSAGES =
   "Otters live by rivers and lakes.\nThe train to Oslo is late again.\nBeavers build their homes in streams.";
@@ -136,16 +148,28 @@ function textCard({ title, route, inputs, body, show }, models) {
   const controls = inputs.map(([, value, rows]) =>
     rows > 1 ? h("textarea", { value, rows, dir: "auto" }) : h("input", { value, dir: "auto" }),
   );
+  const attention = selfAttention();
+  const truncate = h("input", { type: "checkbox" });
   const run = () =>
     runner.run(async (signal) => {
       const values = controls.map(({ value }) => value);
       fill(result);
+      attention.hide();
       const answer = await call(`v1/${route}`, {
-        body: { model: model.value, ...body(...values) },
+        body: {
+          model: model.value,
+          ...body(...values),
+          ...(truncate.checked && { truncate: true }),
+        },
         signal,
       });
       runner.warn(answer.warnings);
-      fill(result, show(answer, ...values));
+      const copy = copyButton("the answer as JSON", () => JSON.stringify(answer));
+      fill(result, show(answer, ...values), h("div", {}, copy));
+      attention.show(
+        models.find(({ id }) => id === model.value),
+        values[0],
+      );
     });
   model.onchange = run;
   // Asking a model that is scaled to zero would start it.
@@ -155,9 +179,15 @@ function textCard({ title, route, inputs, body, show }, models) {
     { "aria-label": title, onsubmit: (event) => (event.preventDefault(), run()) },
     heading(title, model),
     controls.map((control, index) => field(inputs[index][0], control)),
-    h("div", {}, h("button.primary", {}, "Run")),
+    h(
+      "div.row.middle",
+      {},
+      h("button.primary", {}, "Run"),
+      h("label.note", {}, truncate, " truncate a long text"),
+    ),
     runner.view,
     result,
+    attention.view,
   );
 }
 
@@ -172,7 +202,7 @@ function imageCard(models) {
     runner.run(async (signal) => {
       for (const photo of result.querySelectorAll("img")) URL.revokeObjectURL(photo.src);
       fill(result);
-      for (const file of files) {
+      await runner.each(files, signal, async (file) => {
         const answer = await call("v1/images/classify", {
           body: form({ file, model: model.value }),
           signal,
@@ -181,8 +211,8 @@ function imageCard(models) {
         const src = URL.createObjectURL(new Blob([file], { type: "application/octet-stream" }));
         const rows = answer.results[0].map(({ label, score }) => [label, score]);
         result.append(h("img.photo", { src, alt: file.name }), bars(rows));
-        runner.warn(answer.warnings);
-      }
+        return answer.warnings;
+      });
     });
   model.onchange = run;
   const card = h("section.card", { "aria-label": "Classify an image" });

@@ -1,7 +1,8 @@
 // A streaming chat. A decoder without a chat template continues the text instead.
 
 import { events } from "./api.js";
-import { Runner, button, field, fill, h, modelSelect } from "./dom.js";
+import { selfAttention } from "./attention.js";
+import { Runner, button, copyButton, field, fill, h, modelSelect } from "./dom.js";
 
 const STARTERS = [
   "Explain in three sentences why the sky is blue.",
@@ -29,6 +30,7 @@ export function generateTab(panel, models) {
   const send = h("button.primary", {}, "Send");
   const stop = button("Stop", () => (runner.stop(), input.focus()));
   const speed = h("span.note.grow");
+  const attention = selfAttention();
   let messages = [];
 
   function clear() {
@@ -40,6 +42,7 @@ export function generateTab(panel, models) {
       h("div.stack.starters", {}, h("p.note", {}, "Try one of these"), STARTERS.map(starter)),
     );
     fill(speed);
+    attention.hide();
   }
 
   function setWriting(isWriting) {
@@ -57,17 +60,23 @@ export function generateTab(panel, models) {
     if (chats(model))
       body.messages = [...(system ? [{ role: "system", content: system }] : []), ...history];
     else body.prompt = history.at(-1).content;
-    const meter = new Meter();
+    const [meter, thought] = [new Meter(), h("p.note")];
+    const reasoning = h("details.turn", {}, h("summary", {}, "Reasoning"), thought);
+    attention.hide();
     const route = chats(model) ? "v1/chat/completions" : "v1/completions";
     for await (const { choices, usage } of events(route, { body, signal })) {
       const [choice] = choices;
       const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
       const piece = choice?.delta?.content ?? choice?.text;
+      const reason = choice?.delta?.reasoning_content;
       if (piece) reply.append(piece);
+      if (reason && !reasoning.isConnected) reply.before(reasoning);
+      if (reason) thought.append(reason);
       if (isAtEnd) log.scrollTop = log.scrollHeight;
       if (choice?.warnings) runner.warn(choice.warnings);
-      fill(speed, meter.update(piece, usage, choice?.finish_reason));
+      fill(speed, meter.update(piece || reason, usage, choice?.finish_reason));
     }
+    attention.show(model, `${history.at(-1).content}\n${reply.textContent}`);
   }
 
   function submit(event) {
@@ -84,8 +93,16 @@ export function generateTab(panel, models) {
     runner.run((signal) =>
       write([...mine, asked], reply, signal).finally(() => {
         setWriting(false);
-        if (reply.textContent)
+        if (reply.textContent) {
+          reply.after(
+            h(
+              "div",
+              {},
+              copyButton("the reply", () => reply.textContent),
+            ),
+          );
           return mine.push(asked, { role: "assistant", content: reply.textContent });
+        }
         // Nothing came, so the message goes back to be changed and sent again.
         [question, reply].forEach((turn) => turn.remove());
         input.value ||= asked.content;
@@ -102,6 +119,7 @@ export function generateTab(panel, models) {
     runner.view,
     input,
     h("div.row.middle", {}, send, stop, button("New chat", clear, ".quiet"), speed),
+    attention.view,
   );
   clear();
   setWriting(false);
@@ -139,7 +157,7 @@ function settingsCard(models) {
   const numbers = {
     temperature: ["Temperature", number("", 0.1, { min: 0, max: 2, placeholder })],
     top_p: ["Top-p", number("", 0.05, { min: 0, max: 1, placeholder })],
-    max_tokens: ["Most tokens", number(256, 1, { min: 1 })],
+    max_tokens: ["Most tokens (max_tokens)", number(256, 1, { min: 1 })],
     seed: ["Seed", number("", 1, { placeholder: "Random" })],
   };
   const read = () => ({

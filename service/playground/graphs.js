@@ -1,132 +1,199 @@
-// Upload a graph, fit a model on its known labels, and look at the result.
+// Upload a graph, look at it, and fit a model that labels its nodes or recommends links.
 
-import { call, discard, form, patiently, pause, send } from "./api.js";
-import { Runner, button, count, dropZone, field, fill, h, offer, select } from "./dom.js";
-import { graphResult } from "./graph-result.js";
+import { call, discard, finished, form, send } from "./api.js";
+import { Activity, Runner, button, count, dropZone, fill, h } from "./dom.js";
+import { fileList, uploadOf, withFiles } from "./graph-files.js";
+import { fitForm } from "./graph-fit.js";
+import { graphView } from "./graph-view.js";
+import { routeOptions } from "./options.js";
 
-const POLL_MS = 500;
-const EDGE_NAME = /edge|link|relation|cite|citation/i;
-const EDGE_HEADER = /source|target|from|start|src/i;
-const LABEL_NAME = /^(label|class|y)$/i;
+/** The server deletes what the page has stored after this long, however the page was left. */
+const EXPIRES_IN = 24 * 3600;
+const SAVED = "attendant.graph";
+const NOT_READING = ["file", "nodes", "edges", "expires_in", "column_types"];
+const TRAINED = 0.94;
 
 export function graphsTab(panel) {
-  const runner = new Runner();
-  const summary = h("p");
-  const label = select([]);
-  const progress = h("progress", { hidden: true, "aria-label": "Progress" });
-  const fitButton = button("Fit and label", () => working(fit), ".primary");
-  const [unlabeled, types] = ["unknown, or []", '{"zip": "category"}'].map((placeholder) =>
-    h("input", { size: 16, placeholder }),
+  // A fit has its own, so that an upload which fails does not cancel it.
+  const [runner, fitter] = [new Runner(), new Runner()];
+  const [activity, training] = [new Activity(runner), new Activity(fitter)];
+  const fitButton = button("", () => training.run("Starting the fit", fit), ".primary");
+  const choice = fitForm((task) =>
+    fill(fitButton, task === "link" ? "Fit and recommend" : "Fit and label"),
   );
-  const choice = h(
-    "div.row",
+  const reading = routeOptions(
+    "How to read the files",
+    "/v1/graphs",
+    (name) => !NOT_READING.includes(name),
+    () => listed.length && read(listed),
+  );
+  const [list, summary, result] = [h("div.stack"), h("p"), h("div")];
+  const undo = button("", back, ".quiet");
+  const fitting = h(
+    "div.stack",
     { hidden: true },
-    field("Column of known labels", label),
-    field("unlabeled_values", unlabeled),
-    field("column_types", types),
-    fitButton,
+    h("div.row", {}, choice.main, fitButton),
+    choice.details,
   );
-  const reading = readingOptions(() => files && working(upload));
-  const result = h("div");
-  const stored = {};
-  let files, graph;
+  // Each of the two has a stored `graph`, the files and options that made it, and any `job` and `fit`.
+  let [current, earlier] = [null, null];
+  let [listed, view] = [[], null];
 
-  /** The page keeps nothing on the server past its own use of it. */
-  function forget(...kinds) {
-    for (const kind of kinds.filter((kind) => stored[kind])) {
-      discard(`v1/${kind}/${stored[kind]}`);
-      delete stored[kind];
+  function save() {
+    try {
+      sessionStorage.setItem(
+        SAVED,
+        JSON.stringify({ ...current, listed: [], graph: { id: current.graph.id } }),
+      );
+    } catch {
+      sessionStorage.removeItem(SAVED);
     }
-    fill(result);
   }
 
-  /** It is never cancelled, or the page would not learn what it has to delete. */
-  async function store(kind, path, body, signal) {
-    const made = await call(path, { body });
-    if (signal.aborted) discard(`v1/${kind}/${made.id}`);
-    signal.throwIfAborted();
-    stored[kind] = made.id;
-    return made;
+  function forget(work, ...kinds) {
+    const ids = { graphs: work?.graph.id, models: work?.fit?.model };
+    for (const kind of kinds.filter((kind) => ids[kind])) discard(`v1/${kind}/${ids[kind]}`);
   }
 
-  const working = (work) =>
-    runner.run(async (signal) => {
-      progress.removeAttribute("value");
-      progress.hidden = false;
-      await work(signal).finally(() => (progress.hidden ||= !signal.aborted));
-    });
+  function showFiles(files) {
+    listed = files;
+    fill(list, listed.length > 0 && fileList(listed, read));
+  }
 
-  async function upload(signal) {
-    forget("jobs", "models", "graphs");
-    choice.hidden = true;
-    unlabeled.value = types.value = "";
-    fill(summary);
-    const body = form({ ...(await byRole(files)), ...reading.values() });
-    graph = await store("graphs", "v1/graphs", body, signal);
-    const kind = graph.directed ? "directed edges" : "edges";
-    const names = files.map((file) => file.name).join(" and ");
+  function show(work) {
+    training.run("", async () => {});
+    const { graph, names, fit, choices } = (current = work);
+    const size = `${count(graph.node_count)} nodes, ${count(graph.edge_count)} ${graph.directed ? "directed " : ""}edges`;
     fill(
       summary,
-      h("b", {}, `${count(graph.node_count)} nodes, ${count(graph.edge_count)} ${kind}`),
-      ` in ${names}`,
+      h("b", {}, size),
+      ` in ${names} `,
+      earlier && fill(undo, `Back to ${earlier.names}`),
     );
-    runner.warn(graph.warnings);
-    const columns = graph.columns.filter(({ type }) => !["vector", "list", "empty"].includes(type));
-    if (!columns.length)
-      throw new Error("the nodes have no column of labels; add a table of nodes that has one");
-    offer(
-      label,
-      columns.map(({ name, missing }) => [
-        name,
-        graph.node_types.length
-          ? `${name} (${count(missing)} empty)`
-          : `${name} (${count(graph.node_count - missing)} filled)`,
-      ]),
-    );
-    label.value = likeliestLabel(columns).name;
-    choice.hidden = false;
-    fitButton.focus();
+    showFiles(work.listed);
+    reading.set(work.options);
+    choice.show(graph, choices);
+    fitting.hidden = false;
+    view = graphView(graph);
+    fill(result, view.element);
+    showFit(fit);
+    save();
+  }
+
+  function showFit(fit) {
+    runner.warn([...current.graph.warnings, ...(fit?.result.warnings ?? [])]);
+    if (fit) choice.showUses(fit.result.columns);
+    view.show(fit);
+  }
+
+  function back() {
+    activity.run("", async () => {
+      const work = earlier;
+      earlier = current;
+      show(work);
+    });
+  }
+
+  /** A file that is no graph leaves the list, and stops neither the others nor what is shown. */
+  const read = (files, fallback) =>
+    activity.run("Reading the files", async (signal) => {
+      const refusals = [];
+      for (let left = files; ;) {
+        try {
+          await upload(left, signal);
+          break;
+        } catch (error) {
+          const isCause = ({ file }) => error.message.startsWith(`'${file.name}' is not a graph`);
+          if (!left.some(isCause)) throw error;
+          refusals.push(error.message);
+          left = left.filter((each) => !isCause(each));
+          if (fallback && left.every((each) => fallback.listed.includes(each))) {
+            showFiles(fallback.listed);
+            reading.set(fallback.options);
+            break;
+          }
+        }
+      }
+      if (refusals.length) throw new Error(refusals.join(". "));
+    });
+
+  async function upload(files, signal) {
+    showFiles(files);
+    const [fields, options] = [uploadOf(files), reading.values()];
+    if (!fields) return runner.warn(files.length ? [{ message: "Now add a table of edges." }] : []);
+    // It is never cancelled, so that the page learns what it has to delete.
+    const graph = await call("v1/graphs", {
+      body: form({ ...fields, ...options, expires_in: EXPIRES_IN }),
+    });
+    if (signal.aborted) discard(`v1/graphs/${graph.id}`);
+    signal.throwIfAborted();
+    // Work that has a fit is worth more than a later one that has none.
+    const isKept = current?.fit || !earlier?.fit;
+    forget(isKept ? earlier : current, "models", "graphs");
+    if (isKept) earlier = current;
+    const names = new Intl.ListFormat("en").format(files.map(({ file }) => file.name));
+    show({ graph, listed: files, options, names });
+    fitButton.focus({ preventScroll: true });
   }
 
   async function fit(signal) {
-    forget("jobs", "models");
-    const [name, column] = [
-      `playground-${crypto.getRandomValues(new Uint32Array(2)).join("")}`,
-      label.value,
-    ];
-    const body = { name, label: column, structure: true };
-    const query = new URLSearchParams({
-      unlabeled_values: unlabeled.value,
-      column_types: types.value,
-    });
-    let job = await store("jobs", `v1/graphs/${graph.id}/fit?${query}`, body, signal);
-    stored.models = name;
-    while (["queued", "running"].includes(job.status)) {
-      if (job.progress) progress.value = job.progress;
-      await pause(POLL_MS);
-      job = await patiently(`v1/jobs/${job.id}`, { signal });
+    const choices = choice.values();
+    if (choices.label === "") throw new Error("choose the column of known labels");
+    const name = `playground-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
+    const usual = choices.task === "node" && !choices.split_time ? { structure: true } : {};
+    const body = form({ name, expires_in: EXPIRES_IN, ...usual, ...choices });
+    const { id } = await call(`v1/graphs/${current.graph.id}/fit`, { body }).catch(ifExpired);
+    if (signal.aborted) return discard(`v1/jobs/${id}`);
+    Object.assign(current, { choices, job: { id, name } });
+    save();
+    await follow(signal);
+  }
+
+  async function follow(signal) {
+    const work = current;
+    const { job, choices } = work;
+    const say = ({ status, progress }) => training.say(stageOf(status, progress), progress);
+    try {
+      const result = await finished({ id: job.id, status: "queued" }, signal, say);
+      discard(`v1/jobs/${job.id}`);
+      forget(work, "models");
+      showFit((work.fit = { model: job.name, task: choices.task, label: choices.label, result }));
+    } finally {
+      if (work.job === job) delete work.job;
+      save();
     }
-    if (!job.result) {
-      delete stored.models;
-      throw new Error(job.error?.message ?? "the fit was cancelled");
-    }
-    runner.warn([...graph.warnings, ...job.result.warnings]);
-    fill(result, graphResult({ graph, model: name, label: column, fitted: job.result }));
+  }
+
+  async function onFiles(files) {
+    const fallback = { listed, options: reading.values() };
+    const next = await withFiles(listed, files);
+    if (!next.some((each) => listed.includes(each))) reading.set({});
+    read(next, fallback);
   }
 
   const loadExample = () =>
-    working(async (signal) => {
+    activity.run("Fetching the example", async (signal) => {
       const fetched = async (name) =>
         new File([await (await send(`v1/examples/${name}`, { signal })).blob()], name);
-      files = await Promise.all(["papers.csv", "citations.csv"].map(fetched));
-      reading.reset();
-      await upload(signal);
+      const files = await Promise.all(["papers.csv", "citations.csv"].map(fetched));
+      reading.set({});
+      await upload(await withFiles([], files), signal);
     });
-  const onFiles = (dropped) => ((files = dropped), working(upload));
-  const words =
-    "Drop one file (GraphML, GEXF, GML, JSON, NPZ, an edge list) or two tables of nodes and edges here, or";
 
-  addEventListener("pagehide", () => (forget("jobs", "models", "graphs"), (choice.hidden = true)));
+  async function restore(signal) {
+    const saved = JSON.parse(sessionStorage.getItem(SAVED));
+    await Promise.all([reading.ready, choice.ready]);
+    const graph = saved && (await call(`v1/graphs/${saved.graph.id}`).catch(() => null));
+    if (!graph || signal.aborted) return;
+    show({ ...saved, graph });
+    if (current.job) training.run("", follow);
+  }
+
+  const startAnew = () => (showFiles([]), reading.set({}));
+  const intro =
+    "Give a graph. A graph network labels its nodes, from those that have a label, or recommends links.";
+  const words =
+    "Drop one file (GraphML, GEXF, GML, JSON, NPZ, an edge list), or tables of nodes and edges, here, or";
   fill(
     panel,
     h(
@@ -135,79 +202,35 @@ export function graphsTab(panel) {
       h(
         "div.row.middle",
         {},
-        h(
-          "p.grow",
-          {},
-          "Give a graph in which some nodes have a label. A graph network learns from those, and labels the rest.",
-        ),
+        h("p.grow", {}, intro),
+        button("Clear the files", startAnew, ".quiet"),
         button("Load the example", loadExample),
       ),
       dropZone(words, "choose files", onFiles, { area: panel, multiple: true }),
+      list,
       reading.view,
       summary,
-      choice,
-      progress,
+      fitting,
+      activity.view,
+      training.view,
+      fitter.view,
       runner.view,
     ),
     result,
   );
+  activity.run("Loading", restore);
 }
 
-/** Which of two tables holds the edges: by its name, its header, or else its fewer columns. */
-async function byRole(files) {
-  if (files.length > 2) throw new Error("give one file, or two: a table of nodes and one of edges");
-  if (files.length === 1) return { file: files[0] };
-  const [one, other] = await Promise.all(
-    files.map(async (file) => {
-      const [header] = (await file.slice(0, 4096).text()).split("\n");
-      return (
-        4 * EDGE_NAME.test(file.name) +
-        2 * EDGE_HEADER.test(header) +
-        1 / header.split(/[,;\t ]/).length
-      );
-    }),
-  );
-  const [nodes, edges] = one > other ? files.toReversed() : files;
-  return { nodes, edges };
+function stageOf(status, progress) {
+  if (status === "queued") return "Waiting for a worker";
+  if (!progress) return "Preparing the features";
+  return progress < TRAINED
+    ? `Training, ${Math.round(100 * progress)}%`
+    : "Exporting and verifying the model";
 }
 
-function likeliestLabel(columns) {
-  const rank = ({ name, type, missing }) =>
-    2 * (type === "category" && name !== "split") +
-    (missing > 0) +
-    4 * (type !== "name" && type !== "text" && LABEL_NAME.test(name));
-  return columns.reduce((best, column) => (rank(column) >= rank(best) ? column : best));
-}
-
-/** The API's fields for what a file leaves open, under the names that its messages use. */
-function readingOptions(onChange) {
-  const choices = (...values) => select([["", "default"], ...values]);
-  const controls = {
-    on_duplicate: choices("first"),
-    on_missing_node: choices("add"),
-    directed: choices("true", "false"),
-    header: choices("true", "false"),
-    decimal: choices(".", ","),
-  };
-  for (const name of [
-    "id_column",
-    "source_column",
-    "target_column",
-    "weight_column",
-    "delimiter",
-    "encoding",
-  ]) {
-    controls[name] = h("input", { size: 10, placeholder: "default" });
-  }
-  const entries = Object.entries(controls);
-  const row = h(
-    "div.row",
-    { onchange: onChange },
-    entries.map((entry) => field(...entry)),
-  );
-  return {
-    values: () => Object.fromEntries(entries.map(([name, { value }]) => [name, value])),
-    reset: () => entries.forEach(([, control]) => (control.value = "")),
-    view: h("details", {}, h("summary", {}, "How to read the files"), row),
-  };
+function ifExpired(error) {
+  throw error.code === "graph_not_found"
+    ? new Error("the graph has expired; add its files again")
+    : error;
 }

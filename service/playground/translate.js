@@ -1,8 +1,21 @@
 // Two panes, a glossary, files, and the attention map.
 
-import { events, form, patiently } from "./api.js";
-import { attentionCard } from "./attention.js";
-import { Runner, button, downloadLink, dropZone, field, fill, h, offer, select } from "./dom.js";
+import { call, discard, events, finished, form, patiently } from "./api.js";
+import { crossAttention } from "./attention.js";
+import {
+  Activity,
+  Runner,
+  button,
+  copyButton,
+  downloadLink,
+  dropZone,
+  field,
+  fill,
+  h,
+  offer,
+  select,
+} from "./dom.js";
+import { routeOptions } from "./options.js";
 
 const EXAMPLE = "The house is wonderful. We will meet at the station tomorrow morning.";
 const TYPING_PAUSE_MS = 500;
@@ -24,7 +37,7 @@ function build(panel, models, pairs) {
   const output = h("output.pane", { "aria-label": "Translation", dir: "auto" });
   const note = h("p.note");
   const glossary = glossaryEditor(() => later());
-  const attention = attentionCard(models, pairs);
+  const attention = crossAttention(models, pairs);
   const options = () => ({
     source: source.value,
     target: target.value,
@@ -39,10 +52,11 @@ function build(panel, models, pairs) {
 
   const translate = () =>
     runner.run(async (signal) => {
-      const [started, body] = [performance.now(), { text: text.value, stream: true, ...options() }];
+      const started = performance.now();
       output.ariaBusy = true;
       let written = "";
       try {
+        const body = { text: text.value, stream: true, ...options() };
         for await (const event of events("v1/translate", { body, signal })) {
           if ("delta" in event) {
             fill(output, (written += event.delta));
@@ -57,7 +71,7 @@ function build(panel, models, pairs) {
         if (!signal.aborted) {
           fill(output, written);
           fill(note);
-          attention.view.hidden = true;
+          attention.hide();
         }
         throw error;
       } finally {
@@ -89,11 +103,16 @@ function build(panel, models, pairs) {
       h(
         "div.columns",
         {},
-        h("div.stack", {}, field("From", source), text),
-        h("div.stack", {}, field("To", target), output),
+        h("div.stack", {}, field("From (source)", source), text),
+        h("div.stack", {}, field("To (target)", target), output),
       ),
       runner.view,
-      note,
+      h(
+        "div.row.middle",
+        {},
+        h("div.grow", {}, note),
+        copyButton("the translation", () => output.textContent),
+      ),
       glossary.view,
       fileTranslator(panel, options),
     ),
@@ -140,37 +159,53 @@ function glossaryEditor(onChange) {
 
 function fileTranslator(area, options) {
   const runner = new Runner();
-  const progress = h("progress", { hidden: true, "aria-label": "Translating the file" });
+  const activity = new Activity(runner);
   const links = h("div.row");
+  const isWanted = (name) => ["format", "encoding"].includes(name);
+  const reading = routeOptions(
+    "How to read a file",
+    "/v1/translate/file",
+    isWanted,
+    () => files && start(),
+  );
+  let files;
 
-  async function translate(files, signal) {
-    const warnings = [];
-    for (const file of files) {
-      const { glossary, ...languages } = options();
-      const body = form({ file, ...languages, glossary: JSON.stringify(glossary), stream: true });
-      progress.value = 0;
-      for await (const event of events("v1/translate/file", { body, signal })) {
-        progress.value = event.progress ?? 1;
-        if (!event.filename) continue;
-        const bytes = Uint8Array.from(atob(event.content_base64), (byte) => byte.charCodeAt(0));
-        links.append(downloadLink(event.filename, bytes));
-        warnings.push(...event.warnings);
-        runner.warn(warnings);
-      }
-    }
+  async function translate(file, signal) {
+    const { glossary, ...languages } = options();
+    const fields = { ...languages, ...reading.values(), glossary: JSON.stringify(glossary) };
+    const job = await call("v1/translate/file", {
+      body: form({ file, ...fields, async: true, output: "json" }),
+    });
+    await finished(job, signal, ({ progress }) =>
+      activity.say(`Translating ${file.name}`, progress),
+    );
+    const result = await patiently(`v1/jobs/${job.id}/output`).finally(() =>
+      discard(`v1/jobs/${job.id}`),
+    );
+    signal.throwIfAborted();
+    const bytes = Uint8Array.from(atob(result.content_base64), (byte) => byte.charCodeAt(0));
+    links.append(downloadLink(result.filename, bytes));
+    return result.warnings;
   }
 
-  const onFiles = (files) =>
-    runner.run(async (signal) => {
+  const start = () =>
+    activity.run("Sending", async (signal) => {
       for (const link of links.children) URL.revokeObjectURL(link.href);
       fill(links);
-      progress.hidden = false;
-      await translate(files, signal).finally(() => (progress.hidden ||= !signal.aborted));
+      await runner.each(files, signal, (file) => translate(file, signal));
     });
-  const words = "Drop a document here (txt, md, mdx, html, srt, vtt, po, json, docx), or";
+
+  function onFiles(dropped) {
+    if (files && files.map(({ name }) => name).join() !== dropped.map(({ name }) => name).join())
+      reading.set({});
+    files = dropped;
+    start();
+  }
+  const words = "Drop documents, subtitles or localisation files here, or";
   return [
-    dropZone(words, "choose a file", onFiles, { area, multiple: true }),
-    progress,
+    dropZone(words, "choose files", onFiles, { area, multiple: true }),
+    reading.view,
+    activity.view,
     runner.view,
     links,
   ];

@@ -61,7 +61,7 @@ class IngressReplica(BaseReplica):
 
     async def drain(self) -> None:
         await self._services.in_flight.drain()
-        await self._services.graphs.jobs.interrupt()
+        await self._services.interrupt_jobs()
 
 
 def bind(

@@ -26,7 +26,8 @@ SAFE_POSTS = (
     *("/v1/graphs/classify-nodes", "/v1/graphs/classify", "/v1/graphs/embed"),
     *("/v1/graphs/predict-links", "/v2/languages", "/v2/usage"),
 )
-"""The routes that change nothing, and so may run twice, like every GET."""
+"""The routes that change nothing, and so may run twice, like every GET. A file's job is lost with
+its replica, so it may be started again too."""
 
 
 def proxy_settings() -> dict[str, str]:

@@ -27,13 +27,15 @@ def only_needed_processes() -> Iterator[None]:
 
     start, ports = services.start_ray_process, [getattr(raylet, name) for name in AGENT_PORTS]
 
+    persist_port = vars(raylet)["persist_port"]
+
     def start_without_agents(command: list[str], *arguments: Any, **options: Any) -> Any:
         flags = dict(word.split("=", 1) for word in command if "=" in word)
         if agents := [flag for flag in AGENT_FLAGS if flag in flags]:
             # The raylet insists on a process for each, and waits to be told their ports.
             command = [*command, *(f"{flag}={IDLE_PROCESS}" for flag in agents)]
             for port in ports:
-                raylet.persist_port(flags["--session_dir"], flags["--node_id"], port, UNUSED)
+                persist_port(flags["--session_dir"], flags["--node_id"], port, UNUSED)
         return start(command, *arguments, **options)
 
     with (

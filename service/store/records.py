@@ -58,6 +58,27 @@ class Record(Versioned):
     created: int = Field(default_factory=lambda: int(time.time()))
 
 
+class Dictionary(BaseModel):
+    """A glossary's terms for one language pair."""
+
+    source: str
+    target: str
+    terms: dict[str, str]
+
+
+class GlossaryRecord(Record):
+    id: str
+    name: str
+    dictionaries: list[Dictionary]
+
+
+class MemoryRecord(Record):
+    """A tenant's translation memory."""
+
+    units: list[dict[str, str]]
+    """Each is one segment by its languages. Of two for the same source, the later counts."""
+
+
 class GraphRecord(Record):
     """A stored graph, whose blob has the same id."""
 
@@ -71,6 +92,7 @@ class GraphRecord(Record):
     warnings: list[ResultWarning]
     graph_schema: GraphSchema = GraphSchema()
     edge_columns: list[Column] = []
+    expires: int | None = None
 
 
 class AppendedPart(BaseModel):
@@ -103,6 +125,7 @@ class ModelRecord(Record):
     classes: list[str]
     features: list[str]
     validation: Validation | None
+    expires: int | None = None
 
 
 class JobRecord(Record):
@@ -117,6 +140,14 @@ class JobResult(BaseModel):
     validation: Validation | None = Field(description="Null if there were too few labels.")
     features: list[str] = Field(description="The columns that the model learnt from.")
     columns: list[ColumnUse] = Field([], description="The type and the use of each column.")
+    warnings: list[ResultWarning]
+
+
+class FileResult(BaseModel):
+    filename: str = Field(description="With the target in it.", examples=["guide.de.md"])
+    media_type: str
+    source: str = Field(description="The language that it was translated from.", examples=["en"])
+    characters: int = Field(description="Of the text that was translated.")
     warnings: list[ResultWarning]
 
 
@@ -141,5 +172,7 @@ class JobEnd(Record):
     status: Literal["succeeded", "failed", "cancelled"]
     result: JobResult | None = None
     error: JobFault | None = None
-    output: Literal["json", "csv"] | None = None
-    """Set if predictions are in a blob with the job's id."""
+    file: FileResult | None = None
+    """In place of `result`, for a translation."""
+    output: Literal["json", "csv", "file"] | None = None
+    """Set if predictions or a translation are in a blob with the job's id."""

@@ -214,6 +214,17 @@ class Store:
         if record is not None:
             self.delete_blob(record.version)
 
+    def expire(self) -> None:
+        """Delete the graphs and the models whose time is up."""
+        now = time.time()
+        for graph in self.graphs(after=""):
+            if isinstance(graph, GraphRecord) and (graph.expires or now) < now:
+                with suppress(NotFoundError):
+                    self.delete_graph(graph.id)
+        for model in self.models():
+            if (model.expires or now) < now:
+                self.delete_model(model.name)
+
     def sweep(self) -> None:
         """Remove the blobs that crashes left without a record."""
         newest: dict[str, float] = {}

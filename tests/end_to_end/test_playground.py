@@ -1,69 +1,16 @@
-"""The page in headless Chromium, against real servers. `--screenshots=DIR` keeps a few pictures."""
+"""The playground in a browser, against real servers."""
 
 import csv
 import re
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from attendant.export.encoders.verify import sample_images
-from tests.programs import installed, until
+from tests.programs import until
 
-QUIETLY = [
-    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"),
-    *("--disable-component-update", "--no-proxy-server"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = installed("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIETLY)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. Any console error, dialog or request elsewhere fails the test at its end."""
-    faults, contexts = [], []
-
-    def open_page(server, path="", refusals=(), **options):
-        contexts.append(
-            browser.new_context(**{"viewport": {"width": 1200, "height": 860}, **options})
-        )
-        page = contexts[-1].new_page()
-
-        def on_console(message):
-            is_expected = any(f"status of {status}" in message.text for status in refusals)
-            if message.type == "error" and not is_expected:
-                faults.append(message.text)
-
-        page.on("console", on_console)
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        here = (server.url, "blob:", "data:")
-        page.on("request", lambda sent: sent.url.startswith(here) or faults.append(sent.url))
-        page.goto(f"{server.url}/{path}")
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert not faults
-
-
-@pytest.fixture
-def picture(pytestconfig):
-    def take(page, name):
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-        if folder := pytestconfig.getoption("screenshots"):
-            page.screenshot(path=f"{folder}/{name}.png", full_page=True)
-
-    return take
 
 
 def press(page, name):
@@ -83,7 +30,7 @@ def downloaded(page, click):
 
 
 def test_it_translates_at_once_and_shows_the_attention(server, visit, picture):
-    page = visit(server)
+    page = visit(server, permissions=["clipboard-read", "clipboard-write"], refusals=[503])
     expect(page.get_by_role("tab")).to_have_text(
         ["Translate", "Generate", "Graphs", "Encoders", "Live"]
     )
@@ -95,6 +42,12 @@ def test_it_translates_at_once_and_shows_the_attention(server, visit, picture):
     shares = [float(cell.get_attribute("title")[:-1]) for cell in house.all()]
     assert sum(shares) == pytest.approx(100, abs=1)
     assert shares[columns.index("house")] > 2 * shares[columns.index("wonderful")]
+    press(page, "Copy the translation")
+    assert page.evaluate("navigator.clipboard.readText()") == page.locator("output").inner_text()
+    page.route("**/v1/translate", lambda route: route.fulfill(status=503))
+    page.get_by_label("Text", exact=True).fill("Good morning.")
+    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.locator(".heat")).to_have_count(0)
 
 
 def test_a_glossary_holds_for_a_text_and_for_a_dropped_file(server, visit):
@@ -113,7 +66,8 @@ def test_a_glossary_holds_for_a_text_and_for_a_dropped_file(server, visit):
     name, text = downloaded(page, page.get_by_role("link", name="Download guide.de.md").click)
     assert (name, text[:2], "Villa" in text) == ("guide.de.md", "# ", True)
 
-    choose_files(page, ("notes.xyz", "Hello"))
+    choose_files(page, ("notes.xyz", "Hello"), ("en.yml", "en:\n  a: Good morning.\n"))
+    expect(page.get_by_role("link", name="Download de.yml")).to_be_visible()
     refusal = httpx.post(
         f"{server.url}/v1/translate/file",
         files={"file": ("notes.xyz", "Hi")},
@@ -129,6 +83,8 @@ def test_a_chat_streams_and_can_be_stopped(server, visit, picture):
     page.keyboard.press("Enter")
     expect(page.locator(".turn.assistant")).to_contain_text("Paris")
     expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    page.get_by_text("Attention", exact=True).click()
+    expect(page.locator(".heat tbody tr", has_text="Paris").first).to_be_visible()
     page.get_by_label("Most tokens").fill("2000")
     page.get_by_label("Message").fill("Write a very long story about a lighthouse.")
     press(page, "Send")
@@ -155,7 +111,9 @@ def test_markup_in_a_reply_stays_text(server, visit):
 
 
 def fitted(page):
-    press(page, "Fit and label")
+    page.get_by_role("button", name="Fit and").click()
+    expect(page.get_by_role("status")).to_have_text(re.compile("Preparing|Training|Exporting"))
+    expect(page.get_by_text("had not seen")).to_be_visible()
     expect(page.locator("canvas")).to_have_attribute("data-settled", "true")
     expect(page.locator(".with-side h2")).to_be_visible()
 
@@ -164,12 +122,18 @@ def test_the_example_graph_is_fitted_drawn_explained_and_downloaded(server, visi
     page = visit(server, "#graphs")
     press(page, "Load the example")
     expect(page.get_by_label("Column of known labels")).to_have_value("field")
+    press(page, "Fit and label")
+    with page.expect_request(lambda sent: sent.method == "DELETE" and "/jobs/" in sent.url):
+        expect(page.get_by_role("status")).to_have_text("Preparing the features")
+        press(page, "Cancel")
     fitted(page)
+    expect(page.get_by_text(re.compile(r"field: \d+\.\d% right"))).to_be_visible()
     expect(page.locator(".legend")).to_have_text("CVNLPknownpredicted")
     expect(page.get_by_text("Predicted as")).to_be_visible()
     expect(page.get_by_text("Without the graph")).to_be_visible()
     page.get_by_text("Columns: ").click()
-    expect(page.get_by_role("listitem").filter(has_text="title (text)")).to_be_visible()
+    expect(page.get_by_label("Type of title")).to_have_value("text")
+    expect(page.get_by_label("Use of title")).to_have_value("feature")
     picture(page, "graphs")
     before, canvas = page.locator(".with-side h2").inner_text(), page.locator("canvas")
     spots = ({"x": x, "y": 250} for x in range(200, 600, 10))
@@ -184,29 +148,69 @@ def test_the_example_graph_is_fitted_drawn_explained_and_downloaded(server, visi
     rows = list(csv.DictReader(text.splitlines()))
     assert (len(rows), {row["known"] for row in rows}) == (600, {"true", "false"})
 
-    def kept():
-        return [
-            m
-            for m in httpx.get(f"{server.url}/v1/models").json()["data"]
-            if "playground" in m["id"]
-        ]
-
-    assert kept()
-    page.goto("about:blank")
-    until(lambda: not kept(), timeout=10)
-
-
-def test_a_number_is_predicted_for_one_type_of_node(server, visit):
-    nodes = "".join(f"{at},{at % 7},{at % 7 * 10 + at / 8 if at % 5 else ''}\n" for at in range(60))
-    edges = "".join(f"{at},{at % 4}\n" for at in range(60))
-    page = visit(server, "#graphs")
+    choose_files(page, ("paper.pdf", "%PDF-1.7 é"))
+    expect(page.get_by_role("alert")).to_contain_text("'paper.pdf' is not a graph")
+    expect(page.get_by_role("alert")).not_to_contain_text("encoding")
+    expect(page.get_by_label(re.compile("Role of"))).to_have_count(2)
     choose_files(
-        page, ("b.csv", f"user_id,film_id\n{edges}"), ("users.csv", f"id,x,label\n{nodes}")
+        page, ("wrong.gml", "graph [ node [ id 1 ] node [ id 2 ] edge [ source 1 target 2 ] ]")
     )
-    page.get_by_label("Column of known labels").select_option("users.label")
+    press(page, "Back to papers.csv and citations.csv")
+    expect(page.get_by_text("had not seen")).to_be_visible()
+    page.goto(f"{server.url}/docs")
+    page.go_back()
+    expect(page.get_by_text("had not seen")).to_be_visible()
+    stored = httpx.get(f"{server.url}/v1/graphs").json()["data"][-1]
+    assert stored["expires"] - stored["created"] == pytest.approx(86400, abs=5)
+
+
+def test_a_graph_without_labels_is_drawn_and_searched_by_name(server, visit, picture, data):
+    page = visit(server, "#graphs")
+    page.locator("input[type=file]").set_input_files(data / "graphs" / "miserables.gexf")
+    expect(page.locator("canvas")).to_have_attribute("data-settled", "true")
+    expect(page.get_by_label("Task")).to_have_value("link")
+    page.get_by_label("Click a node, or find one").fill("JAVER")
+    press(page, "Find")
+    expect(page.locator(".with-side h2")).to_have_text("Javert")
+    expect(page.get_by_text("17 neighbours")).to_be_visible()
+    expect(page.locator("canvas")).to_have_attribute("aria-description", re.compile(", 18$"))
+    picture(page, "names")
+
+
+def test_tables_come_one_by_one_and_get_numbers_and_recommendations(showroom, visit, picture):
+    users = "".join(
+        f"{at},{at % 7},{at % 7 * 10 + at / 8 if at % 5 else ''},{at}.5,U{at}\n" for at in range(60)
+    )
+    ratings = "".join(
+        f"{at},{(at % 4 * 3 + step) % 12}\n" for at in range(60) for step in (0, 1, at % 3)
+    )
+    page = visit(showroom, "#graphs", refusals=[400, 401])
+    page.locator("#key").fill("open-sesame")
+    page.keyboard.press("Enter")
+    choose_files(page, ("users.csv", f"id,age,spend,lat,name\n{users}"))
+    expect(page.get_by_text("Now add a table of edges.")).to_be_visible()
+    choose_files(page, ("nodes.csv", f"user_id,film_id\n{ratings}"))
+    expect(page.get_by_label("Role of nodes.csv")).to_have_value("edges")
+    expect(page.get_by_label("Column of known labels")).to_have_value("users.spend")
+    press(page, "Swap")
+    expect(page.get_by_label("Role of nodes.csv")).to_have_value("nodes")
+    expect(page.get_by_role("alert")).to_be_visible()
+    press(page, "Swap")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    page.get_by_text("Columns: ").click()
+    page.get_by_label("Use of users.lat").select_option("unused")
+    expect(page.locator("summary", has_text="More options")).to_contain_text(
+        '{"users.lat":"ignore"}'
+    )
     fitted(page)
-    expect(page.get_by_text("on average")).to_be_visible()
+    expect(page.get_by_text(re.compile("users.spend: off by"))).to_be_visible()
     expect(page.get_by_text(re.compile(r"Predicted as \d"))).to_be_visible()
+    page.get_by_label("Task").select_option("link")
+    press(page, "Fit and recommend")
+    expect(page.get_by_text("Recommended links")).to_be_visible()
+    picture(page, "links")
+    choose_files(page, ("more.csv", "user_id,film_id\n1,2\n"))
+    expect(page.locator("summary", has_text="More options")).to_have_text("More options")
 
 
 def test_of_a_large_graph_a_neighbourhood_is_drawn_and_its_markup_stays_text(server, visit):
@@ -229,7 +233,7 @@ def test_of_a_large_graph_a_neighbourhood_is_drawn_and_its_markup_stays_text(ser
     assert not page.locator("main img").count()
     page.get_by_label("Click a node, or find one").fill("nobody")
     press(page, "Find")
-    expect(page.get_by_role("alert")).to_contain_text("'nobody', which the graph lacks")
+    expect(page.get_by_role("alert")).to_contain_text("no node has 'nobody'")
 
 
 @pytest.mark.thorough
@@ -279,7 +283,7 @@ def test_it_works_by_keyboard_at_phone_width_in_the_dark(server, visit, picture)
 
 
 def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, tmp_path):
-    page = visit(showroom, "#encoders", refusals=[401])
+    page = visit(showroom, "#encoders", refusals=[400, 401])
     for key, refusal in (("wrong", "has no API key"), ("open-sesame", "is not valid")):
         expect(page.get_by_role("alert")).to_contain_text(refusal)
         page.keyboard.type(key) if key == "wrong" else page.locator("#key").fill(key)
@@ -305,14 +309,16 @@ def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, 
         )
         expect(card.locator("mark")).to_have_count(len(spans))
         assert card.locator("mark").evaluate_all("all => all.map(m => m.firstChild.data)") == spans
+    card.get_by_text("Attention").click()
+    expect(card.locator(".heat td").first).to_be_visible()
+    (tmp_path / "broken.png").write_text("no picture")
     sample_images()[0].save(tmp_path / "photo.webp")
-    page.locator("#encoders-panel input[type=file]").set_input_files(tmp_path / "photo.webp")
+    page.locator("#encoders-panel input[type=file]").set_input_files(
+        [tmp_path / "broken.png", tmp_path / "photo.webp"]
+    )
+    expect(page.get_by_role("alert")).to_contain_text("broken.png")
     expect(page.get_by_label("Classify an image").locator(".bar")).to_have_count(3)
     expect(page.locator("main img")).to_have_js_property("naturalWidth", 320)
     picture(page, "encoders")
     page.get_by_role("tab", name="Live").click()
     expect(page.locator("tbody tr")).to_have_count(7)
-
-
-def test_the_reference_needs_no_network(server, visit):
-    expect(visit(server, "docs").get_by_text("/v1/embeddings")).to_be_visible()

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from libretranslatepy import LibreTranslateAPI
 
 from loadtests.server import ATTENDANT
+from tests.programs import until
 
 PARAGRAPH = (
     "The committee will meet again next week to discuss the plans for the new bridge over the "
@@ -229,6 +230,67 @@ def test_the_deepl_client_works(server):
         ]
         with pytest.raises(deepl.DeepLException, match="served pairs: en-de"):
             client.translate_text("Hallo", target_lang="EN-US")
+
+
+def test_the_deepl_client_keeps_glossaries_and_translates_documents(server, tmp_path):
+    with closing(deepl.DeepLClient("any", server_url=server.url)) as client:
+        assert ("en", "de") in [
+            (p.source_lang, p.target_lang) for p in client.get_glossary_languages()
+        ]
+        old = client.create_glossary("old", "EN", "DE", {"house": "Villa"})
+        assert client.get_glossary_entries(old) == {"house": "Villa"}
+        assert (old.glossary_id, 1) in [
+            (g.glossary_id, g.entry_count) for g in client.list_glossaries()
+        ]
+        entries = deepl.MultilingualGlossaryDictionaryEntries
+        new = client.create_multilingual_glossary("new", [entries("en", "fr", {"house": "villa"})])
+        client.replace_multilingual_glossary_dictionary(
+            new, entries("en", "de", {"house": "Hütte"})
+        )
+        client.update_multilingual_glossary_dictionary(new, entries("en", "de", {"cat": "Mieze"}))
+        client.delete_multilingual_glossary_dictionary(new, source_lang="en", target_lang="fr")
+        new = client.update_multilingual_glossary_name(new, "newer")
+        (stored,) = client.get_multilingual_glossary_entries(new, "en", "de").dictionaries
+        assert (new.name, stored.entries) == ("newer", {"house": "Hütte", "cat": "Mieze"})
+        pair = {"source_lang": "EN", "target_lang": "DE"}
+        assert "Villa" in client.translate_text("The house is small.", glossary=old, **pair).text
+
+        (source := tmp_path / "a.html").write_text("<p>The <b>house</b> is small.</p>")
+        with source.open("rb") as file:
+            handle = client.translate_document_upload(file, glossary=new, **pair)
+        until(lambda: client.translate_document_get_status(handle).done)
+        with pytest.raises(deepl.DeepLException, match="no document with this id and key"):
+            client.translate_document_get_status(deepl.DocumentHandle(handle.document_id, "0" * 10))
+        client.translate_document_download(handle, result := BytesIO(), chunk_size=1000)
+        assert "<b>Hütte</b>" in result.getvalue().decode()
+        client.delete_glossary(old)
+        client.delete_multilingual_glossary(new)
+        with pytest.raises(deepl.GlossaryNotFoundException):
+            client.get_multilingual_glossary(new.glossary_id)
+
+
+def test_the_command_updates_a_folder(server, tmp_path):
+    def run(*flags):
+        command = [ATTENDANT, "translate", ".", "--to", "de", "--url", server.url, *flags]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    def strings(**messages):
+        lines = (f'<string name="{name}">{text}</string>' for name, text in messages.items())
+        return f"<resources><!--{' ' * 5000}-->{''.join(lines)}</resources>"
+
+    source, out = (tmp_path / folder / "strings.xml" for folder in ("values", "values-de"))
+    source.parent.mkdir()
+    source.write_text(strings(a="Good morning.", b="The house is small."))
+    (tmp_path / "broken.json").write_text("{")
+    first = run()
+    assert (first.returncode, first.stdout.split()) == (1, ["values-de/strings.xml"])
+    assert "broken.json" in first.stderr
+    (tmp_path / "broken.json").unlink()
+    out.write_text(out.read_text().replace("Guten Morgen.", "Moin."))
+    source.write_text(strings(a="Good morning.", b="The house is wonderful.", c="Thank you."))
+    assert run("--update").returncode == 0
+    assert out.read_text() == strings(a="Moin.", b="Das Haus ist wunderbar.", c="Vielen Dank.")
+    assert run("--update").stdout == ""
 
 
 def test_a_libretranslate_client_works(server):

@@ -15,11 +15,8 @@ from attendant.service.api.fields import Text
 from attendant.service.api.openapi import fields_body, file_body
 from attendant.service.api.responses import attachment, warning_header
 from attendant.service.api.state import services_of
-from attendant.service.api.translation.files import (
-    MEDIA_TYPES,
-    read_upload,
-    translate_whole_file,
-)
+from attendant.service.api.translation.files import read_upload
+from attendant.service.api.translation.responses import MEDIA_TYPES
 from attendant.service.api.translation.routes import (
     checked_texts,
     options_of,
@@ -27,6 +24,7 @@ from attendant.service.api.translation.routes import (
 )
 from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
 from attendant.service.store.downloads import fetch_download, keep_download
+from attendant.service.tasks.documents.files import prepare_file
 from attendant.service.tasks.documents.formats import FORMATS, SUFFIXES
 from attendant.service.tasks.translation.detection import detect, with_prior, with_script
 from attendant.service.tasks.translation.results import collect
@@ -34,7 +32,9 @@ from attendant.service.tasks.translation.results import collect
 router = APIRouter(tags=["LibreTranslate"], responses=LIBRETRANSLATE.responses)
 
 OWN_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}
-"""LibreTranslate's own language codes, with the BCP 47 tags that they stand for."""
+"""The codes of older versions of LibreTranslate, with the BCP 47 tags that they stand for."""
+LISTED_AS = {"zh": "zh-Hans", "no": "nb", "fil": "tl"}
+"""The languages that LibreTranslate gives another code than our models do."""
 LEAST_SHARE = 0.1
 """The probability that a language needs for `/detect` to list it after the first."""
 TYPING_PAUSE_MS = 500
@@ -110,7 +110,7 @@ class LibreSettings(_Camel):
 async def translate(request: Request, response: Response) -> LibreResponse:
     async with authenticated_form(request, LIBRETRANSLATE, ["q"]) as form:
         body = form.validated(LibreRequest)
-    options = options_of(request, body.fields(), body.alternatives)
+    options = await options_of(request, body.fields(), body.alternatives)
     texts = checked_texts(request, "q", body.q)
     reader = None if body.format == "text" else FORMATS[body.format].read
     translation = await start_translation(options, texts, reader)
@@ -146,11 +146,13 @@ async def translate_file(request: Request, response: Response) -> LibreFileRespo
     """Translate a file, and get a link to the result. The link needs no key, and expires."""
     async with authenticated_form(request, LIBRETRANSLATE) as form:
         services = services_of(request)
-        options = options_of(request, form.validated(LibrePair).fields())
+        options = await options_of(request, form.validated(LibrePair).fields())
         with services.files.slot():
-            result = await translate_whole_file(request, options, await read_upload(form))
+            translation = await prepare_file(options, services.limits, await read_upload(form))
+            file = await translation.run()
+    result = file.result
     name = await asyncio.to_thread(
-        keep_download, services.graphs.store, result.name, result.media_type, result.data
+        keep_download, services.store, result.filename, result.media_type, file.data
     )
     response.headers.update(warning_header(result.warnings))
     return LibreFileResponse(translated_file_url=str(request.url_for("download_file", name=name)))
@@ -158,14 +160,14 @@ async def translate_file(request: Request, response: Response) -> LibreFileRespo
 
 @router.get("/download_file/{name}", responses={200: {"content": MEDIA_TYPES}})
 async def download_file(name: str, request: Request) -> Response:
-    record, data = await asyncio.to_thread(fetch_download, services_of(request).graphs.store, name)
+    record, data = await asyncio.to_thread(fetch_download, services_of(request).store, name)
     return attachment(record.filename, record.media_type, data)
 
 
 @router.get("/languages")
 async def languages(request: Request) -> list[LibreLanguage]:
     return [
-        LibreLanguage(code=code, name=name_of(code), targets=targets)
+        LibreLanguage(code=_listed(code), name=name_of(code), targets=list(map(_listed, targets)))
         for code, targets in services_of(request).registry.router().reach.items()
     ]
 
@@ -185,10 +187,14 @@ async def settings(request: Request) -> LibreSettings:
         supported_files_format=SUFFIXES,
         language={
             "source": LibreLanguageName(code=AUTO, name="Auto Detect"),
-            "target": LibreLanguageName(code=target, name=name_of(target)),
+            "target": LibreLanguageName(code=_listed(target), name=name_of(target)),
         },
     )
 
 
 def _detection(language: str, share: float) -> LibreDetection:
-    return LibreDetection(confidence=round(100 * min(share, 1)), language=language)
+    return LibreDetection(confidence=round(100 * min(share, 1)), language=_listed(language))
+
+
+def _listed(code: str) -> str:
+    return LISTED_AS.get(code, code)

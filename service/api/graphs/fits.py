@@ -16,13 +16,13 @@ from attendant.runtime.gcn.config import GraphTask
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.graphs import schemas
 from attendant.service.api.graphs.forms import graph_body, read_graph_form
-from attendant.service.api.graphs.jobs import accepted_response, label_json
-from attendant.service.api.graphs.responses import OR_CSV, stored_predictions, streamed
+from attendant.service.api.graphs.responses import OR_CSV, label_json, stored_predictions, streamed
+from attendant.service.api.job_info import JobInfo, accepted_response
 from attendant.service.api.models import check_model_name
 from attendant.service.api.openapi import JSON, fields_body
 from attendant.service.api.state import deadline_of, services_of
 from attendant.service.tasks.graphs.fitting import FitSpec, fit_model, label_nodes
-from attendant.service.tasks.graphs.jobs import StartedJob
+from attendant.service.tasks.jobs import StartedJob, in_worker
 
 router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 
@@ -30,7 +30,7 @@ router = APIRouter(prefix="/v1/graphs", tags=["Graphs"])
 @router.post(
     "/label",
     response_model=schemas.LabelResponse,
-    responses=OR_CSV | {202: {"model": schemas.JobInfo}} | FAULTS,
+    responses=OR_CSV | {202: {"model": JobInfo}} | FAULTS,
     openapi_extra=graph_body(schemas.LabelRequest),
 )
 async def label(request: Request) -> Response:
@@ -51,7 +51,8 @@ async def label(request: Request) -> Response:
         else:
             blob = staged = (await asyncio.to_thread(loaded.stage, graphs.store, scratch.path)).blob
     fit = FitSpec(blob, task, options, tuple(loaded.warnings), text_model)
-    started = await graphs.jobs.start(graphs.store, partial(label_nodes, fit, body.output), staged)
+    work = in_worker(graphs.workers, partial(label_nodes, fit, body.output))
+    started = await graphs.jobs.start(graphs.store, work, staged)
     del loaded
     if body.in_background:
         return accepted_response(started)
@@ -61,7 +62,7 @@ async def label(request: Request) -> Response:
 @router.post(
     "/{graph}/fit",
     status_code=202,
-    response_model=schemas.JobInfo,
+    response_model=JobInfo,
     responses=FAULTS | documented(errors.ConflictError),
     openapi_extra=fields_body(schemas.FitRequest, [JSON]),
 )
@@ -76,7 +77,9 @@ async def fit(graph: str, request: Request) -> Response:
     work = FitSpec(graph, task, _fit_options(body), text_model=_text_model(request, body))
     await asyncio.to_thread(_check, loaded.graph, work.task, work.options)
     graphs.jobs.queue.check()
-    run = partial(fit_model, work, body.name, body.replace)
+    run = in_worker(
+        graphs.workers, partial(fit_model, work, body.name, body.replace, body.expires())
+    )
     return accepted_response(await graphs.jobs.start(graphs.store, run))
 
 

@@ -16,6 +16,7 @@ from attendant.core.warnings import ResultWarning
 from attendant.service.api.graphs.schemas import InferenceResponse
 from attendant.service.api.responses import warning_header
 from attendant.service.store.jobs import StoredJob
+from attendant.service.store.records import JobResult
 from attendant.service.tasks.graphs.fitting import PREDICTIONS
 from attendant.service.tasks.graphs.inference import GraphResult
 
@@ -71,3 +72,7 @@ def stored_predictions(job: StoredJob) -> Iterator[bytes]:
             yield from iter(partial(stream.read, READ_BYTES), b"")
 
     return chunks()
+
+
+def label_json(result: JobResult, predictions: Iterator[bytes]) -> Iterator[bytes]:
+    return with_field(result, "predictions", predictions, without={"model", "model_version"})

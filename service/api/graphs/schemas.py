@@ -1,6 +1,6 @@
 """The bodies of the graph routes. Those of inference requests are in `tasks/graphs/requests.py`."""
 
-from typing import Literal
+import time
 
 from pydantic import BaseModel, Field
 
@@ -11,10 +11,9 @@ from attendant.models.training.gcn.options import FitOptions
 from attendant.runtime.gcn.card import ColumnUse, Validation
 from attendant.runtime.gcn.config import GraphTask
 from attendant.service.config.schema import ModelName
-from attendant.service.store.records import JobFault, JobResult
 from attendant.service.tasks.graphs.explain import NodeExplanation
 from attendant.service.tasks.graphs.links import ScoredLink
-from attendant.service.tasks.graphs.requests import GivenGraph, OutputFormat
+from attendant.service.tasks.graphs.requests import GivenGraph, InlineGraph, OutputFormat
 
 Label = str | float | list[str]
 
@@ -25,7 +24,23 @@ class LabelRequest(FitOptions):
     in_background: bool = Field(False, alias="async", description="Answer at once, with a job.")
 
 
-class FitRequest(FitOptions):
+class _Expiring(BaseModel):
+    expires_in: int | None = Field(
+        None,
+        ge=1,
+        le=10**9,
+        description="Seconds after which the server deletes it. By default never.",
+    )
+
+    def expires(self) -> int | None:
+        return self.expires_in and int(time.time()) + self.expires_in
+
+
+class StoreRequest(_Expiring, InlineGraph):
+    pass
+
+
+class FitRequest(_Expiring, FitOptions):
     name: ModelName = Field(description="The name to serve the model under.", examples=["topics"])
     task: GraphTask | None = Field(
         None,
@@ -38,6 +53,7 @@ class FitRequest(FitOptions):
 class GraphInfo(BaseModel):
     id: str
     created: int = Field(description="In seconds since 1970.")
+    expires: int | None = Field(description="When it may be deleted, if ever.")
     node_count: int
     edge_count: int = Field(description="With repeats merged. An undirected edge counts once.")
     directed: bool
@@ -59,8 +75,19 @@ class GraphList(BaseModel):
 
 class Neighborhood(BaseModel):
     nodes: list[str] = Field(description="Nearest first. In a typed graph each is `TYPE:ID`.")
+    names: list[str | None] = Field(description="Of each node, from a column such as `name`.")
     edges: list[tuple[str, str]] = Field(description="Between those. An undirected one comes once.")
     warnings: list[ResultWarning]
+
+
+class FoundNode(BaseModel):
+    id: str = Field(description="In a typed graph, `TYPE:ID`.")
+    name: str | None
+
+
+class FoundNodes(BaseModel):
+    data: list[FoundNode] = Field(description="Exact matches first, then the shortest.")
+    count: int = Field(description="How many nodes match in all.")
 
 
 class _Prediction(BaseModel):
@@ -137,14 +164,3 @@ class EmbedNodesResponse(InferenceResponse):
 
 class PredictLinksResponse(InferenceResponse):
     links: list[ScoredLink]
-
-
-class JobInfo(BaseModel):
-    id: str
-    created: int = Field(description="In seconds since 1970.")
-    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
-    progress: float = Field(description="From 0 to 1.")
-    error: JobFault | None
-    result: JobResult | LabelResponse | None = Field(
-        description="Predictions in CSV are not here, but at `/v1/jobs/{id}/output`."
-    )

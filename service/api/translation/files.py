@@ -1,34 +1,49 @@
 """The route that translates a file."""
 
 import asyncio
-from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from attendant.service.api.errors import FAULTS
 from attendant.service.api.forms import Form, FormSpec, request_form
+from attendant.service.api.job_info import JobInfo, accepted_response
+from attendant.service.api.json_body import ValueLimit
 from attendant.service.api.openapi import file_body
-from attendant.service.api.responses import EventStream, attachment, warning_header
-from attendant.service.api.state import Services, limits_of, services_of
+from attendant.service.api.responses import EventStream
+from attendant.service.api.state import Services, services_of
 from attendant.service.api.translation import schemas
+from attendant.service.api.translation.responses import MEDIA_TYPES, file_json, file_response
 from attendant.service.api.translation.routes import options_of
-from attendant.service.tasks.documents.formats import FORMATS, DocumentFile, format_of
-from attendant.service.tasks.documents.translation import TranslatedFile, translate_file
-from attendant.service.tasks.translation.routing import TranslationOptions
+from attendant.service.tasks.documents.files import FileTranslation, TranslatedFile, prepare_file
+from attendant.service.tasks.documents.formats import DocumentFile, format_of
+
+FILES = {
+    "file": "The file to translate.",
+    "previous": "An earlier translation of it, of which only what is new or changed is replaced.",
+}
+FILE_FORM = FormSpec(
+    files=tuple(FILES),
+    json_fields=("glossary", "lock"),
+    value_limit=lambda limits: ValueLimit(limits.characters, "send less", "body_too_large"),
+)
 
 router = APIRouter(prefix="/v1", tags=["Translation"])
-
-MEDIA_TYPES: dict[str, dict[str, object]] = {each.media_type: {} for each in FORMATS.values()}
 
 
 @router.post(
     "/translate/file",
     response_model=schemas.TranslatedFileResponse | object,
-    responses={200: {"content": {**MEDIA_TYPES, EventStream.media_type: {}}}, **FAULTS},
-    openapi_extra=file_body(schemas.FileFields),
+    responses={
+        200: {"content": {**MEDIA_TYPES, EventStream.media_type: {}}},
+        202: {"model": JobInfo},
+        **FAULTS,
+    },
+    openapi_extra=file_body(schemas.FileFields, FILES, optional=["previous"]),
 )
 async def translate_a_file(request: Request) -> Response:
     """Translate a file, and get it back in its own format. `X-Warnings` lists any warnings' codes.
@@ -37,53 +52,36 @@ async def translate_a_file(request: Request) -> Response:
     """
     services = services_of(request)
     with services.files.slot():
-        async with request_form(request, spec=FormSpec(json_fields=["glossary"])) as form:
+        async with request_form(request, spec=FILE_FORM) as form:
             fields = form.validated(schemas.FileFields)
-            file = await read_upload(form, fields.format, fields.encoding)
-        options = options_of(request, fields)
+            file, previous = await read_upload(form, fields.format, fields.encoding), None
+            for each in form.files.get("previous", ()):
+                data = await asyncio.to_thread(each.path.read_bytes)
+                previous = replace(file, name=each.name, data=data)
+        options = await options_of(request, fields)
+        translation = await prepare_file(options, services.limits, file, previous, fields.lock)
         if fields.stream:
-            return EventStream(_events(services, options, file))
-        result = await translate_whole_file(request, options, file)
-    if fields.output == "json":
-        return Response(_file_response(result).model_dump_json(), media_type="application/json")
-    return attachment(result.name, result.media_type, result.data, warning_header(result.warnings))
+            return EventStream(_events(services, translation))
+        if fields.in_background:
+            work = partial(translation.run_as_job, fields.output)
+            return accepted_response(await services.file_jobs.start(services.store, work))
+        return file_response(await translation.run(), as_json=fields.output == "json")
 
 
 async def read_upload(
-    form: Form, kind: str | None = None, encoding: str | None = None
+    form: Form, kind: str | None = None, encoding: str | None = None, name: str | None = None
 ) -> DocumentFile:
-    """The form's file, in the format that `kind` names, or else its file name."""
+    """The form's file, in the format that `kind` names, or else its `name`."""
     file = form.required_file()
-    found = format_of(file.name, kind)
-    return DocumentFile(file.name, await asyncio.to_thread(file.path.read_bytes), found, encoding)
+    found, data = format_of(name or file.name, kind), await asyncio.to_thread(file.path.read_bytes)
+    return DocumentFile(name or file.name, data, found, encoding)
 
 
-async def translate_whole_file(
-    request: Request, options: TranslationOptions, file: DocumentFile
-) -> TranslatedFile:
-    """Translate a file without reporting progress."""
-    async with aclosing(translate_file(options, file, limits_of(request))) as steps:
-        (result,) = [step async for step in steps if isinstance(step, TranslatedFile)]
-    return result
-
-
-async def _events(
-    services: Services, options: TranslationOptions, file: DocumentFile
-) -> AsyncGenerator[BaseModel]:
+async def _events(services: Services, translation: FileTranslation) -> AsyncGenerator[BaseModel]:
     with services.files.slot():
-        async with aclosing(translate_file(options, file, services.limits)) as steps:
+        async with aclosing(translation.steps()) as steps:
             async for step in steps:
-                yield (
-                    _file_response(step)
-                    if isinstance(step, TranslatedFile)
-                    else schemas.ProgressEvent(progress=step)
-                )
-
-
-def _file_response(result: TranslatedFile) -> schemas.TranslatedFileResponse:
-    return schemas.TranslatedFileResponse(
-        filename=result.name,
-        content_base64=b64encode(result.data).decode(),
-        source=result.source,
-        warnings=schemas.warnings_of(result.warnings),
-    )
+                if isinstance(step, TranslatedFile):
+                    yield file_json(step)
+                else:
+                    yield schemas.ProgressEvent(progress=step)

@@ -1,5 +1,6 @@
 """The routes that translate texts, and what the file and compat routes share with them."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 
@@ -17,6 +18,7 @@ from attendant.service.api.translation.schemas import AUTO, TranslationFields
 from attendant.service.tasks.documents.formats import FORMATS, Reader, check_markup
 from attendant.service.tasks.documents.translation import translate_marked_up
 from attendant.service.tasks.registry import ModelRegistry
+from attendant.service.tasks.translation.memory import Recall
 from attendant.service.tasks.translation.patterns import MESSAGE_SYNTAX
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
 from attendant.service.tasks.translation.routing import (
@@ -42,7 +44,7 @@ async def translate(
     With `stream`, the events are `{"index", "delta"}` for each sentence or block in order, then one
     `{"model", "usage", "warnings"}`, then `[DONE]`.
     """
-    options = options_of(request, body, body.alternatives)
+    options = await options_of(request, body, body.alternatives)
     texts, reader = checked_texts(request, "text", body.text), None
     if body.format != "text":
         check_markup(FORMATS[body.format], texts, limits_of(request), "text")
@@ -78,7 +80,7 @@ async def languages(request: Request) -> schemas.LanguageList:
     )
 
 
-def options_of(
+async def options_of(
     request: Request, fields: TranslationFields, alternatives: int = 0
 ) -> TranslationOptions:
     """Check a request's fields against the limits and each other, and make its options."""
@@ -97,6 +99,13 @@ def options_of(
         raise InvalidRequestError(
             "a stream carries no alternatives; leave one of the two out", param="alternatives"
         )
+    stored, recall = None, None
+    if fields.glossary_id is not None:
+        stored = await asyncio.to_thread(services.glossaries.get, fields.glossary_id)
+    if fields.translation_memory:
+        memory = await services.memories.of(services.store)
+        if memory.units or memory.number is None:
+            recall = Recall(memory, fields.target, fields.split_sentences)
     return TranslationOptions(
         router=router,
         source=None if fields.source == AUTO else fields.source,
@@ -106,6 +115,8 @@ def options_of(
         alternatives=alternatives,
         split_sentences=fields.split_sentences,
         glossary=fields.glossary,
+        stored_glossary=stored,
+        recall=recall,
         streamed=fields.stream,
         context=fields.context.strip(),
         formality=fields.formality,

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from attendant.core.errors import quote
 from attendant.core.languages import tag_of
@@ -13,6 +13,7 @@ from attendant.core.warnings import ResultWarning
 from attendant.graphs.options import Encoding
 from attendant.service.api.fields import StrictBody, Text, Whole, whole_characters
 from attendant.service.tasks.documents.formats import FORMATS
+from attendant.service.tasks.documents.update import Lock
 from attendant.service.tasks.translation.formality import Formality
 from attendant.service.tasks.translation.spans import RESERVED
 
@@ -37,7 +38,7 @@ def _texts(text: object) -> object:
     return text
 
 
-def _glossary(terms: dict[str, str]) -> dict[str, str]:
+def checked_terms(terms: dict[str, str]) -> dict[str, str]:
     trimmed: dict[str, str] = {}
     for entry in terms.items():
         term, wanted = (side.strip() for side in entry)
@@ -63,13 +64,14 @@ def _known_format(name: str) -> str:
     return name
 
 
+Language = Annotated[str, AfterValidator(tag_of)]
 Texts = Annotated[str | list[str], BeforeValidator(_texts)]
 
 
 class TranslationFields(StrictBody):
     """The fields that the text route and the file route have in common."""
 
-    target: Annotated[str, AfterValidator(tag_of)] = Field(
+    target: Language = Field(
         description="A BCP 47 code, in any letter case. Its script counts, and its region does "
         "where a model has a tag for it.",
         examples=["de", "fr-CA"],
@@ -99,10 +101,16 @@ class TranslationFields(StrictBody):
     split_sentences: bool = Field(
         default=True, description="If false, each text reaches the model as one input."
     )
-    glossary: Annotated[dict[str, str], AfterValidator(_glossary)] = Field(
+    glossary: Annotated[dict[str, str], AfterValidator(checked_terms)] = Field(
         default={},
         description="Terms, and how each must be written. One in lower case matches in any case.",
         examples=[{"pull request": "Pull-Request"}],
+    )
+    glossary_id: str | None = Field(
+        default=None, description="A stored glossary. The terms of `glossary` override its own."
+    )
+    translation_memory: bool = Field(
+        default=True, description="Whether exact matches in the translation memory are used."
     )
     context: Text = Field(
         default="",
@@ -144,6 +152,19 @@ class FileFields(TranslationFields):
     output: Literal["file", "json"] = Field(
         default="file", description="With `json`, the file comes in base64, beside its warnings."
     )
+    in_background: bool = Field(
+        default=False, alias="async", description="Answer at once, with a job that has no deadline."
+    )
+    lock: Lock | None = Field(
+        default=None,
+        description="The `lock` that came with `previous`. Send `{}` to get the first one.",
+    )
+
+    @model_validator(mode="after")
+    def _job_or_stream(self) -> Self:
+        if self.in_background and self.stream:
+            raise ValueError("a job is not streamed; leave out async or stream")
+        return self
 
 
 class TranslationUsage(BaseModel):
@@ -181,6 +202,7 @@ class TranslatedFileResponse(BaseModel):
     content_base64: str
     source: str = Field(description="The language that it was translated from.", examples=["en"])
     warnings: list[TranslationWarning]
+    lock: Lock | None = Field(description="Keep it, to update this translation later.")
 
 
 class ProgressEvent(BaseModel):

@@ -10,6 +10,9 @@ from attendant.core.text import line_at
 from attendant.core.warnings import ResultWarning
 from attendant.service.tasks.translation.spans import untagged
 
+MAX_DEPTH = 100
+"""How deep the objects or elements of a localisation file may nest."""
+
 
 @dataclass(frozen=True, slots=True)
 class TranslationUnit:
@@ -19,6 +22,17 @@ class TranslationUnit:
     """The source texts, with inline tags: a paragraph, say, and the alt texts of its images."""
     write: Callable[[Sequence[str]], str]
     """Renders the unit from one translation for each text. Given `texts`, it gives the source."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry(TranslationUnit):
+    """A unit that a localisation file keeps under a key. It may have no texts."""
+
+    key: str
+    source: str
+    """What it is translated from. An update translates it again if this has changed."""
+    written: str | None
+    """What stands in its place in the file. None if the file has no translation there yet."""
 
 
 Item = str | TranslationUnit
@@ -33,6 +47,8 @@ class Document:
     warnings: Sequence[ResultWarning] = ()
     pack: Callable[[str], bytes] = field(default=str.encode)
     """Encodes the rendered items as the bytes of the translated file."""
+    language: str | None = None
+    """The source language, if the file declares it."""
 
     @cached_property
     def texts(self) -> list[str]:
@@ -75,6 +91,12 @@ def concat(items: Sequence[Item]) -> Item:
     return "".join(render(items, ()))
 
 
+def entry(key: Iterable[str], item: Item, source: str, written: str | None) -> Entry:
+    """Make an item the entry for a key, which is given as a path."""
+    unit = TranslationUnit((), lambda _: item) if isinstance(item, str) else item
+    return Entry(unit.texts, unit.write, ".".join(key), source, written)
+
+
 def splice(
     source: str, replacements: Iterable[Replacement], start: int = 0, stop: int | None = None
 ) -> list[Item]:
@@ -84,6 +106,13 @@ def splice(
         items += source[start:first], item
         start = last
     return [*items, source[start:stop]]
+
+
+def indentation(source: str, offset: int) -> str:
+    """The white space before an offset, from its last line break on, to put before a sibling."""
+    before = source[max(offset - 200, 0) : offset]
+    space = before[len(before.rstrip()) :]
+    return space[max(space.rfind("\n") - ("\r\n" in space), 0) :]
 
 
 def postprocess(item: Item, finish: Callable[[str], str], original: str) -> Item:

@@ -14,18 +14,27 @@ from attendant.service.config.schema import Limits
 from attendant.service.tasks.documents.document import Document, MalformedDocumentError
 from attendant.service.tasks.documents.markup.html import read_html
 from attendant.service.tasks.documents.markup.markdown import read_markdown, read_mdx
+from attendant.service.tasks.documents.messages.android import read_android
+from attendant.service.tasks.documents.messages.apple import read_catalog, read_strings
+from attendant.service.tasks.documents.messages.escapes import ascii_escaped
 from attendant.service.tasks.documents.messages.locales import read_json
 from attendant.service.tasks.documents.messages.po import read_po
+from attendant.service.tasks.documents.messages.properties import read_properties
+from attendant.service.tasks.documents.messages.rails import read_yaml
+from attendant.service.tasks.documents.messages.xliff import read_xliff
 from attendant.service.tasks.documents.office.docx import read_docx
 from attendant.service.tasks.documents.plain import read_plain
 from attendant.service.tasks.documents.subtitles import read_srt, read_vtt
 
+_XML_FORMATS = ("xliff", "android", "tmx")
 _DECLARATIONS = {
     "html": r"<!--.*?(?:-->|\Z)"
     r"|<(?:meta\s[^>]{0,200}charset|\?xml\s[^>]{0,50}encoding)\s*=\W{0,3}([\w-]{1,40})",
     "po": r'"Content-Type:[^"]{0,50}charset=([\w-]{1,40})',
+    **dict.fromkeys(_XML_FORMATS, r"\A<\?xml\s[^>]{0,50}encoding\s*=\W{0,3}([\w-]{1,40})"),
 }
 _FLAGS = re.IGNORECASE | re.DOTALL | re.ASCII
+NAME_CHARACTERS = 150
 HEAD_BYTES = 65536
 """How far into a file its declaration of an encoding is looked for."""
 MARKUP_BYTES = 8
@@ -64,6 +73,12 @@ FORMATS = {
         DocumentFormat("vtt", (".vtt",), "text/vtt", read_vtt, "\n<&"),
         DocumentFormat("po", (".po", ".pot"), "text/x-gettext-translation", read_po),
         DocumentFormat("json", (".json", ".jsonc", ".arb"), "application/json", read_json, ",<"),
+        DocumentFormat("xliff", (".xlf", ".xliff"), "application/xliff+xml", read_xliff, "<"),
+        DocumentFormat("android", (".xml",), "application/xml", read_android, "<"),
+        DocumentFormat("strings", (".strings",), "text/plain", read_strings, ";"),
+        DocumentFormat("xcstrings", (".xcstrings",), "application/json", read_catalog, "{"),
+        DocumentFormat("properties", (".properties",), "text/x-java-properties", read_properties),
+        DocumentFormat("yaml", (".yml", ".yaml"), "application/yaml", read_yaml, "\n\n,,"),
         DocumentFormat("docx", (".docx",), WORD, None),
     )
 }
@@ -91,6 +106,18 @@ def format_of(name: str, given: str | None = None) -> DocumentFormat:
     return found
 
 
+def translated_name(name: str, kind: DocumentFormat, source: str, target: str) -> str:
+    """Name the result: `guide.de.md` for `guide.md` or `guide.en.md`; `de.json` for `en.json`."""
+    path = PurePosixPath("".join(filter(str.isprintable, name)).replace("\\", "/"))
+    separator = "."
+    if kind.name == "properties":  # As Java's `ResourceBundle` looks for it.
+        separator, target = "_", target.replace("-", "_")
+    own = re.search(rf"(?:\A|(?<=[._-])){source}(?:[-_][A-Z]{{2}})?\Z", path.stem)
+    stem = (path.stem[: own.start()] if own else path.stem + separator)[-NAME_CHARACTERS:]
+    is_known = path.suffix.lower() in kind.suffixes and path.suffix.lower() != ".pot"
+    return f"{stem}{target}".lstrip(".") + (path.suffix if is_known else kind.suffixes[0])
+
+
 def read_file(file: DocumentFile, source: str | None, target: str, limits: Limits) -> Document:
     with locating_errors(quote(file.name), "file"):
         if file.format.read is None:
@@ -102,7 +129,7 @@ def read_file(file: DocumentFile, source: str | None, target: str, limits: Limit
             check_markup(file.format, [decoded.text], limits, "file")
             document = file.format.read(decoded.text, target)
             warnings = [*decoded.warnings, *document.warnings]
-            document = Document(document.items, warnings, decoded.pack)
+            document = replace(document, warnings=warnings, pack=decoded.pack)
     if document.texts:
         return document
     warning = ResultWarning(
@@ -150,12 +177,13 @@ class DecodedFile:
     warnings: Sequence[ResultWarning]
 
     def pack(self, translation: str) -> bytes:
-        """Encode the translation, and correct the charset that an HTML page declares."""
-        if self.format_name == "html":
-            head = re.sub(
-                _DECLARATIONS["html"], self._declared, translation[:HEAD_BYTES], flags=_FLAGS
-            )
+        """Encode the translation, and correct the charset that HTML or XML declares."""
+        if self.format_name in ("html", *_XML_FORMATS):
+            pattern = _DECLARATIONS[self.format_name]
+            head = re.sub(pattern, self._declared, translation[:HEAD_BYTES], flags=_FLAGS)
             translation = head + translation[HEAD_BYTES:]
+        if self.output_encoding == "ascii" and self.format_name == "properties":
+            translation = ascii_escaped(translation)
         return translation.encode(self.output_encoding, "xmlcharrefreplace")
 
     def _declared(self, found: re.Match[str]) -> str:
@@ -171,8 +199,8 @@ def decode_file(
     """Decode a file, and choose the encoding of its translation.
 
     Unicode keeps its encoding. A legacy encoding may lack the target's letters, so it becomes
-    UTF-8. The exception is HTML in the encoding that it declares, as references can spell any
-    character.
+    UTF-8. The exceptions can spell any character: HTML in the encoding that it declares, and
+    Java's properties, which every version of Java reads alike only if they are ASCII.
     """
     pattern = _DECLARATIONS.get(format_name)
     labels = re.findall(pattern.encode(), data[:HEAD_BYTES], _FLAGS) if pattern else []
@@ -185,6 +213,8 @@ def decode_file(
         with suppress(LookupError, UnicodeError):
             if text.encode(label.decode()) == data:
                 output_encoding = codecs.lookup(label.decode()).name
+    if format_name == "properties" and (decoded.is_legacy or data.isascii()):
+        output_encoding = "ascii"
     is_known = given or declared or not decoded.is_legacy
     warnings = [] if is_known else [assumed("the file", encoding, text)]
     return DecodedFile(text, format_name, output_encoding, warnings)

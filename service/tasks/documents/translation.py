@@ -1,22 +1,17 @@
-"""Translate texts with markup, and files: read them, translate the units, write them back."""
+"""Translate documents: read them, translate their units, and write them back in order."""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from dataclasses import replace
+from functools import partial
 
 from attendant.core.concurrency import is_short, offload
-from attendant.core.errors import TooLargeError
-from attendant.core.warnings import ResultWarning
-from attendant.service.config.schema import Limits
-from attendant.service.tasks.documents.document import Document, TranslationUnit
+from attendant.core.errors import QueueFullError, UnavailableError
+from attendant.service.tasks.documents.document import Document, TranslationUnit, render
 from attendant.service.tasks.documents.formats import (
-    DocumentFile,
     Reader,
     locating_errors,
-    read_file,
 )
 from attendant.service.tasks.documents.messages.reader import read_plain_message
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, by_rank
@@ -30,9 +25,12 @@ from attendant.service.tasks.translation.routing import (
 )
 from attendant.service.tasks.translation.spans import untagged
 
-NAME_CHARACTERS = 150
 ITEMS_AT_ONCE = 200
 """How many items are written before other requests get a turn on the event loop."""
+JOB_TEXTS = 500
+"""How many texts a job sends to the model at once."""
+JOB_TRIES = 120
+JOB_PAUSE_S = 5
 
 
 async def translate_marked_up(
@@ -47,32 +45,25 @@ async def translate_marked_up(
                 documents.append((reader or read_plain_message)(text, options.target))
         return documents
 
-    return await translate_documents(options, await offload(read, inline=is_short(map(len, texts))))
-
-
-async def translate_documents(
-    options: TranslationOptions, documents: Sequence[Document | TranslationUnit]
-) -> RoutedTranslation:
-    """Translate each distinct text of the documents once, and stream the output in order.
-
-    A document gives one chunk for each unit, and a last one for the skeleton after that. A bare
-    unit in place of a document gives one chunk for each sentence.
-    """
+    documents = await offload(read, inline=is_short(map(len, texts)))
     words = [
         each.words if isinstance(each, Document) else untagged(*each.texts) for each in documents
     ]
     routes = await route(options, words)
-    return RoutedTranslation(
-        routes, model_names(options, routes), _chunks(options, routes, documents)
-    )
+    chunks = translate_documents(options, routes, documents)
+    return RoutedTranslation(routes, model_names(options, routes), chunks)
 
 
-async def _chunks(
+async def translate_documents(
     options: TranslationOptions,
     routes: Sequence[Route],
     documents: Sequence[Document | TranslationUnit],
 ) -> AsyncGenerator[TranslationChunk]:
-    """Translate the documents' texts as one request, and write each unit once its texts are in."""
+    """Translate each distinct text of the documents once, and stream the output in order.
+
+    A document gives one chunk for each unit with texts, and a last one for the skeleton after that.
+    A bare unit in place of a document gives one chunk for each sentence.
+    """
     queue: list[tuple[Route, str]] = []
     positions: dict[tuple[Route, str], int] = {}
     for each, document in zip(routes, documents, strict=True):
@@ -80,7 +71,8 @@ async def _chunks(
             is_shared = isinstance(document, Document)
             if not is_shared or positions.setdefault((each, text), len(queue)) == len(queue):
                 queue.append((each, text))
-    stream = run(options, [key[0] for key in queue], [key[1] for key in queue], tagged=True)
+    start = _run_as_job if options.is_job else partial(run, tagged=True)
+    stream = start(options, [key[0] for key in queue], [key[1] for key in queue])
     collector, done = Collector(), 0
     async with aclosing(stream):
         for index, (each, document) in enumerate(zip(routes, documents, strict=True)):
@@ -95,8 +87,8 @@ async def _chunks(
                 continue
             before: list[str] = []
             for count, item in enumerate(document.items, 1):
-                if not isinstance(item, TranslationUnit):
-                    before.append(item)
+                if not isinstance(item, TranslationUnit) or not item.texts:
+                    before += render([item], ())
                     continue
                 wanted = [positions[each, text] for text in item.texts]
                 read, wrote = collector.prompt_tokens, collector.completion_tokens
@@ -121,47 +113,23 @@ async def _chunks(
         await anext(stream, None)
 
 
-@dataclass(frozen=True)
-class TranslatedFile:
-    name: str
-    media_type: str
-    data: bytes
-    source: str
-    warnings: Sequence[ResultWarning]
-
-
-async def translate_file(
-    options: TranslationOptions, file: DocumentFile, limits: Limits
-) -> AsyncGenerator[float | TranslatedFile]:
-    """Yield the fraction that is done each time it grows by 1%, and then the translated file."""
-    options.router.find(options.source, options.target)
-    document = await asyncio.to_thread(read_file, file, options.source, options.target, limits)
-    if (size := len(await asyncio.to_thread(lambda: document.words))) > limits.characters:
-        raise TooLargeError(
-            f"the file has {size:,} characters of text, and the limit is {limits.characters:,}; "
-            "send it in parts",
-            param="file",
-            code="too_many_characters",
-        )
-    translation = await translate_documents(options, [document])
-    count = 1 + sum(isinstance(item, TranslationUnit) for item in document.items)
-    collector, done = Collector(), 0
-    async with aclosing(translation.chunks) as chunks:
-        async for chunk in chunks:
-            collector.add(chunk)
-            done += 1
-            if 100 * done // count > 100 * (done - 1) // count:
-                yield 100 * done // count / 100
-    (text,), source = collector.texts, translation.routes[0].source
-    data = await asyncio.to_thread(document.pack, text.versions()[0])
-    name = translated_name(file, source, options.target)
-    yield TranslatedFile(name, file.format.media_type, data, source, text.warnings())
-
-
-def translated_name(file: DocumentFile, source: str, target: str) -> str:
-    """Name the result: `guide.de.md` for `guide.md` or `guide.en.md`; `de.json` for `en.json`."""
-    path = PurePosixPath("".join(filter(str.isprintable, file.name)).replace("\\", "/"))
-    own = re.search(rf"(?:\A|(?<=[._-])){source}(?:[-_][A-Z]{{2}})?\Z", path.stem)
-    stem = (path.stem[: own.start()] if own else f"{path.stem}.")[-NAME_CHARACTERS:]
-    is_known = path.suffix.lower() in file.format.suffixes and path.suffix.lower() != ".pot"
-    return f"{stem}{target}".lstrip(".") + (path.suffix if is_known else file.format.suffixes[0])
+async def _run_as_job(
+    options: TranslationOptions, routes: Sequence[Route], texts: Sequence[str]
+) -> AsyncGenerator[TranslationChunk]:
+    """Translate in slices. While the model is full or away, wait, and go on from the last text."""
+    done = failures = 0
+    while done < len(texts):
+        part, chunks = slice(done, done + JOB_TEXTS), list[TranslationChunk]()
+        try:
+            async with aclosing(run(options, routes[part], texts[part], tagged=True)) as stream:
+                async for chunk in stream:
+                    chunks.append(replace(chunk, index=done))
+                    if chunk.is_last:
+                        done, failures = done + 1, 0
+                        for each in chunks:
+                            yield each
+                        chunks.clear()
+        except (QueueFullError, UnavailableError):
+            if (failures := failures + 1) == JOB_TRIES:
+                raise
+            await asyncio.sleep(min(failures / 2, JOB_PAUSE_S))

@@ -1,4 +1,4 @@
-"""Warnings for text that a document reader leaves in the source language."""
+"""Text that a document reader leaves in the source language: marks for it, and warnings of it."""
 
 import regex
 
@@ -16,6 +16,15 @@ _SENTENCE = regex.compile(
     rf"^[ \t*-]*+(?:(?!\p{{Ll}}){_WORDS}{{3,200}}+|{_WORDS}{{8,200}}+)[.,:!?]?[ \t]*+\r?$", regex.M
 )
 """A line of words that begins with a capital, or a long one from the middle of a paragraph."""
+_MARK = regex.compile(
+    r"\A\W*+(?:(?:do not|don.t|no)[ _-]?(?:translate|locali[sz]e)|DNT|NOI18N)\W*+\Z|#bc-ignore!",
+    regex.I,
+)
+
+
+def forbids_translation(comment: str) -> bool:
+    """Whether a comment marks its whole entry. "Do not translate the name" does not."""
+    return bool(_MARK.search(comment))
 
 
 def not_translated(what: str, words: str) -> ResultWarning:

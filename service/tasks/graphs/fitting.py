@@ -58,12 +58,14 @@ class FitSpec:
     """The embedding model's bundle: a folder, or a blob if the machines share no disk."""
 
 
-def fit_model(fit: FitSpec, name: str, replace: bool, job: StoredJob) -> JobEnd:
+def fit_model(
+    fit: FitSpec, name: str, replace: bool, expires: int | None, job: StoredJob
+) -> JobEnd:
     """Fit a model, and publish it in the store under `name`."""
     store = job.store
     with TemporaryDirectory(dir=scratch_root()) as scratch:
         _, bundle, result = _train(fit, job, Path(scratch))
-        record = _record_of(store, name, bundle)
+        record = _record_of(store, name, bundle).model_copy(update={"expires": expires})
         if not job.is_wanted():
             return JobEnd(tenant=store.tenant, status="cancelled")
         return job.publish(record, bundle.folder, replace, result)

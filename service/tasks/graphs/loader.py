@@ -17,9 +17,9 @@ from attendant.graphs.readers.node_link import node_link_tables
 from attendant.graphs.saved import open_graph, save_graph
 from attendant.service.store.records import AppendRecord, new_id
 from attendant.service.store.store import Store
-from attendant.service.tasks.graphs.jobs import Result, Workers
 from attendant.service.tasks.graphs.requests import InlineGraph
 from attendant.service.tasks.graphs.stored import StoredGraphs, open_blob
+from attendant.service.tasks.jobs import Result, Workers
 
 IN_PROCESS_BYTES = 2 * 2**20
 """Larger uploads are parsed in a worker process. Starting one takes longer than parsing this."""

@@ -19,9 +19,9 @@ from attendant.service.store.records import JobFault
 from attendant.service.store.scratch import sweep_scratch
 from attendant.service.store.store import Store, open_store
 from attendant.service.tasks.graphs.executor import GraphExecutor
-from attendant.service.tasks.graphs.jobs import JobRunner, Workers
 from attendant.service.tasks.graphs.loader import GraphLoader
 from attendant.service.tasks.graphs.models import GraphModelRegistry
+from attendant.service.tasks.jobs import JobRunner, Workers
 from attendant.service.tasks.model import Host
 
 SWEEP_S = 600
@@ -53,7 +53,9 @@ class GraphService:
         sizes = limits.upload_bytes, limits.graph_nodes, limits.graph_edges, limits.graph_columns
         self.loader = GraphLoader(workers, SizeLimits(*sizes))
         self.executor = GraphExecutor(core_limiter, metrics)
-        self.jobs = JobRunner(workers, limits, describe)
+        self.workers = workers
+        queue = ConcurrencyLimit(limits.queue_jobs, "the queue of jobs")
+        self.jobs = JobRunner(queue, limits.running_jobs, describe)
         self.sweeper = StoreSweeper(self.store)
 
     def of(self, tenant: str) -> Self:
@@ -80,6 +82,7 @@ class StoreSweeper:
                 for tenant in list(self.tenants):
                     store = replace(self._store, tenant=tenant)
                     await asyncio.to_thread(sweep_jobs, store)
+                    await asyncio.to_thread(store.expire)
                     await asyncio.to_thread(store.sweep)
                 await asyncio.to_thread(sweep_downloads, self._store)  # These are no tenant's.
             except Exception:

@@ -6,7 +6,7 @@ A pair that no one model serves goes through English, the pivot language.
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from attendant.core.concurrency import is_short, offload
 from attendant.core.errors import InvalidRequestError, QueueFullError
@@ -20,10 +20,12 @@ from attendant.core.languages import (
     is_known,
     listing,
     name_of,
+    pair_among,
 )
 from attendant.core.warnings import ResultWarning
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.engine.request import SearchOptions
+from attendant.service.store.records import Dictionary, GlossaryRecord
 from attendant.service.tasks.model import Model
 from attendant.service.tasks.translation.detection import (
     SourceChooser,
@@ -32,6 +34,7 @@ from attendant.service.tasks.translation.detection import (
     with_script,
 )
 from attendant.service.tasks.translation.formality import REQUIRED, Formality
+from attendant.service.tasks.translation.memory import Recall
 from attendant.service.tasks.translation.prompts import prompts_for
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
 from attendant.service.tasks.translation.translator import TranslationRequest
@@ -62,6 +65,8 @@ class Route:
     """One for a direct pair, two for a pivot, and none if the text is in the target language."""
     certainty: float = field(default=1.0, compare=False)
     """The detector's probability for the source language."""
+    refusal: str = ""
+    """Why there are no steps, if no model translates the text."""
 
 
 def served_pairs(model: Model[Bundle]) -> list[ServedPair]:
@@ -147,22 +152,29 @@ class Router:
             raise refusal
 
     def detect(self, texts: Sequence[str], target: str) -> list[Route]:
-        """A route for each of a request's texts, from the language that it is likeliest in."""
+        """A route for each of a request's texts, from the language that it is likeliest in.
+
+        A text in a language that is not served gets a `refusal`. If all do, that is raised.
+        """
         target = among(target, self._sources)
         if not self._sources_into(target):
             raise self._refusal(None, target, "target")
         chooser, detections = self._chooser(target), [detect(text) for text in texts]
         context, routes = context_of(texts, detections), []
-        for index, (text, detected) in enumerate(zip(texts, detections, strict=True)):
+        refusals = []
+        for text, detected in zip(texts, detections, strict=True):
             language = chooser.language_of(text, detected, context)
             source = with_script(language, text)
             try:
                 route = self.find(source, target)
             except InvalidRequestError:
-                what = f"text[{index}]" if len(texts) > 1 else "the text"
-                cause = f"{what} is in {name_of(code_of(source))}, and "
-                raise self._refusal(code_of(source), target, "source", cause) from None
-            routes.append(Route(route.source, route.steps, detected.share_of(language)))
+                cause = f"the text is in {name_of(code_of(source))}, and "
+                refusals.append(self._refusal(code_of(source), target, "source", cause))
+                route = Route(code_of(source), (), refusal=str(refusals[-1]))
+            certainty = detected.share_of(language)
+            routes.append(Route(route.source, route.steps, certainty, route.refusal))
+        if refusals and len(refusals) == len(texts):
+            raise refusals[0]
         return routes
 
     def _find_sources(self, target: str) -> list[str]:
@@ -207,6 +219,10 @@ class TranslationOptions:
     alternatives: int = 0
     split_sentences: bool = True
     glossary: Mapping[str, str] = field(default_factory=dict)
+    stored_glossary: GlossaryRecord | None = None
+    recall: Recall | None = None
+    """The translation memory, unless there is none to use."""
+    is_job: bool = False
     streamed: bool = False
     context: str = ""
     formality: Formality = "default"
@@ -248,7 +264,30 @@ async def route(options: TranslationOptions, texts: Sequence[str]) -> list[Route
         routes = await offload(lambda: options.router.detect(texts, options.target), inline=inline)
     if options.formality in REQUIRED:
         _check_formality(options.formality, routes)
+    if options.stored_glossary:
+        _check_glossary(options, options.stored_glossary, [each for each in routes if each.steps])
     return routes
+
+
+def _check_glossary(
+    options: TranslationOptions, glossary: GlossaryRecord, routes: Sequence[Route]
+) -> None:
+    if routes and not any(_dictionary(options, each) for each in routes):
+        pairs = listing([Pair(each.source, each.target) for each in glossary.dictionaries])
+        raise InvalidRequestError(
+            f"the glossary has no terms for {routes[0].source}-{options.target}; "
+            f"its pairs: {pairs or 'none'}",
+            param="glossary_id",
+            code="wrong_glossary",
+        )
+
+
+def _dictionary(options: TranslationOptions, route: Route) -> Dictionary | None:
+    """The stored glossary's terms for a route."""
+    dictionaries = options.stored_glossary.dictionaries if options.stored_glossary else []
+    by_pair = {Pair(each.source, each.target): each for each in dictionaries}
+    target = among(options.target, [pair.target for pair in by_pair], any_script=True)
+    return by_pair.get(pair_among(Pair(route.source, target), by_pair))
 
 
 def _check_formality(formality: Formality, routes: Sequence[Route]) -> None:
@@ -289,7 +328,7 @@ async def run(
         groups.setdefault(each, []).append(text)
     async with AsyncExitStack() as stack:
         streams = {
-            each: await stack.enter_async_context(aclosing(_follow(options, each, group, tagged)))
+            each: await stack.enter_async_context(aclosing(_recall(options, each, group, tagged)))
             for each, group in groups.items()
         }
         for index, each in enumerate(routes):
@@ -301,15 +340,29 @@ async def run(
             await anext(stream, None)  # A call to a replica that is closed early is cancelled.
 
 
+def _recall(
+    options: TranslationOptions, route: Route, texts: Sequence[str], tagged: bool
+) -> AsyncGenerator[TranslationChunk]:
+    """Translate texts of one route: from the translation memory, or else by the models."""
+    if options.recall is None or not route.steps:
+        return _follow(options, route, texts, tagged)
+    model = partial(_follow, options, route, tagged=tagged)
+    return options.recall.translate(texts, route.source, model, tagged=tagged)
+
+
 async def _follow(
     options: TranslationOptions, route: Route, texts: Sequence[str], tagged: bool
 ) -> AsyncGenerator[TranslationChunk]:
     """Translate texts along one route. The pivot step ends before the last step begins."""
     if not route.steps:
         warning = ResultWarning("same_language", f"the text is in {name_of(route.source)} already")
+        if route.refusal:
+            warning = ResultWarning("unsupported_language", f"it is left as it is: {route.refusal}")
         for index, text in enumerate(texts):
             yield TranslationChunk(index, [text], [warning])
         return
+    if stored := _dictionary(options, route):
+        options = replace(options, glossary={**stored.terms, **options.glossary})
     pivot, unused = Collector(), list(_unused(options, route))
     if len(route.steps) > 1:
         first = replace(options, alternatives=0, streamed=False, formality="default")

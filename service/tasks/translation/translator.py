@@ -1,6 +1,7 @@
 """The translation task. A text goes through these stages:
 
     route    routing.py       detect the language; choose a model, or two that pivot via English
+    recall   memory.py        take exact matches from the translation memory
     protect  protection.py    set aside what must not be translated: URLs, tags, glossary terms
     segment  segmentation.py  split into sentences, and mask the protected spans (masking.py)
     decode   the engine       beam search, batched with all other requests
@@ -9,7 +10,7 @@
     check    checks.py        look for invented, copied or omitted words, and changed numbers
     retry    retry.py         decode what failed again, in other ways
 
-Routing runs in the replica that took the request. `Translator` runs the rest, where the model is.
+The first two run in the replica that took the request, and `Translator` runs the rest at the model.
 The stages see the model as a `PairModel`. A chat model is one too (chat_model.py), and makes up for
 its lack of cross-attention by forced decoding (chat_checks.py).
 """

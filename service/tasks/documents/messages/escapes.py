@@ -23,6 +23,8 @@ _NEEDS_ESCAPES = re.compile(r"\{\d{1,2}[,}]|%\d\$|@(?:android:)?string/")
 _ESCAPED_APOSTROPHE = re.compile(r"\w\\'\w")
 _OPENING_QUOTE = re.compile(r"(?<![^\s(\[])’(?=\S)")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]++")
+_C_ESCAPE = re.compile(r"\\(?:[uU]([0-9a-fA-F]{4})|(.))", re.S)
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f"}
 
 MAX_LABEL_CHARACTERS = 60
 """A longer message is not a label, and has no access key."""
@@ -68,7 +70,7 @@ class Escapes:
             words = typographic(words)
         table = str.maketrans(dict(self.spellings))
         words = map_between(PROTECTED, words, lambda part: part.translate(table))
-        return _NOT_ASCII.sub(_code_units, words) if self.is_ascii else words
+        return ascii_escaped(words) if self.is_ascii else words
 
     def read(self, builder: UnitBuilder, text: str) -> None:
         """Add the unescaped text to a unit. An escape such as `\\n` becomes an inline tag."""
@@ -136,6 +138,33 @@ def _meaning(escape: re.Match[str]) -> str:
     is_sign = character.isascii() and not character.isalnum() and character not in " '\""
     is_text = len(character) == 1 and (character.isprintable() or character in "\xa0\u202f")
     return character if is_text and not is_sign else ""
+
+
+def ascii_escaped(text: str) -> str:
+    """Write each character outside ASCII as Java does, as in `\\u00e9`."""
+    return _NOT_ASCII.sub(_code_units, text)
+
+
+def unescaped(text: str) -> str:
+    """Decode the backslash escapes that Java, Android and Apple share.
+
+    Raises `ValueError` if they spell half of a character.
+    """
+
+    def decoded(found: re.Match[str]) -> str:
+        return chr(int(found[1], 16)) if found[1] else _CONTROLS.get(found[2], found[2])
+
+    try:
+        return _C_ESCAPE.sub(decoded, text).encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        raise ValueError("a string holds half of a character") from None
+
+
+def escaped(text: str, signs: str = "") -> str:
+    """Undo `unescaped`, and put a backslash before each of `signs`."""
+    spellings = {control: letter for letter, control in _CONTROLS.items()}
+    spellings |= {sign: sign for sign in f"\\{signs}"}
+    return text.translate({ord(sign): f"\\{spelling}" for sign, spelling in spellings.items()})
 
 
 def _code_units(found: re.Match[str]) -> str:

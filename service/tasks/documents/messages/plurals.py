@@ -1,4 +1,4 @@
-"""Plural forms: the target's CLDR categories for an ICU plural, and forms between pipes.
+"""Plural forms: the target's CLDR categories, in files and in ICU syntax, and forms between pipes.
 
 Each form gets a sample number, which the model sees in place of the count so that it inflects the
 words around it.
@@ -30,7 +30,7 @@ FRACTION_COUNT = 22
 MAX_DEPTH = 2
 """Plurals that are nested deeper keep their forms, as each level multiplies the branches."""
 
-_CATEGORIES = ("zero", "one", "two", "few", "many", "other")
+CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 _NAMED_NUMBERS = {"zero": 0, "one": 1, "two": 2}
 _NUMBER = re.compile(r"-?\d++")
 _WORD = re.compile(r"[^\W\d_]++")
@@ -63,7 +63,7 @@ def plural_forms(language: str, *, ordinal: bool = False) -> PluralForms:
         category: [
             count for count in dict.fromkeys((1, *SAMPLE_COUNTS, 21)) if rule(count) == category
         ]
-        for category in _CATEGORIES
+        for category in CATEGORIES
         if category in rule.tags or category == "other"
     }
 
@@ -89,6 +89,50 @@ def counting_placeholder(singular: str, plural: str) -> str:
         if each[0][0] in "%{:$" and after and not own.issuperset(after[0].split()):
             return each[0]
     return ""
+
+
+@dataclass(frozen=True)
+class TargetForm:
+    """One form of a plural that a file keeps as a message for each category."""
+
+    source: str
+    """The category whose message it is translated from."""
+    count: int
+    counter: str
+    """The `counting_placeholder`."""
+
+
+def target_forms(
+    given: Mapping[str, str], target: str, *, ordinal: bool = False
+) -> dict[str, TargetForm]:
+    """The given categories, which include `other`, and those that the target has besides."""
+    forms, other = plural_forms(target, ordinal=ordinal), given["other"]
+    counter = counting_placeholder(given.get("one", other), other)
+    result = {}
+    for category in (each for each in CATEGORIES if each in given or each in forms):
+        number, counts = _NAMED_NUMBERS.get(category), _counts(category, forms)
+        count = _sample(category, counts)
+        source = _english_ordinal(count) if ordinal else category
+        # "One file" will not do for a form that 21 takes too.
+        hides_count = source in given and _placeholders(given[source]) < _placeholders(other)
+        is_usable = source in given and not (hides_count and list(counts) != [number])
+        result[category] = TargetForm(source if is_usable else "other", count, counter)
+    return result
+
+
+def sample_count(category: str, language: str) -> int:
+    """A number that takes this plural category in a language."""
+    return _sample(category, _counts(category, plural_forms(language)))
+
+
+def _counts(category: str, forms: PluralForms) -> Sequence[int]:
+    """Where a language lacks `zero`, `one` or `two`, frameworks use it for that number alone."""
+    named = [_NAMED_NUMBERS[category]] if category in _NAMED_NUMBERS else []
+    return forms.get(category, named)
+
+
+def _placeholders(message: str) -> int:
+    return sum(found[0][0] in "%{:$" for found in PROTECTED.finditer(message))
 
 
 def with_target_forms(nodes: Sequence[Node], target: str, depth: int = 0) -> list[Node]:
@@ -127,7 +171,7 @@ def _retargeted(plural: Argument, target: str) -> list[Branch]:
     is_ordinal = plural.type == "selectordinal"
     forms, offset = plural_forms(target, ordinal=is_ordinal), plural.offset
     given = {branch.selector: branch for branch in plural.branches}
-    exact = {selector: branch for selector, branch in given.items() if selector not in _CATEGORIES}
+    exact = {selector: branch for selector, branch in given.items() if selector not in CATEGORIES}
     other = given.get("other", plural.branches[-1])
     for category, number in _NAMED_NUMBERS.items():
         # "One file" will not do where 21 takes the form too, and must not be lost where none does.

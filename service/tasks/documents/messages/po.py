@@ -23,6 +23,7 @@ from attendant.service.tasks.documents.document import (
     Item,
     MalformedDocumentError,
     concat,
+    entry,
     postprocess,
 )
 from attendant.service.tasks.documents.messages.plurals import SAMPLE_COUNTS, counting_placeholder
@@ -51,27 +52,33 @@ def read_po(text: str, target: str) -> Document:
     found = list(_parse(text))
     header = next((e for e in found if not e["msgid"] and "msgctxt" not in e.strings), None)
     fields = _header_fields(header["msgstr"] if header else "")
-    has_translations = any(entry.is_filled for entry in found if entry is not header)
+    has_translations = any(each.is_filled for each in found if each is not header)
     plurals = _retarget(fields, target, has_translations=has_translations)
     new_header = _format_field("msgstr", "".join(f"{k}:{v}\n" for k, v in fields.items()), newline)
 
-    items: list[Item] = [] if header else [f'msgid ""{newline}{new_header}{newline * 2}']
+    items: list[Item] = []
+    if header is None:
+        block = f'msgid ""{newline}{new_header}'
+        items += entry([""], block, "", None), newline * 2
     done = 0
-    for entry in found:
-        assert entry.msgstr is not None
-        if entry is header and fields != _header_fields(header["msgstr"]):
-            items += text[done : entry.msgstr[0]], new_header
-        elif entry["msgid"] not in ("", "translator-credits") and not entry.is_filled:
-            filled = _translated_fields(entry, target, plurals, newline)
-            items += _with_fuzzy_flag(text, done, entry, newline), filled
-        else:
-            continue
-        done = entry.msgstr[1]
+    for each in found:
+        assert each.msgstr is not None
+        (start, stop), key = each.msgstr, [*each.strings.get("msgctxt", ()), each["msgid"]]
+        first = stop - len(block := text[done:stop].lstrip())
+        item: Item = block
+        if each is header and fields != _header_fields(header["msgstr"]):
+            item = block = text[first:start] + new_header
+        elif each["msgid"] not in ("", "translator-credits") and not each.is_filled:
+            filled = _translated_fields(each, target, plurals, newline)
+            item = concat([_with_fuzzy_flag(text, first, each, newline), filled])
+        written = block if each.is_filled else None
+        items += text[done:first], entry(key, item, each["msgid_plural"], written)
+        done = stop
     return Document([*items, text[done:]])
 
 
 @dataclass
-class _Entry:
+class _Block:
     """One entry of a po file: its strings by keyword, and its offsets in the text."""
 
     start: int
@@ -89,8 +96,8 @@ class _Entry:
         return any(self[keyword] for keyword in self.strings if keyword.startswith("msgstr"))
 
 
-def _parse(text: str) -> Iterator[_Entry]:
-    entry: _Entry | None = None
+def _parse(text: str) -> Iterator[_Block]:
+    block: _Block | None = None
     start, flags_end, keyword = None, None, ""
     for line in _LINE.finditer(text):
         if not (stripped := line[0].strip()):
@@ -104,24 +111,24 @@ def _parse(text: str) -> Iterator[_Entry]:
         if stripped.startswith("#"):
             continue
         named, string = _parse_line(line)
-        if named in ("msgctxt", "msgid") and (entry is None or entry.msgstr):
-            if entry:
-                yield entry
-            entry = _Entry(line.start() if start is None else start, flags_end)
+        if named in ("msgctxt", "msgid") and (block is None or block.msgstr):
+            if block:
+                yield block
+            block = _Block(line.start() if start is None else start, flags_end)
             start = flags_end = None
-        if entry is None or named in entry.strings:
+        if block is None or named in block.strings:
             fault = (
                 "follows a msgid with no msgstr" if named == "msgid" else "has no msgid before it"
             )
             raise MalformedDocumentError.at(text, line.start(), f"{quote(stripped)} {fault}")
         keyword = named or keyword
-        entry.strings.setdefault(keyword, []).append(string)
+        block.strings.setdefault(keyword, []).append(string)
         if keyword.startswith("msgstr"):
-            entry.msgstr = ((entry.msgstr or line.span())[0], line.end())
-    if entry and not entry.msgstr:
-        raise MalformedDocumentError.at(text, entry.start, "the last entry has no msgstr")
-    if entry:
-        yield entry
+            block.msgstr = ((block.msgstr or line.span())[0], line.end())
+    if block and not block.msgstr:
+        raise MalformedDocumentError.at(text, block.start, "the last entry has no msgstr")
+    if block:
+        yield block
 
 
 def _parse_line(line: re.Match[str]) -> tuple[str | None, str]:
@@ -202,20 +209,20 @@ def _parse_rule(rule: str) -> _PluralRule | None:
     return _PluralRule(rule.strip(), counts, singular, singular not in (forms[21], forms[101]))
 
 
-def _with_fuzzy_flag(text: str, done: int, entry: _Entry, newline: str) -> str:
+def _with_fuzzy_flag(text: str, done: int, block: _Block, newline: str) -> str:
     """Return the text from `done` up to the entry's `msgstr`, with the fuzzy flag added."""
-    assert entry.msgstr is not None
-    if entry.flags_end is None or entry.flags_end < done:
-        at, flag = entry.start, f"#, fuzzy{newline}"
+    assert block.msgstr is not None
+    if block.flags_end is None or block.flags_end < done:
+        at, flag = block.start, f"#, fuzzy{newline}"
     else:
-        at = text.rindex("#,", done, entry.flags_end) + 2
-        flag = "" if re.search(r"\bfuzzy\b", text[at : entry.flags_end]) else " fuzzy,"
-    return text[done:at] + flag + text[at : entry.msgstr[0]]
+        at = text.rindex("#,", done, block.flags_end) + 2
+        flag = "" if re.search(r"\bfuzzy\b", text[at : block.flags_end]) else " fuzzy,"
+    return text[done:at] + flag + text[at : block.msgstr[0]]
 
 
-def _translated_fields(entry: _Entry, target: str, plurals: _PluralRule, newline: str) -> Item:
+def _translated_fields(block: _Block, target: str, plurals: _PluralRule, newline: str) -> Item:
     """Make the `msgstr` lines of an empty entry, one for each plural form."""
-    one, many = entry["msgid"], entry["msgid_plural"]
+    one, many = block["msgid"], block["msgid_plural"]
     counter = counting_placeholder(one, many)
 
     def line(keyword: str, text: str, count: int | None = None) -> Item:

@@ -45,7 +45,7 @@ _ORDINAL_ENDING = re.compile(r"(?:st|nd|rd|th)\b")
 def read_message(
     text: str, target: str, count: int | None = None, counter: str = "", keys: str = "&_"
 ) -> Item:
-    """Read a message from a po or JSON file.
+    """Read a message from a localisation file, once the file's own escapes are decoded.
 
     For a plural form, `count` is its sample number, and `counter` a placeholder that stands for it
     though its name does not say so. `keys` are the signs that may mark an access key.

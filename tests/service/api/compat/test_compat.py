@@ -55,9 +55,9 @@ def test_a_list_gets_lists(client):
         ),
         (
             "/v2/translate",
-            {"text": "a", "target_lang": "DE", "glossary_id": "x"},
+            {"text": "a", "target_lang": "DE", "style_id": "x"},
             "message",
-            "glossary_id",
+            "style_id",
         ),
     ],
 )
@@ -107,3 +107,54 @@ def test_bodies_whose_key_is_unread_share_a_bounded_room(locked):
             strangers.enter_context(room.slot())
         assert (send(200_000, key), send(1000, key)) == (429, 200)
         assert (send(200_000, params=key), send(200_000, params={"api_key": "no"})) == (200, 403)
+
+
+def test_libretranslates_health_needs_no_key(locked):
+    assert locked.get("/health").json() == {"status": "ok"}
+
+
+def test_libretranslate_gets_its_own_codes(make_client, int8):
+    model = {"source": str(int8.folder), "languages": ["no-zh"], "prompt": "To Chinese: "}
+    client = make_client({"models": {"tiny": model | {"quality_checks": False}}})
+    assert {each["code"]: each["targets"] for each in client.get("/languages").json()} == {
+        "nb": ["zh-Hans"],
+        "zh-Hans": [],
+    }
+    assert client.post(
+        "/translate", json={"q": "a", "source": "nb", "target": "zh-Hans"}
+    ).is_success
+
+
+def test_deepls_languages_say_what_each_can_be(locked):
+    key = {"Authorization": "DeepL-Auth-Key one"}
+    listed = locked.get("/v3/languages?resource=translate_text", headers=key).json()
+    sides = {each["lang"]: (each["usable_as_source"], each["usable_as_target"]) for each in listed}
+    assert (sides["nl"], sides["de"]) == ((True, False), (False, True))
+    assert all(
+        "glossary" in each["features"] and "formality" not in each["features"] for each in listed
+    )
+    for path in (
+        "/v3/languages?resource=glossary",
+        "/v3/glossaries",
+        "/v2/glossary-language-pairs",
+    ):
+        refused = locked.get(path)
+        assert (refused.status_code, list(refused.json())) == (403, ["message"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "entries", "result"),
+    [
+        ("tsv", "\ufeffa\tb\r\n\r\n c \td\n", "a\tb\nc\td"),
+        ("csv", '"a, ""b""",c,en,de\nd,e,en,fr\n', 'a, "b"\tc'),
+        ("tsv", "a\tb\nc", "entries: line 2 should have a term and its translation"),
+        ("csv", "a,b\na,c", "entries: 'a' has two translations"),
+    ],
+)
+def test_a_glossarys_entries_are_read_as_deepl_reads_them(client, kind, entries, result):
+    pair = {"source_lang": "EN", "target_lang": "DE"}
+    body = {"name": "a", **pair, "entries": entries, "entries_format": kind}
+    answer = client.post("/v2/glossaries", data=body).json()
+    assert (
+        answer.get("message") or client.get(f"/v2/glossaries/{answer['glossary_id']}/entries").text
+    ) == result

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from attendant.service.api.graphs.schemas import JobInfo, LabelResponse
+from attendant.service.api.graphs.schemas import LabelResponse
+from attendant.service.api.job_info import JobInfo
 from tests.graph_samples import finished
 
 TINY = {

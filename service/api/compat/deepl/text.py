@@ -1,13 +1,13 @@
-"""DeepL's routes for text, written from its published interface."""
+"""DeepL's routes for text and usage, and the fields that documents share with text."""
 
 from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from attendant.core.errors import InvalidRequestError
-from attendant.core.languages import among, name_of, tag_of
+from attendant.core.languages import tag_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.errors import DEEPL
@@ -32,18 +32,7 @@ router = APIRouter(prefix="/v2", tags=["DeepL"], responses=DEEPL.responses)
 
 NO_LIMIT = 10**12
 """The character limit that DeepL reports for an account without one."""
-VARIANTS = {
-    "en": {"EN-GB": "British", "EN-US": "American"},
-    "pt": {"PT-BR": "Brazilian", "PT-PT": "European"},
-}
-"""The regional targets to list, since DeepL's client refuses these languages without a region."""
-UNSUPPORTED_FIELDS = (
-    "glossary_id",
-    "glossary_ids",
-    "style_id",
-    "translation_memory_id",
-    "custom_instructions",
-)
+UNSUPPORTED_FIELDS = ("style_id", "translation_memory_id", "custom_instructions")
 
 _Names = Annotated[
     list[str], BeforeValidator(lambda v: v.replace(",", " ").split() if isinstance(v, str) else v)
@@ -51,15 +40,39 @@ _Names = Annotated[
 _Digit = BeforeValidator(lambda v: str(int(v)) if isinstance(v, int) else lower_case(v))
 
 
-class DeepLRequest(BaseModel):
+class DeepLFields(BaseModel):
+    target_lang: Annotated[str, AfterValidator(tag_of)] = Field(examples=["DE"])
+    source_lang: Annotated[str, AfterValidator(lambda code: source_code(code or AUTO))] = AUTO
+    formality: Annotated[Formality, BeforeValidator(lower_case)] = "default"
+    glossary_id: str | None = None
+    glossary_ids: _Names = Field([], description="At most one.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_served(cls, given: object) -> object:
+        if isinstance(given, dict) and (name := next(filter(given.get, UNSUPPORTED_FIELDS), None)):
+            raise InvalidRequestError(f"{name} is not served")
+        return given
+
+    def fields(self, *, split_sentences: bool = True, context: str = "") -> TranslationFields:
+        if len(glossaries := {*self.glossary_ids, *filter(None, [self.glossary_id])}) > 1:
+            raise InvalidRequestError("a translation takes one glossary", param="glossary_ids")
+        return TranslationFields(
+            source=self.source_lang,
+            target=self.target_lang,
+            formality=self.formality,
+            glossary_id=next(iter(glossaries), None),
+            split_sentences=split_sentences,
+            context=context,
+        )
+
+
+class DeepLRequest(DeepLFields):
     """`model_type`, `outline_detection` and `preserve_formatting` change nothing."""
 
     text: Texts = Field(examples=[["Good morning."]])
-    target_lang: Annotated[str, AfterValidator(tag_of)] = Field(examples=["DE"])
-    source_lang: Annotated[str, AfterValidator(lambda code: source_code(code or AUTO))] = AUTO
     split_sentences: Annotated[Literal["0", "1", "nonewlines"], _Digit] = "1"
     context: Text | None = None
-    formality: Annotated[Formality, BeforeValidator(lower_case)] = "default"
     tag_handling: Annotated[Literal["html", "xml"] | None, BeforeValidator(lower_case)] = None
     ignore_tags: _Names = []
     splitting_tags: _Names = []
@@ -85,18 +98,8 @@ class DeepLResponse(BaseModel):
     translations: list[DeepLTranslation]
 
 
-class DeepLLanguagesRequest(BaseModel):
-    type: Literal["source", "target"] = "source"
-
-
-class DeepLLanguage(BaseModel):
-    language: str
-    name: str
-    supports_formality: bool | None = None
-
-
 class DeepLUsage(BaseModel):
-    character_count: int = Field(description="Sent to `/v2/translate` since this replica started.")
+    character_count: int = Field(description="Translated since this replica started.")
     character_limit: int
 
 
@@ -104,16 +107,8 @@ class DeepLUsage(BaseModel):
 async def translate(request: Request, response: Response) -> DeepLResponse:
     async with authenticated_form(request, DEEPL, ["text"]) as form:
         body = form.validated(DeepLRequest)
-    if name := next(filter(form.values.get, UNSUPPORTED_FIELDS), None):
-        raise InvalidRequestError(f"{name} is not served; /v1/translate takes a glossary")
-    fields = TranslationFields(
-        source=body.source_lang,
-        target=body.target_lang,
-        split_sentences=body.split_sentences != "0",
-        context=body.context or "",
-        formality=body.formality,
-    )
-    options, texts = options_of(request, fields), checked_texts(request, "text", body.text)
+    fields = body.fields(split_sentences=body.split_sentences != "0", context=body.context or "")
+    options, texts = await options_of(request, fields), checked_texts(request, "text", body.text)
     translation = await start_translation(options, texts, body.reader())
     results = (await collect(translation.chunks)).texts
     response.headers.update(warning_header(w for text in results for w in text.warnings()))
@@ -130,32 +125,9 @@ async def translate(request: Request, response: Response) -> DeepLResponse:
     )
 
 
-@router.get("/languages", response_model_exclude_none=True)
-@router.post("/languages", response_model_exclude_none=True, include_in_schema=False)
-async def languages(request: Request) -> list[DeepLLanguage]:
-    """The sources, or with `type=target` the targets."""
-    async with authenticated_form(request, DEEPL) as form:
-        side = form.validated(DeepLLanguagesRequest).type
-    routes = services_of(request).registry.router()
-    if side == "source":
-        sources = (code for code, targets in routes.reach.items() if targets)
-        return [DeepLLanguage(language=code.upper(), name=name_of(code)) for code in sources]
-    listed: dict[str, DeepLLanguage] = {}
-    for code in sorted(routes.targets):
-        for tag, name in _variants(code).items():
-            takes = routes.takes_formality(among(tag_of(tag), routes.targets))
-            listed.setdefault(tag, DeepLLanguage(language=tag, name=name, supports_formality=takes))
-    return [listed[tag] for tag in sorted(listed)]
-
-
 @router.get("/usage")
 @router.post("/usage", include_in_schema=False)
 async def usage(request: Request) -> DeepLUsage:
     async with authenticated_form(request, DEEPL):
         count = services_of(request).characters[tenant_of(request)]
     return DeepLUsage(character_count=count, character_limit=NO_LIMIT)
-
-
-def _variants(code: str) -> dict[str, str]:
-    named = {tag: f"{name_of(code)} ({region})" for tag, region in VARIANTS.get(code, {}).items()}
-    return named or {code.upper(): name_of(code)}

@@ -1,22 +1,22 @@
-"""Runs this replica's background jobs in worker processes, renewing each job's lease."""
+"""Runs this replica's background jobs, renewing each job's lease."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from attendant.core.concurrency import ConcurrencyLimit, FairSemaphore
 from attendant.core.errors import ConflictError, DamagedError, StoreError, UnavailableError
-from attendant.service.config.schema import Limits
 from attendant.service.store.jobs import INTERRUPTED, LEASE_S, StoredJob
 from attendant.service.store.records import JobEnd, JobFault, JobRecord, new_id
 from attendant.service.store.store import Store
 
 WATCH_S = 0.5
 Result = TypeVar("Result")
+Work = Callable[[StoredJob], Coroutine[Any, Any, JobEnd]]
 
 
 class Workers(Protocol):
@@ -24,6 +24,10 @@ class Workers(Protocol):
 
     async def run(self, work: Callable[[], Result], *, here: bool = False) -> Result:
         """Run `work` in a process, on this machine if `here`. Cancelling the call kills it."""
+
+
+def in_worker(workers: Workers, work: Callable[[StoredJob], JobEnd]) -> Work:
+    return lambda job: workers.run(partial(work, job))
 
 
 @dataclass(frozen=True)
@@ -35,16 +39,12 @@ class StartedJob:
 
 class JobRunner:
     def __init__(
-        self, workers: Workers, limits: Limits, describe: Callable[[Exception], JobFault]
+        self, queue: ConcurrencyLimit, at_once: int, describe: Callable[[Exception], JobFault]
     ) -> None:
-        self._workers, self._describe = workers, describe
-        self.queue = ConcurrencyLimit(limits.queue_jobs, "the queue of jobs")
-        self._running = FairSemaphore(limits.running_jobs)
+        self.queue, self._running, self._describe = queue, FairSemaphore(at_once), describe
         self._tasks: set[asyncio.Task[JobEnd | Exception]] = set()
 
-    async def start(
-        self, store: Store, work: Callable[[StoredJob], JobEnd], staged_blob: str | None = None
-    ) -> StartedJob:
+    async def start(self, store: Store, work: Work, staged_blob: str | None = None) -> StartedJob:
         """Queue a job. `work` records its own success. `staged_blob` is deleted when it ends."""
         job = StoredJob(store, new_id("job"))
         with ExitStack() as starting:
@@ -67,11 +67,11 @@ class JobRunner:
         self,
         job: StoredJob,
         record: JobRecord,
-        work: Callable[[StoredJob], JobEnd],
+        work: Work,
         staged_blob: str | None,
     ) -> JobEnd | Exception:
         """Run the job until it ends or is cancelled in the store, and record any failure."""
-        running = asyncio.create_task(self._run(partial(work, job)))
+        running = asyncio.create_task(self._run(work, job))
         fault = INTERRUPTED
         try:
             while not (await asyncio.wait([running], timeout=WATCH_S))[0]:
@@ -92,9 +92,9 @@ class JobRunner:
             with suppress(DamagedError, UnavailableError):
                 await asyncio.to_thread(self._close, job, fault, staged_blob)
 
-    async def _run(self, work: Callable[[], JobEnd]) -> JobEnd:
+    async def _run(self, work: Work, job: StoredJob) -> JobEnd:
         async with self._running.slot():
-            return await self._workers.run(work)
+            return await work(job)
 
     def _close(self, job: StoredJob, fault: JobFault, staged_blob: str | None) -> None:
         try:
