@@ -133,6 +133,12 @@ def are_written_alike(one: str, other: str) -> bool:
     return meaning(one)[:2] == meaning(other)[:2]
 
 
+def are_one_variety(one: str, other: str) -> bool:
+    """Whether they are written alike, and do not name two regions, as `pt-BR` and `pt-PT` do."""
+    regions = {subtags(code).region for code in (one, other)} - {""}
+    return are_written_alike(one, other) and len(regions) < 2
+
+
 def among(code: str, served: Collection[str], *, any_script: bool = False) -> str:
     """The served code that best matches `code`, or `code` itself if none does.
 

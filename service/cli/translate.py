@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from attendant.core.errors import AttendantError, InvalidRequestError, TooLargeError
+from attendant.core.errors import AttendantError, InvalidRequestError, TooLargeError, quote_all
 from attendant.core.languages import PIVOT, tag_of
 from attendant.core.versions import TRANSLATION_LOCK, check_version
 from attendant.service.cli.common import add_url_argument, progress_bar
@@ -121,7 +121,10 @@ def _tasks(args: argparse.Namespace) -> list[_Task]:
                 )
             tasks.append(_Task(path, place))
             continue
-        for file in source_files(path, source, target, out):
+        files, others = source_files(path, source if args.source else None, target, out)
+        if others:
+            print(f"taken for translations, and not read: {quote_all(others)}", file=sys.stderr)
+        for file in files:
             inner = file.relative_to(path)
             place = destination(
                 inner if out else file, source, target, args.format, len(inner.parts)

@@ -41,7 +41,10 @@ class Revisions(Generic[RecordT]):
                 self._key(number + 1), changed.model_dump_json().encode()
             )
             # The number may have been free because a later revision had replaced its owner.
-            if is_ours and (numbers := self._numbers())[-1:] == [number + 1]:
+            numbers = self._numbers() if is_ours else []
+            if number and numbers == [number + 1]:  # The record was deleted meanwhile.
+                self.store.objects.delete(self._key(number + 1))
+            elif numbers[-1:] == [number + 1]:
                 for older in numbers[:-1]:
                     self.store.objects.delete(self._key(older))
                 return changed

@@ -33,6 +33,10 @@ class Entry(TranslationUnit):
     """What it is translated from. An update translates it again if this has changed."""
     written: str | None
     """What stands in its place in the file. None if the file has no translation there yet."""
+    context: str = ""
+    """What `written` depends on, as a scalar of YAML does on its indentation."""
+    quoted: str = ""
+    """What to write for it in another context."""
 
 
 Item = str | TranslationUnit
@@ -95,6 +99,11 @@ def entry(key: Iterable[str], item: Item, source: str, written: str | None) -> E
     """Make an item the entry for a key, which is given as a path."""
     unit = TranslationUnit((), lambda _: item) if isinstance(item, str) else item
     return Entry(unit.texts, unit.write, ".".join(key), source, written)
+
+
+def kept_entry(key: Iterable[str], written: str) -> Entry:
+    """The entry for a value that is never translated, but that a person may change."""
+    return entry(key, written, written, written)
 
 
 def splice(

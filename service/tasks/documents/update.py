@@ -21,6 +21,8 @@ from attendant.service.tasks.documents.document import Document, Entry, Translat
 
 EDITED = ""
 """In place of the hash of what the model wrote: a person wrote this."""
+_EMPTY = ('""', "''")
+"""How tools write a key that is still to be translated."""
 
 
 class Lock(BaseModel):
@@ -53,23 +55,49 @@ def plan_update(source: Document, previous: Document, data: bytes, lock: Lock) -
             return Update(source) if is_untouched and not known else None
         kept = dict(zip(known, kept.values(), strict=True))
     items, edited, outdated, dropped = list(source.items), set(), [], []
+    moved = {} if is_prose else _moved_items({k: e for k, (_, e) in own.items()}, kept, known)
     for key, old in kept.items():
-        if old.written is None:
+        if old.written is None or old.written in _EMPTY:
             continue
         before, wrote = known.get(key, (None, EDITED))
         is_edited = wrote != _hash(old.written)
-        if key not in own:
+        if (key := moved.get(key, key)) not in own:
             dropped += [old.written if is_prose else old.key] * is_edited
             continue
         index, new = own[key]
         has_changed = before not in (None, _hash(new.source))
         if is_edited or not has_changed:
-            items[index] = old.written
+            items[index] = old.written if old.context == new.context else old.quoted
         if is_edited:
             edited.add(key)
             outdated += [new.key] * has_changed
     warnings = [*source.warnings, *_warnings(outdated, dropped)]
     return Update(replace(source, items=items, warnings=warnings), edited)
+
+
+def _moved_items(
+    own: Mapping[str, Entry], kept: Mapping[str, Entry], known: Mapping[str, tuple[str, str]]
+) -> dict[str, str]:
+    """Where each kept item of a list is now, or "" if it is gone. A list's items share one key.
+
+    An item follows its source. Without a lock, its position holds only if the length does.
+    """
+    lists: dict[str, tuple[list[str], list[str]]] = {}
+    for side, entries in enumerate((kept, own)):
+        for key, each in entries.items():
+            lists.setdefault(each.key, ([], []))[side].append(key)
+    moved = {}
+    for name, (olds, news) in lists.items():
+        is_locked = all(key in known for key in olds) and _key(name, len(olds) + 1) not in known
+        if max(len(olds), len(news)) < 2 or (not is_locked and len(olds) == len(news)):
+            continue
+        places: dict[str, list[str]] = {}
+        for key in reversed(news if is_locked else []):
+            places.setdefault(_hash(own[key].source), []).append(key)
+        for key in olds:
+            free = places.get(known[key][0]) if is_locked else None
+            moved[key] = free.pop() if free else ""
+    return moved
 
 
 def lock_of(
@@ -117,8 +145,12 @@ def _entries(document: Document) -> Mapping[str, tuple[int, Entry]]:
             written = item.write(item.texts)
             item = entry([written], item, written, written)
         seen[item.key] += 1
-        entries[_hash(f"{seen[item.key]} {item.key}")] = index, item
+        entries[_key(item.key, seen[item.key])] = index, item
     return entries
+
+
+def _key(name: str, occurrence: int) -> str:
+    return _hash(f"{occurrence} {name}")
 
 
 def _skeleton(document: Document) -> str:

@@ -42,8 +42,8 @@ def test_every_route_but_health_and_the_pages_needs_a_key(locked):
         for method, described in methods.items():
             for headers in ({}, bearer("wrong"), bearer(""), {"Authorization": b"Basic \xff"}):
                 response = locked.request(method, re.sub("[{}]", "", path), headers=headers)
-                is_open = path.startswith(("/health/", "/languages", "/frontend/", "/download_"))
-                is_compat = path.startswith(("/translate", "/detect", "/v2/"))
+                is_open = path.startswith(("/health", "/languages", "/frontend/", "/download_"))
+                is_compat = path.startswith(("/translate", "/detect", "/v2/", "/v3/"))
                 expected = (200, 404) if is_open else (403,) if is_compat else (401,)
                 assert response.status_code in expected, (method, path)
                 assert ("security" in described) != is_open

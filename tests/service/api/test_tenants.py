@@ -75,7 +75,7 @@ def test_a_body_that_stalls_gets_408(make_shared, path, opening, headers):
     assert (response.status_code, response.json()["error"]["code"]) == (408, "body_timeout")
 
 
-def fit_model(fit, name, replace, job):
+def fit_model(fit, name, replace, expires, job):
     assert name == "quick" or RELEASE.wait(60)
     job.finish(end := JobEnd(tenant=job.store.tenant, status="succeeded"))
     return end

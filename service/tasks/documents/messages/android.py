@@ -11,6 +11,7 @@ from attendant.service.tasks.documents.document import (
     Replacement,
     entry,
     indentation,
+    kept_entry,
     splice,
 )
 from attendant.service.tasks.documents.messages.escapes import escaped, map_between, unescaped
@@ -32,14 +33,17 @@ def read_android(text: str, target: str) -> Document:
     for resource in root.children:
         name = resource.attributes.get("name", "")
         key = [resource.name, name, *filter(None, [resource.attributes.get("product")])]
-        if not (_is_translatable(root) and _is_translatable(resource)):
-            continue
-        if resource.name == "string":
+        is_text = resource.name in ("string", "string-array", "plurals")
+        if not (is_text and _is_translatable(root) and _is_translatable(resource)):
+            replacements.append(
+                (resource.start, resource.stop, kept_entry([*key, "kept"], resource.written))
+            )
+        elif resource.name == "string":
             replacements.append(_replacement(key, resource, target))
         elif resource.name == "string-array":
             items = filter(_is_translatable, resource.all("item"))
             replacements += (_replacement(key, item, target) for item in items)
-        elif resource.name == "plurals":
+        else:
             replacements += _plural(key, resource, target)
     return Document(splice(text, replacements))
 
@@ -107,6 +111,8 @@ def _decoded(text: str) -> str:
     for found in _PIECE.finditer(text.strip(" \t\r\n")):
         if found["quote"]:
             is_quoted = not is_quoted
+        elif found["tag"]:
+            pieces.append(re.sub(r"(?<!\\)'", r"\\'", found[0]) if is_quoted else found[0])
         else:
             pieces.append(" " if found["space"] and not is_quoted else found[0])
     return map_between(_HTML_TAG, "".join(pieces), unescaped)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from attendant.core.errors import quote
-from attendant.core.languages import among, tag_of
+from attendant.core.languages import among, subtags, tag_of
 from attendant.service.tasks.documents.document import (
     MAX_DEPTH,
     Document,
@@ -44,14 +44,14 @@ def read_strings(text: str, target: str) -> Document:
     while (pair := _PAIR.match(text, done)) and pair["key"]:
         done = pair.end()
         comments = re.findall(_COMMENT, pair["before"], re.S)[-1:]
-        if any(map(forbids_translation, [*comments, pair["after"]])):
-            continue
+        is_marked = any(map(forbids_translation, [*comments, pair["after"]]))
         written = pair["value"] or pair["key"]
         try:
             key, value = (unescaped(_unquoted(each)) for each in (pair["key"], written))
         except ValueError as error:
             raise MalformedDocumentError.at(text, pair.start("key"), str(error)) from None
-        item = postprocess(read_message(value, target, keys=""), _quoted, written)
+        message = written if is_marked else read_message(value, target, keys="")
+        item = postprocess(message, _quoted, written)
         if pair["value"]:
             replacements.append((*pair.span("value"), entry([key], item, value, written)))
         else:  # A key alone is its own value.
@@ -97,7 +97,7 @@ def _catalog_code(target: str, present: set[str]) -> str:
     """The catalog's code for the target. `pt` is not `pt-BR`, which Xcode keeps apart."""
     code = "zh-Hans" if target == "zh" else target
     found = among(code, sorted(present))
-    return found if found.count("-") <= code.count("-") else code
+    return found if subtags(found).region == subtags(code).region else code
 
 
 def _localize(key: str, string: dict[str, Any], source: str, target: str) -> None:

@@ -13,6 +13,7 @@ from attendant.service.tasks.documents.document import (
     Replacement,
     entry,
     indentation,
+    kept_entry,
     postprocess,
     splice,
 )
@@ -64,8 +65,10 @@ def read_json(text: str, target: str) -> Document:
         path, span = string.path, string.found.span()
         if path == ["@@locale"]:
             replacements.append((*span, write(target.replace("-", "_"))))
-        elif not _is_message(path, has_descriptions) or _is_setting(path, string.value):
+        elif not _is_message(path, has_descriptions):
             continue
+        elif _is_setting(path, string.value):
+            replacements.append((*span, kept_entry(path, string.found[0])))
         elif (name := _plural_name(string)) and (given := plurals.get((string.parent, name[1]))):
             messages = {category: each.value for category, each in given.items()}
             forms = target_forms(messages, target, ordinal=name[1].endswith("_ordinal_"))

@@ -16,7 +16,7 @@ from babel.messages.plurals import get_plural
 from babel.messages.pofile import normalize
 
 from attendant.core.errors import InvalidRequestError, quote
-from attendant.core.languages import among, language_of
+from attendant.core.languages import are_one_variety, language_of
 from attendant.core.text import encoding_of
 from attendant.service.tasks.documents.document import (
     Document,
@@ -171,7 +171,8 @@ def _header_fields(header: str) -> dict[str, str]:
 def _retarget(fields: dict[str, str], target: str, *, has_translations: bool) -> _PluralRule:
     """Set the header's language, charset and plural rule. A valid rule in use is kept."""
     own, language = fields.get("Language", "").strip(), language_of(target)
-    is_target = among(re.split("[-_@]", own.lower())[0], [among(language, [language])]) == language
+    code = own.replace("@latin", "-Latn").partition("@")[0].partition(".")[0]
+    is_target = bool(code) and are_one_variety(code, target)
     if re.match("[a-z]{2,3}(?![a-z])", own) and has_translations and not is_target:
         raise InvalidRequestError(
             f"the file has translations into {own}, not {target}; send its template", param="target"

@@ -4,6 +4,7 @@ import re
 
 from attendant.service.tasks.documents.document import (
     Document,
+    Item,
     MalformedDocumentError,
     Replacement,
     entry,
@@ -36,14 +37,15 @@ def read_properties(text: str, target: str) -> Document:
             if region := _REGION.search(comment):
                 is_in_region = region[1] == "START"
             continue
-        if (written := line["value"]) and not (is_marked or is_in_region):
+        if written := line["value"]:
             try:
                 key, value = _decoded(line["key"]), _decoded(written)
             except ValueError as error:
                 raise MalformedDocumentError.at(text, line.start("key"), str(error)) from None
-            if value not in ("true", "false"):
+            item: Item = written
+            if not (is_marked or is_in_region or value in ("true", "false")):
                 item = postprocess(read_message(value, target, keys="&"), _encoded, written)
-                replacements.append((*line.span("value"), entry([key], item, value, written)))
+            replacements.append((*line.span("value"), entry([key], item, value, written)))
         is_marked = False
     return Document(splice(text, replacements))
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import yaml
@@ -17,6 +17,7 @@ from attendant.service.tasks.documents.document import (
     Replacement,
     entry,
     indentation,
+    kept_entry,
     postprocess,
     splice,
 )
@@ -73,14 +74,21 @@ class _Reader:
     """An alias is the node of its anchor, and is translated there."""
 
     def walk(self, node: yaml.Node, path: Sequence[str], *, in_flow: bool) -> Iterator[Replacement]:
-        if id(node) in self.seen or _SETTING.match(".".join(path[:8])):
+        if id(node) in self.seen:
             return
         if len(path) > MAX_DEPTH:
             fault = "it is nested too deeply"
             raise MalformedDocumentError.at(self.text, node.start_mark.index, fault)
         if isinstance(node, yaml.ScalarNode):
-            if self._is_message(node):
-                yield *self.span(node), self._entry(path, node, node, None, in_flow)
+            start, stop = self.span(node)
+            if self._is_message(node) and not _SETTING.match(".".join(path[:8])):
+                yield start, stop, self._entry(path, node, node, None, in_flow)
+            elif start < stop:
+                yield (
+                    start,
+                    stop,
+                    self._placed(kept_entry(path, self.text[start:stop]), node, in_flow),
+                )
         elif isinstance(node, yaml.SequenceNode):
             self.seen.add(id(node))
             for each in node.value:
@@ -159,7 +167,17 @@ class _Reader:
         item = postprocess(
             read_message(source.value, self.target, count, counter, ""), write, original
         )
-        return entry(path, item, source.value, self.text[slice(*self.span(own))] if own else None)
+        written = self.text[slice(*self.span(own))] if own else None
+        return self._placed(entry(path, item, source.value, written), own or source, in_flow)
+
+    def _placed(self, made: Entry, node: yaml.ScalarNode, in_flow: bool) -> Entry:
+        """Add what an update needs to move the scalar into another file."""
+        at = node.start_mark
+        line = self.text[max(at.index - at.column, 0) : at.index][:200]
+        has_comment = bool(_COMMENT.match(self.text, node.end_mark.index))
+        context = f"{in_flow} {has_comment} {len(line) - len(line.lstrip())}"
+        is_text = node.tag == "tag:yaml.org,2002:str" and not node.value.startswith(":")
+        return replace(made, context=context, quoted=_quoted(node.value) if is_text else node.value)
 
 
 def _scalar(value: str, like: yaml.ScalarNode, original: str, *, in_flow: bool) -> str:
@@ -175,5 +193,9 @@ def _scalar(value: str, like: yaml.ScalarNode, original: str, *, in_flow: bool) 
             return value
         if like.style == "'":
             return "'" + value.replace("'", "''") + "'"
+    return _quoted(value)
+
+
+def _quoted(value: str) -> str:
     quoted = json.dumps(value, ensure_ascii=False)
     return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from attendant.core.errors import InvalidRequestError, quote
-from attendant.core.languages import are_written_alike, tag_of
+from attendant.core.languages import are_one_variety, are_written_alike, tag_of
 from attendant.service.tasks.documents.document import (
     Document,
     Item,
@@ -38,7 +38,7 @@ def read_xliff(text: str, target: str) -> Document:
     for scope in [root] if is_second else root.all("file"):
         source, own = (_tag(scope.attributes.get(name)) for name in (source_name, target_name))
         languages.add(source)
-        is_target = own is not None and are_written_alike(own, target)
+        is_target = own is not None and are_one_variety(own, target)
         is_source = not is_target and own is not None and are_written_alike(own, source or target)
         reader = _Reader(target, is_second, is_source)
         units = list(_units(scope, [], is_wanted=True))

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 from translate.storage import tmx
 
-from attendant.core.errors import QueueFullError, StoreError
+from attendant.core.errors import NotFoundError, QueueFullError, StoreError
 from attendant.service.store.folder import Folder
 from attendant.service.tasks.documents import translation
 from attendant.service.tasks.translation import memory
@@ -190,3 +190,11 @@ def test_a_text_in_an_unserved_language_does_not_fail_the_others(client):
     assert (
         translate(client, [spanish] * 2, source="auto")["error"]["code"] == "unsupported_language"
     )
+
+
+def test_a_glossary_that_is_deleted_during_a_change_stays_deleted(client):
+    glossaries = client.app.state.services.glossaries
+    stored = glossaries.create("a", [])
+    with pytest.raises(NotFoundError):
+        glossaries.update(stored.id, "b", lambda given: glossaries.delete(stored.id) or given)
+    assert glossaries.all() == []

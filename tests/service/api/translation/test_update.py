@@ -101,3 +101,29 @@ def test_an_approved_xliff_unit_stays_approved(marked):
     edited = first.replace('"needs-review-translation">CAT', '"final">CAT')
     second, _, _ = translate(marked, "a.xlf", units(a="cat", b="owl"), edited, lock)
     assert second == edited.replace("dog", "owl").replace("DOG", "OWL")
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "edited", "source", "expected"),
+    [
+        (
+            "a.json",
+            '["cat", "dog"]',
+            '["Mieze", "DOG"]',
+            '["owl", "cat", "dog"]',
+            '["OWL", "Mieze", "DOG"]',
+        ),
+        (
+            "a.json",
+            '{"dir": "ltr"}',
+            '{"dir": "rtl"}',
+            '{"a": "cat", "dir": "ltr"}',
+            '{"a": "CAT", "dir": "rtl"}',
+        ),
+        ("a.json", '{"a": "cat"}', '{"a": ""}', '{"a": "cat"}', '{"a": "CAT"}'),
+        ("a.yml", "a: [cat]", "a:\n- Mieze, klein", "a: [cat]", 'a: ["Mieze, klein"]'),
+        ("a.yml", "date: {order: 1}", "date: {order: 2}", "date: {order: 1}", "date: {order: 2}"),
+    ],
+)
+def test_an_edit_stays_with_its_own_value(marked, name, first, edited, source, expected):
+    assert translate(marked, name, source, edited, translate(marked, name, first)[1])[0] == expected

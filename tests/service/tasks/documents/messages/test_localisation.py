@@ -297,3 +297,12 @@ def test_a_catalog_gains_the_target_and_keeps_all_else():
 def test_damage_is_refused_with_its_place(kind, source, fault):
     with pytest.raises(InvalidRequestError, match=fault):
         read(source, kind)
+
+
+def test_one_variety_is_never_written_into_another():
+    other = {"localizations": {"pt-PT": {"stringUnit": {"state": "translated", "value": "a"}}}}
+    written = json.loads(translated(catalog({"go": other}), "xcstrings", target="pt-BR"))
+    assert list(written["strings"]["go"]["localizations"]) == ["pt-BR", "pt-PT"]
+    po = 'msgid ""\nmsgstr "Language: zh_CN\\n"\n\nmsgid "a"\nmsgstr "b"\n'
+    with pytest.raises(InvalidRequestError, match="translations into zh_CN"):
+        read(po, "po", target="zh-Hant")
