@@ -1,4 +1,4 @@
-"""Gives each JSON body in the OpenAPI schema an example that works as a whole.
+"""Gives each JSON body and query in the OpenAPI schema an example that works as a whole.
 
 Without one, `/docs` would join the examples of all fields, which contradict each other.
 """
@@ -46,6 +46,9 @@ BODIES: Mapping[str, Mapping[str, object]] = {
 def add_examples(schema: dict[str, Any]) -> None:
     for path, methods in schema["paths"].items():
         for method in methods.values():
+            for parameter in method.get("parameters", ()):
+                if parameter["required"] and (examples := parameter["schema"].get("examples")):
+                    parameter["example"] = examples[0]
             if body := method.get("requestBody", {}).get("content", {}).get(JSON):
                 name = body["schema"].get("$ref", "").rpartition("/")[2]
                 fields = schema["components"]["schemas"].get(name, body["schema"])

@@ -227,6 +227,8 @@ class _MultipartReader:
 
     def _on_field(self, field: multipart.Field) -> None:
         if (name := self._count_part(field)) in self._spec.files:
+            if not field.value:  # How Swagger UI sends a file input that was left empty.
+                return
             raise InvalidRequestError(
                 f"{name} should be a file; with curl, write {name}=@PATH", param=name
             )

@@ -119,7 +119,7 @@ def fitted(page):
 
 
 def test_the_example_graph_is_fitted_drawn_explained_and_downloaded(server, visit, picture):
-    page = visit(server, "#graphs")
+    page = visit(server, "#graphs", refusals=[400])
     press(page, "Load the example")
     expect(page.get_by_label("Column of known labels")).to_have_value("field")
     press(page, "Fit and label")
@@ -164,11 +164,11 @@ def test_the_example_graph_is_fitted_drawn_explained_and_downloaded(server, visi
     assert stored["expires"] - stored["created"] == pytest.approx(86400, abs=5)
 
 
-def test_a_graph_without_labels_is_drawn_and_searched_by_name(server, visit, picture, data):
+def test_a_graph_is_drawn_before_any_fit_and_searched_by_name(server, visit, picture, data):
     page = visit(server, "#graphs")
     page.locator("input[type=file]").set_input_files(data / "graphs" / "miserables.gexf")
     expect(page.locator("canvas")).to_have_attribute("data-settled", "true")
-    expect(page.get_by_label("Task")).to_have_value("link")
+    expect(page.get_by_label("Column of known labels")).to_have_value("Modularity Class")
     page.get_by_label("Click a node, or find one").fill("JAVER")
     press(page, "Find")
     expect(page.locator(".with-side h2")).to_have_text("Javert")
@@ -302,7 +302,7 @@ def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, 
         expect(card.locator("mark").first).to_be_visible()
         card.locator("textarea").fill(text)
         with page.expect_response(f"**/{route}") as response:
-            card.get_by_role("button").click()
+            card.get_by_role("button", name="Run").click()
         answer = response.value.json()
         spans = (
             [answer["answer"]] if route == "answer" else [e["text"] for e in answer["results"][0]]
@@ -321,4 +321,4 @@ def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, 
     expect(page.locator("main img")).to_have_js_property("naturalWidth", 320)
     picture(page, "encoders")
     page.get_by_role("tab", name="Live").click()
-    expect(page.locator("tbody tr")).to_have_count(7)
+    expect(page.locator("#live-panel tbody tr")).to_have_count(7)

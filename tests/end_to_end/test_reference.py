@@ -15,8 +15,10 @@ from tests.graph_samples import random_arrays
 from tests.programs import until
 
 KEY = "open-sesame"
+TYPING_PAUSE_MS = 450
+"""Swagger UI takes in what was typed only after a pause."""
 ENCODERS = ("classify", "rerank", "fill-mask", "entities", "answer", "images/classify")
-OF_SHOWROOM = {"/v2/rerank", *(f"/v1/{route}" for route in ENCODERS)}
+OF_SHOWROOM = {f"/v1/{route}" for route in ENCODERS}
 """The routes whose models the default server lacks."""
 FIRST = (
     *("/v1/graphs", "/v1/graphs/{graph}/fit", "/v1/glossaries", "/v2/glossaries", "/v3/glossaries"),
@@ -31,7 +33,7 @@ def sample_files():
     logits = model(torch.from_numpy(graph.x), torch.from_numpy(graph.edge_index)).detach()
     np.savez(check := BytesIO(), x=graph.x, edge_index=graph.edge_index, logits=logits)
     sample_images()[0].save(image := BytesIO(), "png")
-    text = {"file": ("a.txt", "The café is small.".encode())}
+    text = {"file": ("a.json", '["The café is small."]'.encode())}
     return {
         **dict.fromkeys(("/v1/translate/file", "/translate_file", "/v2/document"), text),
         "/v1/translation-memory": {"file": ("a.tmx", b"<tmx><body/></tmx>")},
@@ -55,8 +57,8 @@ class Reader:
         block = self.page.locator(
             f".opblock-{method}", has=self.page.locator(f'[data-path="{path}"]')
         ).first
-        block.locator(".opblock-summary-control").click()
-        block.get_by_role("button", name="Try it out").click()
+        block.locator(".opblock-summary-control").dispatch_event("click")
+        block.locator(".try-out__btn").dispatch_event("click")
         if "{" in path:
             block.locator('[data-param-in="path"] input').fill(self.ids[path.partition("/{")[0]])
         if path.startswith("/v2/document/"):
@@ -64,17 +66,19 @@ class Reader:
         for role, (name, data) in self.files.get(path, {}).items() if method == "post" else ():
             file = {"name": name, "mimeType": "text/plain", "buffer": data}
             block.locator(f'[data-property-name="{role}"] input[type=file]').set_input_files(file)
+        if "{" in path:
+            self.page.wait_for_timeout(TYPING_PAUSE_MS)
         with self.page.expect_response(
             lambda answer: answer.request.resource_type == "fetch"
         ) as sent:
-            block.get_by_role("button", name="Execute").click()
+            block.locator(".execute").dispatch_event("click")
         response = sent.value
         assert response.ok, f"{method} {path}: {response.text()}"
         if method == "post" and path in FIRST:
             self._remember(path, response.json())
         if path == "/v1/translate/file":
             assert "Café" in response.text()
-        block.locator(".opblock-summary-control").click()
+        block.locator(".opblock-summary-control").dispatch_event("click")
 
     def _remember(self, path, answer):
         if path.endswith("/fit"):
@@ -115,11 +119,12 @@ def prepared(server):
             http.delete(path)
 
 
-def test_every_example_works_as_it_is_filled_in(server, visit, prepared):
+def test_every_example_works_as_it_is_filled_in(server, visit, prepared, thorough):
+    """Only the thorough run adds the operations that have no body."""
     reader = Reader(visit(server, "docs", reduced_motion="reduce"), server.url)
     reader.ids |= prepared
     for method, path in operations(server):
-        if path not in OF_SHOWROOM:
+        if path not in OF_SHOWROOM and (thorough or method in ("post", "put", "patch")):
             reader.run(method, path)
 
 

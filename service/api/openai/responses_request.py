@@ -152,7 +152,9 @@ class ResponseRequest(schemas.DecodingOptions):
         "context_management": [[]],
         "moderation": [],
     }
-    model_config = ConfigDict(json_schema_extra={"examples": [{"input": "Hello!"}]})
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"input": "Hello!", "max_output_tokens": 32}]}
+    )
 
     input: list[InputItem] = Field(min_length=1, max_length=chat.MAX_PARTS, fail_fast=True)
     instructions: Text | None = Field(default=None, description="A system message.")

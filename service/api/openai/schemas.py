@@ -237,7 +237,9 @@ class ChatRequest(GenerationOptions, ConversationBody):
         "moderation": [],
     }
     model_config = ConfigDict(
-        json_schema_extra={"examples": [{"messages": [{"role": "user", "content": "Hello!"}]}]}
+        json_schema_extra={
+            "examples": [{"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 32}]
+        }
     )
 
     tool_choice: ToolChoiceBody = Field(default="auto", validate_default=True)
