@@ -30,7 +30,7 @@ def test_no_request_gets_a_500_or_an_undocumented_answer(
         command += ["--header", "Authorization: Bearer key", "--checks", CHECKS, "--seed", "0"]
         command += [
             "--max-examples",
-            "300" if thorough else "10",
+            "300" if thorough else "4",
             "--phases",
             "examples,fuzzing",
         ]

@@ -242,7 +242,7 @@ def test_the_deepl_client_keeps_glossaries_and_translates_documents(server, tmp_
         assert (old.glossary_id, 1) in [
             (g.glossary_id, g.entry_count) for g in client.list_glossaries()
         ]
-        entries = deepl.MultilingualGlossaryDictionaryEntries
+        entries = deepl.api_data.MultilingualGlossaryDictionaryEntries
         new = client.create_multilingual_glossary("new", [entries("en", "fr", {"house": "villa"})])
         client.replace_multilingual_glossary_dictionary(
             new, entries("en", "de", {"house": "Hütte"})
@@ -251,7 +251,7 @@ def test_the_deepl_client_keeps_glossaries_and_translates_documents(server, tmp_
         client.delete_multilingual_glossary_dictionary(new, source_lang="en", target_lang="fr")
         new = client.update_multilingual_glossary_name(new, "newer")
         (stored,) = client.get_multilingual_glossary_entries(new, "en", "de").dictionaries
-        assert (new.name, stored.entries) == ("newer", {"house": "Hütte", "cat": "Mieze"})
+        assert (new.name, stored.entries) == ("newer", "house\tHütte\ncat\tMieze")
         pair = {"source_lang": "EN", "target_lang": "DE"}
         assert "Villa" in client.translate_text("The house is small.", glossary=old, **pair).text
 

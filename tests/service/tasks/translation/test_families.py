@@ -252,9 +252,11 @@ def test_each_text_is_detected_and_takes_its_own_route(client):
 
 def test_a_text_that_is_clearly_in_an_unserved_language_is_refused_by_name(client):
     texts = ["Ciao!", "Il treno ha di nuovo un'ora di ritardo questa mattina."]
-    error = translate(client, texts, target="fr").json()["error"]
-    assert error["message"].startswith("text[1] is in Italian, and no served model translates")
-    assert translate(client, texts[0], target="fr").status_code == 200
+    error = translate(client, texts[1], target="fr").json()["error"]
+    assert error["message"].startswith("the text is in Italian, and no served model translates")
+    short, long = translate(client, texts, target="fr").json()["translations"]
+    assert (short["text"] != texts[0], long["text"]) == (True, texts[1])
+    assert error["message"] in long["warnings"][0]["message"]
 
 
 def test_a_region_chooses_the_script(client):

@@ -221,5 +221,5 @@ def test_every_route_gives_the_model_its_regional_tag(tmp_path):
         for refused in (libre("zt"), deepl("ZH-HANT"), file("zh-TW"), file("de-Cyrl")):
             assert refused.status_code == 400
         targets = client.get("/v2/languages", params={"type": "target"}).json()
-        assert [each["language"] for each in targets] == ["DE", "PT-BR", "PT-PT", "ZH"]
+        assert [each["language"] for each in targets] == ["DE", "PT-BR", "PT-PT", "ZH", "ZH-HANS"]
         assert client.post("/detect", json={"q": "Yes"}).json()[0]["language"] == "en"
