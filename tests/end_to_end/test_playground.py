@@ -13,6 +13,19 @@ from tests.programs import until
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _tidy_store(server):
+    """What the page stores lasts for a day, and other tests list this store."""
+    yield
+    with httpx.Client(base_url=server.url) as http:
+        for model in http.get("/v1/models").json()["data"]:
+            if model["id"].startswith("playground-"):
+                http.delete(f"/v1/models/{model['id']}")
+        for graph in http.get("/v1/graphs?limit=100").json()["data"]:
+            if graph["expires"]:
+                http.delete(f"/v1/graphs/{graph['id']}")
+
+
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
