@@ -23,11 +23,11 @@ class FormatVersions:
 TRANSFORMER_BUNDLE = FormatVersions(oldest=4, current=5)
 """Covers the manifest, the graphs' inputs and outputs, and the native operators. Version 5 adds a
 target tokenizer, a prompt for each target language, generation settings, refined layers, int4,
-sliding windows, fused activations and residuals, and cross-attention weights on CUDA, and stores
-each matrix once."""
+sliding windows, fused activations and residuals, cross-attention weights on CUDA, and models of
+speech and of pixels, and stores each matrix once."""
 ENCODER_BUNDLE = FormatVersions(oldest=4, current=5)
 """Version 5 adds an embedding model's named prompts, a classifier's pooling, a reranker's
-template, int4 and a packed graph for CUDA, and stores each matrix once."""
+template, int4, a packed graph for CUDA, video and detection, and stores each matrix once."""
 GRAPH_BUNDLE = GRAPH_CHECKPOINT = FormatVersions(oldest=2, current=3)
 """Both hold a GCN's model card, to which version 3 adds fields."""
 TRAINED_CHECKPOINT = FormatVersions(oldest=1, current=1)

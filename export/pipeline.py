@@ -1,7 +1,7 @@
 """The stages of an export, in order: fetch a checkpoint, load it, write ONNX graphs, verify."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
@@ -16,13 +16,15 @@ from attendant.export.lowering.attention_weights import attention_shape
 from attendant.export.lowering.common import head_layout
 from attendant.export.lowering.matrices import Quantization
 from attendant.export.lowering.quantization import (
-    calibration_text,
     hadamard_rotations,
     smooth_quant,
 )
-from attendant.export.lowering.sensitivity import Batch, refined_in_int4, refined_in_int8
+from attendant.export.lowering.sensitivity import refined_in_int4, refined_in_int8
 from attendant.export.lowering.write import write_graphs
-from attendant.export.reference import ReferenceModel
+from attendant.export.modalities.base import Modality
+from attendant.export.modalities.pixels import PixelModality
+from attendant.export.modalities.speech import SpeechModality
+from attendant.export.modalities.text import CALIBRATION_TOKENS, TextModality
 from attendant.export.staging import check_destination, disk_faults, staged, write_manifest
 from attendant.export.verify import verify
 from attendant.models.checkpoint import (
@@ -30,31 +32,31 @@ from attendant.models.checkpoint import (
     is_encoder_only,
     load_checkpoint,
 )
+from attendant.models.families.blueprint import Blueprint
 from attendant.models.transformer.model import Transformer
 from attendant.runtime.backends.cuda import half_precision, precision_on
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.files import (
     QUANTIZED,
-    TARGET_TOKENIZER,
-    TOKENIZER,
     WEIGHTS,
     Device,
     HalfPrecision,
     Precision,
 )
 from attendant.runtime.bundle.generation_config import (
-    describe_settings,
-    generation_config,
-    not_followed,
+    GenerationConfig,
 )
 from attendant.runtime.bundle.transformer import Bundle, Manifest, Shape, open_bundle
 
 STAGES = ("Fetching the checkpoint", "Loading it", "Writing ONNX", "Verifying")
 ATTEMPTS: list[tuple[Precision, bool]] = [("int4", True), ("int8", False), ("int8", True)]
 """In order: a precision, and whether its most sensitive layers are refined."""
-CALIBRATION_LINES = 4
-CALIBRATION_TOKENS = 24
+MODALITIES: dict[str, Callable[[Blueprint, Path, Path], Modality]] = {
+    "whisper": SpeechModality,
+    "imagegpt": PixelModality,
+}
+"""By family, where it is not text."""
 FP16_STATE = 2**15
 """Half of fp16's range."""
 
@@ -126,34 +128,28 @@ class _GenerativeExport:
     def _attempt(self, precision: Precision, *, refines: bool = False) -> ExportResult:
         *_, writing, verifying = STAGES
         checkpoint = load_checkpoint(self.located.folder)
+        model, modality_of = checkpoint.model, MODALITIES.get(checkpoint.family, TextModality)
         with staged(self.out) as folder:
-            reference = ReferenceModel(self.located.folder, folder.parent)
+            modality = modality_of(checkpoint.blueprint, self.located.folder, folder.parent)
             self.on_stage(writing)
-            manifest, ignored = self._describe(checkpoint, reference, precision)
+            bare = self._bare_manifest(checkpoint, modality, precision)
+            manifest, notes = modality.describe(bare, folder)
             refines &= manifest.precision == precision
-            manifest = _write(checkpoint.model, reference, folder, manifest, refines)
-            notes = _notes(manifest, checkpoint.model, ignored)
+            manifest = _write(model, modality, folder, manifest, refines)
             self.on_stage(verifying)
-            error = verify(open_bundle(folder), reference, torch.get_num_threads())
-        return ExportResult(Bundle(self.out, manifest), error, notes)
+            samples = modality.checked_samples(bundle := open_bundle(folder))
+            error = verify(bundle, modality.reference, *samples, torch.get_num_threads())
+        return ExportResult(Bundle(self.out, manifest), error, _refined(manifest, model) + notes)
 
-    def _describe(
-        self, checkpoint: GenerativeCheckpoint, reference: ReferenceModel, precision: Precision
-    ) -> tuple[Manifest, dict[str, object]]:
-        """The manifest, and the generation settings that it leaves out."""
-        config, blueprint = checkpoint.model.config, checkpoint.blueprint
-        is_decoder, ends = not config.encoder, reference.end_tokens(blueprint.end_token)
-        generation, ignored = generation_config(
-            reference.generation_settings,
-            config.output_vocabulary,
-            frozenset(ends),
-            is_decoder=is_decoder,
-        )
-        paged = None
-        if self.device == "cuda" and is_decoder and not config.experts:
-            paged = _paged_precision(precision, reference)
-        manifest = Manifest(
-            kind="decoder" if is_decoder else "encoder-decoder",
+    def _bare_manifest(
+        self, checkpoint: GenerativeCheckpoint, modality: Modality, precision: Precision
+    ) -> Manifest:
+        """The manifest, without what the modality adds."""
+        config, blueprint, paged = checkpoint.model.config, checkpoint.blueprint, None
+        if self.device == "cuda" and not config.encoder and not config.experts:
+            paged = _paged_precision(precision, modality)
+        return Manifest(
+            kind="encoder-decoder" if config.encoder else "decoder",
             family=checkpoint.family,
             source=self.source,
             revision=self.located.revision,
@@ -162,29 +158,27 @@ class _GenerativeExport:
             device=self.device,
             created=int(time.time()),
             shape=_shape(checkpoint),
-            start_tokens=reference.start_tokens(
-                blueprint.start_tokens, generation.forced_bos_token_id
-            ),
-            end_token=ends[0],
-            other_end_tokens=tuple(ends[1:]),
-            unknown_token=reference.unknown_token,
-            prompts=dict(blueprint.prompts),
-            languages=reference.languages(),
-            banned_tokens=reference.banned_tokens(),
-            generation=generation,
-            chat=reference.chat() if is_decoder else None,
+            start_tokens=blueprint.start_tokens,
+            end_token=blueprint.end_token or 0,
+            other_end_tokens=(),
+            unknown_token=None,
+            prompts={},
+            languages=None,
+            banned_tokens=(),
+            generation=GenerationConfig(),
+            chat=None,
             attention=attention_shape(config),
             native=gets_native(precision) and self.device == "cpu",
             sha256={},
         )
-        return manifest, ignored
 
 
-def _paged_precision(precision: Precision, reference: ReferenceModel) -> HalfPrecision | None:
+def _paged_precision(precision: Precision, modality: Modality) -> HalfPrecision | None:
     """None if the residual stream may overflow fp16, as Gemma's does. In rows, that is in fp32."""
     half = precision if precision in ("bf16", "fp16") else half_precision()
-    sample = reference.encode(calibration_text())[:CALIBRATION_TOKENS]
-    return None if half == "fp16" and reference.largest_state(sample) > FP16_STATE else half
+    sample = modality.calibration_tokens()[:CALIBRATION_TOKENS]
+    overflows = half == "fp16" and modality.reference.largest_state(sample) > FP16_STATE
+    return None if overflows else half
 
 
 def _in_rows(precision: Precision, device: Device) -> Precision:
@@ -193,60 +187,41 @@ def _in_rows(precision: Precision, device: Device) -> Precision:
 
 
 def _write(
-    model: Transformer, reference: ReferenceModel, folder: Path, manifest: Manifest, refines: bool
+    model: Transformer, modality: Modality, folder: Path, manifest: Manifest, refines: bool
 ) -> Manifest:
     precision, rotations, refined = manifest.precision, {}, []
     if manifest.kind == "decoder" and precision in QUANTIZED:
-        rotations = smooth_quant(model, reference.encode(calibration_text()), precision)
+        rotations = smooth_quant(model, modality.calibration_tokens(), precision)
+    elif refines or (manifest.speech and precision in QUANTIZED):
+        rotations = hadamard_rotations(model, precision)
     if refines:
-        rotations = rotations or hadamard_rotations(model, precision)
         choose = refined_in_int4 if precision == "int4" else refined_in_int8
-        refined = choose(model, rotations, *_calibration(reference, manifest))
+        refined = choose(model, rotations, *modality.calibration(manifest))
     weights = {attrgetter(f"{name}.weight")(model) for name in refined}
     write_graphs(
         model, Quantization(precision, rotations, weights, manifest.paged), folder, manifest.device
     )
-    (folder / TOKENIZER).write_text(reference.tokenizer_json(), encoding="utf-8")
-    if target_tokenizer := reference.target_tokenizer_json():
-        (folder / TARGET_TOKENIZER).write_text(target_tokenizer, encoding="utf-8")
     update = {
-        "target_tokenizer": bool(target_tokenizer),
         "refined_layers": tuple(refined),
         "weight_bytes": (folder / WEIGHTS).stat().st_size,
     }
     return write_manifest(folder, manifest.model_copy(update=update))
 
 
-def _calibration(reference: ReferenceModel, manifest: Manifest) -> tuple[Batch, Batch]:
-    """Sources and targets of one length, to measure sensitivity on. Verification uses others."""
-    if manifest.kind == "decoder" and manifest.precision == "int4":
-        return [], [reference.encode(calibration_text())[: manifest.shape.max_target_tokens]]
-    lines = sorted(calibration_text().splitlines(), key=len)[-CALIBRATION_LINES:]
-    sources = [reference.encode(line) for line in lines]
-    targets = [[*manifest.start_tokens, *reference.encode(line, target=True)] for line in lines]
-    size = min(CALIBRATION_TOKENS, manifest.shape.max_target_tokens, *map(len, sources + targets))
-    sources = [[*ids[: size - 1], ids[-1]] for ids in sources if manifest.kind != "decoder"]
-    return sources, [ids[:size] for ids in targets]
-
-
-def _notes(manifest: Manifest, model: Transformer, ignored: Mapping[str, object]) -> list[str]:
-    notes = []
-    if refined := manifest.refined_layers:
-        linears = {k: v for k, v in model.named_modules() if isinstance(v, torch.nn.Linear)}
-        sizes = {name: linear.weight.numel() for name, linear in linears.items()}
-        share = sum(sizes[name] for name in refined) / sum(sizes.values())
-        some = f"{len(refined)} of its {len(sizes)} matrices ({share:.0%} of their weights)"
-        notes.append(
-            f"The most sensitive {some} stay in {manifest.paged or 'int8'}."
-            if manifest.precision == "int4"
-            else f"Plain int8 is too rough for this model, so {some} have twice the bits. "
-            f"It harms {refined[0]} the most."
-        )
-    if manifest.generation and (stated := manifest.generation.stated):
-        notes.append(
-            f"Completions and chats follow its generation settings: {describe_settings(stated)}."
-        )
-    return notes + [not_followed(manifest.source, ignored)] * bool(ignored)
+def _refined(manifest: Manifest, model: Transformer) -> list[str]:
+    """A note on the layers that have more bits, if there are any."""
+    if not (refined := manifest.refined_layers):
+        return []
+    linears = {k: v for k, v in model.named_modules() if isinstance(v, torch.nn.Linear)}
+    sizes = {name: linear.weight.numel() for name, linear in linears.items()}
+    share = sum(sizes[name] for name in refined) / sum(sizes.values())
+    some = f"{len(refined)} of its {len(sizes)} matrices ({share:.0%} of their weights)"
+    return [
+        f"The most sensitive {some} stay in {manifest.paged or 'int8'}."
+        if manifest.precision == "int4"
+        else f"Plain int8 is too rough for this model, so {some} have twice the bits. "
+        f"It harms {refined[0]} the most."
+    ]
 
 
 def _shape(checkpoint: GenerativeCheckpoint) -> Shape:
@@ -258,7 +233,8 @@ def _shape(checkpoint: GenerativeCheckpoint) -> Shape:
         head_size=layout.head_size,
         vocabulary=config.output_vocabulary,
         source_vocabulary=config.vocabulary if config.target_vocabulary else None,
-        max_source_tokens=config.max_positions if config.encoder else 0,
+        source_features=config.input_features,
+        max_source_tokens=config.source_positions if config.encoder else 0,
         max_target_tokens=config.max_positions,
         windows=windows if any(windows) else (),
         short_context=layout.short_context,

@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -22,26 +22,76 @@ from attendant.export.sentencepiece_model import rebuild_tokenizer
 from attendant.models.training.translation.checkpoint import read_trained
 from attendant.models.weights import read_weights
 from attendant.runtime.backends.attention import Weights
+from attendant.runtime.backends.base import EncoderInput
 from attendant.runtime.bundle.files import Side
 from attendant.runtime.bundle.generation_config import read_settings
 from attendant.runtime.bundle.transformer import Chat, Languages
 from attendant.runtime.chat_template import Message
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt", "vocab.txt")
+LOADERS = {"whisper": "AutoModelForSpeechSeq2Seq", "imagegpt": "AutoModelForCausalImageModeling"}
 LOADED_WEIGHTS = 2**29
 """A model with more parameters is not loaded whole."""
 
 
-class ReferenceModel:
-    """Gives a checkpoint's tokenizer, special tokens, languages and logits, as transformers does.
-
-    The weights load on first use.
-    """
+class ReferenceWeights:
+    """Gives a checkpoint's logits, as transformers does. The weights load on first use."""
 
     def __init__(self, folder: Path, scratch: Path | None = None) -> None:
-        self._folder, self._scratch, self._tokenizer = folder, scratch, load_tokenizer(folder)
+        self._folder, self._scratch = folder, scratch
         with loading(folder):
             self._config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+
+    def logits(self, source: EncoderInput, target: Sequence[int]) -> NDArray[np.float32]:
+        """Returns [target tokens, vocabulary]. A decoder-only model's source is empty."""
+        logits: NDArray[np.float32] = self._run(source, target).logits[0].numpy()
+        return logits
+
+    def attention(self, source: EncoderInput, target: Sequence[int]) -> dict[Side, Weights]:
+        outputs = self._run(source, target, output_attentions=True)
+        names: dict[Side, str] = (
+            {side: f"{side}_attentions" for side in get_args(Side)}
+            if len(source)
+            else {"decoder": "attentions"}
+        )
+        return {side: torch.cat(outputs[name]).numpy() for side, name in names.items()}
+
+    def largest_state(self, tokens: Sequence[int]) -> float:
+        """The largest magnitude in a decoder's residual stream."""
+        states = self._run([], tokens, output_hidden_states=True).hidden_states
+        return max(float(each.abs().max()) for each in states)
+
+    def unload(self) -> None:
+        """Free the weights, to make room for the bundle's."""
+        vars(self).pop("_model", None)
+
+    def _run(self, source: EncoderInput, target: Sequence[int], **options: bool) -> Any:
+        model = self._model
+        if not len(source):
+            inputs = {"input_ids": torch.tensor([target])}
+        else:
+            read = torch.from_numpy(np.array([source]))
+            if read.is_floating_point():
+                read = read.reshape(1, -1, self._config.num_mel_bins).mT
+            inputs = {model.main_input_name: read, "decoder_input_ids": torch.tensor([target])}
+        with torch.inference_mode():
+            return model(**inputs, use_cache=False, **options)
+
+    @cached_property
+    def _model(self) -> Any:
+        usual = (
+            "AutoModelForSeq2SeqLM" if self._config.is_encoder_decoder else "AutoModelForCausalLM"
+        )
+        loader = getattr(transformers, LOADERS.get(self._config.model_type, usual))
+        return load_model(loader.from_pretrained, self._folder, self._scratch)[0]
+
+
+class ReferenceModel(ReferenceWeights):
+    """Also gives a text model's tokenizer, special tokens and languages."""
+
+    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+        self._tokenizer = load_tokenizer(folder)
+        super().__init__(folder, scratch)
         self._vocabulary: int = self._config.get_text_config().vocab_size
         self.generation_settings = read_settings(folder)
         if self._config.model_type == "t5":
@@ -148,37 +198,6 @@ class ReferenceModel:
             )
         )
 
-    def logits(self, source: Sequence[int], target: Sequence[int]) -> NDArray[np.float32]:
-        """Returns [target tokens, vocabulary]. A decoder-only model's source is empty."""
-        logits: NDArray[np.float32] = self._run(source, target).logits[0].numpy()
-        return logits
-
-    def attention(self, source: Sequence[int], target: Sequence[int]) -> dict[Side, Weights]:
-        outputs = self._run(source, target, output_attentions=True)
-        names: dict[Side, str] = (
-            {side: f"{side}_attentions" for side in get_args(Side)}
-            if source
-            else {"decoder": "attentions"}
-        )
-        return {side: torch.cat(outputs[name]).numpy() for side, name in names.items()}
-
-    def largest_state(self, tokens: Sequence[int]) -> float:
-        """The largest magnitude in a decoder's residual stream."""
-        states = self._run([], tokens, output_hidden_states=True).hidden_states
-        return max(float(each.abs().max()) for each in states)
-
-    def unload(self) -> None:
-        """Free the weights, to make room for the bundle's."""
-        vars(self).pop("_model", None)
-
-    def _run(self, source: Sequence[int], target: Sequence[int], **options: bool) -> Any:
-        model = self._model
-        inputs = {"input_ids": torch.tensor([source or target])}
-        if source:
-            inputs["decoder_input_ids"] = torch.tensor([target])
-        with torch.inference_mode():
-            return model(**inputs, use_cache=False, **options)
-
     def _mbart_languages(self) -> Languages:
         """A checkpoint that forces one language's token, as many-to-one does, writes only that."""
         added = self.encode("")
@@ -227,17 +246,10 @@ class ReferenceModel:
         """The id of each token, with M2M100's language tokens, which its vocabulary leaves out."""
         return {**self._tokenizer.get_vocab(), **getattr(self._tokenizer, "lang_token_to_id", {})}
 
-    @cached_property
-    def _model(self) -> Any:
-        loader = (
-            transformers.AutoModelForSeq2SeqLM
-            if self._config.is_encoder_decoder
-            else transformers.AutoModelForCausalLM
-        )
-        return load_model(loader, self._folder, self._scratch)[0]
 
-
-def load_model(loader: Any, folder: Path, scratch: Path | None) -> tuple[Any, list[str]]:
+def load_model(
+    load: Callable[..., Any], folder: Path, scratch: Path | None
+) -> tuple[Any, list[str]]:
     """A model of transformers in fp32, and the names of the weights that its checkpoint lacks.
 
     Given `scratch`, a large one stays on disk, and each of its modules reads its weights when it
@@ -250,7 +262,7 @@ def load_model(loader: Any, folder: Path, scratch: Path | None) -> tuple[Any, li
         own = max(stored, key=torch.numel).dtype
         options = {"dtype": own, "device_map": {"": "disk"}, "offload_folder": scratch}
     with loading(folder):
-        model, report = loader.from_pretrained(
+        model, report = load(
             folder,
             trust_remote_code=False,
             attn_implementation="eager",

@@ -1,17 +1,18 @@
-"""Verifies a generative model's bundle against the reference model and its tokenizer."""
+"""Verifies a generative model's bundle against the reference model."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from attendant.core.errors import AccuracyError, ExportError
+from attendant.core.errors import AccuracyError
 from attendant.core.system import LARGE_BYTES, release_memory
-from attendant.export.reference import ReferenceModel
+from attendant.export.reference import ReferenceWeights
 from attendant.runtime.backends.attention import AttentionViewer, Weights
 from attendant.runtime.backends.base import (
     BLOCK_TOKENS,
     Backend,
+    EncoderInput,
     Prediction,
     Query,
     RowCopy,
@@ -24,27 +25,7 @@ from attendant.runtime.backends.paged.backend import PagedBackend
 from attendant.runtime.backends.variants import variants_of
 from attendant.runtime.bundle.files import Precision, Side
 from attendant.runtime.bundle.transformer import Bundle
-from attendant.runtime.chat_template import ChatTemplate
-from attendant.runtime.tokenizer import Tokenizer
-from attendant.runtime.vocabulary import Vocabulary
 
-SAMPLES = (
-    ("Thank you.", "Vielen Dank."),
-    ("The café opens at 7:30, doesn't it?", "Das Café öffnet um 7:30 Uhr, nicht wahr?"),
-    (
-        "Two  trains left the station (both late).",
-        "Zwei Züge verließen den Bahnhof (beide zu spät).",
-    ),
-    (
-        "After a long and wet winter, the farmers in the valley hope for a dry spring. " * 8,
-        "Nach einem langen und nassen Winter hoffen die Bauern im Tal auf ein trockenes Frühjahr.",
-    ),
-)
-CONVERSATION = (
-    {"role": "user", "content": "Hello."},
-    {"role": "assistant", "content": " How can I help?\n"},
-    {"role": "user", "content": 'What does <b>"café"</b> mean?'},
-)
 PROMPT_TOKENS = 3
 """At least this many tokens of a target are prefilled, and at most `SINGLE_TOKENS` decoded."""
 SINGLE_TOKENS = 24
@@ -61,31 +42,18 @@ TOLERANCE: dict[Precision, float] = {
 """The most error in the logits, relative to their standard deviation. Random ones give 1.4."""
 
 
-def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
+def verify(
+    bundle: Bundle,
+    reference: ReferenceWeights,
+    sources: Sequence[EncoderInput],
+    targets: Sequence[list[int]],
+    threads: int,
+) -> float:
     """Return the bundle's largest error on the samples, or refuse the bundle."""
     manifest = bundle.manifest
-    tokenizer, vocabulary = Tokenizer(bundle), Vocabulary(bundle)
-    chat = manifest.chat
-    if chat and ChatTemplate(chat).render(CONVERSATION) != reference.render(CONVERSATION):
-        raise ExportError("the bundle's chat template disagrees with the original")
-    by_target = manifest.languages.target_prompts if manifest.languages else {}
-    prompt = manifest.prompts.get("en-de") or next(iter(by_target.values()), "")
-    sources, targets = [], []
-    for source, target in SAMPLES:
-        if manifest.kind == "decoder":
-            source, target = "", f"{source} {target}"
-        read = _checked_tokens(prompt + source, tokenizer, reference, target=False)
-        written = _checked_tokens(target, tokenizer.target, reference, target=True)
-        for ids in [written] if manifest.target_tokenizer else [read, written]:
-            _check_text(ids, tokenizer, vocabulary, reference)
-        source_ids = reference.encode(prompt + source)
-        target_ids = reference.encode(target, target=True)
-        sources.append(source_ids[: manifest.shape.max_source_tokens])
-        targets.append([*manifest.start_tokens, *target_ids][: manifest.shape.max_target_tokens])
-
     expected = list(map(reference.logits, sources, targets))
-    pair = sources[1], targets[1]
-    attention = reference.attention(*pair)
+    pair = list(sources[1]), targets[1]
+    attention = reference.attention(*pair) if manifest.attention else {}
     reference.unload()
 
     def make_room() -> None:
@@ -103,9 +71,10 @@ def verify(bundle: Bundle, reference: ReferenceModel, threads: int) -> float:
             f"the {manifest.precision} bundle disagrees with {manifest.source}: its logits are off "
             f"by {error:.2g} of their spread, and {allowed} is allowed{way_out}"
         )
-    make_room()
-    viewer = AttentionViewer(bundle.folder, manifest.attention, threads)
-    check_attention(viewer.weights(*pair), attention, manifest.precision)
+    if manifest.attention:
+        make_room()
+        viewer = AttentionViewer(bundle.folder, manifest.attention, threads)
+        check_attention(viewer.weights(*pair), attention, manifest.precision)
     return error
 
 
@@ -121,37 +90,15 @@ def check_attention(
             )
 
 
-def _checked_tokens(
-    text: str, tokenizer: Tokenizer, reference: ReferenceModel, *, target: bool
-) -> list[int]:
-    comparable = reference.comparable(text, target=target)
-    if tokenizer.encode(comparable).ids != (ids := reference.encode(comparable, target=target)):
-        raise _disagreement(text)
-    return ids
-
-
-def _check_text(
-    ids: list[int], tokenizer: Tokenizer, vocabulary: Vocabulary, reference: ReferenceModel
-) -> None:
-    spelled = b"".join(map(vocabulary.text_of, ids)).decode(errors="replace")
-    decoded = {tokenizer.decode(ids), spelled.removeprefix(" " * vocabulary.opens_with_space)}
-    if decoded != {text := reference.decode(ids)}:
-        raise _disagreement(text)
-
-
-def _disagreement(text: str) -> ExportError:
-    return ExportError(f"the bundle's tokenizer disagrees with the original on {text[:40]!r}")
-
-
 def _decode(
-    bundle: Bundle, threads: int, sources: Sequence[list[int]], targets: Sequence[list[int]]
+    bundle: Bundle, threads: int, sources: Sequence[EncoderInput], targets: Sequence[list[int]]
 ) -> list[list[Prediction]]:
     """Run the targets through every graph: prefill, a copy to other rows, then decode steps."""
     count = len(sources)
     backend = _backend(bundle, threads, 2 * count, max(map(len, targets)))
     predictions: list[list[Prediction]] = [[] for _ in targets]
 
-    def step(spans: Mapping[int, slice], joining: Mapping[int, list[int]]) -> None:
+    def step(spans: Mapping[int, slice], joining: Mapping[int, EncoderInput]) -> None:
         queries = []
         for row, span in spans.items():
             if tokens := (target := targets[row % count])[span]:

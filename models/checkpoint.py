@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from attendant.core.errors import CheckpointError, bad_config
-from attendant.models.families import ENCODERS, FAMILIES
+from attendant.models.families import DETECTORS, ENCODERS, FAMILIES
 from attendant.models.families.blueprint import Blueprint, CheckpointHeader
 from attendant.models.sentence_modules import LogitScore, SentenceModules, read_sentence_modules
 from attendant.models.transformer.config import HeadLayer
@@ -19,7 +19,7 @@ from attendant.models.transformer.positions import sinusoid_table
 from attendant.models.weights import MappedWeights, StoredWeight, read_weights
 from attendant.runtime.bundle.encoder import Embedding, EncoderTask, Pooling
 
-UNTRACED = ("embedding", "fill-mask")
+UNTRACED = ("embedding", "fill-mask", "video-classification")
 """The tasks that cannot fall back to a trace of transformers' own model."""
 
 
@@ -40,10 +40,13 @@ def read_header(config_file: Path) -> CheckpointHeader:
         ) from None
     except ValidationError as error:
         raise bad_config(config_file, error) from None
-    if header.model_type not in FAMILIES | ENCODERS and not header.is_classifier:
+    named = [*FAMILIES | ENCODERS, *DETECTORS]
+    if header.model_type not in named and (
+        not header.is_classifier or header.task in ("detection", "video-classification")
+    ):
         raise CheckpointError(
             f"the architecture {header.model_type!r} is not supported; supported: "
-            f"{', '.join(FAMILIES | ENCODERS)}, and any classifier of texts, tokens or images"
+            f"{', '.join(named)}, and any classifier of texts, tokens or images"
         )
     return header
 
@@ -60,7 +63,7 @@ def is_encoder_only(folder: Path) -> bool:
 
 
 def load_checkpoint(folder: Path) -> GenerativeCheckpoint:
-    """Load a model that generates text. For any other, see `load_encoder`."""
+    """Load a model that has a decoder. For any other, see `load_encoder`."""
     header = read_header(config_file := folder / "config.json")
     if (family := header.model_type) not in FAMILIES:
         raise CheckpointError(f"{folder} holds a {family}, which writes no text")
@@ -68,8 +71,9 @@ def load_checkpoint(folder: Path) -> GenerativeCheckpoint:
         blueprint = FAMILIES[family](config_file.read_text(encoding="utf-8"), read_weights(folder))
     except ValidationError as error:
         raise bad_config(config_file, error) from None
+    vocabulary = blueprint.config.target_vocabulary or blueprint.config.vocabulary
     for token in (*blueprint.start_tokens, blueprint.end_token):
-        if token is not None and token not in range(blueprint.config.output_vocabulary):
+        if token is not None and token not in range(vocabulary):
             raise CheckpointError(f"{config_file}: the token id {token} is outside the vocabulary")
     return GenerativeCheckpoint(family, blueprint, build_model(blueprint, folder))
 

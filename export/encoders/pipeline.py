@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attendant.core.errors import ExportError
 from attendant.export.encoders.plain import stretched, write_plain
-from attendant.export.encoders.preprocessing import images_of, tokenizer_json, with_pair_template
+from attendant.export.encoders.preprocessing import tokenizer_json, with_pair_template
 from attendant.export.encoders.reference import ReferenceEncoder
 from attendant.export.encoders.verify import (
     TOLERANCE,
@@ -16,6 +16,7 @@ from attendant.export.encoders.verify import (
     verify_attention,
 )
 from attendant.export.hub import LocatedCheckpoint
+from attendant.export.images import images_of
 from attendant.export.lowering.attention_weights import attention_shape
 from attendant.export.lowering.matrices import Quantization
 from attendant.export.lowering.portable import gets_packed_encoder
@@ -30,9 +31,9 @@ from attendant.models.checkpoint import load_encoder
 from attendant.runtime.backends.encoder import Input
 from attendant.runtime.backends.variants import gets_native
 from attendant.runtime.bundle.encoder import (
+    VISION_TASKS,
     EncoderBundle,
     EncoderManifest,
-    Images,
     Texts,
     TracedModel,
 )
@@ -44,6 +45,7 @@ from attendant.runtime.bundle.files import (
     Precision,
     native_files,
 )
+from attendant.runtime.bundle.media import Images
 from attendant.runtime.encoder_tokenizer import TokenizedText
 
 USUAL_TOKENS = 512
@@ -57,7 +59,7 @@ class EncoderExport:
         self._checkpoint = loaded = load_encoder(located.folder)
         self._reference = ReferenceEncoder(loaded, scratch)
         self._tokenizer = ""
-        header, model, is_image = loaded.header, loaded.model, loaded.task == "image-classification"
+        header, model, is_image = loaded.header, loaded.model, loaded.task in VISION_TASKS
         labelled = is_image or loaded.task in ("classification", "entities")
         labels = ("relevance",) if loaded.logit_score else header.labels
         is_raw = len(labels) == 1 or header.problem_type == "regression"
@@ -77,7 +79,7 @@ class EncoderExport:
             pooling=loaded.pooling,
             has_head=bool(model and model.config.head),
             plain=None if model else TracedModel(),
-            attention=attention_shape(model.config) if model and not is_image else None,
+            attention=attention_shape(model.config) if model else None,
             packed=bool(model and gets_packed_encoder(model.config, device)),
         )
 
@@ -112,8 +114,13 @@ class EncoderExport:
         )
 
     def _images(self) -> Images:
-        model = self._checkpoint.model
-        return images_of(self._reference.processor, model.config.patch_size if model else None)
+        model, task = self._checkpoint.model, self._checkpoint.task
+        images = images_of(self._reference.processor, any_size=task == "detection")
+        if model is None:
+            return images
+        patches = {"patch_size": model.config.patch_size, "patch_frames": model.config.patch_frames}
+        frames = self._reference.model.config.num_frames if task == "video-classification" else None
+        return images.model_copy(update={**patches, "frames": frames})
 
     def _texts(self) -> Texts:
         """Describe the model's inputs, and make the tokenizer that reads them."""

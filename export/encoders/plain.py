@@ -1,4 +1,4 @@
-"""The fallback for a classifier outside our families: `torch.onnx.export` of its model, in fp32."""
+"""For a detector, or a classifier outside our families: `torch.onnx.export` of it, in fp32."""
 
 import warnings
 from bisect import bisect_left
@@ -25,6 +25,7 @@ from attendant.runtime.bundle.encoder import (
     TracedModel,
 )
 from attendant.runtime.bundle.files import WEIGHTS
+from attendant.runtime.bundle.media import Images
 from attendant.runtime.encoder_tokenizer import TokenizedText
 
 OPSET = 18
@@ -99,6 +100,8 @@ def _trace(
     scoring = reference.scoring()
     varies = isinstance(given, TokenizedText) and not is_padded(given, manifest)
     axes = {name: {1: "tokens"} for name in scoring.names if varies}
+    if isinstance(manifest.inputs, Images) and not manifest.inputs.crop:
+        axes = {"pixel_values": {2: "height", 3: "width"}}
     with TemporaryDirectory(dir=file.parent) as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Verification catches what the tracer warns of.
         try:

@@ -1,4 +1,4 @@
-"""Converts a checkpoint's tokenizer or image processor to run without transformers."""
+"""Converts a checkpoint's tokenizer to run without transformers."""
 
 import json
 import re
@@ -10,12 +10,10 @@ from tokenizers import Tokenizer, processors
 from attendant.core.errors import ExportError
 from attendant.export.reference import unpadded
 from attendant.export.sentencepiece_model import NEVER
-from attendant.runtime.bundle.encoder import Images, PairTemplate, Size
+from attendant.runtime.bundle.encoder import PairTemplate
 
 QUERY, DOCUMENT = "\ufdd0", "\ufdd1"
 """Stand for the two texts in a chat template. No real text has these characters."""
-WHOLE_FROM = 384
-"""ConvNeXt's processor crops only below this size."""
 
 
 def tokenizer_json(
@@ -79,37 +77,6 @@ def _around(rendered: str) -> Sequence[str]:
     return found.groups()
 
 
-def images_of(processor: Any, patch_size: int | None) -> Images:
-    """Read how a processor resizes, crops and normalizes. Verification refuses any other step."""
-
-    def setting(name: str) -> Any:
-        return getattr(processor, name, None)
-
-    resize = _size(setting("size")) if setting("do_resize") else None
-    crop = _size(setting("crop_size")) if setting("do_center_crop") else resize
-    if isinstance(resize, int) and setting("crop_pct"):
-        crop = (resize, resize)
-        resize = int(resize / setting("crop_pct")) if resize < WHOLE_FROM else crop
-    if resize is None or not isinstance(crop, tuple) or not _fits(crop, resize):
-        raise ExportError(
-            f"{type(processor).__name__} does not resize and crop every image to one size, "
-            "which is all that a bundle can do"
-        )
-    rescale = setting("rescale_factor") if setting("do_rescale") else 1
-    means, spreads = (
-        _channels(setting(name) if setting("do_normalize") else default)
-        for name, default in (("image_mean", 0), ("image_std", 1))
-    )
-    return Images(
-        resize=resize,
-        resample=int(setting("resample")),
-        crop=crop,
-        scales=tuple(rescale / spread for spread in spreads),
-        shifts=tuple(-mean / spread for mean, spread in zip(means, spreads, strict=True)),
-        patch_size=patch_size,
-    )
-
-
 def _one_segment(part: Any) -> None:
     """Set every token type in a post-processor to 0, for a model that has only one type."""
     if isinstance(part, dict) and "type_id" in part:
@@ -117,18 +84,3 @@ def _one_segment(part: Any) -> None:
     elif isinstance(part, dict | list):
         for inner in part.values() if isinstance(part, dict) else part:
             _one_segment(inner)
-
-
-def _size(size: Any) -> Size | int | None:
-    if size and size.get("height") and size.get("width"):
-        return size["width"], size["height"]
-    return size.get("shortest_edge") if size and not size.get("longest_edge") else None
-
-
-def _fits(crop: Size, resize: Size | int) -> bool:
-    room = (resize, resize) if isinstance(resize, int) else resize
-    return crop[0] <= room[0] and crop[1] <= room[1]
-
-
-def _channels(values: Any) -> list[float]:
-    return list(values) if isinstance(values, list | tuple) else [values] * 3

@@ -12,9 +12,11 @@ import transformers
 from numpy.typing import NDArray
 
 from attendant.core.errors import CheckpointError, quote_all
+from attendant.export.images import load_processor, load_video_processor
 from attendant.export.reference import load_model, load_tokenizer, loading
 from attendant.models.checkpoint import EncoderCheckpoint
-from attendant.runtime.bundle.encoder import EncoderTask
+from attendant.models.families import DETECTORS
+from attendant.runtime.bundle.encoder import VISION_TASKS, EncoderTask
 
 LOADERS: dict[EncoderTask, str] = {
     "embedding": "AutoModel",
@@ -23,6 +25,8 @@ LOADERS: dict[EncoderTask, str] = {
     "entities": "AutoModelForTokenClassification",
     "answer": "AutoModelForQuestionAnswering",
     "image-classification": "AutoModelForImageClassification",
+    "video-classification": "AutoModelForVideoClassification",
+    "detection": "AutoModelForObjectDetection",
 }
 UNLIMITED = 10**6
 """A `model_max_length` above this is transformers' way to say that there is no limit."""
@@ -39,6 +43,8 @@ class TraceableModel(torch.nn.Module):
         outputs = self.model(**dict(zip(self.names, inputs, strict=True)))
         if self._task == "answer":
             return torch.stack([outputs.start_logits, outputs.end_logits], dim=-1)
+        if self._task == "detection":  # The last class is for no object.
+            return torch.cat([outputs.pred_boxes, outputs.logits.softmax(dim=-1)[..., :-1]], dim=-1)
         scores: torch.Tensor = outputs[
             "last_hidden_state" if self._task == "embedding" else "logits"
         ]
@@ -48,10 +54,10 @@ class TraceableModel(torch.nn.Module):
 class ReferenceEncoder:
     def __init__(self, checkpoint: EncoderCheckpoint, scratch: Path) -> None:
         self._folder, self._task = checkpoint.folder, checkpoint.task
-        self._is_plain = checkpoint.model is None
+        self._family, self._is_plain = checkpoint.header.model_type, checkpoint.model is None
         self._scratch, self._score = scratch, checkpoint.logit_score
         self._loader = "AutoModelForCausalLM" if self._score else LOADERS[self._task]
-        if checkpoint.header.model_type == "t5" and self._task == "embedding":
+        if self._family == "t5" and self._task == "embedding":
             self._loader = "T5EncoderModel"
 
     @cached_property
@@ -63,16 +69,14 @@ class ReferenceEncoder:
 
     @cached_property
     def processor(self) -> Any:
-        with loading(self._folder):
-            return transformers.AutoImageProcessor.from_pretrained(
-                self._folder, backend="pil", trust_remote_code=False
-            )
+        is_video = self._task == "video-classification"
+        return (load_video_processor if is_video else load_processor)(self._folder)
 
     @cached_property
     def model(self) -> Any:
-        loader = getattr(transformers, self._loader)
+        load = DETECTORS.get(self._family) or getattr(transformers, self._loader).from_pretrained
         # A trace needs the weights in memory.
-        model, missing = load_model(loader, self._folder, None if self._is_plain else self._scratch)
+        model, missing = load_model(load, self._folder, None if self._is_plain else self._scratch)
         if self._is_plain and missing:
             raise CheckpointError(f"{self._folder} lacks the weights {quote_all(missing)}")
         if hasattr(model.config, "use_cache"):
@@ -138,7 +142,7 @@ class ReferenceEncoder:
 
     @property
     def _names(self) -> list[str]:
-        if self._task == "image-classification":
+        if self._task in VISION_TASKS:
             return ["pixel_values"]
         return (
             list(self.tokenizer.model_input_names)

@@ -9,8 +9,10 @@ from PIL import Image
 
 from attendant.core.errors import ExportError
 from attendant.export.encoders.reference import ReferenceEncoder
+from attendant.export.images import sample_images
 from attendant.export.lowering.quantization import calibration_text
-from attendant.export.verify import SAMPLES, check_attention
+from attendant.export.modalities.text import SAMPLES
+from attendant.export.verify import check_attention
 from attendant.models.checkpoint import EncoderCheckpoint
 from attendant.runtime.backends.attention import AttentionViewer
 from attendant.runtime.backends.encoder import (
@@ -18,16 +20,17 @@ from attendant.runtime.backends.encoder import (
     Input,
     finished,
     load_runner,
+    outputs_of,
     plain_inputs,
     pooled,
 )
 from attendant.runtime.backends.variants import variants_of
-from attendant.runtime.bundle.encoder import EncoderBundle, EncoderManifest, Images, Texts
+from attendant.runtime.bundle.encoder import EncoderBundle, EncoderManifest, Texts
 from attendant.runtime.bundle.files import Precision
+from attendant.runtime.bundle.media import Images
 from attendant.runtime.encoder_tokenizer import EncoderTokenizer, Text, TokenizedText
 from attendant.runtime.pixels import channels, fitted
 
-IMAGE_SIZES = ((320, 240), (131, 301), (64, 64))
 SHORT = ("ok", "A cat sat on the mat.", "I did not enjoy this film at all.", "Anna flew to Oslo.")
 TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.1, "int4": 0.25}
 """The most that `relative_error` may be. For an embedding, 0.1 is a cosine of 0.995."""
@@ -81,7 +84,7 @@ def expected_outputs(
     if manifest.task == "fill-mask":
         assert isinstance(given, TokenizedText) and isinstance(manifest.inputs, Texts)  # noqa: PT018
         return np.asarray(scores[given.ids == manifest.inputs.mask_token])
-    return scores[: len(given)]
+    return scores[: outputs_of(given)]
 
 
 def error_of(bundle: EncoderBundle, inputs: Sequence[Input], expected: Sequence[Floats]) -> float:
@@ -109,9 +112,13 @@ def verify_attention(bundle: EncoderBundle, given: Input, reference: ReferenceEn
 
 def _checked_images(images: Images, reference: ReferenceEncoder) -> list[Input]:
     inputs: list[Input] = []
-    for image in sample_images():
-        inputs.append(pixels := fitted(image, images))
-        theirs = reference.processor(image, return_tensors="np")["pixel_values"][0]
+    for sample in _sample_videos(images.frames) if images.frames else sample_images():
+        if isinstance(sample, list):
+            pixels = np.stack([fitted(frame, images) for frame in sample])
+        else:
+            pixels = fitted(sample, images)
+        inputs.append(pixels)
+        theirs = reference.processor(sample, return_tensors="np")["pixel_values"][0]
         ours, allowed = channels(pixels, images), PIXEL_LEVELS * max(images.scales)
         if ours.shape != theirs.shape or np.abs(ours - theirs).max() > allowed:
             raise ExportError(
@@ -119,6 +126,11 @@ def _checked_images(images: Images, reference: ReferenceEncoder) -> list[Input]:
                 "which is all that a bundle can do"
             )
     return inputs
+
+
+def _sample_videos(frames: int) -> list[list[Image.Image]]:
+    """Two sample images that turn."""
+    return [[image.rotate(3 * n) for n in range(frames)] for image in sample_images()[:2]]
 
 
 def sample_texts(manifest: EncoderManifest, mask: str) -> list[Text]:
@@ -130,16 +142,3 @@ def sample_texts(manifest: EncoderManifest, mask: str) -> list[Text]:
     if manifest.task == "answer":
         return pairs
     return [*texts, *pairs[-3:]] if manifest.task == "classification" else [*texts]
-
-
-def sample_images(seed: int = 0) -> list[Image.Image]:
-    """Random images in which, as in a photograph, coarse detail is stronger than fine."""
-    chance, images = np.random.default_rng(seed), []
-    for size in IMAGE_SIZES:
-        layers = (
-            Image.fromarray(chance.integers(0, 256, (cells, cells, 3), np.uint8)).resize(size)
-            for cells in (3, 3, 7, 19, 61)
-        )
-        mixed = np.mean([np.asarray(layer) for layer in layers], axis=0)
-        images.append(Image.fromarray(((mixed - 128) * 2 + 128).clip(0, 255).astype(np.uint8)))
-    return images

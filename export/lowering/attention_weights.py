@@ -25,7 +25,14 @@ from attendant.models.transformer.model import Transformer
 from attendant.runtime.bundle.files import AttentionShape, Side
 
 
-def attention_shape(config: TransformerConfig) -> AttentionShape:
+def shows_attention(config: TransformerConfig) -> bool:
+    """Whether the model reads text, whose tokens the weights are shown between."""
+    return not (config.input_features or config.generator_outputs)
+
+
+def attention_shape(config: TransformerConfig) -> AttentionShape | None:
+    if not shows_attention(config):
+        return None
     layers: dict[Side, int] = {"encoder": len(config.encoder), "decoder": len(config.decoder)}
     layers["cross"] = len(config.decoder) if config.encoder else 0
     layers = {side: count for side, count in layers.items() if count}

@@ -34,7 +34,7 @@ def write_cross_attention_weights(
     query = op("Reshape", op("Transpose", by_head, perm=[0, 2, 1, 3]), by_kv_head)
     scores = soft_cap(tracer.tensor(op("MatMul", query, key)) * spec.scale, spec.softcap)
 
-    positions = op("Slice", np.arange(config.max_positions, dtype=np.int32), ints(0), kept)
+    positions = op("Slice", np.arange(config.source_positions, dtype=np.int32), ints(0), kept)
     is_source = op("Less", positions, op("Reshape", "source_lengths", ints(-1, 1, 1, 1)))
     masked = op("Where", is_source, name_of(scores), np.array(-np.inf, np.float32))
     graph.output("attention", np.float32, op("Softmax", masked))

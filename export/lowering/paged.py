@@ -87,7 +87,7 @@ def write_paged_decoder(tracer: PagedTracer, model: Transformer) -> None:
     hidden = model.decode(tokens, tracer.tensor("positions"), _PagedAttention(tracer, model))
     scored = graph.op("Gather", name_of(hidden), graph.input("scored", np.int32, ["scored"]))
     logits = graph.cast(name_of(model.logits(tracer.tensor(scored))), np.float32)
-    graph.output("best", np.float32, _argmax(graph, logits, model.config.vocabulary))
+    graph.output("best", np.float32, _argmax(graph, logits, model.config.output_vocabulary))
     graph.output("logits", np.float32, logits)
 
 

@@ -7,6 +7,7 @@ to its output. A few backward passes thus measure all layers at once.
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,6 +20,7 @@ from attendant.export.lowering.matrices import (
 )
 from attendant.export.lowering.quantization import Rotations
 from attendant.models.transformer.model import Transformer
+from attendant.runtime.backends.base import EncoderInput
 from attendant.runtime.backends.kernels import BLOCK
 
 PROBES = 3
@@ -30,7 +32,7 @@ INT8_SHARE, INT8_WEIGHTS = 1 / 3, 2**28
 KEPT_VALUES = 2**28
 """About the most activations that a backward pass keeps. A large model reads fewer tokens."""
 
-Batch = Sequence[Sequence[int]]
+Batch = Sequence[EncoderInput]
 """Rows of one length. A decoder-only model has no sources."""
 SquaredError = Callable[[Tensor, nn.Linear, HadamardRotation], Tensor]
 """What rounding adds to each output of a layer for these inputs, squared."""
@@ -90,10 +92,11 @@ def _sensitivities(
 
     config, hooks = model.config, [linear.register_forward_hook(watch) for linear in names]
     per_token = len(config.encoder + config.decoder) * (10 * config.width + 5 * config.feed_forward)
-    source, target = torch.tensor(sources), torch.tensor(targets)[:, : KEPT_VALUES // per_token]
+    source, target = (torch.from_numpy(np.array(rows)) for rows in (sources, targets))
+    target, is_real = target[:, : KEPT_VALUES // per_token], torch.ones(source.shape[:2]).bool()
     random = torch.Generator().manual_seed(0)
     with torch.enable_grad():
-        logits = model(source, source >= 0, target) if sources else model.forward_decoder(target)
+        logits = model(source, is_real, target) if sources else model.forward_decoder(target)
         for left, probe in reversed(list(enumerate(probes))):
             noise = torch.randn(logits.shape, generator=random)
             logits.backward(probe(logits.detach(), noise), retain_graph=left > 0)

@@ -25,6 +25,7 @@ from attendant.export.lowering.matrices import (
 )
 from attendant.export.lowering.routing import write_combine, write_dispatch
 from attendant.models.transformer.config import Experts
+from attendant.models.transformer.convolutions import KERNEL
 from attendant.models.transformer.experts import Routing
 from attendant.runtime.backends.kv_tensors import cache_type
 from attendant.runtime.bundle.files import QUANTIZED, Device
@@ -105,6 +106,12 @@ class Tracer:
     def combine(self, results: "Symbol", routing: Routing) -> "Symbol":
         places, weights = name_of(routing.places), name_of(routing.weights)
         return Symbol(self, write_combine(self.graph, results.name, places, weights))
+
+    def unfold_frames(self, x: "Symbol", frames: int, channels: int, stride: int) -> "Symbol":
+        op, margin = self.graph.op, ints(KERNEL // 2, KERNEL // 2)
+        padded = op("Pad", op("Reshape", x.name, ints(-1, frames, channels)), margin, None, ints(1))
+        near = np.arange(0, frames, stride)[:, None] + np.arange(KERNEL)
+        return self.emit("Reshape", op("Gather", padded, near, axis=1), ints(-1, KERNEL * channels))
 
     def add(self, x: "Symbol", change: "Symbol") -> "Symbol":
         return self.emit("Add", x.name, change.name)

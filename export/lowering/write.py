@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from attendant.export.lowering.attention_weights import write_attention_weights
+from attendant.export.lowering.attention_weights import shows_attention, write_attention_weights
 from attendant.export.lowering.common import head_layout, write_cache_copy
 from attendant.export.lowering.graph import GraphBuilder, WeightFile
 from attendant.export.lowering.matrices import Matrices, Quantization
@@ -67,6 +67,8 @@ def write_graphs(
         )
         if quantization.half:
             writers = _paged_writers(model, matrices)
+        if not shows_attention(model.config):
+            del writers[ATTENTION]
         if gets_packed_encoder(model.config, device):
             writers[PACKED_ENCODER] = lambda graph: write_packed_encoder(
                 Tracer(graph, matrices, device, many_rows), model
@@ -112,7 +114,7 @@ def _portable_writers(
     if config.decoder:
         names = [DECODER, ATTENTION, CACHE_COPY, ENCODER if config.encoder else CACHE_TRANSFER]
     else:
-        names = [ENCODER, *[ATTENTION] * (not config.input_features)]
+        names = [ENCODER, ATTENTION]
     return {name: writers[name] for name in names}
 
 
@@ -135,7 +137,7 @@ def _paged_writers(model: Transformer, matrices: Matrices) -> Writers:
         write_paged_decoder(PagedTracer(graph, matrices, device), model)
 
     writers: Writers = {
-        SAMPLER: partial(write_sampler, vocabulary=model.config.vocabulary),
+        SAMPLER: partial(write_sampler, vocabulary=model.config.output_vocabulary),
         ATTENTION: lambda graph: write_attention_weights(
             PagedTracer(graph, matrices, "cpu"), model
         ),

@@ -1,6 +1,6 @@
 """The checkpoint families that load into the Transformer, by their `model_type`."""
 
-from attendant.models.families import bart, bert, gpt2, modernbert, nomic, t5, vit
+from attendant.models.families import bart, bert, detr, gpt2, modernbert, nomic, t5, vit, whisper
 from attendant.models.families.blueprint import EncoderFamily, Family
 from attendant.models.families.llama import LLAMAS
 
@@ -10,7 +10,9 @@ FAMILIES: dict[str, Family] = {
     "mbart": bart.mbart,
     "marian": bart.marian,
     "m2m_100": bart.m2m100,
-    "gpt2": gpt2.blueprint,
+    "whisper": whisper.blueprint,
+    "gpt2": gpt2.gpt2,
+    "imagegpt": gpt2.imagegpt,
     **{name: family.decoder for name, family in LLAMAS.items()},
 }
 ENCODERS: dict[str, EncoderFamily] = {
@@ -22,6 +24,9 @@ ENCODERS: dict[str, EncoderFamily] = {
     "modernbert": modernbert.blueprint,
     "nomic_bert": nomic.blueprint,
     "t5": t5.encoder,
-    "vit": vit.blueprint,
+    "vit": vit.vit,
+    "vivit": vit.vivit,
     **{name: family.encoder for name, family in LLAMAS.items()},
 }
+DETECTORS = {"detr": detr.load_detr}
+"""These are traced from transformers. Each function loads that model."""

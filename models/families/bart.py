@@ -88,21 +88,21 @@ class M2M100Settings(BartSettings):
 
 def bart(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = BartSettings.model_validate_json(config_json)
-    config = replace(_config(settings, stored), positions="learned", embedding_norm=True)
+    config = replace(bart_config(settings, stored), positions="learned", embedding_norm=True)
     return _blueprint(settings, config, stored)
 
 
 def mbart(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = MBartSettings.model_validate_json(config_json)
     config = replace(
-        _config(settings, stored), positions="learned", embedding_norm=True, norm_first=True
+        bart_config(settings, stored), positions="learned", embedding_norm=True, norm_first=True
     )
     return _blueprint(settings, config, stored)
 
 
 def marian(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = MarianSettings.model_validate_json(config_json)
-    config = replace(_config(settings, stored), positions=Sinusoids(interleaved=False))
+    config = replace(bart_config(settings, stored), positions=Sinusoids(interleaved=False))
     if settings.share_encoder_decoder_embeddings:
         return _blueprint(settings, config, stored)
     return _blueprint(settings, config, stored, settings.decoder_vocab_size or settings.vocab_size)
@@ -111,11 +111,11 @@ def marian(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
 def m2m100(config_json: str, stored: Mapping[str, Tensor]) -> Blueprint:
     settings = M2M100Settings.model_validate_json(config_json)
     positions = Sinusoids(interleaved=False, first=FIRST_POSITION, reaches_base=True)
-    config = replace(_config(settings, stored), positions=positions, norm_first=True)
+    config = replace(bart_config(settings, stored), positions=positions, norm_first=True)
     return _blueprint(settings, config, stored)
 
 
-def _config(settings: BartSettings, stored: Mapping[str, Tensor]) -> TransformerConfig:
+def bart_config(settings: BartSettings, stored: Mapping[str, Tensor]) -> TransformerConfig:
     attention = AttentionSpec.multi_head(settings.d_model, settings.encoder_attention_heads)
     return TransformerConfig(
         vocabulary=settings.vocab_size,
@@ -139,23 +139,23 @@ def _blueprint(
 ) -> Blueprint:
     """`target_vocabulary` is given if the encoder and the decoder have separate embeddings."""
     embeddings = find_embeddings(
-        _unprefixed(stored), shared=target_vocabulary is None, tied=settings.tie_word_embeddings
+        unprefixed(stored), shared=target_vocabulary is None, tied=settings.tie_word_embeddings
     )
     return Blueprint(
         config=embeddings.configure(config, target_vocabulary),
-        weights=embeddings.weights | _weights(config),
+        weights=embeddings.weights | layer_weights(config),
         adapt=partial(_adapted, config.positions == "learned"),
         start_tokens=(settings.decoder_start_token_id,),
         end_token=settings.eos_token_id,
     )
 
 
-def _unprefixed(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def unprefixed(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix("model."): weight for name, weight in stored.items()}
 
 
 def _adapted(learned: bool, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    weights = _unprefixed(stored)
+    weights = unprefixed(stored)
     for name, weight in weights.items():
         if learned and name.endswith("embed_positions.weight"):
             weights[name] = weight[FIRST_POSITION:]
@@ -164,7 +164,7 @@ def _adapted(learned: bool, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
+def layer_weights(config: TransformerConfig) -> dict[str, tuple[str, ...]]:
     names: dict[str, tuple[str, ...]] = {}
     if config.generator_bias:
         names["generator.bias"] = (LOGITS_BIAS,)

@@ -13,12 +13,16 @@ from attendant.core.errors import CheckpointError, first_line
 from attendant.models.transformer.config import Activation, TransformerConfig
 from attendant.runtime.bundle.encoder import EncoderTask, Pooling
 
-ActivationName = Literal["relu", "gelu", "gelu_new", "gelu_pytorch_tanh", "silu", "swish"]
+ActivationName = Literal[
+    "relu", "gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "quick_gelu", "silu", "swish"
+]
 ACTIVATIONS: dict[ActivationName, Activation] = {
     "relu": "relu",
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
+    "quick_gelu": "quick_gelu",
     "silu": "silu",
     "swish": "silu",
 }
@@ -30,6 +34,8 @@ TASKS: dict[str, EncoderTask] = {
     "ForQuestionAnswering": "answer",
     "ForImageClassification": "image-classification",
     "ForImageClassificationWithTeacher": "image-classification",
+    "ForVideoClassification": "video-classification",
+    "ForObjectDetection": "detection",
     "ForMaskedLM": "fill-mask",
     "ForPreTraining": "fill-mask",
 }

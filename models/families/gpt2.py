@@ -1,4 +1,4 @@
-"""GPT-2 and DistilGPT-2."""
+"""GPT-2 and DistilGPT-2, and ImageGPT, whose tokens are the colours of a picture's pixels."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -41,12 +41,33 @@ class Gpt2Settings(BaseModel):
     add_cross_attention: Literal[False] = False
 
 
-def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
-    settings = Gpt2Settings.model_validate_json(config_json)
+class ImageGptSettings(Gpt2Settings):
+    vocab_size: PositiveInt = 513
+    n_embd: PositiveInt = 512
+    n_head: PositiveInt = 8
+    n_layer: PositiveInt = 24
+    activation_function: ActivationName = "quick_gelu"
+
+
+def gpt2(config_json: str, stored: Collection[str]) -> Blueprint:
+    return _blueprint(_config(Gpt2Settings.model_validate_json(config_json), stored), stored)
+
+
+def imagegpt(config_json: str, stored: Collection[str]) -> Blueprint:
+    """Its last token starts a picture. It is never predicted, so only its length ends one."""
+    settings = ImageGptSettings.model_validate_json(config_json)
+    start = settings.vocab_size - 1
+    config = replace(
+        _config(settings, stored), norm="rms", generator_outputs=start, tied_generator=False
+    )
+    return replace(_blueprint(config, stored), start_tokens=(start,), end_token=start)
+
+
+def _config(settings: Gpt2Settings, stored: Collection[str]) -> TransformerConfig:
     attention = AttentionSpec.multi_head(settings.n_embd, settings.n_head, causal=True)
     if not settings.scale_attn_weights:
         attention = replace(attention, scale=1.0)
-    config = TransformerConfig(
+    return TransformerConfig(
         vocabulary=settings.vocab_size,
         width=settings.n_embd,
         feed_forward=settings.n_inner or 4 * settings.n_embd,
@@ -60,12 +81,18 @@ def blueprint(config_json: str, stored: Collection[str]) -> Blueprint:
         tied_generator="lm_head.weight" not in stored,
         scale_embeddings=False,
     )
+
+
+def _blueprint(config: TransformerConfig, stored: Collection[str]) -> Blueprint:
     body = "" if "wte.weight" in stored else "transformer."
-    modules = stack_modules("decoder", settings.n_layer, f"{body}h", NORMS | LINEARS)
-    modules["decoder.final_norm"] = [f"{body}ln_f"]
+    norms, linears = (
+        stack_modules("decoder", len(config.decoder), f"{body}h", each) for each in (NORMS, LINEARS)
+    )
+    norms["decoder.final_norm"] = [f"{body}ln_f"]
     tables = {"embedding": [f"{body}wte"], "decoder.positions": [f"{body}wpe"]}
-    weights = weights_of(tables, bias=False) | weights_of(modules, bias=True)
+    weights = weights_of(tables, bias=False) | weights_of(linears, bias=True)
+    weights |= weights_of(norms, bias=config.norm == "layer")
     if not config.tied_generator:
         weights["generator.weight"] = ("lm_head.weight",)
-    transposed = {f"{ours}.weight" for ours in modules if ours.endswith(tuple(LINEARS))}
+    transposed = {f"{ours}.weight" for ours in linears}
     return Blueprint(config=config, weights=weights, transposed=transposed)

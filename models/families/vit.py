@@ -1,14 +1,15 @@
-"""The Vision Transformer: an encoder whose tokens are the patches of an image.
+"""ViT and ViViT: encoders whose tokens are the patches of an image, or the tubelets of a video.
 
 The class token is fed as a patch of zeros. Its embedding, and the bias of the patch projection,
 are folded into the position embeddings.
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from functools import partial
+from typing import Literal, Self
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 from torch import Tensor
 
 from attendant.core.errors import CheckpointError
@@ -23,8 +24,8 @@ from attendant.models.families.blueprint import (
 from attendant.models.transformer.config import AttentionSpec, HeadLayer, TransformerConfig
 from attendant.runtime.bundle.encoder import EncoderTask
 
-PROJECTION = "vit.embeddings.patch_embeddings.projection"
-POSITIONS = "vit.embeddings.position_embeddings"
+PROJECTION = "embeddings.patch_embeddings.projection"
+POSITIONS = "embeddings.position_embeddings"
 LAYER = {
     "self_attention.norm": ["layernorm_before"],
     "self_attention.query_key_value": [
@@ -52,37 +53,69 @@ class VitSettings(CheckpointHeader):
     qkv_bias: Literal[True] = True
 
 
-def blueprint(config_json: str, task: EncoderTask) -> Blueprint:
+class VivitSettings(VitSettings):
+    hidden_act: ActivationName = "gelu_fast"
+    layer_norm_eps: float = 1e-6
+    num_frames: PositiveInt = 32
+    tubelet_size: tuple[PositiveInt, PositiveInt, PositiveInt] = (2, 16, 16)
+
+    @model_validator(mode="after")
+    def _tubelets_are_square(self) -> Self:
+        if self.tubelet_size[1] != self.tubelet_size[2]:
+            raise ValueError("a tubelet's height and width differ, which is unsupported")
+        return self
+
+
+def vit(config_json: str, task: EncoderTask) -> Blueprint:
     if task != "image-classification":
         raise CheckpointError("a ViT is served as a classifier of images, and this one has no head")
     settings = VitSettings.model_validate_json(config_json)
+    return _blueprint(settings, settings.patch_size)
+
+
+def vivit(config_json: str, task: EncoderTask) -> Blueprint:
+    if task != "video-classification":
+        raise CheckpointError(
+            "a ViViT is served as a classifier of videos, and this one has no head"
+        )
+    settings = VivitSettings.model_validate_json(config_json)
+    depth, side, _ = settings.tubelet_size
+    return _blueprint(settings, side, depth, settings.num_frames)
+
+
+def _blueprint(settings: VitSettings, side: int, depth: int = 1, frames: int = 1) -> Blueprint:
+    """A patch is `side` pixels high and wide, and spans `depth` of the `frames`."""
     attention = AttentionSpec.multi_head(settings.hidden_size, settings.num_attention_heads)
     config = TransformerConfig(
         vocabulary=0,
-        input_features=settings.num_channels * settings.patch_size**2,
-        patch_size=settings.patch_size,
+        input_features=settings.num_channels * depth * side**2,
+        patch_size=side,
+        patch_frames=depth,
         width=settings.hidden_size,
         feed_forward=settings.intermediate_size,
         encoder=(attention,) * settings.num_hidden_layers,
-        max_positions=1 + (settings.image_size // settings.patch_size) ** 2,
+        max_positions=1 + frames // depth * (settings.image_size // side) ** 2,
         head=(HeadLayer(settings.hidden_size, len(settings.labels)),),
         norm_first=True,
         norm_epsilon=settings.layer_norm_eps,
         activation=ACTIVATIONS[settings.hidden_act],
         positions="learned",
     )
-    modules = stack_modules("encoder", settings.num_hidden_layers, "vit.encoder.layer", LAYER)
-    modules |= {"encoder.final_norm": ["vit.layernorm"], "head.0.linear": ["classifier"]}
+    modules = stack_modules("encoder", settings.num_hidden_layers, "encoder.layer", LAYER)
+    modules |= {"encoder.final_norm": ["layernorm"], "head.0.linear": ["classifier"]}
     weights = weights_of(modules, bias=True) | {
         "feature_projection.weight": (f"{PROJECTION}.weight",),
         "encoder.positions.weight": (POSITIONS,),
     }
-    return Blueprint(config=config, weights=weights, adapt=_adapted)
+    return Blueprint(
+        config=config, weights=weights, adapt=partial(_adapted, f"{settings.model_type}.")
+    )
 
 
-def _adapted(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _adapted(prefix: str, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    stored = {name.removeprefix(prefix): weight for name, weight in stored.items()}
     try:
-        positions, first = stored[POSITIONS][0].float(), stored["vit.embeddings.cls_token"][0]
+        positions, first = stored[POSITIONS][0].float(), stored["embeddings.cls_token"][0]
         projection, bias = stored[f"{PROJECTION}.weight"], stored[f"{PROJECTION}.bias"]
     except KeyError as lacking:
         raise CheckpointError(f"the checkpoint lacks the weight {lacking.args[0]}") from None

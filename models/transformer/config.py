@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, Self, TypeVar
 
-Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "quick_gelu", "silu"]
 HEAD_MULTIPLE = 8
 """The attention operators that serve a model need a `head_size` that is a multiple of this."""
 
@@ -149,10 +149,17 @@ class TransformerConfig:
     vocabulary: int
     target_vocabulary: int | None = None
     """If set, the decoder has an embedding of its own, with this many tokens."""
+    generator_outputs: int | None = None
+    """If set, only so many of the decoder's tokens, from the first on, can be predicted."""
     input_features: int | None = None
     """If set, the encoder reads vectors of this size, such as image patches, and not token ids."""
     patch_size: int | None = None
     """For an image model: the side of a patch, in pixels."""
+    patch_frames: int = 1
+    """For a video model: the frames that a patch, or tubelet, spans."""
+    convolution_strides: tuple[int, ...] = ()
+    """For a speech model: the convolutions over time that embed its frames, each with its stride.
+    A position's `input_features` are then the frames that the strides reduce to it."""
     width: int
     feed_forward: int
     experts: Experts | None = None
@@ -162,6 +169,8 @@ class TransformerConfig:
     """The same for the decoder. An encoder-only model has none, and ends in its `head`."""
     head: tuple[HeadLayer, ...] = ()
     max_positions: int = 512
+    max_source_positions: int | None = None
+    """The encoder's, if they are not `max_positions` too."""
     positions: Literal["learned"] | Sinusoids | None = Sinusoids()
     """The absolute position embeddings, which are added to the token embeddings."""
     segments: int = 0
@@ -201,4 +210,8 @@ class TransformerConfig:
 
     @property
     def output_vocabulary(self) -> int:
-        return self.target_vocabulary or self.vocabulary
+        return self.generator_outputs or self.target_vocabulary or self.vocabulary
+
+    @property
+    def source_positions(self) -> int:
+        return self.max_source_positions or self.max_positions

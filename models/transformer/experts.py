@@ -13,8 +13,8 @@ from torch.overrides import wrap_torch_function
 
 from attendant.models.transformer.config import Experts
 
-_lowered_whole: Callable[[Callable[..., Any]], Callable[..., Any]]
-_lowered_whole = wrap_torch_function(lambda *arguments: arguments[:1])
+lowered_whole: Callable[[Callable[..., Any]], Callable[..., Any]]
+lowered_whole = wrap_torch_function(lambda *arguments: arguments[:1])
 
 
 class Routing(NamedTuple):
@@ -26,7 +26,7 @@ class Routing(NamedTuple):
     """[tokens, per_token]: what each copy's result counts."""
 
 
-@_lowered_whole
+@lowered_whole
 def dispatch(x: Tensor, router: Tensor, experts: Experts) -> tuple[Tensor, Routing]:
     """Copy each token for each of its likeliest experts, and sort the copies by expert."""
     weights, chosen = functional.linear(x, router).softmax(dim=-1).topk(experts.per_token)
@@ -38,14 +38,14 @@ def dispatch(x: Tensor, router: Tensor, experts: Experts) -> tuple[Tensor, Routi
     return copies, Routing(counts, order.argsort().view_as(chosen), weights)
 
 
-@_lowered_whole
+@lowered_whole
 def grouped_linear(x: Tensor, counts: Tensor, weights: Sequence[Tensor]) -> Tensor:
     """Multiply the first `counts[0]` rows by the first matrix, the next by the second, etc."""
     groups = zip(x.split(counts.tolist()), weights, strict=True)
     return torch.cat([functional.linear(rows, weight) for rows, weight in groups if len(rows)])
 
 
-@_lowered_whole
+@lowered_whole
 def combine(results: Tensor, routing: Routing) -> Tensor:
     """Each token's weighted sum of its copies' results."""
     return (results[routing.places] * routing.weights[..., None]).sum(dim=-2)

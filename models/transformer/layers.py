@@ -12,10 +12,13 @@ from attendant.models.transformer.attention import Attention
 from attendant.models.transformer.config import AttentionSpec, Experts, HeadLayer, TransformerConfig
 from attendant.models.transformer.experts import GroupedLinear, combine, dispatch
 
+QUICK_GELU = 1.702
+"""GELU is close to x * sigmoid(QUICK_GELU * x)."""
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "quick_gelu": lambda x: functional.silu(x * QUICK_GELU) * (1 / QUICK_GELU),
     "silu": functional.silu,
     "tanh": torch.tanh,
 }

@@ -17,6 +17,7 @@ from attendant.models.transformer.config import (
     TransformerConfig,
     per_layer,
 )
+from attendant.models.transformer.convolutions import Convolutions
 from attendant.models.transformer.layers import CrossAttention, Dense, Layer, make_norm
 from attendant.models.transformer.positions import RelativeBias, absolute_positions
 
@@ -25,11 +26,16 @@ class Stack(nn.Module):
     """The encoder or the decoder: position embeddings, a layer for each spec, and a final norm."""
 
     def __init__(
-        self, config: TransformerConfig, specs: Sequence[AttentionSpec], *, cross_attends: bool
+        self,
+        config: TransformerConfig,
+        specs: Sequence[AttentionSpec],
+        positions: int,
+        *,
+        cross_attends: bool,
     ) -> None:
         super().__init__()
         self.specs = specs
-        self.positions = absolute_positions(config)
+        self.positions = absolute_positions(config, positions)
         if sizes := [
             (spec.positions.buckets, spec.heads)
             for spec in specs
@@ -82,16 +88,22 @@ class Transformer(nn.Module):
         self.config = config
         if config.vocabulary:
             self.embedding = nn.Embedding(config.vocabulary, config.width)
-        if config.input_features:
+        if config.convolution_strides:
+            self.feature_projection: nn.Module = Convolutions(config)
+        elif config.input_features:
             self.feature_projection = nn.Linear(config.input_features, config.width, bias=False)
         if config.segments:
             self.segments = nn.Embedding(config.segments, config.width)
         if config.encoder:
-            self.encoder = Stack(config, config.encoder, cross_attends=False)
+            self.encoder = Stack(
+                config, config.encoder, config.source_positions, cross_attends=False
+            )
         if not config.decoder:
             self.head = nn.Sequential(*(Dense(config, layer) for layer in config.head))
             return
-        self.decoder = Stack(config, config.decoder, cross_attends=bool(config.encoder))
+        self.decoder = Stack(
+            config, config.decoder, config.max_positions, cross_attends=bool(config.encoder)
+        )
         if config.target_vocabulary:
             self.target_embedding = nn.Embedding(config.target_vocabulary, config.width)
         self.generator = nn.Linear(

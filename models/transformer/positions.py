@@ -13,10 +13,10 @@ from attendant.models.transformer.config import (
 )
 
 
-def absolute_positions(config: TransformerConfig) -> nn.Embedding | None:
+def absolute_positions(config: TransformerConfig, count: int) -> nn.Embedding | None:
     """The table that is added to token embeddings, where the config has one."""
     if config.positions == "learned":
-        return nn.Embedding(config.max_positions, config.width)
+        return nn.Embedding(count, config.width)
     table = sinusoid_table(config)
     return None if table is None else nn.Embedding.from_pretrained(table, freeze=True)
 

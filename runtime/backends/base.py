@@ -11,6 +11,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from attendant.runtime.bundle.transformer import Shape
+
 MAX_DRAFTS = 7
 """The most draft tokens that speculative decoding verifies for one sequence in a step."""
 BLOCK_TOKENS = 64
@@ -18,6 +20,13 @@ BLOCK_TOKENS = 64
 
 EncoderInput = Sequence[int] | NDArray[np.float32]
 """Token ids, or features such as image patches or audio frames, as [positions, features]."""
+
+
+def blank_source(shape: Shape) -> EncoderInput:
+    """The least that a model's encoder can read. It is empty for a decoder-only model."""
+    if shape.source_features:
+        return np.zeros((shape.max_source_tokens, shape.source_features), np.float32)
+    return [0] if shape.max_source_tokens else []
 
 
 @dataclass(frozen=True, slots=True)

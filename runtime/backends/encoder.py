@@ -18,11 +18,11 @@ from attendant.runtime.bundle.encoder import (
     Embedding,
     EncoderBundle,
     EncoderManifest,
-    Images,
     Pooling,
     Texts,
 )
 from attendant.runtime.bundle.files import ENCODER
+from attendant.runtime.bundle.media import Images
 from attendant.runtime.encoder_tokenizer import TokenizedText
 from attendant.runtime.pixels import Pixels, channels, patches
 
@@ -48,7 +48,7 @@ class EncoderRunner(Protocol):
     threads: int
 
     def run(self, inputs: Sequence[Input]) -> list[Floats]:
-        """For each input, a row of outputs: one in all, or one for each token or each mask.
+        """For each input, a row of outputs: one in all, or one for each token, mask or object.
 
         Several threads may call this at once.
         """
@@ -62,8 +62,14 @@ def tokens_in(given: Input, manifest: EncoderManifest) -> int:
     """An input's length in tokens. For an image that is not cut into patches, an estimate."""
     if isinstance(given, TokenizedText):
         return len(given)
-    assert isinstance(manifest.inputs, Images)
-    return 1 + given[..., 0].size // (manifest.inputs.patch_size or 16) ** 2
+    images = manifest.inputs
+    assert isinstance(images, Images)
+    return 1 + given[..., 0].size // (images.patch_frames * (images.patch_size or 16) ** 2)
+
+
+def outputs_of(given: Input) -> int | None:
+    """The most rows of a traced model's outputs that belong to an input, and not to its padding."""
+    return len(given) if isinstance(given, TokenizedText) else None
 
 
 def unit_length(vectors: Floats) -> Floats:
@@ -158,7 +164,7 @@ class PlainRunner:
         offered = plain_inputs(given, self._manifest)
         name = PADDED if is_padded(given, self._manifest) else PLAIN
         logits: Floats = self._sessions[name].pick(["logits"], offered)[0]
-        return logits[0, : len(given)] if logits.ndim == 3 else logits
+        return logits.reshape(-1, logits.shape[-1])[: outputs_of(given)]
 
 
 def is_padded(given: Input, manifest: EncoderManifest) -> bool:

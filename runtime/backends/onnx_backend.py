@@ -12,6 +12,7 @@ from attendant.runtime.backends.base import (
     StepPlan,
     Traits,
     WorkerBackends,
+    blank_source,
 )
 from attendant.runtime.backends.cache_sizes import CacheSizes
 from attendant.runtime.backends.kv_cache import RowKVCache
@@ -37,7 +38,7 @@ class Sessions:
     """A bundle's encoder and decoder, loaded. Several back ends may use them at once."""
 
     def __init__(self, bundle: Bundle, threads: int) -> None:
-        self.threads = threads
+        self.threads, self.shape = threads, bundle.manifest.shape
         has_encoder = bundle.manifest.kind == "encoder-decoder"
         self.is_native = runs_native(bundle)
 
@@ -55,7 +56,7 @@ class OnnxBackend:
 
     def __init__(self, sessions: Sessions, cache: RowKVCache) -> None:
         self.cache, self._on_gpu = cache, sessions.decoder.device == "cuda"
-        self.threads = sessions.threads
+        self.threads, self._shape = sessions.threads, sessions.shape
         self.has_encoder = sessions.encoder is not None
         self._encoder = _Encoder(sessions.encoder, cache.source) if sessions.encoder else None
         variant = NativeDecoder if sessions.is_native else PortableDecoder
@@ -64,7 +65,8 @@ class OnnxBackend:
     def warm_up(self) -> None:
         """A GPU loads each kernel when it is first used."""
         if self._on_gpu:
-            self.step(StepPlan({0: [0]} if self.has_encoder else {}, [Query(0, [0])]))
+            sources = {0: blank_source(self._shape)} if self.has_encoder else {}
+            self.step(StepPlan(sources, [Query(0, [0])]))
             self.cache.free([0])
 
     def step(self, plan: StepPlan) -> dict[int, Prediction]:

@@ -20,10 +20,19 @@ from attendant.runtime.bundle.files import (
     native_files,
     read_manifest,
 )
+from attendant.runtime.bundle.media import Images
 
 EncoderTask = Literal[
-    "embedding", "classification", "fill-mask", "entities", "answer", "image-classification"
+    "embedding",
+    "classification",
+    "fill-mask",
+    "entities",
+    "answer",
+    "image-classification",
+    "video-classification",
+    "detection",
 ]
+VISION_TASKS = ("image-classification", "video-classification", "detection")
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 """The pooling modes, under sentence-transformers' names."""
 
@@ -49,9 +58,6 @@ PADDED = "padded.onnx"
 PACKED_ENCODER = "packed_encoder.onnx"
 GRAPHS = (ENCODER, PACKED_ENCODER, HEAD, ATTENTION, PLAIN, PADDED)
 
-Size = tuple[PositiveInt, PositiveInt]
-"""Width, then height."""
-
 
 class PairTemplate(Frozen):
     """The words that a decoder which reranks reads around a query and a document."""
@@ -70,19 +76,6 @@ class Texts(Frozen):
     unpooled_token: int | None = None
     """A decoder classifies by its last token that is not this one, which transformers pads with."""
     pair_template: PairTemplate | None = None
-
-
-class Images(Frozen):
-    """Image preprocessing: resize, crop to the centre, then scale and shift each channel."""
-
-    resize: Size | PositiveInt
-    """A single number is the length of the shorter side, and keeps the aspect ratio."""
-    resample: int
-    """The resampling filter, by its number in Pillow."""
-    crop: Size
-    scales: tuple[float, ...]
-    shifts: tuple[float, ...]
-    patch_size: PositiveInt | None = None
 
 
 class TracedModel(Frozen):
@@ -118,6 +111,10 @@ class EncoderManifest(Frozen):
     sha256: dict[str, str] = Field(default_factory=dict)
 
     @property
+    def reads_text(self) -> bool:
+        return isinstance(self.inputs, Texts)
+
+    @property
     def files(self) -> list[str]:
         if self.plain:
             graphs = [PLAIN] * (self.plain.free_tokens != 0)
@@ -126,7 +123,7 @@ class EncoderManifest(Frozen):
             graphs = [ENCODER, *[HEAD] * self.has_head, *[ATTENTION] * bool(self.attention)]
             graphs += [PACKED_ENCODER] * self.packed
             graphs += native_files(graphs, self.sha256) * self.native
-        return [*graphs, WEIGHTS, *[TOKENIZER] * isinstance(self.inputs, Texts)]
+        return [*graphs, WEIGHTS, *[TOKENIZER] * self.reads_text]
 
 
 @dataclass(frozen=True)

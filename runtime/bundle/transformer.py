@@ -1,4 +1,4 @@
-"""The bundle of a model that generates text: an encoder-decoder, or a decoder-only model."""
+"""The bundle of a model that generates tokens: an encoder-decoder, or a decoder-only model."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +30,7 @@ from attendant.runtime.bundle.files import (
     read_manifest,
 )
 from attendant.runtime.bundle.generation_config import GenerationConfig
+from attendant.runtime.bundle.media import Palette, Speech
 
 Kind = Literal["encoder-decoder", "decoder"]
 FILES_BY_KIND: dict[Kind, tuple[str, ...]] = {
@@ -57,6 +58,8 @@ class Shape(Frozen):
     """The size of the output vocabulary."""
     source_vocabulary: PositiveInt | None = None
     """The size of the encoder's vocabulary, if it has an embedding of its own."""
+    source_features: PositiveInt | None = None
+    """If set, the encoder reads `max_source_tokens` vectors of this size, and no token ids."""
     max_source_tokens: NonNegativeInt
     """0 for a decoder-only model."""
     max_target_tokens: PositiveInt
@@ -123,7 +126,10 @@ class Manifest(Frozen):
     refined_layers: tuple[str, ...] = ()
     """The linear layers with more bits than the others: about 14 in int8, and 8 in int4."""
     chat: Chat | None
-    attention: AttentionShape
+    speech: Speech | None = None
+    palette: Palette | None = None
+    attention: AttentionShape | None
+    """None for a model that reads no text, which has no graph of attention weights."""
     native: bool
     """Whether the bundle has the native graph variants."""
     paged: HalfPrecision | None = None
@@ -138,7 +144,13 @@ class Manifest(Frozen):
             *(PAGED_FILES if self.paged else FILES_BY_KIND[self.kind]),
             *[TARGET_TOKENIZER] * self.target_tokenizer,
         ]
+        lacking = [ATTENTION] * (not self.attention) + [TOKENIZER] * bool(self.palette)
+        names = [name for name in names if name not in lacking]
         return names + native_files(names, self.sha256) * self.native
+
+    @property
+    def reads_text(self) -> bool:
+        return not (self.speech or self.palette)
 
     @property
     def end_tokens(self) -> frozenset[int]:

@@ -22,6 +22,7 @@ from attendant.runtime.engine.load_balancer import LoadBalancer
 from attendant.runtime.engine.request import Prompt, Request, SearchOptions
 from attendant.runtime.engine.sampler import Sampler
 from attendant.runtime.engine.sequence import Search, SequenceGroup
+from attendant.runtime.engine.speech_search import SpeechSearch
 
 ENCODER_TOKENS = 512
 """The most source tokens admitted in one step. The running sequences wait for the encoder."""
@@ -316,7 +317,7 @@ class Admission:
     def _search(self, prompt: Prompt, options: SearchOptions) -> Search:
         if options.sampling:
             return Sampler(prompt, options.sampling, self._end_tokens)
-        return BeamSearch(prompt, options, self._end_tokens)
+        return (SpeechSearch if options.speech else BeamSearch)(prompt, options, self._end_tokens)
 
     def _first_reservation(self, prompt: Prompt, options: SearchOptions) -> tuple[int, Reservation]:
         if self._preempts:

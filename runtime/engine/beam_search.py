@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from attendant.runtime.backends.base import Prediction, Query
 from attendant.runtime.engine.logits import (
     BanProcessor,
+    Logits,
     ban,
     log_sum_exp,
     penalise_repeats,
-    refined_logits,
+    refined_log_probs,
 )
 from attendant.runtime.engine.request import BeamSearchOutput, Hypothesis, Prompt, SearchOptions
 
@@ -84,7 +85,7 @@ class BeamSearch:
             ended = token in self._end_tokens
             attention, totals = self.beams[parent].attention, (*self.beams[parent].totals, -cost)
             if (weights := predictions[parent].attention) is not None:
-                attention += (_read_and_written(weights[:, :, -1]),)
+                attention += (self._alignment(weights[:, :, -1]),)
             if not ended and goes_on:
                 beams.append(Beam(tokens, -cost, parent, attention, totals))
                 if len(beams) == width:
@@ -136,30 +137,35 @@ class BeamSearch:
             scores = dict(zip(prediction.tokens, prediction.log_probs, strict=True))
             tokens = [token for token in scores if token not in banned] or list(scores)
             return Prediction(tokens, [scores[t] for t in tokens], None, prediction.attention)
-        log_probs = refined_logits(prediction)
-        log_probs += prediction.log_probs[0] - log_probs[prediction.tokens[0]]
+        log_probs = refined_log_probs(prediction)
         seen = {*self._prompt.start, *self.beams[beam].tokens}
         penalise_repeats(log_probs, self._options.repetition_penalty, seen)
         ban(log_probs, banned)
         if self._options.renormalize:
             log_probs -= log_sum_exp(log_probs)
-        best = np.argpartition(log_probs, -min(self.candidates, len(log_probs)))[-self.candidates :]
-        best = best[np.isfinite(log_probs[best])]
+        return self._best(log_probs, prediction)
+
+    def _best(self, log_probs: Logits, prediction: Prediction) -> Prediction:
+        """The candidates by these log-probabilities, in place of the prediction's own."""
+        # Few tokens beat the last of the graph's candidates, unless too many of those are banned.
+        listed = np.sort(log_probs[list(prediction.tokens)])[-self.candidates :]
+        best = np.flatnonzero(log_probs >= max(listed[0], np.finfo(np.float32).min))
+        if len(best) > self.candidates:
+            best = best[np.argpartition(log_probs[best], -self.candidates)[-self.candidates :]]
         return Prediction(best.tolist(), log_probs[best].tolist(), None, prediction.attention)
 
+    def _alignment(self, weights: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Reduce cross-attention, [layers, heads, source tokens], to two alignments.
 
-def _read_and_written(weights: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Reduce cross-attention, [layers, heads, source tokens], to two alignments with the source.
-
-    The first is for the token that the step read, and the second for the one that it wrote.
-    """
-    layers, heads, _ = weights.shape
-    return _head_weights(layers, heads) @ weights.reshape(layers * heads, -1)
+        The first is for the token that the step read, and the second for the one that it wrote.
+        """
+        layers, heads, _ = weights.shape
+        return _head_weights(layers, heads) @ weights.reshape(layers * heads, -1)
 
 
 @cache
 def _head_weights(layers: int, heads: int) -> NDArray[np.float32]:
-    """How `_read_and_written` averages the heads, as [2, layers * heads].
+    """How `_alignment` averages the heads, as [2, layers * heads].
 
     The first layers attend to the source of the token that they read, and the last but one to that
     of the token to write. That was measured on t5-small alone.

@@ -283,4 +283,5 @@ def _canary(manifest: EncoderManifest) -> Input:
     if isinstance(inputs := manifest.inputs, Texts):
         ids = np.full(CANARY_TOKENS, inputs.mask_token or 0, np.int32)
         return TokenizedText(ids, np.zeros_like(ids))
-    return fitted(Image.new("RGB", (1, 1)), inputs)
+    black = fitted(Image.new("RGB", (1, 1)), inputs)
+    return np.stack([black] * inputs.frames) if inputs.frames else black

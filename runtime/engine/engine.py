@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 from attendant.core.errors import AttendantError, EngineError, InvalidRequestError
 from attendant.core.metrics import EngineMetrics
+from attendant.runtime.backends.base import blank_source
 from attendant.runtime.backends.cache_sizes import cache_sizes
 from attendant.runtime.backends.onnx_backend import load_backends
 from attendant.runtime.bundle.transformer import Bundle
@@ -63,8 +64,8 @@ class Engine(WorkerPool):
         self.context = workers[0].scheduler.cache.tokens
         """The most tokens that the decoder holds for one sequence."""
         self.rows = self._admission.budget.rows
-        end = (bundle.manifest.end_token,)
-        self._canary = Prompt(() if bundle.manifest.kind == "decoder" else end, end, max_tokens=1)
+        manifest = bundle.manifest
+        self._canary = Prompt(blank_source(manifest.shape), (manifest.end_token,), max_tokens=1)
         super().__init__(self._admission, workers, options)
 
     @contextmanager

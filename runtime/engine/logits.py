@@ -27,6 +27,12 @@ def refined_logits(prediction: Prediction) -> Logits:
     return logits
 
 
+def refined_log_probs(prediction: Prediction) -> Logits:
+    log_probs = refined_logits(prediction)
+    log_probs += prediction.log_probs[0] - log_probs[prediction.tokens[0]]
+    return log_probs
+
+
 def with_log_probs(token: int, logits: Logits, alternatives: int) -> SampledToken:
     total = log_sum_exp(logits)
     count = min(max(alternatives, 1), len(logits))

@@ -12,6 +12,7 @@ from attendant.core.concurrency import current_tenant
 from attendant.core.errors import AttendantError
 from attendant.core.logs import request_id
 from attendant.runtime.backends.base import EncoderInput
+from attendant.runtime.bundle.media import Speech
 from attendant.runtime.engine.grammar import Grammar
 
 Tokens = tuple[int, ...]
@@ -84,12 +85,28 @@ class SamplingParams:
     score_prompt: bool = False
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SpeechParams:
+    """How a speech model's transcript begins, and how its tokens are chosen."""
+
+    speech: Speech
+    task: str = "transcribe"
+    language: str | None = None
+    """If None, the model detects it."""
+    likely_language: str | None = None
+    """That of the audio before. It is kept unless the model is sure of another."""
+    temperature: float = 0
+    """Above 0, one beam is sampled."""
+
+
 @dataclass(frozen=True, slots=True)
 class SearchOptions:
     beam_size: int = 1
     length_penalty: float = 1.0
     sampling: SamplingParams | None = None
     """If set, the reply is sampled, and there is no beam search."""
+    speech: SpeechParams | None = None
+    """If set, the search writes a transcript with timestamps."""
     bans: Bans = NO_BANS
     repetition_penalty: float = 1.0
     renormalize: bool = False
@@ -112,7 +129,7 @@ class Hypothesis:
     ended: bool
     attention: Sequence[NDArray[np.float32]] = field(default=(), compare=False)
     """If its prompt is `aligned`: for each step, the weights over the source for the token that
-    it read, and for the one that it wrote."""
+    it read, and for the one that it wrote. In a transcript, those of each alignment head."""
     totals: Sequence[float] = field(default=(), compare=False)
     """The log-probability of its first token, of its first two, and so on."""
 
@@ -124,6 +141,14 @@ class BeamSearchOutput:
     hypotheses: Sequence[Hypothesis]
     """One for each beam, best first."""
     cached_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SpeechOutput(BeamSearchOutput):
+    """Its hypotheses leave out the tokens for the language and the task."""
+
+    language: str
+    no_speech_prob: float
 
 
 @dataclass(frozen=True, slots=True)

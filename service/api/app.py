@@ -21,7 +21,8 @@ from attendant.core.errors import (
     UnavailableError,
 )
 from attendant.core.system import release_memory
-from attendant.service.api import attention, health, jobs, models, pages
+from attendant.service.api import attention, health, jobs, models, pages, vision
+from attendant.service.api.audio import routes as audio
 from attendant.service.api.compat import libretranslate
 from attendant.service.api.compat.deepl import documents as deepl_documents
 from attendant.service.api.compat.deepl import glossaries as deepl_glossaries
@@ -78,7 +79,7 @@ def make_api(services: Services) -> FastAPI:
     for module in (
         *(embeddings, translate, generation, encoders),  # Routes are tried in order.
         *(responses, tokenize, rerank, translate_file, glossaries, memory, attention),
-        *(fits, inference, stored, jobs, models),
+        *(audio, vision, fits, inference, stored, jobs, models),
     ):
         api.include_router(module.router, responses=refusals)
     deepl = (deepl_text, deepl_documents, deepl_glossaries, deepl_languages)

@@ -138,6 +138,19 @@ class InFlightRequests:
             await asyncio.sleep(0.05)
 
 
+class Deadline:
+    """When a request times out, and the timeout that then cancels its route."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self.at = seconds, time.monotonic() + seconds
+        self.timeout = asyncio.timeout(seconds + GRACE_S)
+
+    def restart(self) -> None:
+        if not self.timeout.expired():
+            self.at = time.monotonic() + self._seconds
+            self.timeout.reschedule(asyncio.get_running_loop().time() + self._seconds + GRACE_S)
+
+
 @dataclass
 class RequestMiddleware:
     app: ASGIApp
@@ -152,8 +165,8 @@ class RequestMiddleware:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
-        started, deadline_s = time.monotonic(), self.config.limits.deadline_s
-        scope[DEADLINE] = started + deadline_s
+        started = time.monotonic()
+        scope[DEADLINE] = deadline = Deadline(self.config.limits.deadline_s)
         status: int | None = None
 
         async def watched_send(message: Message) -> None:
@@ -164,7 +177,7 @@ class RequestMiddleware:
         try:
             self._admit(scope)
             with self.in_flight.track():
-                async with asyncio.timeout(deadline_s + GRACE_S):
+                async with deadline.timeout:
                     await self.app(scope, receive, watched_send)
         except Exception as failure:
             error = DeadlineError() if isinstance(failure, TimeoutError) else failure

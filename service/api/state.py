@@ -16,14 +16,20 @@ from attendant.runtime.bundles import Bundles
 from attendant.runtime.engine.core_limiter import CoreLimiter
 from attendant.runtime.gcn.bundle import GraphBundle
 from attendant.service.api.errors import job_fault
-from attendant.service.api.middleware import DEADLINE, TENANT, AccessControl, InFlightRequests
+from attendant.service.api.middleware import (
+    DEADLINE,
+    TENANT,
+    AccessControl,
+    Deadline,
+    InFlightRequests,
+)
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config, Limits
 from attendant.service.store.glossaries import Glossaries
 from attendant.service.store.store import Store
-from attendant.service.tasks.encoders.images import ImageReader
 from attendant.service.tasks.graphs.service import GraphService
 from attendant.service.tasks.jobs import JobRunner, Workers
+from attendant.service.tasks.media.reader import MediaReader
 from attendant.service.tasks.model import Host
 from attendant.service.tasks.registry import ModelRegistry
 from attendant.service.tasks.translation.memory import Memories
@@ -38,7 +44,7 @@ class Services:
     config: Config
     registry: ModelRegistry
     graphs: GraphService
-    images: ImageReader
+    media: MediaReader
     metrics: Metrics
     access: AccessControl
     in_flight: InFlightRequests
@@ -95,7 +101,7 @@ def make_services(
         GraphService(
             config, bundles.of_kind(GraphBundle), core_limiter, workers, metrics, job_fault, remotes
         ),
-        ImageReader(limits, core_limiter),
+        MediaReader(limits, core_limiter),
         metrics,
         AccessControl(keys or Keys.from_environment(), limits.requests_per_minute),
         InFlightRequests(),
@@ -133,5 +139,10 @@ def tenant_of(request: Request) -> str:
 
 def deadline_of(request: Request) -> float:
     """When the request times out, on the clock of `time.monotonic`."""
-    deadline: float = request.scope[DEADLINE]
-    return deadline
+    deadline: Deadline = request.scope[DEADLINE]
+    return deadline.at
+
+
+def restart_deadline(request: Request) -> None:
+    """For work of any length, which has only to keep making progress."""
+    request.scope[DEADLINE].restart()

@@ -107,6 +107,9 @@ class Limits(_Section):
     """For all of a tenant's stored glossaries together."""
     translation_memory_bytes: PositiveInt = 64 * 2**20
     image_pixels: PositiveInt = 50_000_000
+    """Of one image, or of one frame of a video."""
+    media_seconds: PositiveFloat = 24 * 3600
+    video_frames: PositiveInt = 250_000
     attention_weights: PositiveInt = 4_000_000
     graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = SizeLimits.graph_nodes
     graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = SizeLimits.graph_edges

@@ -32,6 +32,7 @@ from attendant.service.store.bundles import BundleSource, BundleStore
 from attendant.service.store.store import open_store
 from attendant.service.tasks.encoders.prompts import with_prompts
 from attendant.service.tasks.generation.defaults import with_defaults
+from attendant.service.tasks.media.reader import require_decoders
 from attendant.service.tasks.translation.prompts import prompts_for
 
 GENERATOR_KEYS = ("languages", "context", "cache_mb", "generation")
@@ -148,16 +149,27 @@ def configure_bundles(config: Config, found: dict[str, AnyBundle]) -> Bundles:
                 f"the bundle of {name} was made for a CPU; export it with --device {device}, "
                 "or give the model the device cpu"
             )
+        if _reads_media(bundle):
+            require_decoders(name)
         if isinstance(bundle, EncoderBundle):
             if key := next((key for key in GENERATOR_KEYS if getattr(model, key)), None):
                 raise StartupError(f"{name} writes no text; leave its {key} out")
             bundles[name] = with_prompts(name, model, replace(bundle, device=device))
             continue
+        text_keys = [key for key in GENERATOR_KEYS if key != "cache_mb" and getattr(model, key)]
+        if text_keys and not bundle.manifest.reads_text:
+            raise StartupError(f"{name} reads no text; leave its {text_keys[0]} out")
         prompts_for(name, model, bundle.manifest)
         if model.context and bundle.manifest.kind != "decoder":
             raise StartupError(f"{name} is not a decoder; leave its context out")
         bundles[name] = with_defaults(config, name, replace(bundle, device=device))
     return Bundles(bundles)
+
+
+def _reads_media(bundle: Bundle | EncoderBundle) -> bool:
+    if isinstance(bundle, Bundle):
+        return bundle.manifest.speech is not None
+    return bundle.manifest.task == "video-classification"
 
 
 def _open_or_export(folder: Path, export: Callable[[], None]) -> AnyBundle:

@@ -22,7 +22,9 @@ SAFE_POSTS = (
     *("/v1/translate", "/v1/translate/file", "/v2/translate", "/translate", "/detect"),
     *("/v1/completions", "/v1/chat/completions", "/v1/responses", "/tokenize", "/detokenize"),
     *("/v1/embeddings", "/v1/rerank", "/v2/rerank", "/v1/classify", "/v1/fill-mask"),
-    *("/v1/entities", "/v1/answer", "/v1/images/classify", "/v1/attention"),
+    *("/v1/entities", "/v1/answer", "/v1/attention", "/v1/videos/classify"),
+    *("/v1/images/classify", "/v1/images/detect", "/v1/images/complete"),
+    *("/v1/audio/transcriptions", "/v1/audio/translations"),
     *("/v1/graphs/classify-nodes", "/v1/graphs/classify", "/v1/graphs/embed"),
     *("/v1/graphs/predict-links", "/v2/languages", "/v2/usage"),
 )

@@ -66,8 +66,10 @@ class Model(Generic[BundleT]):
 
     @property
     def context(self) -> int | None:
-        """The most tokens in one text, or None for a model that reads images."""
+        """The most tokens in one text, or None for a model that reads none."""
         config, bundle = self.config, self.bundle
+        if not bundle.manifest.reads_text:
+            return None
         if isinstance(bundle, Bundle):
             return cache_sizes(bundle, config.max_rows, config.cache_mb, config.context).context
         inputs = bundle.manifest.inputs

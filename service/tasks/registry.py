@@ -37,10 +37,12 @@ from attendant.service.tasks.model import (
     Model,
     Task,
 )
+from attendant.service.tasks.pictures.completer import PICTURES
+from attendant.service.tasks.speech.transcriber import SPEECH
 from attendant.service.tasks.translation.routing import Router, served_pairs
 from attendant.service.tasks.translation.translator import TRANSLATION
 
-TASKS = (TRANSLATION, GENERATION, ENCODING, ATTENTION, TOKENIZATION)
+TASKS = (TRANSLATION, GENERATION, ENCODING, SPEECH, PICTURES, ATTENTION, TOKENIZATION)
 """A model gets a handler for each of these that it can do, and for no other."""
 EXAMPLES = {
     "completion": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -53,6 +55,10 @@ EXAMPLES = {
     "entities": "dslim/bert-base-NER",
     "answer": "distilbert/distilbert-base-cased-distilled-squad",
     "image-classification": "google/vit-base-patch16-224",
+    "detection": "facebook/detr-resnet-50",
+    "video-classification": "google/vivit-b-16x2-kinetics400",
+    "image-completion": "openai/imagegpt-small",
+    "transcription": "openai/whisper-base",
 }
 """A model for each task, to suggest where none is served."""
 

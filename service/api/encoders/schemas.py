@@ -72,10 +72,6 @@ class AnswerRequest(EncoderTextBody):
     context: Text = Field(description="Of any length.", examples=["Anna lives in Oslo."])
 
 
-class ImageOptions(EncoderBody):
-    top_k: Count = 5
-
-
 class EncoderResponse(BaseModel):
     model: str
     warnings: list[ResultWarning]

@@ -20,6 +20,7 @@ from attendant.service.tasks.encoders.postprocess import (
     ScoredLabel,
     TextSpan,
     best_answer,
+    detections,
     find_entities,
     softmax,
     top_labels,
@@ -76,6 +77,8 @@ class EncoderHandler:
                 return lambda _, vectors: vectors[0]
             case "rerank", _:
                 return lambda _, logits: logits.item()
+            case "detection", _:
+                return lambda _, objects: detections(objects, labels, request.threshold)
             case "fill-mask", _:
                 return lambda _, logits: [self._top_tokens(row, request.top_k) for row in logits]
             case "answer", [(_, str(context))]:

@@ -1,4 +1,4 @@
-"""Turns an encoder's logits into scored labels, named entities and extracted answers."""
+"""Turns an encoder's logits into scored labels, objects, named entities and extracted answers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -49,6 +49,25 @@ def top_labels(scores: Scores, count: int | None, name: Callable[[int], str]) ->
     chosen = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
     chosen = chosen[np.argsort(-scores[chosen], kind="stable")[:count]]
     return [ScoredLabel(name(index), float(scores[index])) for index in chosen.tolist()]
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    label: str
+    score: float
+    box: tuple[float, ...]
+    """Its left, top, right and bottom edges, as shares of the image's width and height."""
+
+
+def detections(objects: Floats, labels: Sequence[str], threshold: float) -> list[Detection]:
+    """The objects above a score, best first. Each is a centre, a size, and each label's score."""
+    centres, sizes, scores = np.split(objects, [2, 4], axis=1)
+    boxes, best = np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1), scores.max(1)
+    return [
+        Detection(labels[scores[at].argmax()], float(best[at]), tuple(boxes[at].tolist()))
+        for at in np.argsort(-best, kind="stable")
+        if best[at] > threshold
+    ]
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from attendant.runtime.pixels import Pixels
 from attendant.service.tasks.model import TaskRequest
 
 RawInput = Text | list[int] | Pixels
-"""A text or a pair of texts, token ids, or a preprocessed image."""
+"""A text or a pair of texts, token ids, or a preprocessed image or video."""
 RequestedTask = EncoderTask | Literal["rerank"]
 Result = TypeVar("Result")
 
@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class EncoderResult(Generic[Result]):
     results: Sequence[Result]
-    """One for each input: a vector, a logit, labels or spans, depending on the task."""
+    """One for each input: a vector, a logit, labels, spans or objects, depending on the task."""
     tokens: int
     warnings: Sequence[ResultWarning] = ()
 
@@ -32,6 +32,8 @@ class EncoderRequest(TaskRequest[EncoderResult[Any]]):
     """The field of the HTTP body that holds the inputs, which errors and warnings name."""
     truncate: bool = False
     top_k: int | None = None
+    threshold: float = 0
+    """The score above which a detector's objects are kept."""
     prompt: str | None = None
     """Put before each text to embed. None means the model's default prompt."""
     max_document_tokens: int | None = None

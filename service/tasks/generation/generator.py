@@ -211,7 +211,7 @@ def _context_error(cause: str, context: int, field: str, remedy: str) -> Invalid
 
 
 def _names(name: str, config: ModelConfig, bundle: Bundle | EncoderBundle) -> list[str]:
-    if not isinstance(bundle, Bundle):
+    if not (isinstance(bundle, Bundle) and bundle.manifest.reads_text):
         return []
     return ["completion", "chat"] if bundle.manifest.chat else ["completion"]
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from attendant.core.warnings import Warnings
-from attendant.runtime.bundle.encoder import EncoderBundle, Texts
+from attendant.runtime.bundle.encoder import EncoderBundle
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.chat_template import Conversation
 from attendant.service.config.schema import ModelConfig
@@ -71,8 +71,7 @@ class TokenizationHandler:
 
 
 def _names(name: str, config: ModelConfig, bundle: Bundle | EncoderBundle) -> list[str]:
-    reads_text = isinstance(bundle, Bundle) or isinstance(bundle.manifest.inputs, Texts)
-    return ["tokenization"] if reads_text else []
+    return ["tokenization"] if bundle.manifest.reads_text else []
 
 
 TOKENIZATION = Task(TokenizationRequest, _names, lambda model: TokenizationHandler(model).run)

@@ -1,0 +1,1 @@
+"""What the export of a generative model does differently for text, for speech and for pixels."""

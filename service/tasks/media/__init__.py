@@ -1,0 +1,1 @@
+"""Decodes uploaded images, audio and video, in the replica that takes the request."""

@@ -1,0 +1,1 @@
+"""Samples pictures, pixel by pixel."""
