@@ -7,7 +7,7 @@ COPY . /source
 WORKDIR /source
 RUN python -m venv /opt/attendant \
     && PIP_NO_CACHE_DIR=1 deploy/install-cpu-torch /opt/attendant/bin/pip \
-    && /opt/attendant/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/attendant/bin/pip install --no-cache-dir --constraint constraints.txt '.[media]'
 
 FROM python:3.11-slim
 RUN useradd --uid 1000 --create-home attendant \

@@ -29,7 +29,7 @@ from attendant.runtime.bundle.transformer import Chat, Languages
 from attendant.runtime.chat_template import Message
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "*.spm", "merges.txt", "vocab.txt")
-LOADERS = {"whisper": "AutoModelForSpeechSeq2Seq", "imagegpt": "AutoModelForCausalImageModeling"}
+LOADERS = {"whisper": "AutoModelForSpeechSeq2Seq", "imagegpt": "ImageGPTForCausalImageModeling"}
 LOADED_WEIGHTS = 2**29
 """A model with more parameters is not loaded whole."""
 

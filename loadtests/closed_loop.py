@@ -4,11 +4,15 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 import numpy as np
 
-TIMEOUT_S = 300
+TIMEOUT_S = 900
+
+Body = Mapping[str, object]
+"""It goes as JSON, or as a form if it has a `file`."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,21 @@ class Run:
         return float(np.percentile(self.latencies, percentile)) * 1000
 
 
-def drive(url: str | Sequence[str], bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
+def drive(url: str | Sequence[str], bodies: Sequence[Body], clients: int) -> Run:
     """Post each body once. Any failed request fails the run. Clients share out several URLs."""
     return asyncio.run(_drive([url] if isinstance(url, str) else url, bodies, clients))
 
 
-async def _drive(urls: Sequence[str], bodies: Sequence[Mapping[str, object]], clients: int) -> Run:
+def _encoded(body: Body) -> dict[str, Any]:
+    if "file" not in body:
+        return {"json": body}
+    form = aiohttp.FormData()
+    for name, value in body.items():
+        form.add_field(name, value, filename=name if name == "file" else None)
+    return {"data": form}
+
+
+async def _drive(urls: Sequence[str], bodies: Sequence[Body], clients: int) -> Run:
     pending = iter(enumerate(bodies))
     latencies: list[float] = []
     answers = [b""] * len(bodies)
@@ -42,7 +55,7 @@ async def _drive(urls: Sequence[str], bodies: Sequence[Mapping[str, object]], cl
     async def client(session: aiohttp.ClientSession, url: str) -> None:
         for index, body in pending:
             sent = time.perf_counter()
-            async with session.post(url, json=body, raise_for_status=True) as response:
+            async with session.post(url, **_encoded(body), raise_for_status=True) as response:
                 async for part in response.content.iter_any():
                     arrivals[index].append(time.perf_counter() - sent)
                     answers[index] += part

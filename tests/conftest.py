@@ -3,23 +3,18 @@ import secrets
 from pathlib import Path
 
 import pytest
-from fastapi.testclient import TestClient
 from hypothesis import settings
 
 from attendant.export.pipeline import export_bundle
 from attendant.graphs.example import write_example
 from attendant.runtime.backends.kernels import library_path
 from attendant.runtime.backends.variants import portable
-from attendant.service.api.app import make_api
-from attendant.service.api.state import make_services
 from attendant.service.config.schema import DEFAULT_SOURCES
-from attendant.service.config.sources import validate_config
 from attendant.service.evaluation.parallel_text import read_parallel_text
-from attendant.service.serve.bundles import ensure_bundles
 from attendant.service.serve.network import free_ports
 from loadtests.server import ATTENDANT, running
-from tests import programs, tiny, tiny_decoders, tiny_encoders
-from tests.graph_samples import ThreadWorkers
+from tests import programs, tiny, tiny_decoders, tiny_encoders, tiny_media
+from tests.api import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -104,11 +99,8 @@ def server(home):
 @pytest.fixture(scope="session")
 def t5(home):
     """The API over the real t5-small, without Ray. It shares its bundle with `server`."""
-    config = validate_config({"models": {"t5-small": {"source": DEFAULT_SOURCES["t5-small"]}}})
-    services = make_services(config, ensure_bundles(config), ThreadWorkers())
-    with TestClient(make_api(services), "http://localhost") as client:
+    with serving({"t5-small": {"source": DEFAULT_SOURCES["t5-small"]}}) as client:
         yield client
-    services.registry.close()
 
 
 @pytest.fixture(scope="session")
@@ -162,11 +154,17 @@ def encoders(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def showroom(tmp_path_factory):
-    """A real server with a tiny encoder for each task, and the API key `open-sesame`."""
+def media(tmp_path_factory):
+    return tiny_media.Shelf(tmp_path_factory.mktemp("media"))
+
+
+@pytest.fixture(scope="session")
+def showroom(tmp_path_factory, media):
+    """A real server with tiny models for the tasks that `server` lacks. Its key is `open-sesame`."""
     folder = tmp_path_factory.mktemp("showroom")
     shelf = tiny_encoders.Shelf(folder, max_position_embeddings=256)
     models = [f"--model={name}={shelf.bundle(name).folder}" for name, *_ in shelf.MODELS[:7]]
+    models += [f"--model={name}={media.bundle(name).folder}" for name in media.MODELS]
     environment = {"ATTENDANT_API_KEYS": "open-sesame", "ATTENDANT_STORE": str(folder / "store")}
     with running([ATTENDANT, "serve", *models], free_ports(1)[0], environment) as started:
         yield started

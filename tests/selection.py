@@ -5,7 +5,7 @@ import os
 import pytest
 
 # They use the default models' bundles, which take a minute to export.
-WITH_THE_SERVER = {"test_real_decoders.py"}
+WITH_THE_SERVER = {"test_real_decoders.py", "test_real_speech.py"}
 
 
 def pytest_addoption(parser):

@@ -27,8 +27,8 @@ from safetensors.torch import save_file
 from torch_geometric.nn.models import GCN
 
 from attendant.export import process
-from attendant.export.encoders.verify import sample_images
 from attendant.export.gcn import process as gcn_process
+from attendant.export.images import sample_images
 from attendant.service.cli import serve
 from attendant.service.cli.main import main, make_parser
 from attendant.service.client import Client
@@ -37,6 +37,7 @@ from attendant.service.serve import launch
 from attendant.service.serve.network import free_ports
 from tests import mock_hub, tiny, tiny_barts, tiny_decoders, tiny_encoders
 from tests.graph_samples import random_arrays
+from tests.media_samples import audio_file, numbered_frames, video_file, vowels
 from tests.programs import until
 
 ROOT = Path(__file__).parent.parent
@@ -60,6 +61,7 @@ FILES = {
         for side in ("en", "de")
     },
 }
+OF_SHOWROOM = ("encoders", "speech", "vision")
 RAY_COMMANDS = {"ray": ray.scripts.scripts.cli, "serve": ray.serve.scripts.cli}
 
 
@@ -70,7 +72,7 @@ def scratch(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def hub(scratch):
+def hub(scratch, media):
     """A mock hub with a tiny checkpoint of the right kind for each id that an example serves."""
     t5 = tiny.save_checkpoint(scratch / "tuned", num_layers=1, num_decoder_layers=1)
 
@@ -85,6 +87,8 @@ def hub(scratch):
             "sentence-transformers/all-MiniLM-L6-v2": encoder("bert", "embedding"),
             "dslim/bert-base-NER": encoder("bert", "entities"),
             "google/vit-base-patch16-224": encoder("vit", "image-classification"),
+            "openai/whisper-base": media.checkpoint("whisper"),
+            "facebook/detr-resnet-50": media.checkpoint("detr"),
             "Helsinki-NLP/opus-mt-de-en": tiny_barts.save_marian(scratch / "de-en", "de", "en"),
             "Helsinki-NLP/opus-mt-en-es": tiny_barts.save_marian(scratch / "en-es", "en", "es"),
         }
@@ -99,6 +103,8 @@ def folder(scratch, tmp_path, monkeypatch):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     sample_images()[0].save("photo.jpg")
+    Path("talk.mp3").write_bytes(audio_file(vowels(2), "mp3"))
+    Path("clip.mp4").write_bytes(video_file(numbered_frames(4)))
     (report := docx.Document()).add_paragraph("The house is small.")
     report.save("report.docx")
     Path("checkpoints").symlink_to(scratch)
@@ -216,7 +222,7 @@ class Shell:
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_work(page, server, showroom, home, scratch, shell):
-    shell.url, names = showroom.url if page.name == "encoders.md" else server.url, {}
+    shell.url, names = (showroom if page.stem in OF_SHOWROOM else server).url, {}
     for trained in home.glob("bundles/citations-*"):  # Saves training that model again.
         shutil.copytree(trained, scratch / "home/bundles" / trained.name, dirs_exist_ok=True)
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S):

@@ -24,7 +24,10 @@ MEDIA_TYPES = {
     "svg": "image/svg+xml",
 }
 SWAGGER_FILES = ("swagger-ui-bundle.js", "swagger-ui.css")
-POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'self'"
+POLICY = (
+    "default-src 'self'; img-src 'self' blob: data:; media-src blob:; "
+    "base-uri 'none'; frame-ancestors 'self'"
+)
 """The Content Security Policy: nothing is loaded from other sites, and no inline script runs."""
 
 router = APIRouter()

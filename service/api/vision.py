@@ -38,7 +38,7 @@ class ClassifyOptions(EncoderBody):
 
 
 class DetectOptions(EncoderBody):
-    threshold: float = Field(0.5, ge=0, le=1, description="The score that an object has to pass.")
+    threshold: float = Field(0.9, ge=0, le=1, description="The score that an object has to pass.")
 
 
 class CompleteOptions(EncoderBody):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from attendant.core.text import codec_named
-from attendant.service.client.client import DEFAULT_URL
+from attendant.service.client.base import DEFAULT_URL
 
 
 def add_url_argument(parser: argparse.ArgumentParser) -> None:

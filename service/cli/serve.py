@@ -30,6 +30,8 @@ ENCODER_EXAMPLES = {
     "entities": """/v1/entities -d '{"input": "Anna lives in Oslo."}'""",
     "answer": """/v1/answer -d '{"question": "Where?", "context": "Anna lives in Oslo."}'""",
     "image-classification": "/v1/images/classify -F file=@photo.jpg",
+    "video-classification": "/v1/videos/classify -F file=@clip.mp4",
+    "detection": "/v1/images/detect -F file=@photo.jpg",
 }
 
 
@@ -131,7 +133,8 @@ def _warn_of_slow_models(bundles: Bundles) -> None:
 
 def _report_contexts(config: Config, bundles: Bundles) -> None:
     for name, bundle in bundles.of_kind(Bundle).items():
-        if bundle.manifest.kind != "decoder" or bundle.device != "cpu":
+        is_writer = bundle.manifest.kind == "decoder" and bundle.manifest.reads_text
+        if not is_writer or bundle.device != "cpu":
             continue  # A replica on a GPU logs what its card has room for.
         model, own = config.models[name], bundle.manifest.shape.max_target_tokens
         sizes = cache_sizes(bundle, model.max_rows, model.cache_mb, model.context)
@@ -146,6 +149,10 @@ def _report_contexts(config: Config, bundles: Bundles) -> None:
 def _example(config: Config, bundles: Bundles) -> str:
     """The path and the arguments of a `curl` command that one of the served models answers."""
     for name, bundle in bundles.of_kind(Bundle).items():
+        if bundle.manifest.speech:
+            return "/v1/audio/transcriptions -F file=@talk.mp3"
+        if bundle.manifest.palette:
+            return "/v1/images/complete -F file=@photo.jpg -o finished.png"
         body: dict[str, object]
         if pair := next(iter(prompts_for(name, config.models[name], bundle.manifest)), None):
             route, body = "translate", {"text": "The house is wonderful.", "target": pair.target}

@@ -1,49 +1,32 @@
-"""The `Client` class, with one method for each route of the API."""
+"""The `Client` class, with one method for each route of the API. Those for text are here."""
 
 import base64
-import math
-import os
-import re
 import struct
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
-from typing import IO, Any, Literal, Self, TypeVar, Unpack
-from urllib.parse import quote
-
-from pydantic import ValidationError
+from typing import Any, Unpack
 
 from attendant.core.errors import (
     AttendantError,
-    DeadlineError,
-    InvalidRequestError,
-    UnavailableError,
 )
 from attendant.service.client import options, results
-from attendant.service.client.bodies import as_form, as_json, as_upload
-from attendant.service.client.transport import Transport, authorization, error_from_json, foreign
+from attendant.service.client.base import FilePath, OnProgress, job_path, named_file, path_segment
+from attendant.service.client.bodies import as_form, as_json
+from attendant.service.client.graphs import GraphMethods
+from attendant.service.client.media import MediaMethods
+from attendant.service.client.transport import foreign
 
-DEFAULT_URL = "http://127.0.0.1:8000"
-TIMEOUT_S = 600
-POLL_S = 0.25
 JOB_BYTES = 4000
 """A larger file is translated as a job, which no deadline cuts."""
 FILE_ROUTE, MEMORY_ROUTE = "/v1/translate/file", "/v1/translation-memory"
-STORED_ID = re.compile("graph-[0-9a-f]{24}")
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 
 Messages = str | Sequence[Mapping[str, Any]]
 """A chat's messages. A string is one message from the user."""
-Stored = str | results.StoredGraph
-"""A stored graph, or its id."""
-FilePath = str | os.PathLike[str]
-OnProgress = Callable[[float], object]
-ResultType = TypeVar("ResultType", bound=results.Result)
 
 
-class Client:
+class Client(GraphMethods, MediaMethods):
     """Calls an Attendant server. Threads may share one client.
 
     A failure raises the class in `attendant.service.errors` for its status, with the server's
@@ -53,56 +36,11 @@ class Client:
     paths or a dict from each type's name to its table.
     """
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        api_key: str | None = None,
-        *,
-        timeout: float | None = TIMEOUT_S,
-        retries: int = 3,
-    ) -> None:
-        """`api_key` defaults to `ATTENDANT_API_KEY`. `timeout` limits each wait for data."""
-        self._transport = Transport(url, authorization(api_key), timeout, retries)
-
     def models(self) -> list[results.Model]:
         answer = self._transport.json("GET", "/v1/models")
         if not isinstance(answer, dict) or "data" not in answer:
             raise foreign(self._transport.url)
         return [self._parse(results.Model, each) for each in answer["data"]]
-
-    def import_model(
-        self,
-        name: str,
-        *,
-        weights: FilePath,
-        config: FilePath,
-        check: FilePath,
-        replace: bool = False,
-    ) -> results.Model:
-        """Have the server verify and serve a PyTorch Geometric model, saved as safetensors."""
-        paths = {"weights": weights, "config": config, "check": check}
-        files = {role: _file(path) for role, path in paths.items()}
-        request = {"data": as_form({"name": name, "replace": replace}), "files": files}
-        return self._parse(
-            results.Model, self._transport.json("POST", "/v1/models", resend=False, **request)
-        )
-
-    def delete_model(self, name: str) -> None:
-        """Delete a graph model that was fitted or imported."""
-        self._transport.json("DELETE", f"/v1/models/{_path_segment(name)}", resend=False)
-
-    def close(self) -> None:
-        self._transport.http.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def post(self, path: str, body: Mapping[str, object]) -> Any:
-        """Post to any route that takes JSON, with the usual retries and errors; return its JSON."""
-        return self._transport.json("POST", path, **as_json(body))
 
     def languages(self) -> list[results.Language]:
         answer = self._transport.json("GET", "/v1/languages")
@@ -145,7 +83,9 @@ class Client:
         """
         form = {"target": target, "encoding": encoding, "lock": lock, **fields}
         files = {
-            role: _file(each) for role, each in (("file", path), ("previous", previous)) if each
+            role: named_file(each)
+            for role, each in (("file", path), ("previous", previous))
+            if each
         }
         if len(files["file"][1]) > JOB_BYTES:
             return self._translate_as_job(form, files, on_progress)
@@ -171,11 +111,11 @@ class Client:
         return [self._parse(results.Glossary, each) for each in answer["data"]]
 
     def delete_glossary(self, glossary_id: str) -> None:
-        self._transport.json("DELETE", f"/v1/glossaries/{_path_segment(glossary_id)}", resend=False)
+        self._transport.json("DELETE", f"/v1/glossaries/{path_segment(glossary_id)}", resend=False)
 
     def import_memory(self, path: FilePath) -> results.TranslationMemory:
         """Add the units of a TMX file to the translation memory."""
-        answer = self._transport.json("POST", MEMORY_ROUTE, files={"file": _file(path)})
+        answer = self._transport.json("POST", MEMORY_ROUTE, files={"file": named_file(path)})
         return self._parse(results.TranslationMemory, answer)
 
     def export_memory(self) -> bytes:
@@ -278,19 +218,6 @@ class Client:
         body = {"question": question, "context": context, **fields}
         return self._parse(results.Answer, self.post("/v1/answer", body))
 
-    def classify_image(
-        self,
-        image: FilePath | bytes,
-        *,
-        top_k: int | None = None,
-        **fields: Unpack[options.ModelOptions],
-    ) -> results.Classified:
-        """Classify an image, given as a path or as the bytes of its file."""
-        data = image if isinstance(image, bytes) else Path(image).expanduser().read_bytes()
-        request = {"data": as_form({"top_k": top_k, **fields}), "files": {"file": ("image", data)}}
-        answer = self._transport.json("POST", "/v1/images/classify", **request)
-        return self._parse(results.Classified, answer)
-
     def attention(
         self,
         text: str,
@@ -304,152 +231,6 @@ class Client:
         body = {"input": text, "target": target, "pair": pair, "layers": layers, "heads": heads}
         return self._parse(results.Attention, self.post("/v1/attention", {**body, **fields}))
 
-    def label(
-        self,
-        graph: object,
-        *,
-        csv: IO[bytes] | None = None,
-        on_progress: OnProgress | None = None,
-        **fields: Unpack[options.LabelOptions],
-    ) -> results.Fitted:
-        """Fit on the known labels and classify every node. With `csv`, write the result there."""
-        body = {"async": True, "output": "csv" if csv else "json", **fields}
-        answer = self._post_graph("/v1/graphs/label", graph, body, resend=False)
-        job = self._parse(results.Job, answer)
-        try:
-            fitted = self.wait(job, on_progress=on_progress)
-            if csv:
-                with self._transport.stream("GET", f"{_job_path(job)}/output") as response:
-                    csv.writelines(response.iter_bytes())
-            return fitted
-        finally:
-            with suppress(AttendantError):
-                self.cancel(job)
-
-    def upload(self, graph: object, **fields: Unpack[options.UploadOptions]) -> results.StoredGraph:
-        if stored := _stored_id(graph):
-            return self.graph(stored)
-        answer = self._post_graph("/v1/graphs", graph, fields, resend=False)
-        return self._parse(results.StoredGraph, answer)
-
-    def append(
-        self, graph: Stored, addition: object, **fields: Unpack[options.ReadOptions]
-    ) -> results.StoredGraph:
-        """Add nodes and edges, given as a graph is. In `(nodes, edges)` either may be None."""
-        answer = self._post_graph(f"{_graph_path(graph)}/append", addition, fields, resend=False)
-        return self._parse(results.StoredGraph, answer)
-
-    def graphs(self) -> Iterator[results.StoredGraph]:
-        """Yield every stored graph, oldest first."""
-        page: Any = {"data": [{"id": ""}], "has_more": True}
-        while page["has_more"]:
-            query = {"limit": 100, "after": page["data"][-1]["id"]}
-            page = self._transport.json("GET", "/v1/graphs", params=query)
-            yield from (self._parse(results.StoredGraph, each) for each in page["data"])
-
-    def graph(self, graph: Stored) -> results.StoredGraph:
-        return self._parse(results.StoredGraph, self._transport.json("GET", _graph_path(graph)))
-
-    def neighborhood(
-        self, graph: Stored, node: object = None, *, limit: int | None = None
-    ) -> results.Neighborhood:
-        query = as_form({"node": None if node is None else str(node), "limit": limit})
-        answer = self._transport.json("GET", f"{_graph_path(graph)}/neighborhood", params=query)
-        return self._parse(results.Neighborhood, answer)
-
-    def find_nodes(
-        self, graph: Stored, search: str, *, limit: int | None = None
-    ) -> list[results.FoundNode]:
-        """The nodes whose id or name has these words in it, in any letter case."""
-        query = as_form({"search": search, "limit": limit})
-        answer = self._transport.json("GET", f"{_graph_path(graph)}/nodes", params=query)
-        return [self._parse(results.FoundNode, each) for each in answer["data"]]
-
-    def delete_graph(self, graph: Stored) -> None:
-        self._transport.json("DELETE", _graph_path(graph), resend=False)
-
-    def fit(
-        self,
-        graph: Stored,
-        name: str,
-        *,
-        task: Literal["node", "link", "graph", "embedding"] | None = None,
-        replace: bool = False,
-        expires_in: int | None = None,
-        **fields: Unpack[options.FitOptions],
-    ) -> results.Job:
-        """Start a job that fits a model. Once `wait` returns, the model is served as `name`."""
-        kept = {"name": name, "replace": replace, "expires_in": expires_in}
-        body = as_json({**kept, "task": task, **fields})
-        answer = self._transport.json("POST", f"{_graph_path(graph)}/fit", resend=False, **body)
-        return self._parse(results.Job, answer)
-
-    def job(self, job: str | results.Job) -> results.Job:
-        return self._parse(results.Job, self._transport.json("GET", _job_path(job)))
-
-    def wait(
-        self,
-        job: str | results.Job,
-        *,
-        timeout: float | None = None,
-        on_progress: OnProgress | None = None,
-    ) -> results.Fitted:
-        """Wait for a job's result, or raise its error. After a timeout, the job keeps running."""
-        job = self._succeeded(job, timeout, on_progress)
-        if not isinstance(job.result, results.Fitted):
-            raise InvalidRequestError(f"{job.id} is no fit; GET its output")
-        return job.result
-
-    def cancel(self, job: str | results.Job) -> results.Job:
-        """Cancel a job, or delete the record of one that has ended."""
-        answer = self._transport.json("DELETE", _job_path(job), resend=False)
-        return self._parse(results.Job, answer)
-
-    def classify_nodes(
-        self, model: str, graph: object, **fields: Unpack[options.NodeOptions]
-    ) -> results.NodePredictions:
-        answer = self._post_graph("/v1/graphs/classify-nodes", graph, {"model": model, **fields})
-        return self._parse(results.NodePredictions, answer)
-
-    def embed_nodes(
-        self, model: str, graph: object, **fields: Unpack[options.EmbedOptions]
-    ) -> results.NodeEmbeddings:
-        answer = self._post_graph("/v1/graphs/embed", graph, {"model": model, **fields})
-        return self._parse(results.NodeEmbeddings, answer)
-
-    def predict_links(
-        self, model: str, graph: object, **fields: Unpack[options.LinkOptions]
-    ) -> results.Links:
-        answer = self._post_graph("/v1/graphs/predict-links", graph, {"model": model, **fields})
-        return self._parse(results.Links, answer)
-
-    def classify_graphs(
-        self, model: str, graph: object, **fields: Unpack[options.ReadOptions]
-    ) -> results.GraphPredictions:
-        """Classify one graph, or many that `graph_column` tells apart."""
-        answer = self._post_graph("/v1/graphs/classify", graph, {"model": model, **fields})
-        return self._parse(results.GraphPredictions, answer)
-
-    def classify_molecules(self, model: str, smiles: Sequence[str]) -> results.GraphPredictions:
-        answer = self.post("/v1/graphs/classify", {"model": model, "smiles": smiles})
-        return self._parse(results.GraphPredictions, answer)
-
-    def _succeeded(
-        self, job: str | results.Job, timeout: float | None, on_progress: OnProgress | None
-    ) -> results.Job:
-        give_up = time.monotonic() + (math.inf if timeout is None else timeout)
-        while (job := self.job(job)).status in ("queued", "running"):
-            if on_progress:
-                on_progress(job.progress)
-            if time.monotonic() > give_up:
-                raise DeadlineError(f"{job.id} is still {job.status}; wait again, or cancel it")
-            time.sleep(POLL_S)
-        if job.error:
-            raise error_from_json(job.error.model_dump())
-        if job.result is None:
-            raise UnavailableError("the job was cancelled", code="job_cancelled")
-        return job
-
     def _translate_as_job(
         self, form: Mapping[str, object], files: Mapping[str, object], on_progress: OnProgress
     ) -> results.TranslatedFile:
@@ -460,7 +241,7 @@ class Client:
         try:
             self._succeeded(job, None, on_progress)
             on_progress(1)
-            answer = self._transport.json("GET", f"{_job_path(job)}/output")
+            answer = self._transport.json("GET", f"{job_path(job)}/output")
             return self._parse(results.TranslatedFile, answer)
         finally:
             with suppress(AttendantError):
@@ -480,26 +261,6 @@ class Client:
                     _extend_calls(so_far, part.pop("tool_calls"))
                     whole = {"tool_calls": so_far} if part.get("finish_reason") else {}
                     yield self._parse(results.Delta, part | whole)
-
-    def _post_graph(
-        self, path: str, graph: object, fields: Mapping[str, Any], resend: bool = True
-    ) -> Any:
-        """Post a request about a graph: by its id if it is stored, or else as an upload."""
-        if stored := _stored_id(graph):
-            request = as_json({"graph": stored, **fields})
-            return self._transport.json("POST", path, resend=resend, **request)
-        with as_upload(graph, fields) as request:
-            return self._transport.json("POST", path, resend=resend, **request)
-
-    def _parse(self, kind: type[ResultType], answer: object) -> ResultType:
-        try:
-            return kind.model_validate(answer)
-        except ValidationError:
-            raise foreign(self._transport.url) from None
-
-
-def _file(path: FilePath) -> tuple[str, bytes]:
-    return Path(path).name, Path(path).expanduser().read_bytes()
 
 
 def _as_messages(messages: Messages) -> Sequence[Mapping[str, Any]]:
@@ -523,22 +284,3 @@ def _extend_calls(calls: list[dict[str, Any]], deltas: Sequence[dict[str, Any]])
             calls.append(delta)
         else:
             calls[index]["function"]["arguments"] += delta["function"]["arguments"]
-
-
-def _stored_id(graph: object) -> str | None:
-    if isinstance(graph, results.StoredGraph):
-        return graph.id
-    return graph if isinstance(graph, str) and STORED_ID.fullmatch(graph) else None
-
-
-def _graph_path(graph: Stored) -> str:
-    return f"/v1/graphs/{_path_segment(graph if isinstance(graph, str) else graph.id)}"
-
-
-def _job_path(job: str | results.Job) -> str:
-    return f"/v1/jobs/{_path_segment(job if isinstance(job, str) else job.id)}"
-
-
-def _path_segment(name: str) -> str:
-    """Escape a name for a URL's path, dots included, so that it cannot lead to another route."""
-    return quote(name, safe="").replace(".", "%2E") or "%20"

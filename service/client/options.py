@@ -21,6 +21,24 @@ class TranslateOptions(ModelOptions, total=False):
     formality: str | None
 
 
+class SpeechOptions(ModelOptions, total=False):
+    language: str | None
+    prompt: str | None
+    temperature: float
+    beam_size: int
+    target: str | None
+    to_english: bool
+    """Have the speech model itself write English, as `/v1/audio/translations` does."""
+
+
+class PictureOptions(ModelOptions, total=False):
+    rows: int | None
+    temperature: float
+    top_k: int
+    top_p: float
+    seed: int | None
+
+
 class GenerateOptions(ModelOptions, total=False):
     max_tokens: int
     min_tokens: int

@@ -184,6 +184,51 @@ class Classified(Answered):
     results: list[list[Label]]
 
 
+class Box(Result):
+    xmin: float
+    ymin: float
+    xmax: float
+    ymax: float
+
+
+class DetectedObject(Label):
+    box: Box
+
+
+class Detected(Answered):
+    results: list[list[DetectedObject]]
+
+
+class Timed(Result):
+    start: float
+    end: float
+
+
+class SpokenWord(Timed):
+    word: str
+
+
+class SpokenSegment(Timed):
+    text: str
+    language: str
+
+
+class Transcription(Warned):
+    text: str
+    language: str
+    duration: float
+    segments: list[SpokenSegment]
+    words: list[SpokenWord] | None
+
+
+class SpeechDelta(Warned):
+    """A segment. The last one has no text and no times, but the warnings."""
+
+    text: str
+    start: float | None = None
+    end: float | None = None
+
+
 class Document(Result):
     """A document's other fields are attributes too."""
 

@@ -66,6 +66,12 @@ export const modelSelect = (models) => select(models.map((model) => model.id));
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const count = (number) => number.toLocaleString("en");
 
+/** A card's title, beside its choice of model. */
+export function heading(title, model) {
+  model.ariaLabel = "Model";
+  return h("div.row.middle", {}, h("h2.grow", {}, title), model);
+}
+
 /** Rows of [label, value]. A bar is full at `most`, and a value below zero is marked as such. */
 export function bars(rows, { most = 1, shown = percent } = {}) {
   const bar = (value) => {

@@ -1,16 +1,16 @@
-// A card for each task that a served encoder does.
+// A card for each task that a served encoder of text does.
 
-import { call, form } from "./api.js";
+import { call } from "./api.js";
 import { selfAttention } from "./attention.js";
 import {
   Runner,
   bars,
   copyButton,
   doing,
-  dropZone,
   field,
   fill,
   h,
+  heading,
   modelSelect,
   percent,
 } from "./dom.js";
@@ -122,21 +122,15 @@ const CARDS = {
   },
 };
 
-export const ENCODER_TASKS = [...Object.keys(CARDS), "image-classification"];
+export const ENCODER_TASKS = Object.keys(CARDS);
 
 export function encodersTab(panel, models) {
   // A model that reranks also classifies, but has no labels to show, so it comes last.
   const forTask = (task) =>
     doing(models, task).sort((a, b) => a.tasks.includes("rerank") - b.tasks.includes("rerank"));
   const served = ENCODER_TASKS.filter((task) => forTask(task).length);
-  const card = (task) =>
-    CARDS[task] ? textCard(CARDS[task], forTask(task)) : imageCard(forTask(task));
+  const card = (task) => textCard(CARDS[task], forTask(task));
   fill(panel, h("div.columns", {}, served.map(card)));
-}
-
-function heading(title, model) {
-  model.ariaLabel = "Model";
-  return h("div.row.middle", {}, h("h2.grow", {}, title), model);
 }
 
 function textCard({ title, route, inputs, body, show }, models) {
@@ -189,39 +183,4 @@ function textCard({ title, route, inputs, body, show }, models) {
     result,
     attention.view,
   );
-}
-
-function imageCard(models) {
-  const [runner, model, result] = [
-    new Runner(),
-    modelSelect(models),
-    h("div.stack", { "aria-live": "polite" }),
-  ];
-  let files = [];
-  const run = () =>
-    runner.run(async (signal) => {
-      for (const photo of result.querySelectorAll("img")) URL.revokeObjectURL(photo.src);
-      fill(result);
-      await runner.each(files, signal, async (file) => {
-        const answer = await call("v1/images/classify", {
-          body: form({ file, model: model.value }),
-          signal,
-        });
-        // Without its type, a file that is also an SVG or a page can only be shown as a picture.
-        const src = URL.createObjectURL(new Blob([file], { type: "application/octet-stream" }));
-        const rows = answer.results[0].map(({ label, score }) => [label, score]);
-        result.append(h("img.photo", { src, alt: file.name }), bars(rows));
-        return answer.warnings;
-      });
-    });
-  model.onchange = run;
-  const card = h("section.card", { "aria-label": "Classify an image" });
-  const options = { area: card, multiple: true, accept: "image/jpeg,image/png,image/webp" };
-  const zone = dropZone(
-    "Drop a JPEG, PNG or WebP here, or",
-    "choose an image",
-    (dropped) => ((files = dropped), run()),
-    options,
-  );
-  return fill(card, heading("Classify an image", model), zone, runner.view, result);
 }

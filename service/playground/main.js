@@ -6,6 +6,7 @@ import { ENCODER_TASKS, encodersTab } from "./encoders.js";
 import { generateTab, writers } from "./generate.js";
 import { graphsTab } from "./graphs.js";
 import { liveTab } from "./live.js";
+import { MEDIA_TASKS, mediaTab } from "./media.js";
 import { translateTab } from "./translate.js";
 
 const TABS = [
@@ -13,6 +14,7 @@ const TABS = [
   ["Generate", generateTab, (models) => writers(models).length],
   ["Graphs", graphsTab, () => true],
   ["Encoders", encodersTab, (models) => ENCODER_TASKS.some((task) => doing(models, task).length)],
+  ["Media", mediaTab, (models) => MEDIA_TASKS.some((task) => doing(models, task).length)],
   ["Live", liveTab, () => true],
 ];
 const STEPS = { ArrowRight: 1, ArrowLeft: -1 };

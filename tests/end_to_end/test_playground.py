@@ -7,7 +7,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from attendant.export.encoders.verify import sample_images
+from attendant.export.images import sample_images
+from attendant.service.client import Client
+from tests.media_samples import audio_file, numbered_frames, video_file, vowels
 from tests.programs import until
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -324,14 +326,36 @@ def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, 
         assert card.locator("mark").evaluate_all("all => all.map(m => m.firstChild.data)") == spans
     card.get_by_text("Attention").click()
     expect(card.locator(".heat td").first).to_be_visible()
-    (tmp_path / "broken.png").write_text("no picture")
-    sample_images()[0].save(tmp_path / "photo.webp")
-    page.locator("#encoders-panel input[type=file]").set_input_files(
-        [tmp_path / "broken.png", tmp_path / "photo.webp"]
-    )
-    expect(page.get_by_role("alert")).to_contain_text("broken.png")
-    expect(page.get_by_label("Classify an image").locator(".bar")).to_have_count(3)
-    expect(page.locator("main img")).to_have_js_property("naturalWidth", 320)
     picture(page, "encoders")
     page.get_by_role("tab", name="Live").click()
-    expect(page.locator("#live-panel tbody tr")).to_have_count(7)
+    expect(page.locator("#live-panel tbody tr")).to_have_count(11)
+
+
+def test_each_medium_has_its_card(server, showroom, visit, picture, tmp_path):
+    page = visit(showroom, "#media", refusals=[400, 401])
+    page.locator("#key").fill("open-sesame")
+    page.keyboard.press("Enter")
+
+    def drop(title, *names):
+        card = page.get_by_label(title)
+        card.locator("input[type=file]").set_input_files([tmp_path / name for name in names])
+        return card
+
+    (tmp_path / "talk.wav").write_bytes(audio_file(vowels(9)))
+    (tmp_path / "clip.webm").write_bytes(video_file(numbered_frames(9), "webm"))
+    (tmp_path / "broken.png").write_text("no picture")
+    sample_images()[0].save(tmp_path / "photo.webp")
+    card = drop("Classify an image", "broken.png", "photo.webp")
+    expect(card.get_by_role("alert")).to_contain_text("broken.png")
+    expect(card.locator(".bar")).to_have_count(3)
+    expect(card.locator("img")).to_have_js_property("naturalWidth", 320)
+    page.get_by_label("Least score").fill("0")
+    expect(drop("Find objects", "photo.webp").locator(".box")).to_have_count(5)
+    expect(drop("Classify a video", "clip.webm").locator(".bar")).to_have_count(3)
+    expect(drop("Finish a picture", "photo.webp").locator("img")).to_have_js_property(
+        "naturalWidth", 8
+    )
+    link = drop("Transcribe speech", "talk.wav").get_by_role("link")
+    with Client(showroom.url, "open-sesame") as client:
+        assert downloaded(page, link.click) == ("talk.srt", client.subtitles(tmp_path / "talk.wav"))
+    picture(page, "media")

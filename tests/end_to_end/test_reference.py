@@ -10,15 +10,23 @@ import torch
 from safetensors.torch import save
 from torch_geometric.nn.models import GCN
 
-from attendant.export.encoders.verify import sample_images
+from attendant.export.images import sample_images
 from tests.graph_samples import random_arrays
+from tests.media_samples import audio_file, numbered_frames, video_file, vowels
 from tests.programs import until
 
 KEY = "open-sesame"
 TYPING_PAUSE_MS = 450
 """Swagger UI takes in what was typed only after a pause."""
 ENCODERS = ("classify", "rerank", "fill-mask", "entities", "answer", "images/classify")
-OF_SHOWROOM = {f"/v1/{route}" for route in ENCODERS}
+MEDIA = (
+    "images/detect",
+    "images/complete",
+    "videos/classify",
+    "audio/transcriptions",
+    "audio/translations",
+)
+OF_SHOWROOM = {f"/v1/{route}" for route in (*ENCODERS, *MEDIA)}
 """The routes whose models the default server lacks."""
 FIRST = (
     *("/v1/graphs", "/v1/graphs/{graph}/fit", "/v1/glossaries", "/v2/glossaries", "/v3/glossaries"),
@@ -34,10 +42,13 @@ def sample_files():
     np.savez(check := BytesIO(), x=graph.x, edge_index=graph.edge_index, logits=logits)
     sample_images()[0].save(image := BytesIO(), "png")
     text = {"file": ("a.json", '["The café is small."]'.encode())}
+    picture, sound = {"file": ("a.png", image.getvalue())}, {"file": ("a", audio_file(vowels(1)))}
     return {
         **dict.fromkeys(("/v1/translate/file", "/translate_file", "/v2/document"), text),
         "/v1/translation-memory": {"file": ("a.tmx", b"<tmx><body/></tmx>")},
-        "/v1/images/classify": {"file": ("a.png", image.getvalue())},
+        **dict.fromkeys(("/v1/images/classify", "/v1/images/detect"), picture),
+        **dict.fromkeys(("/v1/audio/transcriptions", "/v1/audio/translations"), sound),
+        "/v1/videos/classify": {"file": ("a.mp4", video_file(numbered_frames(4)))},
         "/v1/models": {
             "weights": ("a", save(model.state_dict())),
             "config": ("a", b"conv: GCNConv"),

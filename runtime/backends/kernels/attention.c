@@ -3,11 +3,14 @@
 
 #include <stdlib.h>
 
+#include "long_attention.h"
 #include "softmax.h"
 
 enum {
     FETCHED_BYTES = 1 << 17,  // Of one row's keys. Two rows' keys and values must fit a core.
-    RUN_TOKENS = 16,
+    STREAMED_KEYS = 1024,
+    LEAST_TASKS = 4,  // Heads go together only while so many are left for the threads.
+    RUN_TOKENS = 16,  // A longer run is a whole text, for `long_attention.h`.
 };
 
 // Neighbouring tokens with the same keys: of one text, or the beams of one source.
@@ -27,6 +30,8 @@ typedef struct {
     int64_t row_stride, key_stride, to_values;
     Run *runs;
     int64_t run_count;
+    int64_t together;  // The heads of keys that one task takes.
+    _Atomic bool lacks_memory;
 } Attention;
 
 static Head head_of(const Attention *a, int64_t token, int64_t head) {
@@ -67,45 +72,84 @@ static void fetch_part(const Attention *a, Run run, int64_t part) {
     prefetch((char *)from_key(first, row.values).data + part * bytes, bytes);
 }
 
-// One head of keys, for one run.
-static void attend_run(void *job, size_t task) {
-    const Attention *a = job;
-    int64_t index = task / a->key_heads, key_head = task % a->key_heads;
-    Run run = a->runs[index];
-    if (a->cache && index + 1 < a->run_count) fetch_part(a, a->runs[index + 1], key_head);
+static Query query_of(const Attention *a, int64_t token, int64_t head) {
+    int64_t place = token * a->heads + head, middle = head * (2 * a->reach + 1) + a->reach;
+    return (Query){
+        .vector = a->queries + token * a->width + head * a->size,
+        .first = first_key(a, token),
+        .visible = end_key(a, token),
+        .bias = a->bias ? a->bias + middle - a->positions[token] : NULL,
+        .mixed = a->mixed + place * a->size,
+        .weights = a->kept ? a->weights + place * a->kept : NULL,
+    };
+}
+
+static void attend_text(Attention *a, Run run, int64_t key_head) {
     Head head = head_of(a, run.first, key_head);
-    int64_t sharing = a->heads / a->key_heads, count = run.count * sharing;
-    Query queries[MAX_QUERIES];
-    for (int64_t i = 0; i < count; i++) {
-        int64_t token = run.first + i / sharing, own = key_head * sharing + i % sharing;
-        int64_t place = token * a->heads + own, middle = own * (2 * a->reach + 1) + a->reach;
-        queries[i % MAX_QUERIES] = (Query){
-            .vector = a->queries + token * a->width + own * a->size,
-            .first = first_key(a, token),
-            .visible = end_key(a, token),
-            .bias = a->bias ? a->bias + middle - a->positions[token] : NULL,
-            .mixed = a->mixed + place * a->size,
-            .weights = a->kept ? a->weights + place * a->kept : NULL,
-        };
-        if ((i + 1) % MAX_QUERIES == 0 || i + 1 == count)
-            attend(&head, queries, i % MAX_QUERIES + 1);
+    for (int64_t sharing = a->heads / a->key_heads, i = 0; i < sharing; i++) {
+        Query first = query_of(a, run.first, key_head * sharing + i);
+        LongHead own = {first.vector, head.keys.data, head.values.data,   first.mixed, run.count,
+                        a->size,      a->width,       a->heads * a->size, a->scale};
+        if (!attend_long(&own)) a->lacks_memory = true;
     }
+}
+
+// Some heads of keys, for one run.
+static void attend_run(void *job, size_t task) {
+    Attention *a = job;
+    int64_t tasks = a->key_heads / a->together, index = task / tasks;
+    int64_t first_head = task % tasks * a->together, sharing = a->heads / a->key_heads;
+    Run run = a->runs[index];
+    if (run.count > RUN_TOKENS) {
+        attend_text(a, run, first_head);
+        return;
+    }
+    for (int64_t i = 0; a->cache && index + 1 < a->run_count && i < a->together; i++)
+        fetch_part(a, a->runs[index + 1], first_head + i);
+    Head head = head_of(a, run.first, first_head);
+    Query queries[MAX_HEADS][MAX_QUERIES];
+    for (int64_t count = run.count * sharing, i = 0; i < count; i++) {
+        for (int64_t h = 0; h < a->together; h++)
+            queries[h][i % MAX_QUERIES] =
+                query_of(a, run.first + i / sharing, (first_head + h) * sharing + i % sharing);
+        if ((i + 1) % MAX_QUERIES == 0 || i + 1 == count)
+            attend(&head, a->together, queries, i % MAX_QUERIES + 1);
+    }
+}
+
+// The length of a long text that starts at this token and has plain attention, or else 0.
+static int64_t long_text_at(const Attention *a, int64_t token) {
+    int64_t length = a->visible[token];
+    if (a->cache || a->bias || a->window || a->softcap || length < LONG_TOKENS) return 0;
+    bool is_whole =
+        a->places[token] == token && all_within(a->places + token, length, token, token);
+    return is_whole && all_within(a->visible + token, length, length, length) ? length : 0;
+}
+
+// A long row of the cache comes from memory far faster in one stretch than a head at a time.
+static int64_t heads_together(const Attention *a) {
+    if (!a->cache || all_within(a->visible, a->tokens, 0, STREAMED_KEYS)) return 1;
+    int64_t count = least(MAX_HEADS, a->run_count * a->key_heads / LEAST_TASKS);
+    while (count > 1 && a->key_heads % count) count--;
+    return most(count, 1);
 }
 
 static Fault attend_all(Call *call, Attention *a) {
     if (!(a->mixed = output(call, 0, a->tokens, a->heads * a->size))) return NO_MEMORY;
     if (!(a->runs = malloc((a->tokens + 1) * sizeof(Run)))) return NO_MEMORY;
-    for (int64_t token = 0; token < a->tokens; token++) {
-        if (!token || a->places[token] != a->places[token - 1] ||
-            a->runs[a->run_count - 1].count == RUN_TOKENS)
-            a->runs[a->run_count++] = (Run){token, 0};
-        a->runs[a->run_count - 1].count++;
+    for (int64_t token = 0; token < a->tokens; token += a->runs[a->run_count++].count) {
+        int64_t count = most(long_text_at(a, token), 1);
+        while (count < least(RUN_TOKENS, a->tokens - token) &&
+               a->places[token + count] == a->places[token])
+            count++;
+        a->runs[a->run_count] = (Run){token, count};
     }
     for (int64_t part = 0; a->cache && a->tokens && part < a->key_heads; part++)
         fetch_part(a, a->runs[0], part);
-    in_parallel(call, attend_run, a->run_count * a->key_heads, a);
+    a->together = heads_together(a);
+    in_parallel(call, attend_run, a->run_count * a->key_heads / a->together, a);
     free(a->runs);
-    return NULL;
+    return a->lacks_memory ? NO_MEMORY : NULL;
 }
 
 // All three operators begin with these inputs.

@@ -7,7 +7,7 @@
 #include "operator.h"
 #include "vectors.h"
 
-enum { BLOCK_KEYS = 64, MAX_QUERIES = 48, TOGETHER = 3 };
+enum { BLOCK_KEYS = 64, MAX_QUERIES = 48, MAX_HEADS = 8, TOGETHER = 3 };
 
 typedef float Shares[BLOCK_KEYS];
 
@@ -16,6 +16,7 @@ typedef struct {
     const void *data;
     int64_t stride;
     bool is_half;
+    const int32_t *ahead;  // For each key of a block: where to fetch a part of the next, or null.
 } Block;
 
 typedef struct {
@@ -46,6 +47,12 @@ static Block from_key(int64_t first, Block block) {
     return block;
 }
 
+// Fetching a little for each key keeps the memory busy all the time that the sums are made.
+INLINE void fetch_ahead(bool is_half, Block block, int64_t key, int64_t at, int64_t count) {
+    if (is_half && block.ahead)
+        prefetch((Half *)block.data + block.ahead[key] + at, count * sizeof(Half));
+}
+
 // In the next three, all that precedes the block is constant where they are inlined, so that the
 // sums stay in registers. Each key or value is read, and widened, once for all `together` queries.
 INLINE void score(bool is_half, int together, Block keys, int64_t size, const Query *queries,
@@ -54,6 +61,7 @@ INLINE void score(bool is_half, int together, Block keys, int64_t size, const Qu
     unrolled_for (int q = 0; q < together; q++) vectors[q] = queries[q].vector;
     for (int64_t key = 0; key < count; key += 4) {
         Vector sums[TOGETHER][4] = {0}, parts[TOGETHER];
+        unrolled_for (int i = 0; i < 4; i++) fetch_ahead(is_half, keys, key + i, 0, size);
         for (int64_t at = 0; at < size; at += LANES) {
             unrolled_for (int q = 0; q < together; q++) parts[q] = load(vectors[q] + at);
             unrolled_for (int i = 0; i < 4; i++) {
@@ -73,6 +81,7 @@ INLINE void mix_part(bool is_half, int together, int vectors, Block values, Quer
         unrolled_for (int i = 0; i < vectors; i++)
             sums[q][i] = load(queries[q].mixed + at + i * LANES) * queries[q].shrink;
     for (int64_t key = 0; key < count; key++) {
+        fetch_ahead(is_half, values, key, at, vectors * LANES);
         unrolled_for (int q = 0; q < together; q++) share[q] = all(shares[q][key]);
         unrolled_for (int i = 0; i < vectors; i++) {
             Vector part = read(is_half, values, key, at + i * LANES);
@@ -154,6 +163,18 @@ static void normalise(const Head *head, Query *query) {
     }
 }
 
+// The head that lies `index` after this one in the cache, as one of so many that go together.
+// Between them they fetch the next block in the order of its memory, by the offsets in `ahead`.
+static Head one_of(Head head, int index, int heads, int32_t *ahead) {
+    for (int key = 0, part = index * BLOCK_KEYS; key < BLOCK_KEYS; key++, part++)
+        ahead[key] =
+            (BLOCK_KEYS + part / heads) * head.keys.stride + (part % heads - index) * head.size;
+    head.keys.data = (Half *)head.keys.data + index * head.size;
+    head.values.data = (Half *)head.values.data + index * head.size;
+    head.keys.ahead = head.values.ahead = ahead;
+    return head;
+}
+
 static void fetch_keys(const Head *head, int64_t first, int64_t end) {
     for (int64_t key = first; head->keys.is_half && key < end; key++) {
         prefetch(from_key(key, head->keys).data, head->size * sizeof(Half));
@@ -161,29 +182,41 @@ static void fetch_keys(const Head *head, int64_t first, int64_t end) {
     }
 }
 
-static void attend(const Head *head, Query *queries, int count) {
-    int64_t earliest = INT64_MAX, longest = 0;
-    for (int i = 0; i < count; i++) {
-        queries[i].peak = -INFINITY, queries[i].sum = 0;
-        memset(queries[i].mixed, 0, head->size * sizeof(float));
-        earliest = least(earliest, queries[i].first), longest = most(longest, queries[i].visible);
+// All queries of one head, for the block of keys from `block` on.
+static void attend_queries(const Head *head, Query *queries, int count, int64_t block) {
+    for (int i = 0, together; i < count; i += together) {
+        int64_t first = most(block, queries[i].first),
+                end = least(block + BLOCK_KEYS, queries[i].visible);
+        // Four go as two and two, since one alone would wait for its own sums.
+        int limit = count - i == 4 ? 2 : least(TOGETHER, count - i);
+        for (together = 1; together < limit; together++) {
+            const Query *next = queries + i + together;
+            if (most(block, next->first) != first ||
+                least(block + BLOCK_KEYS, next->visible) != end)
+                break;
+        }
+        if (first < end) attend_block(head, queries + i, together, first, end - first);
     }
+}
+
+// `count` queries for each of some neighbouring heads. Only in the cache may there be several.
+static void attend(const Head *head, int heads, Query (*queries)[MAX_QUERIES], int count) {
+    int64_t earliest = INT64_MAX, longest = 0;
+    int32_t ahead[MAX_HEADS][BLOCK_KEYS];
+    Head own[MAX_HEADS];
+    for (int h = 0; h < heads; h++) own[h] = heads > 1 ? one_of(*head, h, heads, ahead[h]) : *head;
+    for (int h = 0; h < heads; h++)
+        for (Query *query = queries[h]; query < queries[h] + count; query++) {
+            query->peak = -INFINITY, query->sum = 0;
+            memset(query->mixed, 0, head->size * sizeof(float));
+            earliest = least(earliest, query->first), longest = most(longest, query->visible);
+        }
     // Blocks lie at fixed places, so that a query's sums do not depend on the other queries.
     for (int64_t block = earliest - earliest % BLOCK_KEYS; block < longest; block += BLOCK_KEYS) {
-        fetch_keys(head, block + BLOCK_KEYS, least(block + 2 * BLOCK_KEYS, longest));
-        for (int i = 0, together; i < count; i += together) {
-            int64_t first = most(block, queries[i].first),
-                    end = least(block + BLOCK_KEYS, queries[i].visible);
-            // Four go as two and two, since one alone would wait for its own sums.
-            int limit = count - i == 4 ? 2 : least(TOGETHER, count - i);
-            for (together = 1; together < limit; together++) {
-                const Query *next = queries + i + together;
-                if (most(block, next->first) != first ||
-                    least(block + BLOCK_KEYS, next->visible) != end)
-                    break;
-            }
-            if (first < end) attend_block(head, queries + i, together, first, end - first);
-        }
+        if (heads == 1)
+            fetch_keys(head, block + BLOCK_KEYS, least(block + 2 * BLOCK_KEYS, longest));
+        for (int h = 0; h < heads; h++) attend_queries(&own[h], queries[h], count, block);
     }
-    for (int i = 0; i < count; i++) normalise(head, &queries[i]);
+    for (int h = 0; h < heads; h++)
+        for (int i = 0; i < count; i++) normalise(head, &queries[h][i]);
 }

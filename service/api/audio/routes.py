@@ -82,14 +82,15 @@ async def _answer(request: Request, *, translate: bool) -> Response:
 
         file = held.enter_context(upload.path.open("rb"))
         restart_deadline(request)
-        duration = await services.media.duration(file)
+        duration = await services.media.duration(file, gaps := Warnings())
         audio = services.media.audio(file, model.bundle.manifest.speech.spectrogram.rate)
         transcripts = transcribe(model, audio, options, partial(restart_deadline, request))
         transcripts = translated(transcripts, translation) if translation else transcripts
         await held.enter_async_context(aclosing(transcripts))
+        parts = [Transcript((), gaps)]
         if fields.stream:
-            return EventStream(_events(transcripts, held.pop_all()))
-        parts = [part async for part in transcripts]
+            return EventStream(_events(parts, transcripts, held.pop_all()))
+        parts += [part async for part in transcripts]
     segments = [segment for part in parts for segment in part.segments]
     warnings = _warnings(parts)
     return _response(fields.response_format, options, duration, segments, warnings)
@@ -190,10 +191,9 @@ def _response(
 
 
 async def _events(
-    transcripts: AsyncGenerator[Transcript], held: AsyncExitStack
+    parts: list[Transcript], transcripts: AsyncGenerator[Transcript], held: AsyncExitStack
 ) -> AsyncGenerator[BaseModel]:
     """`held` has the file and its place in the queue, which last as long as the stream."""
-    parts: list[Transcript] = []
     deltas: list[str] = []
     async with held:
         async for part in transcripts:

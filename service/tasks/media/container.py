@@ -20,7 +20,6 @@ DEMUXERS: dict[Kind, Mapping[str, str]] = {
         "mp3": "MP3",
         "flac": "FLAC",
         "ogg": "Ogg",
-        "aac": "AAC",
         "aiff": "AIFF",
         "mov": "M4A, MP4, MOV",
         "matroska": "WebM, MKV",
@@ -55,7 +54,7 @@ def opened(file: BinaryIO, kind: Kind, limits: Limits) -> Iterator[InputContaine
     options = {
         "format_whitelist": ",".join(DEMUXERS[kind]),
         "protocol_whitelist": "none",
-        "max_pixels": str(limits.image_pixels),  # Opening a file decodes its first frames.
+        **decoder_options(limits),  # Opening a file decodes its first frames.
     }
     try:
         container = av.open(_Bytes(file), "r", options=options, metadata_errors="ignore")
@@ -69,6 +68,11 @@ def opened(file: BinaryIO, kind: Kind, limits: Limits) -> Iterator[InputContaine
             yield container
         except av.FFmpegError as error:
             raise unreadable(kind, f"it is damaged ({error.strerror})") from None
+
+
+def decoder_options(limits: Limits) -> dict[str, str]:
+    """A video's frames may grow at any time. The limit is doubled, as FFmpeg counts its padding."""
+    return {"max_pixels": str(min(2 * limits.image_pixels, 2**31 - 1))}
 
 
 def stated_seconds(stream: Stream) -> float:

@@ -60,11 +60,11 @@ class MediaReader:
         work = self._videos.submit(sample_frames, file, images, self._limits, deadline, warnings)
         return await asyncio.wrap_future(work)
 
-    async def duration(self, file: BinaryIO) -> float:
+    async def duration(self, file: BinaryIO, warnings: Warnings) -> float:
         """Decode all of a file's audio, to refuse a damaged one early. Returns its seconds."""
         from attendant.service.tasks.media.audio import check_audio
 
-        return max([0.0] + [at async for at in self._in_steps(check_audio(file, self._limits))])
+        return max([at async for at in self._in_steps(check_audio(file, self._limits, warnings))])
 
     def audio(self, file: BinaryIO, rate: int) -> AsyncGenerator[Samples]:
         """A file's audio in one channel, a few seconds at a time."""

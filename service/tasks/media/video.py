@@ -19,6 +19,7 @@ from attendant.service.config.schema import Limits
 from attendant.service.tasks.media.container import (
     check_seconds,
     check_whole,
+    decoder_options,
     opened,
     stated_seconds,
     unreadable,
@@ -52,8 +53,10 @@ def sample_frames(
         wanted = [step * count // images.frames for step in range(images.frames)]
         with opened(file, "video", limits) as container:
             numbers = sorted(set(wanted))
+            _track(container).codec_context.options = decoder_options(limits)
             decoded = _decode(container, index, numbers, deadline)
-            frames = {n: _fitted(frame, images) for n, frame in zip(numbers, decoded, strict=True)}
+            fit = (_fitted(frame, images, limits) for frame in decoded)
+            frames = dict(zip(numbers, fit, strict=True))
     return np.stack([frames[number] for number in wanted])
 
 
@@ -69,6 +72,8 @@ def _track(container: InputContainer) -> av.VideoStream:
 def _read_index(container: InputContainer, limits: Limits) -> _Index:
     """Read the packets without decoding them, and check the limits."""
     stream, frames, key_frames, end = _track(container), [], [], 0.0
+    if not stream.width:
+        raise unreadable("video", "it is damaged, or its frames are far past limits.image_pixels")
     check_size("video", stream.width, stream.height, limits.image_pixels)
     check_seconds("video", stated := stated_seconds(stream), limits)
     for packet in filter(lambda packet: packet.size, container.demux(stream)):
@@ -114,7 +119,8 @@ def _decode(
             raise unreadable("video", f"it is damaged: frame {wanted + 1:,} cannot be decoded")
 
 
-def _fitted(frame: av.VideoFrame, images: Images) -> Pixels:
+def _fitted(frame: av.VideoFrame, images: Images, limits: Limits) -> Pixels:
     """A phone stores its frames as its sensor lay, with the turn that a player gives them."""
+    check_size("video", frame.width, frame.height, limits.image_pixels)
     image = Image.fromarray(frame.to_ndarray(format="rgb24"))
     return fitted(image.rotate(frame.rotation, expand=True), images)

@@ -3,11 +3,12 @@
 import asyncio
 import zlib
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from attendant.core.warnings import Warnings
 from attendant.runtime.backends.base import EncoderInput
@@ -25,29 +26,52 @@ from attendant.runtime.spectrogram import Samples, log_mel
 from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.model import LoadedModel, Task
-from attendant.service.tasks.speech.pauses import FRAME_S, sounding
+from attendant.service.tasks.speech.activity import FRAME_S, best_pause, is_voiced, sounding
 from attendant.service.tasks.speech.request import Segment, SpeechRequest, Transcript
 from attendant.service.tasks.speech.words import group_words, token_starts
 
 RETRY_TEMPERATURES = (0.2, 0.4, 0.6, 0.8)
 LEAST_LOG_PROB = -1.0
 NO_SPEECH_PROB = 0.6
-"""As in Whisper's paper: past this, a text whose mean is below `LEAST_LOG_PROB` was not spoken."""
+"""Past this, a text that loops, or whose mean is below `LEAST_LOG_PROB`, was not spoken."""
+DOUBTFUL_PROB = 0.3
+"""Past this, a sound is no speech if it has no pitch, or if its text loops at each try."""
 LOOP_TOKENS, LOOP_REPEATS = 20, 4
 """A loop is at least so many tokens, in which one phrase comes at least so many times."""
 LEAD_S, MARGIN_S = 1.0, 0.3
 """The model begins within the first. After a longer silence, it is given only the second."""
 UNHEARD_S = 1.5
 """So much sound after a transcript's end is decoded again, as a window of its own."""
+TOKEN_S, SKIPPED_S = 0.35, 3.0
+"""Speech has a token for each of the first. More sound than the second beyond that was skipped."""
 SHORTEST_S = 1.0
 """Each decoding moves on by at least this, or else takes the whole window."""
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    """One decoding of the audio from `offset` on."""
+class _Window:
+    """A request, and what has been found in it. Times are in seconds from the file's start."""
 
-    offset: int
+    request: SpeechRequest
+    start_tokens: tuple[int, ...]
+    sounds: NDArray[np.floating]
+    """When each frame starts that may hold speech."""
+    segments: list[Segment] = field(default_factory=list)
+    warnings: Warnings = field(default_factory=Warnings)
+
+    def sounds_between(self, start: float, end: float) -> NDArray[np.floating]:
+        return self.sounds[(start <= self.sounds) & (self.sounds < end)]
+
+    def samples(self, start: float, end: float, rate: int) -> Samples:
+        first, last = (round(time * rate) - self.request.offset for time in (start, end))
+        return self.request.samples[first:last]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    """One decoding of a part of a window."""
+
+    start: float
     seconds: float
     temperature: float
     output: SpeechOutput
@@ -82,18 +106,38 @@ class Transcriber:
         self._position_s = self._speech.spectrogram.samples / self._rate / self._positions
 
     async def run(self, request: SpeechRequest) -> AsyncGenerator[Transcript]:
-        segments, warnings = list[Segment](), Warnings()
         with self._engine.queue.slot():
             start = await asyncio.to_thread(self._start_tokens, request.options.prompt)
             sounds = await asyncio.to_thread(sounding, request.samples, self._rate)
-            done = 0.0
-            while len(sounds := sounds[sounds >= done]) * FRAME_S > (UNHEARD_S if done else 0):
-                done = sounds[0] - MARGIN_S if sounds[0] - done > LEAD_S else done
-                attempt = await self._decode(request, start, round(done * self._rate))
-                found, heard_s = await asyncio.to_thread(self._read, attempt, warnings)
-                segments += found
-                done += heard_s
-        yield Transcript(segments, warnings)
+            window = _Window(request, start, sounds + request.offset / self._rate)
+            end = request.offset + len(request.samples)
+            await self._transcribe(window, request.offset / self._rate, end / self._rate)
+        yield Transcript(window.segments, window.warnings)
+
+    async def _transcribe(self, window: _Window, start: float, end: float) -> None:
+        """Add the segments between two times, leaving no sound out.
+
+        The model may stop before the end, or pass over some sentences with one timestamp. What it
+        has passed over is cut in two at a pause, since it would do the same again.
+        """
+        least_s = 0.0
+        while len(sounds := window.sounds_between(start, end)) * FRAME_S > least_s:
+            start = sounds[0] - MARGIN_S if sounds[0] - start > LEAD_S else start
+            if (attempt := await self._decode(window, start, end)) is None:
+                return
+            segments, heard = await asyncio.to_thread(self._read, attempt, window.warnings)
+            for segment in segments:
+                if _passes_over(segment, len(window.sounds_between(start, segment.end)) * FRAME_S):
+                    third = (segment.end - start) / 3
+                    middle = window.samples(start + third, segment.end - third, self._rate)
+                    cut = start + third + best_pause(middle, self._rate) / self._rate
+                    await self._transcribe(window, start, cut)
+                    start, least_s = cut, 0
+                    break
+                window.segments.append(segment)
+                start = segment.end
+            else:
+                start, least_s = heard, UNHEARD_S
 
     def _start_tokens(self, prompt: str) -> tuple[int, ...]:
         if not prompt.strip():
@@ -104,12 +148,15 @@ class Transcriber:
         kept = tokens[1 - self._engine.context // 2 :]
         return (self._speech.previous_text, *kept, *self._manifest.start_tokens)
 
-    async def _decode(self, request: SpeechRequest, start: tuple[int, ...], skip: int) -> _Attempt:
-        """Decode the window from a sample on. A loop is sampled again, ever more freely."""
-        options, samples = request.options, request.samples[skip:]
+    async def _decode(self, window: _Window, start: float, end: float) -> _Attempt | None:
+        """Decode a part of the window. None if it is no speech. A loop is sampled again."""
+        request, options = window.request, window.request.options
+        samples = window.samples(start, end, self._rate)
         source = await asyncio.to_thread(self._features, samples)
-        room = self._engine.context - len(start)
-        prompt = Prompt(source, start, room, seed=(0,), aligned=options.word_timestamps)
+        room = self._engine.context - len(window.start_tokens)
+        prompt = Prompt(
+            source, window.start_tokens, room, seed=(0,), aligned=options.word_timestamps
+        )
 
         async def attempt(temperature: float) -> _Attempt:
             params = SpeechParams(
@@ -124,16 +171,21 @@ class Transcriber:
             with self._engine.submit([prompt], search, request.deadline) as outputs:
                 output = await outputs.get()
             assert isinstance(output, SpeechOutput)
-            return _Attempt(request.offset + skip, len(samples) / self._rate, temperature, output)
+            return _Attempt(start, end - start, temperature, output)
 
         first = await attempt(options.temperature)
-        if self._loop_start(first) is None:
+        loops, no_speech_prob = self._loop_start(first) is not None, first.output.no_speech_prob
+        if no_speech_prob > NO_SPEECH_PROB and (loops or first.avg_logprob < LEAST_LOG_PROB):
+            return None
+        if no_speech_prob > DOUBTFUL_PROB and not is_voiced(samples, self._rate):
+            return None
+        if not loops:
             return first
         for temperature in (each for each in RETRY_TEMPERATURES if each > options.temperature):
             retry = await attempt(temperature)
             if self._loop_start(retry) is None and retry.avg_logprob > LEAST_LOG_PROB:
                 return retry
-        return first
+        return first if no_speech_prob <= DOUBTFUL_PROB else None
 
     def _features(self, samples: Samples) -> EncoderInput:
         return log_mel(samples, self._speech.spectrogram).reshape(self._positions, -1)
@@ -148,13 +200,10 @@ class Transcriber:
         return token < self._manifest.end_token
 
     def _read(self, attempt: _Attempt, warnings: Warnings) -> tuple[list[Segment], float]:
-        """The segments of an attempt, and the seconds of its audio that they account for."""
-        best, origin = attempt.best, attempt.offset / self._rate
+        """The segments of an attempt, and the time up to which they account for its audio."""
+        best, origin = attempt.best, attempt.start
         span = f"from {origin:,.1f} to {origin + attempt.seconds:,.1f} s"
-        is_unsure = attempt.avg_logprob < LEAST_LOG_PROB
-        if is_unsure and attempt.output.no_speech_prob > NO_SPEECH_PROB:
-            return [], attempt.seconds
-        if is_unsure:
+        if attempt.avg_logprob < LEAST_LOG_PROB:
             warnings.add("low_confidence", f"the model is unsure of the text {span}")
         tokens = best.tokens
         if (loop := self._loop_start(attempt)) is not None:
@@ -168,7 +217,7 @@ class Transcriber:
         if heard_s == attempt.seconds and not best.ended and loop is None:
             warnings.add("truncated", f"the text {span} is longer than the model can write")
         spans = [each for each in spans if each.end_s is not None or heard_s == attempt.seconds]
-        return list(self._segments(attempt, spans)), heard_s
+        return list(self._segments(attempt, spans)), origin + heard_s
 
     def _spans(self, tokens: Sequence[int]) -> Iterator[_Span]:
         def time_at(place: int) -> float | None:
@@ -184,7 +233,7 @@ class Transcriber:
                 yield _Span(text, time_at(places[0] - 1) or 0, time_at(places[-1] + 1))
 
     def _segments(self, attempt: _Attempt, spans: Sequence[_Span]) -> Iterator[Segment]:
-        best, origin = attempt.best, attempt.offset / self._rate
+        best, origin = attempt.best, attempt.start
 
         def in_file(seconds: float) -> float:
             return round(origin + min(seconds, attempt.seconds), 2)
@@ -208,12 +257,18 @@ class Transcriber:
                 language=attempt.output.language,
                 tokens=[best.tokens[at] for at in places],
                 words=list(group_words(own, own_times)) if times else [],
-                seek=attempt.offset // self._speech.spectrogram.hop,
+                seek=round(origin * self._rate / self._speech.spectrogram.hop),
                 temperature=attempt.temperature,
                 avg_logprob=attempt.avg_logprob,
                 compression_ratio=len(whole) / len(zlib.compress(whole)),
                 no_speech_prob=attempt.output.no_speech_prob,
             )
+
+
+def _passes_over(segment: Segment, sound_s: float) -> bool:
+    """Whether a segment has too few words for the sound since the one before it."""
+    is_speech = segment.no_speech_prob <= DOUBTFUL_PROB
+    return is_speech and sound_s > len(segment.tokens) * TOKEN_S + SKIPPED_S
 
 
 def find_loop(tokens: Sequence[int]) -> int | None:

@@ -10,7 +10,7 @@ from attendant.core.errors import QueueFullError
 from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.spectrogram import Samples
 from attendant.service.tasks.model import Model
-from attendant.service.tasks.speech.pauses import split_windows
+from attendant.service.tasks.speech.activity import split_windows
 from attendant.service.tasks.speech.request import SpeechOptions, SpeechRequest, Transcript
 
 WINDOWS_AT_ONCE = 8

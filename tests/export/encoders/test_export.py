@@ -10,7 +10,7 @@ from PIL import Image
 
 from attendant.core.errors import BundleError, CheckpointError, ExportError
 from attendant.export.encoders import pipeline
-from attendant.export.encoders.verify import sample_images
+from attendant.export.images import sample_images
 from attendant.export.pipeline import export_bundle
 from attendant.runtime.backends.encoder import load_runner
 from attendant.runtime.bundle.encoder import PADDED, open_encoder_bundle

@@ -1,13 +1,8 @@
 from contextlib import ExitStack
 
 import pytest
-from fastapi.testclient import TestClient
 
-from attendant.service.api.app import make_api
-from attendant.service.api.state import make_services
-from attendant.service.config.sources import validate_config
-from attendant.service.serve.bundles import ensure_bundles
-from tests.graph_samples import ThreadWorkers
+from tests.api import serving
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +17,8 @@ def make_client(int8, fp32):
     with ExitStack() as stack:
 
         def make(settings=None, **limits):
-            config = validate_config({"models": models, "limits": limits, **(settings or {})})
-            services = make_services(config, ensure_bundles(config), ThreadWorkers())
-            stack.callback(services.registry.close)
-            return stack.enter_context(TestClient(make_api(services), "http://localhost"))
+            config = {"models": models, "limits": limits, **(settings or {})}
+            return stack.enter_context(serving(**config))
 
         yield make
 

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from attendant.core import errors
-from attendant.export.encoders.verify import sample_images
+from attendant.export.images import sample_images
 from attendant.graphs.options import ReadOptions
 from attendant.models.training.gcn.options import FitOptions
 from attendant.service.api.errors import KINDS

@@ -100,6 +100,7 @@ CALLS = [
         for each in ((np.float32, 0.0), (np.float16, 30.0), (ml_dtypes.bfloat16, 0.0))
     ),
     ("PackedAttention", (normal(150, 48), [0] * 150, [150] * 150, 1, 16, 0.3, None, None, 70, 5.0)),
+    ("PackedAttention", (normal(205, 72), [0] * 205, [205] * 205, 1, 24, 0.3)),
     ("CachedAttention", (normal(22, 400), *CACHED, POSITIONS, normal(6, 399))),
     ("SourceAttention", (normal(22, 160), *CACHED, 200)),
 ]

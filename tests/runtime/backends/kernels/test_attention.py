@@ -77,3 +77,31 @@ def test_a_window_and_a_cap_limit_the_scores(operate):
     is_far = (torch.arange(150) - torch.arange(150)[:, None]).abs() >= window
     scores = (torch.tanh(queries @ keys.T * SCALE / cap) * cap).masked_fill(is_far, -torch.inf)
     np.testing.assert_allclose(found, scores.softmax(dim=1) @ values, atol=1e-5)
+
+
+@pytest.mark.parametrize(("key_heads", "size"), [(2, 24), (1, 64)])
+def test_a_long_text_gives_the_same_bits_beside_others(operate, key_heads, size):
+    lengths = np.array([9, 205, 256, 70])
+    starts, visible = (lengths.cumsum() - lengths).repeat(lengths), lengths.repeat(lengths)
+    x, settings = normal(540, (2 + 2 * key_heads) * size), (key_heads, size, SCALE)
+    (found,) = operate("PackedAttention", x, starts, visible, *settings)
+    for token in range(0, 540, 7):
+        text = x[starts[token] :][: visible[token], 2 * size :]
+        expected = expected_for(x[token, : 2 * size], *np.split(text, 2, axis=1), size)
+        np.testing.assert_allclose(found[token], expected, atol=1e-5)
+    (alone,) = operate("PackedAttention", x[9:214], [0] * 205, [205] * 205, *settings)
+    np.testing.assert_array_equal(alone, found[9:214])
+
+
+def test_long_sources_give_the_same_bits_with_their_heads_together(operate):
+    cache, x = normal(2, 4, 1, 1100, 6 * 16).astype(np.float16), normal(5, 6 * 16)
+    rows, lengths = np.array([0, 1, 1, 2, 3]), np.array([1100, 1090, 1090, 30, 1100])
+
+    def attend(part):
+        settings = rows[part], lengths[part], 6, 16, SCALE, cache, 0, 0
+        return operate("SourceAttention", x[part], *settings, outputs=[np.float32] * 2)[0]
+
+    for token, found in enumerate(attend(slice(None))):
+        expected = expected_for(x[token], *cache[:, rows[token], 0, : lengths[token]], 16)
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+        np.testing.assert_array_equal(found, attend(slice(token, token + 1))[0])

@@ -9,7 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
-from attendant.export.encoders.verify import sample_images
+from attendant.export.images import sample_images
 from tests.tiny_encoders import Shelf
 
 LONG = "the cat is in the house " * 20

@@ -1,4 +1,4 @@
-"""Finds the pauses in audio by its loudness, to cut it into windows and to skip silence."""
+"""Voice activity, by loudness and pitch: where to cut audio into windows, and what is silence."""
 
 from collections.abc import AsyncGenerator, AsyncIterable
 
@@ -11,6 +11,9 @@ from attendant.runtime.spectrogram import FULL_SCALE, Samples
 FRAME_S = 0.05
 VOICE_HZ = (150, 4000)
 """The band whose loudness counts. Hum and rumble lie below it, and most of a hiss above."""
+PITCH_HZ = (70, 400)
+PERIODICITY = 0.5
+"""A frame has a pitch if its autocorrelation reaches this, at the period of one."""
 SILENT_DB = -75
 """Relative to full scale. It is a few steps of 16-bit audio."""
 STEADY_DB = 4
@@ -33,7 +36,7 @@ async def split_windows(
         held = np.concatenate([held, chunk])
         while len(held) > settings.samples:
             first, last = (int(share * settings.samples) for share in CUT_RANGE)
-            cut = first + _best_pause(held[first:last], settings.rate)
+            cut = first + best_pause(held[first:last], settings.rate)
             yield offset, held[:cut]
             offset, held = offset + cut, held[cut:]
     if len(held):
@@ -43,14 +46,14 @@ async def split_windows(
 def sounding(samples: Samples, rate: int) -> NDArray[np.floating]:
     """The second at which each frame starts that may hold speech. Empty for silence or a hum."""
     levels = _levels(samples, rate)
-    noise, loudest = np.quantile(levels, 0.2), levels.max()
-    if loudest - noise < STEADY_DB:
+    noise, usual, loudest = np.quantile(levels, [0.03, 0.2, 1])
+    if loudest - usual < STEADY_DB:
         return np.zeros(0)
     least = max(min(noise + NOISE_DB, loudest - QUIET_DB), SILENT_DB)
     return np.flatnonzero(levels > least) * FRAME_S
 
 
-def _best_pause(samples: Samples, rate: int) -> int:
+def best_pause(samples: Samples, rate: int) -> int:
     """The sample in the middle of the quietest stretch."""
     levels = _levels(samples, rate)
     span = min(round(PAUSE_S / FRAME_S), len(levels))
@@ -59,12 +62,27 @@ def _best_pause(samples: Samples, rate: int) -> int:
     return min(int((best + span / 2) * FRAME_S * rate), len(samples))
 
 
+def is_voiced(samples: Samples, rate: int) -> bool:
+    """Whether some of it has a pitch, as vowels have, and noise and clicks do not."""
+    correlations = np.fft.irfft(_powers(samples, rate), round(FRAME_S * rate))
+    lags = slice(rate // PITCH_HZ[1], rate // PITCH_HZ[0])
+    is_periodic = correlations[:, lags].max(axis=1) > PERIODICITY * correlations[:, 0]
+    return bool((is_periodic[1:] & is_periodic[:-1]).any())
+
+
 def _levels(samples: Samples, rate: int) -> NDArray[np.float32]:
-    """Each frame's loudness in the band of the voice, in decibels."""
-    size = round(FRAME_S * rate)
+    """Each frame's loudness, in decibels."""
+    return np.asarray(
+        10 * np.log10(_powers(samples, rate).sum(axis=1) + 10 ** (SILENT_DB / 10 - 1))
+    )
+
+
+def _powers(samples: Samples, rate: int) -> NDArray[np.float32]:
+    """Each frame's power spectrum, within the band of the voice."""
+    size, (low, high) = round(FRAME_S * rate), (round(hz * FRAME_S) for hz in VOICE_HZ)
     whole = np.pad(samples, (0, max(size - len(samples), 0)))
     frames = whole[: len(whole) // size * size].reshape(-1, size) / np.float32(FULL_SCALE)
     window = np.hanning(size).astype(np.float32)
-    band = np.fft.rfft(frames * window)[:, slice(*(round(hz * FRAME_S) for hz in VOICE_HZ))]
-    power = np.square(np.abs(band)).sum(axis=1) * 2 / (size * np.square(window).sum())
-    return np.asarray(10 * np.log10(power + 10 ** (SILENT_DB / 10 - 1)))
+    powers = np.square(np.abs(np.fft.rfft(frames * window)[:, :high]))
+    powers[:, :low] = 0
+    return np.asarray(powers * 2 / (size * np.square(window).sum()))
