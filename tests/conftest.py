@@ -160,7 +160,7 @@ def media(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def showroom(tmp_path_factory, media):
-    """A real server with tiny models for the tasks that `server` lacks. Its key is `open-sesame`."""
+    """A real server with tiny models for tasks that `server` lacks. Its key is `open-sesame`."""
     folder = tmp_path_factory.mktemp("showroom")
     shelf = tiny_encoders.Shelf(folder, max_position_embeddings=256)
     models = [f"--model={name}={shelf.bundle(name).folder}" for name, *_ in shelf.MODELS[:7]]

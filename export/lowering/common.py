@@ -137,10 +137,10 @@ def write_encoder_output(
     if not model.config.decoder:
         graph.output("states", np.float32, name_of(memory))
         return
-    key_values = graph.op("Concat", *map(name_of, model.cross_key_values(memory)), axis=1)
-    vectors = graph.op("Reshape", key_values, ints(-1, slot_size))
-    if dtype != np.float32:
-        vectors = graph.cast(vectors, dtype)
+    layers = list(map(name_of, model.cross_key_values(memory)))
+    if dtype != np.float32:  # Each by itself, so that they are never all held in fp32.
+        layers = [graph.cast(each, dtype) for each in layers]
+    vectors = graph.op("Reshape", graph.op("Concat", *layers, axis=1), ints(-1, slot_size))
     _write_slots(graph, graph.input("cache", dtype, ["slots", slot_size]), vectors, dtype)
 
 

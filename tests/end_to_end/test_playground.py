@@ -303,7 +303,7 @@ def test_with_a_key_each_encoder_does_its_job(server, showroom, visit, picture, 
         expect(page.get_by_role("alert")).to_contain_text(refusal)
         page.keyboard.type(key) if key == "wrong" else page.locator("#key").fill(key)
         page.keyboard.press("Enter")
-    expect(page.get_by_role("tab")).to_have_text(["Graphs", "Encoders", "Live"])
+    expect(page.get_by_role("tab")).to_have_text(["Graphs", "Encoders", "Media", "Live"])
     for title, rows in {
         "Search by meaning": 3,
         "Classify": 3,

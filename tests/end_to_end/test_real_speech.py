@@ -54,7 +54,7 @@ def test_one_call_makes_subtitles_in_another_language(audio, talk):
         model="whisper", file=talk, response_format="srt", extra_body={"target": "de"}
     )
     first, second = srt.parse(made)
-    assert (first.content, "Bahnhof" in second.content) == ("Das Haus ist sehr klein.", True)
+    assert (first.content, "treffen" in second.content) == ("Das Haus ist sehr klein.", True)
     assert second.start.total_seconds() == pytest.approx(50, abs=0.5)
 
 

@@ -13,7 +13,7 @@ from attendant.service.tasks.model import Model
 from attendant.service.tasks.speech.activity import split_windows
 from attendant.service.tasks.speech.request import SpeechOptions, SpeechRequest, Transcript
 
-WINDOWS_AT_ONCE = 8
+WINDOWS_AT_ONCE = 6
 """Of one file. Each holds its keys and values, so this bounds the memory of a long file."""
 FULL_QUEUE_S = 1.0
 
