@@ -108,7 +108,7 @@ async def _lifespan(api: FastAPI) -> AsyncIterator[None]:
     """Start sweeping the store and load the language detector. At the end, interrupt the jobs."""
     services: Services = api.state.services
     tenants = {tenant for _, tenant in services.access.keys.tenants}
-    sweeping = asyncio.create_task(services.graphs.sweeper.run(tenants))
+    sweeping = asyncio.create_task(services.sweeper.run(tenants))
     if services.registry.router().targets:
         await asyncio.to_thread(identifier)
         release_memory()

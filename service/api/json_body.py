@@ -45,6 +45,11 @@ def text_value_limit(limits: Limits) -> ValueLimit:
     return ValueLimit(limits.texts + VALUES_BESIDE_TEXTS, advice, "too_many_texts")
 
 
+def term_value_limit(limits: Limits) -> ValueLimit:
+    """The limit for a request with a glossary or a lock, which have a value for each entry."""
+    return ValueLimit(limits.characters, "send fewer entries", "body_too_large")
+
+
 class JsonRoute(APIRoute):
     """A route whose body is JSON whatever its content type says: `curl -d` calls it a form.
 

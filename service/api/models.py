@@ -139,7 +139,7 @@ def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
     """One served model, by its name or its hub id."""
     services = services_of(request)
     cards = {card.id: card for card in _configured(services)}
-    if name not in cards and (record := services.graphs.store.model(name)):
+    if name not in cards and (record := services.store.model(name)):
         return _fitted(record)
     if card := cards.get(services.registry.resolve(name)):
         return card
@@ -150,7 +150,7 @@ def get_model(name: str, request: Request) -> GraphModelCard | ModelCard:
 def delete_model(name: str, request: Request) -> Deleted:
     """Delete a model that was fitted or imported."""
     services = services_of(request)
-    if (store := services.graphs.store).has_model(name):
+    if (store := services.store).has_model(name):
         settle_job_of(store, name)
         store.delete_model(name)
         return Deleted(id=name)
@@ -169,7 +169,7 @@ def check_model_name(services: Services, name: str, replace: bool) -> None:
             param="name",
             code="name_taken",
         )
-    if not replace and services.graphs.store.has_model(name):
+    if not replace and services.store.has_model(name):
         raise name_taken(name)
 
 
@@ -177,7 +177,7 @@ def find_graph_model(services: Services, name: str, tasks: Collection[GraphTask]
     """Return the named GCN, or raise if there is none for these tasks. It blocks on the store."""
     if name in services.registry.models:
         raise InvalidRequestError(f"{name} is not a graph model", param="model", code="wrong_task")
-    if (model := services.graphs.registry.find(services.graphs.store, name)) is None:
+    if (model := services.graphs.registry.find(services.store, name)) is None:
         raise _no_such_model(services, name)
     if (actual := model.metadata.config.task) not in tasks:
         fault = f"the model {quote(name)} answers at /v1/graphs/{ROUTES[actual]}"
@@ -205,9 +205,7 @@ def _no_such_model(services: Services, name: str) -> NotFoundError:
 
 def _cards(services: Services) -> list[GraphModelCard | ModelCard]:
     cards = {card.id: card for card in _configured(services)}
-    fitted = [
-        _fitted(record) for record in services.graphs.store.models() if record.name not in cards
-    ]
+    fitted = [_fitted(record) for record in services.store.models() if record.name not in cards]
     return [*cards.values(), *fitted]
 
 

@@ -26,7 +26,8 @@ from attendant.service.api.middleware import (
 from attendant.service.config.keys import Keys
 from attendant.service.config.schema import Config, Limits
 from attendant.service.store.glossaries import Glossaries
-from attendant.service.store.store import Store
+from attendant.service.store.store import Store, open_store
+from attendant.service.store.sweeper import StoreSweeper
 from attendant.service.tasks.graphs.service import GraphService
 from attendant.service.tasks.jobs import JobRunner, Workers
 from attendant.service.tasks.media.reader import MediaReader
@@ -42,6 +43,8 @@ class Services:
     """A replica's models, limits and counters. `services_of` gives them to a route."""
 
     config: Config
+    store: Store
+    sweeper: StoreSweeper
     registry: ModelRegistry
     graphs: GraphService
     media: MediaReader
@@ -65,10 +68,6 @@ class Services:
         return self.config.limits
 
     @property
-    def store(self) -> Store:
-        return self.graphs.store
-
-    @property
     def glossaries(self) -> Glossaries:
         return Glossaries(self.store, self.limits.glossary_bytes)
 
@@ -77,9 +76,11 @@ class Services:
 
     def of(self, tenant: str) -> "Services":
         """A view of these services that has only what one tenant has stored."""
-        if tenant == self.graphs.store.tenant:
+        if tenant == self.store.tenant:
             return self
-        return replace(self, graphs=self.graphs.of(tenant))
+        self.sweeper.tenants.add(tenant)
+        store = replace(self.store, tenant=tenant)
+        return replace(self, store=store, graphs=self.graphs.over(store))
 
 
 def make_services(
@@ -95,11 +96,21 @@ def make_services(
     limits, metrics = config.limits, metrics or Metrics()
     core_limiter = CoreLimiter(config.deployment.cores or usable_cores())
     unchecked_slots = 2 * max(limits.document_bytes, limits.body_bytes) // UNCHECKED_SLOT_BYTES
+    store = open_store(config)
     return Services(
         config,
+        store,
+        StoreSweeper(store),
         ModelRegistry(config, bundles, core_limiter, metrics, remotes or {}),
         GraphService(
-            config, bundles.of_kind(GraphBundle), core_limiter, workers, metrics, job_fault, remotes
+            config,
+            store,
+            bundles.of_kind(GraphBundle),
+            core_limiter,
+            workers,
+            metrics,
+            job_fault,
+            remotes,
         ),
         MediaReader(limits, core_limiter),
         metrics,
@@ -107,7 +118,7 @@ def make_services(
         InFlightRequests(),
         files=ConcurrencyLimit(limits.queue_files, "the queue of files"),
         file_jobs=JobRunner(
-            ConcurrencyLimit(limits.queue_files, "the queue of files"),
+            ConcurrencyLimit(limits.queue_files, "the queue of file jobs"),
             limits.running_jobs,
             job_fault,
         ),

@@ -14,7 +14,7 @@ from attendant.service.store.jobs import INTERRUPTED, LEASE_S, StoredJob
 from attendant.service.store.records import JobEnd, JobFault, JobRecord, new_id
 from attendant.service.store.store import Store
 
-WATCH_S = 0.5
+WATCH_S = REPORT_S = 0.5
 Result = TypeVar("Result")
 Work = Callable[[StoredJob], Coroutine[Any, Any, JobEnd]]
 
@@ -28,6 +28,18 @@ class Workers(Protocol):
 
 def in_worker(workers: Workers, work: Callable[[StoredJob], JobEnd]) -> Work:
     return lambda job: workers.run(partial(work, job))
+
+
+class ProgressTimer:
+    """Says when a job should report its progress again. Each report is a write to the store."""
+
+    def __init__(self) -> None:
+        self._reported = time.monotonic()
+
+    def is_due(self) -> bool:
+        if is_due := time.monotonic() - self._reported > REPORT_S:
+            self._reported = time.monotonic()
+        return is_due
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ from attendant.service.tasks.model import (
 )
 from attendant.service.tasks.pictures.completer import PICTURES
 from attendant.service.tasks.speech.transcriber import SPEECH
-from attendant.service.tasks.translation.routing import Router, served_pairs
+from attendant.service.tasks.translation.router import Router, served_pairs
 from attendant.service.tasks.translation.translator import TRANSLATION
 
 TASKS = (TRANSLATION, GENERATION, ENCODING, SPEECH, PICTURES, ATTENTION, TOKENIZATION)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from attendant.core.languages import PIVOT, code_of, name_of, tag_of
+from attendant.core.languages import PIVOT, code_of, name_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.errors import LIBRETRANSLATE
@@ -22,7 +22,13 @@ from attendant.service.api.translation.routes import (
     options_of,
     start_translation,
 )
-from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
+from attendant.service.api.translation.schemas import (
+    AUTO,
+    Language,
+    Texts,
+    TranslationFields,
+    source_code,
+)
 from attendant.service.store.downloads import fetch_download, keep_download
 from attendant.service.tasks.documents.files import prepare_file
 from attendant.service.tasks.documents.formats import FORMATS, SUFFIXES
@@ -47,7 +53,7 @@ _Standard = BeforeValidator(
 
 class LibrePair(BaseModel):
     source: Annotated[str, AfterValidator(source_code), _Standard] = AUTO
-    target: Annotated[str, AfterValidator(tag_of), _Standard] = Field(examples=["de"])
+    target: Annotated[Language, _Standard] = Field(examples=["de"])
     api_key: str | None = None
 
     def fields(self) -> TranslationFields:

@@ -81,7 +81,7 @@ async def _infer(request: Request, schema: type[requests.GraphRequest]) -> Respo
             return await inference_response(await predict(services.graphs, model, body, upload))
         forwarded = await pack_request(services.graphs, body, upload, deadline_of(request))
     # It waits outside this replica's queue, so as not to hold up the other models.
-    return await forward(remote, forwarded, services.graphs.store)
+    return await forward(remote, forwarded, services.store)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def list_graphs(
 ) -> schemas.GraphList:
     """The stored graphs, oldest first."""
     page = schemas.GraphList(data=[], has_more=False, damaged=[])
-    store = services_of(request).graphs.store
+    store = services_of(request).store
     for record in store.graphs(after):
         if len(page.data) == limit:
             page.has_more = True
@@ -82,7 +82,7 @@ def list_graphs(
 @router.get("/{graph}", responses=documented(errors.NotFoundError))
 def get_graph(graph: str, request: Request) -> schemas.GraphInfo:
     """A stored graph's sizes and columns."""
-    store = services_of(request).graphs.store
+    store = services_of(request).store
     return _info(store.graph(graph), store.last_append(graph))
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from attendant.service.api.errors import FAULTS
 from attendant.service.api.forms import Form, FormSpec, request_form
 from attendant.service.api.job_info import JobInfo, accepted_response
-from attendant.service.api.json_body import ValueLimit
+from attendant.service.api.json_body import term_value_limit
 from attendant.service.api.openapi import file_body
 from attendant.service.api.responses import EventStream
 from attendant.service.api.state import Services, services_of
@@ -29,7 +29,7 @@ FILES = {
 FILE_FORM = FormSpec(
     files=tuple(FILES),
     json_fields=("glossary", "lock"),
-    value_limit=lambda limits: ValueLimit(limits.characters, "send less", "body_too_large"),
+    value_limit=term_value_limit,
 )
 
 router = APIRouter(prefix="/v1", tags=["Translation"])

@@ -10,7 +10,7 @@ from attendant.core import errors
 from attendant.service.api.errors import FAULTS, documented
 from attendant.service.api.fields import StrictBody, Text
 from attendant.service.api.forms import FormSpec, request_form
-from attendant.service.api.json_body import ValueLimit
+from attendant.service.api.json_body import term_value_limit
 from attendant.service.api.models import Deleted
 from attendant.service.api.openapi import JSON, fields_body
 from attendant.service.api.state import services_of
@@ -24,7 +24,7 @@ router = APIRouter(
 )
 
 GLOSSARY_FORM = FormSpec(
-    value_limit=lambda limits: ValueLimit(limits.characters, "send fewer terms", "body_too_large"),
+    value_limit=term_value_limit,
     urlencoded=False,
 )
 GlossaryName = Annotated[Text, Field(min_length=1, max_length=1024)]

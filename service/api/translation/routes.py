@@ -21,9 +21,9 @@ from attendant.service.tasks.registry import ModelRegistry
 from attendant.service.tasks.translation.memory import Recall
 from attendant.service.tasks.translation.patterns import MESSAGE_SYNTAX
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, collect
+from attendant.service.tasks.translation.router import Router
 from attendant.service.tasks.translation.routing import (
     RoutedTranslation,
-    Router,
     TranslationOptions,
     translate_texts,
 )

@@ -20,10 +20,11 @@ from attendant.service.tasks.documents.document import Document, texts_of
 from attendant.service.tasks.documents.formats import DocumentFile, read_file, translated_name
 from attendant.service.tasks.documents.translation import translate_documents
 from attendant.service.tasks.documents.update import Lock, Update, lock_of, not_updated, plan_update
+from attendant.service.tasks.jobs import ProgressTimer
 from attendant.service.tasks.translation.results import Collector
-from attendant.service.tasks.translation.routing import Route, TranslationOptions, route
+from attendant.service.tasks.translation.router import Route
+from attendant.service.tasks.translation.routing import TranslationOptions, route
 
-REPORT_S = 0.5
 CONTENT, LOCK = "content", "lock.json"
 """The files in a job's blob."""
 GROWTH = 8
@@ -49,8 +50,6 @@ class FileTranslation:
     update: Update
     lock: Lock | None
     """None if the caller wants none."""
-    is_left: bool
-    """Whether the result is the previous translation as it is."""
 
     async def steps(self) -> AsyncGenerator[float | TranslatedFile]:
         """Yield the fraction that is done each time it grows by 1%, and then the result."""
@@ -75,18 +74,17 @@ class FileTranslation:
         """Translate without the request's deadline, report progress, and store the result."""
         options = replace(self.options, is_job=True, deadline=time.monotonic() + RETENTION_S)
         await asyncio.to_thread(job.report, 0)
-        reported = time.monotonic()
+        timer = ProgressTimer()
         async with aclosing(replace(self, options=options).steps()) as steps:
             while not isinstance(step := await anext(steps), TranslatedFile):
-                if time.monotonic() - reported > REPORT_S:
+                if timer.is_due():
                     with suppress(StoreError):
                         await asyncio.to_thread(job.report, step)
-                    reported = time.monotonic()
         return await asyncio.to_thread(_store, job, step, output)
 
     def _finish(self, text: str, warnings: Sequence[ResultWarning]) -> TranslatedFile:
         data, lock, target = self.update.document.pack(text), self.lock, self.options.target
-        if lock is not None and not self.is_left:
+        if lock is not None and not self.update.is_left:
             written = _read_translation(replace(self.file, data=data), target, self.limits)
             lock = lock_of(self.source, written, (self.file.data, data), self.update.edited)
         result = FileResult(
@@ -109,12 +107,12 @@ async def prepare_file(
     """Read a file, and with `previous`, an earlier translation that it is to update."""
     options.router.find(options.source, options.target)
     source = await asyncio.to_thread(read_file, file, options.source, options.target, limits)
-    update, is_left = Update(source), False
+    update = Update(source)
     if previous is not None:
         lock = lock or Lock()
         earlier = await asyncio.to_thread(_read_translation, previous, options.target, limits)
         planned = await asyncio.to_thread(plan_update, source, earlier, previous.data, lock)
-        update, is_left = planned or _left(file, previous, lock), planned is None
+        update = planned or _left(file, previous, lock)
     if (size := len(await asyncio.to_thread(lambda: update.document.words))) > limits.characters:
         raise TooLargeError(
             f"the file has {size:,} characters of text, and the limit is {limits.characters:,}; "
@@ -124,7 +122,7 @@ async def prepare_file(
         )
     options = replace(options, source=options.source or source.language)
     (found,) = await route(options, [await asyncio.to_thread(lambda: source.words)])
-    return FileTranslation(options, limits, file, source, found, update, lock, is_left)
+    return FileTranslation(options, limits, file, source, found, update, lock)
 
 
 def _read_translation(file: DocumentFile, target: str, limits: Limits) -> Document:
@@ -135,7 +133,7 @@ def _read_translation(file: DocumentFile, target: str, limits: Limits) -> Docume
 def _left(file: DocumentFile, previous: DocumentFile, lock: Lock) -> Update:
     is_current = sha256(file.data).hexdigest() == lock.source
     warnings = [] if is_current else [not_updated(previous.name)]
-    return Update(Document([], warnings, lambda _: previous.data))
+    return Update(Document([], warnings, lambda _: previous.data), is_left=True)
 
 
 def _store(job: StoredJob, file: TranslatedFile, output: Literal["file", "json"]) -> JobEnd:

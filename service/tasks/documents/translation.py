@@ -15,8 +15,8 @@ from attendant.service.tasks.documents.formats import (
 )
 from attendant.service.tasks.documents.messages.reader import read_plain_message
 from attendant.service.tasks.translation.results import Collector, TranslationChunk, by_rank
+from attendant.service.tasks.translation.router import Route
 from attendant.service.tasks.translation.routing import (
-    Route,
     RoutedTranslation,
     TranslationOptions,
     model_names,

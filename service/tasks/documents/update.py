@@ -43,6 +43,8 @@ class Update:
     """The source, in which what is kept has become skeleton."""
     edited: Collection[str] = ()
     """The keys of the kept units that a person wrote."""
+    is_left: bool = False
+    """Whether the result is the previous translation as it is."""
 
 
 def plan_update(source: Document, previous: Document, data: bytes, lock: Lock) -> Update | None:

@@ -1,6 +1,5 @@
 """Fits and imports a GCN. That is done in a worker process, so the replica never imports torch."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +40,9 @@ from attendant.service.tasks.graphs.embedder import Embedder
 from attendant.service.tasks.graphs.models import GraphModel
 from attendant.service.tasks.graphs.predictions import Predictions
 from attendant.service.tasks.graphs.stored import StoredGraphs, open_blob
+from attendant.service.tasks.jobs import ProgressTimer
 
 PREDICTIONS = "predictions"
-REPORT_S = 0.5
 TRAINING_SHARE = 0.95
 
 
@@ -162,13 +161,11 @@ def _train(fit: FitSpec, job: StoredJob, scratch: Path) -> tuple[Overlay, GraphB
     from attendant.models.training.gcn import fit as training
 
     torch.set_num_threads(usable_cores())
-    warnings, reported = Warnings(fit.warnings), time.monotonic()
+    warnings, timer = Warnings(fit.warnings), ProgressTimer()
 
     def on_progress(part: float) -> None:
-        nonlocal reported
-        if time.monotonic() - reported > REPORT_S:
+        if timer.is_due():
             job.report(round(TRAINING_SHARE * part, 3))
-            reported = time.monotonic()
 
     embedder = None
     if (place := fit.text_model) is not None:

@@ -10,7 +10,7 @@ from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.errors import DEEPL
 from attendant.service.api.openapi import query_fields
 from attendant.service.api.state import services_of
-from attendant.service.tasks.translation.routing import Router
+from attendant.service.tasks.translation.router import Router
 
 router = APIRouter(tags=["DeepL"], responses=DEEPL.responses)
 

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Request, Response
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from attendant.core.errors import InvalidRequestError
-from attendant.core.languages import tag_of
 from attendant.core.validation import lower_case
 from attendant.service.api.compat.auth import authenticated_form
 from attendant.service.api.errors import DEEPL
@@ -20,7 +19,13 @@ from attendant.service.api.translation.routes import (
     options_of,
     start_translation,
 )
-from attendant.service.api.translation.schemas import AUTO, Texts, TranslationFields, source_code
+from attendant.service.api.translation.schemas import (
+    AUTO,
+    Language,
+    Texts,
+    TranslationFields,
+    source_code,
+)
 from attendant.service.tasks.documents.formats import Reader
 from attendant.service.tasks.documents.markup.elements import MarkupLanguage
 from attendant.service.tasks.documents.markup.html import read_html
@@ -41,7 +46,7 @@ _Digit = BeforeValidator(lambda v: str(int(v)) if isinstance(v, int) else lower_
 
 
 class DeepLFields(BaseModel):
-    target_lang: Annotated[str, AfterValidator(tag_of)] = Field(examples=["DE"])
+    target_lang: Language = Field(examples=["DE"])
     source_lang: Annotated[str, AfterValidator(lambda code: source_code(code or AUTO))] = AUTO
     formality: Annotated[Formality, BeforeValidator(lower_case)] = "default"
     glossary_id: str | None = None

@@ -85,7 +85,7 @@ def test_a_file_is_fetched_without_a_key_until_it_expires(locked, monkeypatch):
     assert response.text == "<p>12</p>"
     assert response.headers["content-disposition"].startswith('attachment; filename="a.de.html"')
 
-    store, later = locked.app.state.services.graphs.store, time.time() + downloads.LIFE_S + 1
+    store, later = locked.app.state.services.store, time.time() + downloads.LIFE_S + 1
     downloads.sweep_downloads(store)
     assert locked.get(url).status_code == 200
     monkeypatch.setattr(downloads.time, "time", lambda: later)

@@ -30,7 +30,7 @@ def logits(client, graph, **fields):
 
 
 def store_of(client):
-    return client.app.state.services.graphs.store
+    return client.app.state.services.store
 
 
 def parts(client):

@@ -16,7 +16,7 @@ TINY = {
 
 
 def stored_blobs(client):
-    store = client.app.state.services.graphs.store
+    store = client.app.state.services.store
     return {
         entry.key
         for section in ("blobs", "jobs")

@@ -21,7 +21,7 @@ RESULT = JobResult(validation=None, features=[], warnings=[])
 
 @pytest.fixture
 def store(client):
-    return client.app.state.services.graphs.store
+    return client.app.state.services.store
 
 
 @pytest.fixture

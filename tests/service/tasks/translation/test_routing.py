@@ -10,7 +10,7 @@ from attendant.core.languages import Pair, parse_pair, tag_of
 from attendant.export.language_tags import opus_languages, token_languages
 from attendant.service.config.schema import ModelConfig
 from attendant.service.tasks.translation.prompts import prompts_for
-from attendant.service.tasks.translation.routing import Router, ServedPair
+from attendant.service.tasks.translation.router import Router, ServedPair
 from tests import tiny_barts
 from tests.service.tasks.translation.test_families import exported, serving
 
