@@ -27,7 +27,8 @@ def load_processor(folder: Path) -> Any:
 def load_video_processor(folder: Path) -> Any:
     """ViViT's processor of frames. That of whole videos has its settings, but needs torchvision."""
     with loading(folder):
-        file = max(folder.glob("*preprocessor_config.json"))
+        own = folder / "video_preprocessor_config.json"
+        file = own if own.exists() else folder / "preprocessor_config.json"
         return transformers.VivitImageProcessor(**json.loads(file.read_bytes()))
 
 

@@ -43,14 +43,14 @@ def spoken(text):
         return np.frombuffer(file.readframes(file.getnframes()), np.int16)
 
 
-def audio_file(samples, kind="wav", *, piped=False, gap_s=0):
+def audio_file(samples, kind="wav", *, piped=False, start_s=0, gap_s=0):
     """`piped` cannot go back to its header, as a recorder cannot. A gap is in its middle."""
     name, codec, rate, layout = AUDIO_FORMATS[kind]
     file = io.BytesIO()
     with av.open(SimpleNamespace(write=file.write) if piped else file, "w", name) as container:
         stream = container.add_stream(codec, rate, layout=layout)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None]), "s16", "mono")
-        frame.rate, frame.pts = RATE, 0
+        frame.rate, frame.pts = RATE, start_s * RATE
         packets = [*stream.encode(frame), *stream.encode(None)]
         for packet in packets[len(packets) // 2 :] if gap_s else ():
             packet.pts = packet.dts = packet.pts + round(gap_s / packet.time_base)

@@ -46,8 +46,6 @@ class BeamSearch:
         """Empty once the search is over."""
         self.candidates = (1 + len(self._end_tokens)) * options.beam_size
         """Enough that a full set of beams goes on, even if each of them could end here."""
-        # As in transformers, the tokens that an encoder-decoder is made to write count too.
-        self._forced = len(prompt.start) - 1 if len(prompt.source) else 0
         self._bans = (
             BanProcessor(options.bans, prompt.start, self._end_tokens) if options.bans else None
         )
@@ -111,8 +109,12 @@ class BeamSearch:
         return ranked[: self._options.beam_size]
 
     def _score(self, log_prob: float, length: int) -> float:
-        score: float = log_prob / (self._forced + length) ** self._options.length_penalty
+        score: float = log_prob / self._scored_length(length) ** self._options.length_penalty
         return score
+
+    def _scored_length(self, length: int) -> int:
+        """As in transformers, the tokens that an encoder-decoder is made to write count too."""
+        return length + (len(self._prompt.start) - 1 if len(self._prompt.source) else 0)
 
     def _may_improve(self, beams: Sequence[Beam]) -> bool:
         """Whether a beam may yet beat the worst of a full set of hypotheses."""

@@ -94,7 +94,7 @@ class SpeechParams:
     language: str | None = None
     """If None, the model detects it."""
     likely_language: str | None = None
-    """That of the audio before. It is kept unless the model is sure of another."""
+    """That of the audio before. It is kept unless another is far likelier."""
     temperature: float = 0
     """Above 0, one beam is sampled."""
 

@@ -14,8 +14,8 @@ from attendant.runtime.engine.beam_search import BeamSearch
 from attendant.runtime.engine.logits import Logits, log_sum_exp, refined_log_probs, sample_token
 from attendant.runtime.engine.request import Prompt, SamplingParams, SearchOptions, SpeechOutput
 
-SURE_LANGUAGE = 0.9
-"""The probability from which a detected language replaces that of the audio before."""
+LIKELY_ODDS = 50
+"""How many times as likely another language has to be, to replace that of the audio before."""
 SPARE_CANDIDATES = 6
 
 
@@ -28,7 +28,7 @@ class SpeechSearch(BeamSearch):
         self._params, self._speech = options.speech, options.speech.speech
         self._header = 2 if self._speech.languages else 0
         """The tokens that name the language and the task. They do not count in a score."""
-        self._forced, self._spare, self._wants_logits = -self._header, SPARE_CANDIDATES, True
+        self._spare, self._wants_logits = SPARE_CANDIDATES, True
         self._suppressed = np.array(self._speech.suppressed, np.int64)
         self._rng = np.random.default_rng(prompt.seed)
         self._language, self._no_speech_prob = "en", 0.0
@@ -47,6 +47,9 @@ class SpeechSearch(BeamSearch):
             index, hypotheses, language=self._language, no_speech_prob=self._no_speech_prob
         )
 
+    def _scored_length(self, length: int) -> int:
+        return length - self._header
+
     def _allowed(self, beam: int, prediction: Prediction) -> Prediction:
         tokens, log_probs = self.beams[beam].tokens, refined_log_probs(prediction)
         if not tokens:
@@ -64,10 +67,10 @@ class SpeechSearch(BeamSearch):
     def _detect(self, log_probs: Logits) -> int:
         """Choose the language, and return its token."""
         languages, params = self._speech.languages, self._params
-        scores = log_probs[list(languages.values())]
-        is_sure = np.exp(scores.max() - log_sum_exp(scores)) >= SURE_LANGUAGE
-        kept = params.language or (None if is_sure else params.likely_language)
-        self._language = kept or list(languages)[scores.argmax()]
+        scores = {code: log_probs[token] for code, token in languages.items()}
+        if params.likely_language:
+            scores[params.likely_language] += np.log(LIKELY_ODDS)
+        self._language = params.language or max(scores, key=scores.__getitem__)
         return languages[self._language]
 
     def _apply_timestamp_rules(self, log_probs: Logits, written: Sequence[int]) -> None:

@@ -92,9 +92,7 @@ async def classify_video(request: Request) -> ClassifyResponse:
         async with request_form(request, spec=VIDEO_FORM) as form:
             file, options = form.required_file(), form.validated(ClassifyOptions)
             model = services.registry.find(options.model, "video-classification")
-            frames = await services.media.video(
-                file.path, model.bundle.manifest.inputs, deadline_of(request), warnings
-            )
+            frames = await services.media.video(file.path, model.bundle.manifest.inputs, warnings)
     return await _classify(request, model, frames, options, warnings)
 
 

@@ -110,6 +110,7 @@ class Limits(_Section):
     """Of one image, or of one frame of a video."""
     media_seconds: PositiveFloat = 24 * 3600
     video_frames: PositiveInt = 250_000
+    video_pixels: PositiveInt = 20_000_000_000
     attention_weights: PositiveInt = 4_000_000
     graph_nodes: Annotated[int, Field(ge=1, le=10**9)] = SizeLimits.graph_nodes
     graph_edges: Annotated[int, Field(ge=1, le=5 * 10**8)] = SizeLimits.graph_edges

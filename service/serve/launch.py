@@ -45,7 +45,7 @@ def launch(config: Config, bundles: Bundles, host: str, on_ready: Callable[[str]
             pass
         if not ray_runs():
             raise UnavailableError("one of Ray's processes has died, so the server has stopped")
-        _stop(replica, config)
+        _stop(replica)
 
 
 def join(
@@ -69,7 +69,7 @@ def join(
         on_ready(url)
         if not detach:
             stop.wait()
-            _stop(replica, config)
+            _stop(replica)
             serve.delete(NAME)
 
 
@@ -136,16 +136,16 @@ def _catch_first_signal() -> threading.Event:
     return stop_event([signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup)])
 
 
-def _stop(replica: "DeploymentHandle[object]", config: Config) -> None:
+def _stop(replica: "DeploymentHandle[object]") -> None:
     with suppress(OSError):  # After SIGHUP, the terminal is gone.
         print("Stopping once running requests finish; Ctrl-C again to stop now", file=sys.stderr)
-    asyncio.run(_drain(replica, config.limits.deadline_s + WATCH_S))
+    asyncio.run(_drain(replica))
 
 
-async def _drain(replica: "DeploymentHandle[object]", timeout_s: float) -> None:
+async def _drain(replica: "DeploymentHandle[object]") -> None:
+    """Each request ends by its own deadline, and a replica that hangs fails its health check."""
     from ray.exceptions import RayError
 
-    with suppress(RayError, TimeoutError):
-        async with asyncio.timeout(timeout_s):
-            await replica.broadcast("drain").results_async(return_exceptions=True)
+    with suppress(RayError):
+        await replica.broadcast("drain").results_async(return_exceptions=True)
     await asyncio.sleep(FLUSH_S)

@@ -22,7 +22,8 @@ class Scratch:
 
     async def remove(self) -> None:
         if "path" in vars(self):
-            await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
+            # Once a stream's client has left, every wait is cancelled before its work begins.
+            await asyncio.shield(asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True))
 
 
 def scratch_root() -> Path:

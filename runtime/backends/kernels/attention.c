@@ -31,6 +31,7 @@ typedef struct {
     Run *runs;
     int64_t run_count;
     int64_t together;  // The heads of keys that one task takes.
+    bool is_source;
     _Atomic bool lacks_memory;
 } Attention;
 
@@ -126,9 +127,9 @@ static int64_t long_text_at(const Attention *a, int64_t token) {
     return is_whole && all_within(a->visible + token, length, length, length) ? length : 0;
 }
 
-// A long row of the cache comes from memory far faster in one stretch than a head at a time.
+// A long source comes from memory far faster in one stretch than a head at a time.
 static int64_t heads_together(const Attention *a) {
-    if (!a->cache || all_within(a->visible, a->tokens, 0, STREAMED_KEYS)) return 1;
+    if (!a->is_source || all_within(a->visible, a->tokens, 0, STREAMED_KEYS)) return 1;
     int64_t count = least(MAX_HEADS, a->run_count * a->key_heads / LEAST_TASKS);
     while (count > 1 && a->key_heads % count) count--;
     return most(count, 1);
@@ -244,7 +245,7 @@ static Fault cached_attention(Call *call, const Tensor *in) {
 
 // Also gives the weights, as [tokens, heads * kept], where `kept` is 0 or enough for all sources.
 static Fault source_attention(Call *call, const Tensor *in) {
-    Attention a = {.kept = *(int32_t *)in[OWN + 2].data};
+    Attention a = {.kept = *(int32_t *)in[OWN + 2].data, .is_source = true};
     Fault fault = read_shared(&a, in, false);
     if (fault || (fault = read_cache(&a, in[OWN], in[OWN + 1]))) return fault;
     if (a.kept && !all_within(a.visible, a.tokens, 1, a.kept)) return OUT_OF_RANGE;

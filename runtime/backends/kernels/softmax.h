@@ -48,9 +48,8 @@ static Block from_key(int64_t first, Block block) {
 }
 
 // Fetching a little for each key keeps the memory busy all the time that the sums are made.
-INLINE void fetch_ahead(bool is_half, Block block, int64_t key, int64_t at, int64_t count) {
-    if (is_half && block.ahead)
-        prefetch((Half *)block.data + block.ahead[key] + at, count * sizeof(Half));
+INLINE void fetch_ahead(Block block, int64_t key, int64_t at, int64_t count) {
+    if (block.ahead) prefetch((Half *)block.data + block.ahead[key] + at, count * sizeof(Half));
 }
 
 // In the next three, all that precedes the block is constant where they are inlined, so that the
@@ -61,7 +60,7 @@ INLINE void score(bool is_half, int together, Block keys, int64_t size, const Qu
     unrolled_for (int q = 0; q < together; q++) vectors[q] = queries[q].vector;
     for (int64_t key = 0; key < count; key += 4) {
         Vector sums[TOGETHER][4] = {0}, parts[TOGETHER];
-        unrolled_for (int i = 0; i < 4; i++) fetch_ahead(is_half, keys, key + i, 0, size);
+        unrolled_for (int i = 0; i < 4; i++) fetch_ahead(keys, key + i, 0, size);
         for (int64_t at = 0; at < size; at += LANES) {
             unrolled_for (int q = 0; q < together; q++) parts[q] = load(vectors[q] + at);
             unrolled_for (int i = 0; i < 4; i++) {
@@ -81,7 +80,7 @@ INLINE void mix_part(bool is_half, int together, int vectors, Block values, Quer
         unrolled_for (int i = 0; i < vectors; i++)
             sums[q][i] = load(queries[q].mixed + at + i * LANES) * queries[q].shrink;
     for (int64_t key = 0; key < count; key++) {
-        fetch_ahead(is_half, values, key, at, vectors * LANES);
+        fetch_ahead(values, key, at, vectors * LANES);
         unrolled_for (int q = 0; q < together; q++) share[q] = all(shares[q][key]);
         unrolled_for (int i = 0; i < vectors; i++) {
             Vector part = read(is_half, values, key, at + i * LANES);
@@ -132,13 +131,15 @@ static void weigh(const Head *head, Query *query, int64_t first, int64_t count, 
 }
 
 // Defines `name`, which calls `body` with constants. Inlined, it would run short of registers.
-#define SPECIALISED(name, body)                                                                 \
-    static __attribute__((noinline)) void name(int together, Block block, int64_t size,         \
-                                               Query *queries, int64_t count, Shares *shares) { \
-        unrolled_for (int n = 1; n <= TOGETHER; n++)                                            \
-            if (n == together && block.is_half)                                                 \
-                body(true, n, block, size, queries, count, shares);                             \
-            else if (n == together) body(false, n, block, size, queries, count, shares);        \
+#define SPECIALISED(name, body)                                                                   \
+    static __attribute__((noinline)) void name(int together, Block block, int64_t size,           \
+                                               Query *queries, int64_t count, Shares *shares) {   \
+        Block unfetched = {block.data, block.stride};                                             \
+        unrolled_for (int n = 1; n <= TOGETHER; n++)                                              \
+            if (n == together && block.ahead) body(true, n, block, size, queries, count, shares); \
+            else if (n == together && block.is_half)                                              \
+                body(true, n, unfetched, size, queries, count, shares);                           \
+            else if (n == together) body(false, n, unfetched, size, queries, count, shares);      \
     }
 SPECIALISED(score_block, score)
 SPECIALISED(mix_block, mix)

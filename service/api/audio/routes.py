@@ -1,7 +1,6 @@
 """The routes that transcribe speech, and translate it."""
 
 import math
-from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import asdict, replace
@@ -25,9 +24,15 @@ from attendant.service.api.state import restart_deadline, services_of
 from attendant.service.api.translation.routes import options_of
 from attendant.service.api.translation.schemas import TranslationFields
 from attendant.service.tasks.model import Model
-from attendant.service.tasks.speech.request import Segment, SpeechOptions, Transcript
-from attendant.service.tasks.speech.subtitles import to_srt, to_vtt, translated
+from attendant.service.tasks.speech.request import (
+    Segment,
+    SpeechOptions,
+    Transcript,
+    letters_by_language,
+)
+from attendant.service.tasks.speech.subtitles import no_route, to_srt, to_vtt, translated
 from attendant.service.tasks.speech.transcription import transcribe
+from attendant.service.tasks.translation.routing import TranslationOptions
 
 OPENAI_MODEL = "whisper-1"
 """What programs that were written for OpenAI ask for. It means the first speech model."""
@@ -68,17 +73,13 @@ async def _answer(request: Request, *, translate: bool) -> Response:
     async with AsyncExitStack() as held:
         held.enter_context(services.media.queue.slot())
         form = await held.enter_async_context(request_form(request, spec=AUDIO_FORM))
-        values = {name.removesuffix("[]"): value for name, value in form.values.items()}
+        values = {name.partition("[")[0]: value for name, value in form.values.items()}
         upload, fields = form.required_file(), validate_fields(schemas.SpeechFields, values)
         is_default = fields.model == OPENAI_MODEL and OPENAI_MODEL not in services.registry.models
         model = services.registry.find(None if is_default else fields.model, "transcription")
         check_beam_size(services.limits, fields.beam_size)
         options = _options(fields, model, translate)
-        translation = None
-        if fields.target:
-            translation = await options_of(request, TranslationFields(target=fields.target))
-            translation = replace(translation, source=PIVOT if translate else options.language)
-            translation.router.find(translation.source, translation.target)
+        translation = await _translation(request, fields.target, options) if fields.target else None
 
         file = held.enter_context(upload.path.open("rb"))
         restart_deadline(request)
@@ -99,20 +100,12 @@ async def _answer(request: Request, *, translate: bool) -> Response:
 def _options(fields: schemas.SpeechFields, model: Model[Bundle], translate: bool) -> SpeechOptions:
     """Check the fields against each other and against the model."""
     has_words = "word" in fields.timestamp_granularities
-    faults = {
-        "beam_size": fields.beam_size > 1 and fields.temperature > 0 and "needs a temperature of 0",
-        "stream": fields.stream
-        and fields.response_format not in ("json", "text")
-        and "needs the response_format json or text",
-        schemas.GRANULARITIES: has_words
-        and (
-            (fields.response_format != "verbose_json" and "needs the response_format verbose_json")
-            or (fields.target and "has no times for the words of a target; leave one out")
-        ),
-    }
-    for name, fault in faults.items():
-        if fault:
-            raise InvalidRequestError(f"{name} {fault}", param=name)
+    if fields.beam_size > 1 and fields.temperature > 0:
+        raise _needs("beam_size", "a temperature of 0")
+    if fields.stream and fields.response_format not in ("json", "text"):
+        raise _needs("stream", "the response_format json or text")
+    if has_words and (fields.response_format != "verbose_json" or fields.target):
+        raise _needs(schemas.GRANULARITIES, "the response_format verbose_json, and no target")
     assert model.bundle.manifest.speech is not None
     known = list(model.bundle.manifest.speech.languages)
     if translate and not known:
@@ -126,6 +119,19 @@ def _options(fields: schemas.SpeechFields, model: Model[Bundle], translate: bool
         beam_size=fields.beam_size,
         word_timestamps=has_words,
     )
+
+
+def _needs(field: str, what: str) -> InvalidRequestError:
+    return InvalidRequestError(f"{field} needs {what}", param=field)
+
+
+async def _translation(request: Request, target: str, options: SpeechOptions) -> TranslationOptions:
+    """If it is known what language the transcript will be in, that is checked now."""
+    translation = await options_of(request, TranslationFields(target=target))
+    source = PIVOT if options.translate else options.language
+    if source and (refusal := no_route(translation, source)):
+        raise InvalidRequestError(refusal, param="target", code="unsupported_language")
+    return replace(translation, source=source)
 
 
 def _language(given: str, known: Sequence[str], model: str) -> str | None:
@@ -177,7 +183,7 @@ def _response(
     usage = schemas.Usage(seconds=math.ceil(round(duration, 2)))
     body = schemas.Transcription(text=_text(segments), usage=usage, warnings=warnings)
     if kind == "verbose_json":
-        spoken = Counter(each.language for each in segments for _ in each.text).most_common(1)
+        spoken = letters_by_language(segments).most_common(1)
         words = [asdict(word) for each in segments for word in each.words]
         details = {
             "task": "translate" if options.translate else "transcribe",

@@ -23,6 +23,8 @@ DEMUXERS: dict[Kind, Mapping[str, str]] = {
         "aiff": "AIFF",
         "mov": "M4A, MP4, MOV",
         "matroska": "WebM, MKV",
+        "avi": "AVI",
+        "mpeg": "MPEG",
     },
     "video": {"mov": "MP4, MOV", "matroska": "WebM, MKV", "avi": "AVI", "gif": "GIF"},
 }

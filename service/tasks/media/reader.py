@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Event
 from typing import BinaryIO, TypeVar
 
 from attendant.core.concurrency import ConcurrencyLimit
@@ -52,13 +53,15 @@ class MediaReader:
 
         return await asyncio.wrap_future(self._images.submit(read))
 
-    async def video(
-        self, file: Path, images: Images, deadline: float, warnings: Warnings
-    ) -> Pixels:
+    async def video(self, file: Path, images: Images, warnings: Warnings) -> Pixels:
         from attendant.service.tasks.media.video import sample_frames
 
-        work = self._videos.submit(sample_frames, file, images, self._limits, deadline, warnings)
-        return await asyncio.wrap_future(work)
+        cancelled = Event()
+        work = self._videos.submit(sample_frames, file, images, self._limits, cancelled, warnings)
+        try:
+            return await asyncio.wrap_future(work)
+        finally:
+            cancelled.set()
 
     async def duration(self, file: BinaryIO, warnings: Warnings) -> float:
         """Decode all of a file's audio, to refuse a damaged one early. Returns its seconds."""

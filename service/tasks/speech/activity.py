@@ -16,7 +16,9 @@ PERIODICITY = 0.5
 """A frame has a pitch if its autocorrelation reaches this, at the period of one."""
 SILENT_DB = -75
 """Relative to full scale. It is a few steps of 16-bit audio."""
-STEADY_DB = 4
+MASKED_DB = 50
+"""What lies so far below the loudest frequency may be only its leakage."""
+STEADY_DB = 3
 """A sound whose loudness never rises so far above its usual level has no syllables."""
 NOISE_DB, QUIET_DB = 6, 20
 """A pause is at most the first above the noise, and at least the second below the loudest."""
@@ -45,17 +47,17 @@ async def split_windows(
 
 def sounding(samples: Samples, rate: int) -> NDArray[np.floating]:
     """The second at which each frame starts that may hold speech. Empty for silence or a hum."""
-    levels = _levels(samples, rate)
-    noise, usual, loudest = np.quantile(levels, [0.03, 0.2, 1])
-    if loudest - usual < STEADY_DB:
+    if _is_steady(powers := _powers(samples, rate)):
         return np.zeros(0)
+    levels = _levels(powers)
+    noise, loudest = np.quantile(levels, [0.03, 1])
     least = max(min(noise + NOISE_DB, loudest - QUIET_DB), SILENT_DB)
     return np.flatnonzero(levels > least) * FRAME_S
 
 
 def best_pause(samples: Samples, rate: int) -> int:
     """The sample in the middle of the quietest stretch."""
-    levels = _levels(samples, rate)
+    levels = _levels(_powers(samples, rate))
     span = min(round(PAUSE_S / FRAME_S), len(levels))
     means = np.convolve(levels, np.full(span, 1 / span), "valid")
     best = np.argmin(means - DB_PER_S * FRAME_S * np.arange(len(means)))
@@ -70,11 +72,17 @@ def is_voiced(samples: Samples, rate: int) -> bool:
     return bool((is_periodic[1:] & is_periodic[:-1]).any())
 
 
-def _levels(samples: Samples, rate: int) -> NDArray[np.float32]:
+def _is_steady(powers: NDArray[np.float32]) -> bool:
+    """Each frequency is measured against its own median, so a loud tone hides no speech."""
+    medians = np.median(powers, axis=0)
+    least = max(medians.max() * 10 ** (-MASKED_DB / 10), 10 ** (SILENT_DB / 10) / len(medians))
+    changes = (powers / (medians + least)).mean(axis=1) + 1
+    return bool(changes.max() < np.quantile(changes, 0.2) * 10 ** (STEADY_DB / 10))
+
+
+def _levels(powers: NDArray[np.float32]) -> NDArray[np.float32]:
     """Each frame's loudness, in decibels."""
-    return np.asarray(
-        10 * np.log10(_powers(samples, rate).sum(axis=1) + 10 ** (SILENT_DB / 10 - 1))
-    )
+    return np.asarray(10 * np.log10(powers.sum(axis=1) + 10 ** (SILENT_DB / 10 - 1)))
 
 
 def _powers(samples: Samples, rate: int) -> NDArray[np.float32]:

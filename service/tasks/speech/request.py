@@ -1,6 +1,7 @@
 """The speech task's request, which is one window of audio, and its result."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from attendant.core.warnings import ResultWarning
@@ -33,6 +34,10 @@ class Segment:
     avg_logprob: float
     compression_ratio: float
     no_speech_prob: float
+
+
+def letters_by_language(segments: Iterable[Segment]) -> Counter[str]:
+    return Counter(segment.language for segment in segments for _ in segment.text)
 
 
 @dataclass(frozen=True)

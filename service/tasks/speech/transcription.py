@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 
@@ -11,7 +11,12 @@ from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.spectrogram import Samples
 from attendant.service.tasks.model import Model
 from attendant.service.tasks.speech.activity import split_windows
-from attendant.service.tasks.speech.request import SpeechOptions, SpeechRequest, Transcript
+from attendant.service.tasks.speech.request import (
+    SpeechOptions,
+    SpeechRequest,
+    Transcript,
+    letters_by_language,
+)
 
 WINDOWS_AT_ONCE = 6
 """Of one file. Each holds its keys and values, so this bounds the memory of a long file."""
@@ -26,19 +31,19 @@ async def transcribe(
 ) -> AsyncGenerator[Transcript]:
     """Yield each window's transcript, in order. It has no deadline: the caller cancels it.
 
-    Until some speech has shown the language, one window runs at a time.
+    A window is likely to be in the language that was spoken most before it. So until there has been
+    some speech, one window runs at a time.
     """
     speech = model.bundle.manifest.speech
     assert speech is not None
-    language = options.language if speech.languages else "en"
+    is_known, spoken = options.language or not speech.languages, Counter[str]()
     running: deque[asyncio.Task[Transcript]] = deque()
 
     async def oldest() -> Transcript:
-        nonlocal language
         transcript = await running[0]
         running.popleft()
         on_progress()
-        language = language or next((each.language for each in transcript.segments), None)
+        spoken.update(letters_by_language(transcript.segments))
         return transcript
 
     try:
@@ -48,11 +53,11 @@ async def transcribe(
                     samples=samples,
                     offset=offset,
                     options=options,
-                    likely_language=language,
+                    likely_language=max(spoken, key=spoken.__getitem__, default=None),
                     deadline=math.inf,
                 )
                 running.append(asyncio.create_task(_decode(model, request)))
-                while len(running) >= (WINDOWS_AT_ONCE if language else 1):
+                while len(running) >= (WINDOWS_AT_ONCE if is_known or spoken else 1):
                     yield await oldest()
         while running:
             yield await oldest()

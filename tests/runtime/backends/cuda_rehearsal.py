@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from attendant.runtime.backends.base import blank_source
 from attendant.runtime.backends.cuda import PROVIDER
 from attendant.runtime.backends.session import BoundSession, onnxruntime
 from attendant.runtime.bundle.files import NATIVE
@@ -48,6 +49,8 @@ def engine_runs(bundle):
 
     BoundSession.__init__, BoundSession.run = noting_bind, noting_run
     workers, prompts = Workers(bundle, rows=4, threads=1), [[5, 6, 7] * 30, [8, 9], [9]]
+    if bundle.manifest.speech:
+        prompts = [blank_source(bundle.manifest.shape)] * 2
     if bundle.manifest.kind == "decoder":
         for prompt in prompts:
             Sampled(workers, prompt, max_tokens=4, ignore_eos=True)

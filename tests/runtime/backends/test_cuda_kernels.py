@@ -24,9 +24,14 @@ def rehearse(tmp_path_factory):
     return run
 
 
+@pytest.fixture
+def whisper_for_cuda(media):
+    return media.bundle("whisper", "fp16", "cuda")
+
+
 @pytest.mark.parametrize(
     ("bundle", "shape_operators"),
-    [("for_cuda", ["Concat"] * 2), ("rows_for_cuda", [])],
+    [("for_cuda", ["Concat"] * 2), ("whisper_for_cuda", ["Concat"] * 2), ("rows_for_cuda", [])],
 )
 def test_every_operator_has_a_kernel_and_attention_takes_our_inputs(
     rehearse, request, bundle, shape_operators

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from attendant.service.tasks.media import reader
 from attendant.service.tasks.speech import transcription
 from attendant.service.tasks.speech.request import SpeechRequest, Transcript
 from tests.media_samples import audio_file, noise, vowels
+from tests.service.tasks.speech.test_subtitles import SEGMENTS
 
 ROUTE = "/v1/audio/transcriptions"
 SHORT, LONG = audio_file(vowels(2)), audio_file(np.tile(vowels(4), 12))
@@ -18,9 +20,9 @@ SHORT, LONG = audio_file(vowels(2)), audio_file(np.tile(vowels(4), 12))
 
 @pytest.fixture(scope="module")
 def serve(make_client, media):
-    def serve(more=None, **limits):
+    def serve(more=None, others=None, **limits):
         model = {"source": str(media.bundle("whisper", "int8").folder), **(more or {})}
-        return make_client({"models": {"ears": model}}, **limits)
+        return make_client({"models": {"ears": model, **(others or {})}}, **limits)
 
     return serve
 
@@ -60,6 +62,27 @@ def test_a_stream_and_each_format_have_the_same_text(client):
 def test_a_language_has_many_names(client, name):
     answer = post(client, language=name, response_format="verbose_json", model="whisper-1").json()
     assert answer["language"] == "javanese"
+
+
+def test_a_field_of_openai_that_changes_nothing_is_taken(client):
+    assert post(client, **{"chunking_strategy[type]": "server_vad"}).status_code == 200
+
+
+def test_the_language_of_an_intro_does_not_last_or_fail_a_translation(serve, int8, monkeypatch):
+    tiny = {"source": str(int8.folder), "quality_checks": False}
+    client, likely = serve(others={"tiny": tiny}), []
+
+    async def hear(request):
+        likely.append(request.likely_language)
+        text, language = (" It is a house.", "en") if request.offset else (" Nd.", "jw")
+        yield Transcript([replace(SEGMENTS[0], text=text, language=language)])
+
+    answer_with(client, monkeypatch, hear)
+    answer = post(client, LONG, target="en").json()
+    assert (likely[:2], likely[-1]) == ([None, "jw"], "en")
+    assert answer["text"].startswith("Nd. It is a house.")
+    assert [each["code"] for each in answer["warnings"]] == ["unsupported_language"]
+    assert post(client, target="de").json()["error"]["param"] == "target"
 
 
 def test_silence_gives_no_text(client):

@@ -1,3 +1,6 @@
+import io
+import wave
+
 import numpy as np
 import pytest
 from scipy.signal import correlate
@@ -65,6 +68,34 @@ def test_a_file_with_a_hole_is_refused(read, kind, piped):
     data[2 * fifth : 3 * fifth] = bytes(fifth)
     with pytest.raises(InvalidRequestError, match="it is damaged, before"):
         read(data)
+
+
+def test_tags_and_padding_around_an_mp3_are_no_damage(read):
+    data, cover = audio_file(SOUND, "mp3"), np.random.default_rng(0).bytes(3 << 14)
+    assert len(read(data + bytes(20_000))[0]) / RATE == pytest.approx(6, abs=0.1)
+    joined, warnings = read(data + b"ID3\3\0\0\0\3\0\0" + cover + data)
+    assert (len(joined) / RATE, warnings) == (pytest.approx(12, abs=0.2), [])
+
+
+def test_a_wav_is_judged_by_the_size_of_its_samples(read):
+    data = audio_file(SOUND)
+    assert len(read(data[:4] + (10**7).to_bytes(4, "little") + data[8:])[0]) == len(SOUND)
+    assert len(read(data + b"LIST" + (10**5).to_bytes(4, "little") + bytes(10**5))[0]) == len(SOUND)
+    for longer in (data + data, data + SOUND.tobytes()):
+        with pytest.raises(InvalidRequestError, match=r"header says 6.0 seconds, but it holds 12"):
+            read(longer)
+
+
+@pytest.mark.parametrize("kind", ["webm", "ogg", "m4a"])
+def test_a_part_of_a_stream_may_start_late(read, kind):
+    assert len(read(audio_file(SOUND, kind, start_s=100))[0]) / RATE == pytest.approx(6, abs=0.1)
+
+
+def test_channels_of_opposite_phase_do_not_cancel(read):
+    with wave.open(file := io.BytesIO(), "wb") as stereo:
+        stereo.setparams((2, 2, RATE, 0, "NONE", ""))
+        stereo.writeframes(np.stack([SOUND, -SOUND], axis=1).tobytes())
+    np.testing.assert_array_equal(read(file.getvalue())[0], SOUND)
 
 
 def test_a_pause_in_a_recording_keeps_the_times_after_it(read):

@@ -1,11 +1,12 @@
-import math
+from concurrent.futures import CancelledError
+from threading import Event
 
 import numpy as np
 import pytest
 from PIL import Image
 from transformers.video_utils import VideoMetadata, default_sample_indices_fn
 
-from attendant.core.errors import DeadlineError, InvalidRequestError, TooLargeError
+from attendant.core.errors import InvalidRequestError, TooLargeError
 from attendant.core.warnings import Warnings
 from attendant.runtime.bundle.media import Images
 from attendant.service.config.schema import Limits
@@ -17,9 +18,11 @@ IMAGES = Images(resize=(16, 16), resample=2, crop=(16, 16), scales=(1,), shifts=
 
 @pytest.fixture
 def sample(tmp_path):
-    def sample(data, deadline=math.inf, **limits):
+    def sample(data, cancelled=None, **limits):
         (path := tmp_path / "upload").write_bytes(data)
-        frames = sample_frames(path, IMAGES, Limits(**limits), deadline, warnings := Warnings())
+        frames = sample_frames(
+            path, IMAGES, Limits(**limits), cancelled or Event(), warnings := Warnings()
+        )
         return frames, [warning.code for warning in warnings]
 
     return sample
@@ -71,9 +74,17 @@ def test_frames_far_past_the_limit_are_not_decoded(sample, kind):
         sample(video_file(numbered_frames(6), kind), image_pixels=500)
 
 
-def test_decoding_stops_at_the_deadline(sample):
-    with pytest.raises(DeadlineError):
-        sample(video_file(numbered_frames(30)), deadline=0)
+def test_only_the_frames_that_are_decoded_count_as_work(sample):
+    limit = {"video_pixels": 60 * 64 * 48}
+    assert len(sample(video_file(numbered_frames(119)), **limit)[0]) == 6
+    with pytest.raises(TooLargeError, match="100 frames of 3,072 pixels"):
+        sample(video_file(numbered_frames(119), "avi"), **limit)
+
+
+def test_decoding_stops_when_it_is_cancelled(sample):
+    (cancelled := Event()).set()
+    with pytest.raises(CancelledError):
+        sample(video_file(numbered_frames(30)), cancelled)
 
 
 def test_what_is_no_whole_video_is_refused_with_its_cause(sample):

@@ -25,6 +25,11 @@ def test_speech_is_found_after_a_pause_however_quiet(gain):
     assert 3 <= sounding(sound, RATE)[0] < 3.5
 
 
+def test_a_louder_tone_hides_no_speech():
+    sound = vowels(5) / 20 + 9000 * np.sin(2 * np.pi * 1000 * TIMES)
+    assert len(sounding(sound.astype(np.int16), RATE))
+
+
 def test_vowels_have_a_pitch_and_clicks_and_noise_have_none():
     clicks = noise(5)
     clicks[::9000] = 20_000

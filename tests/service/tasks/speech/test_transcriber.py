@@ -15,7 +15,8 @@ from attendant.runtime.engine.request import Hypothesis, SpeechOutput
 from attendant.runtime.vocabulary import Vocabulary
 from attendant.service.tasks.model import LoadedModel
 from attendant.service.tasks.speech.request import SpeechOptions, SpeechRequest
-from attendant.service.tasks.speech.transcriber import Transcriber, find_loop
+from attendant.service.tasks.speech.segments import find_loop
+from attendant.service.tasks.speech.transcriber import Transcriber
 from tests.media_samples import RATE, noise, vowels
 
 LOOP = "<0> Go" + " on and" * 6
@@ -82,6 +83,11 @@ def test_a_loop_is_sampled_again(transcribe):
     assert found == ([(0, 3, " Go on.")], [], [0, 0.2, 0.4])
 
 
+def test_a_short_segment_that_comes_again_and_again_is_a_loop(transcribe):
+    loop = "".join(f"<{second}> nd<{second + 1}>" for second in range(4)) + "$"
+    assert transcribe(vowels(4), *[loop] * 5, no_speech_prob=0.4)[:2] == ([], [])
+
+
 def test_an_endless_loop_is_cut_with_a_warning(transcribe):
     assert transcribe(vowels(3), *[LOOP] * 5)[:2] == ([(0, 3, " Go on and")], ["repetition"])
 
@@ -113,6 +119,6 @@ def test_what_the_model_takes_for_no_speech_gives_no_text(transcribe):
 
 
 def test_a_loop_is_a_phrase_that_comes_again_and_again():
-    assert find_loop([9, 8, *[1, 2, 3] * 7]) == 5
-    assert find_loop([7] * 20) == 1
-    assert find_loop([7] * 19) is find_loop([*range(30)] * 3) is find_loop([]) is None
+    assert find_loop([9, 8, *[1, 2, 3] * 7], 20) == 5
+    assert find_loop([7] * 20, 20) == 1
+    assert [find_loop(each, 20) for each in ([7] * 19, [*range(30)] * 3, [])] == [None] * 3
