@@ -11,6 +11,7 @@ from ray._private.state import state
 from ray.serve.config import AutoscalingContext
 
 from attendant.core.errors import StartupError
+from attendant.runtime.bundle.transformer import Bundle
 from attendant.runtime.bundles import Bundles
 from attendant.service.config.schema import Config
 
@@ -58,6 +59,12 @@ def reservation(config: Config, bundles: Bundles) -> ReplicaResources:
     return ReplicaResources(deployment.num_cpus or 0, deployment.num_gpus or int("cuda" in devices))
 
 
+def longest_request_s(config: Config, bundles: Bundles) -> float:
+    """A recording's deadline starts anew at each window, so it gets its own length besides."""
+    has_speech = any(bundle.manifest.speech for bundle in bundles.of_kind(Bundle).values())
+    return config.limits.deadline_s + (config.limits.media_seconds if has_speech else 0)
+
+
 def make_deployment(
     replica: Any, name: str, config: Config, bundles: Bundles, **options: Any
 ) -> Any:
@@ -84,7 +91,7 @@ def make_deployment(
             ray_actor_options={"num_cpus": reserved.cpus, "num_gpus": reserved.gpus},
             max_ongoing_requests=MAX_ONGOING_REQUESTS,
             max_surge_percent=SURGE_PERCENT if deployment.surge else 0,
-            graceful_shutdown_timeout_s=config.limits.deadline_s + PAST_DEADLINE_S,
+            graceful_shutdown_timeout_s=longest_request_s(config, bundles) + PAST_DEADLINE_S,
             graceful_shutdown_wait_loop_s=0.1,
             health_check_period_s=1,
             health_check_timeout_s=5,

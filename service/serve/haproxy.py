@@ -12,7 +12,8 @@ from attendant.service.serve.network import free_ports
 
 HARD_STOP = "RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S"
 """HAProxy reloads whenever replicas come or go, and this long after it cuts older connections."""
-HARD_STOP_S = 3660
+HARD_STOP_S = 25 * 3600
+"""More than the longest recording, which is transcribed in one request."""
 SENDING_S = 60
 """How long past the deadline a response may take to reach its client."""
 BUFFER_BYTES = 2**16

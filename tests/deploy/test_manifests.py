@@ -8,6 +8,7 @@ import yaml
 from ray.serve.schema import ServeDeploySchema
 
 from attendant.core.errors import StartupError
+from attendant.service.config.schema import Limits
 from attendant.service.config.sources import load_config, validate_config
 from attendant.service.serve.haproxy import HARD_STOP, check_deadline
 from attendant.service.serve.quiet_ray import (
@@ -95,9 +96,9 @@ def test_an_update_cuts_no_request_and_keys_follow_the_secret(name):
 def test_a_node_refuses_a_deadline_that_its_proxy_would_cut(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "secret")
     monkeypatch.setenv(HARD_STOP, cluster_environment()[HARD_STOP])
-    check_deadline(3600)
-    with pytest.raises(StartupError, match=f"{HARD_STOP}=7260"):
-        check_deadline(7200)
+    check_deadline(Limits().deadline_s + Limits().media_seconds)
+    with pytest.raises(StartupError, match=f"{HARD_STOP}=100060"):
+        check_deadline(100_000)
 
 
 @pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.cuda"])

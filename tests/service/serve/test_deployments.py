@@ -27,3 +27,14 @@ def test_a_config_that_could_never_be_placed_is_refused(monkeypatch, wanted, sai
     check(monkeypatch, {}, {"min_replicas": 0}, {"min_replicas": 0})  # These two take turns.
     with pytest.raises(StartupError, match=said):
         check(monkeypatch, *wanted)
+
+
+def test_a_stopping_replica_waits_for_the_longest_recording(media, int8):
+    class Replica: ...
+
+    def waits(bundle):
+        config = Config(models={"m": {"source": "s"}}, limits={"media_seconds": 7200})
+        made = deployments.make_deployment(Replica, "m", config, Bundles({"m": bundle}))
+        return made._deployment_config.graceful_shutdown_timeout_s
+
+    assert (waits(int8), waits(media.bundle("whisper", "int8"))) == (305, 7505)
