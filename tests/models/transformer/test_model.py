@@ -12,7 +12,7 @@ from attendant.models.transformer.config import (
     TransformerConfig,
 )
 from attendant.models.transformer.model import Transformer
-from attendant.models.transformer.positions import absolute_positions
+from attendant.models.transformer.positions import sinusoid_table
 
 ATTENTION = AttentionSpec.multi_head(16, 2)
 
@@ -69,7 +69,7 @@ def test_it_matches_pytorchs_own_transformer(norm_first, activation, positions):
 
 
 def test_sinusoids_follow_the_papers_formula():
-    table = absolute_positions(make_config()).weight
+    table = sinusoid_table(make_config())
     angle = 37 / 10_000 ** (6 / 16)
     assert table[37, 6:8].tolist() == pytest.approx([math.sin(angle), math.cos(angle)], abs=1e-5)
 

@@ -79,7 +79,7 @@ def test_an_engine_is_stopped_if_it_fails_on_all_inputs_and_not_for_one(
     if fails_on_all:
         until(lambda: not engine.running, 10)
     else:
-        until(lambda: [[1]] in encoded and not engine.load, 10)
+        until(lambda: [[0]] in encoded and not engine.load, 10)
         assert engine.running
 
 

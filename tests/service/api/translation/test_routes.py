@@ -3,7 +3,7 @@ import json
 import pytest
 
 from attendant.runtime.tokenizer import Tokenizer
-from attendant.service.tasks.translation import routing
+from attendant.service.tasks.translation import router
 from attendant.service.tasks.translation.detection import detect
 
 
@@ -157,7 +157,7 @@ def test_a_refusal_names_its_cause(client, fields, status, param, said):
 
 def test_no_language_is_detected_while_every_model_for_the_target_is_full(make_client, monkeypatch):
     client, detected = make_client(queue_requests=1), []
-    monkeypatch.setattr(routing, "detect", lambda text: detected.append(text) or detect(text))
+    monkeypatch.setattr(router, "detect", lambda text: detected.append(text) or detect(text))
     dutch = "Het is vandaag erg mooi weer, en daarom gaan wij met de kinderen naar het strand."
     with client.app.state.services.registry.engines["tiny"].queue.slot():
         refused = translate(client, target="fr", model="tiny")
