@@ -30,6 +30,8 @@ BESIDE_SHARE = 1 / 8
 """Of that budget: the least for other sequences."""
 SPARE_SHARE = 1 / 4
 """Of the budget on a CPU: for pages kept after a row has left them. Faulting them in is slow."""
+SPARE_WINDOWS = 2
+"""Of audio: the most whose pages are kept. Each is large, and slower to encode than to fault."""
 PREFIX_SHARE = 1 / 4
 """Of a decoder's budget: for the prefix cache. This and the last shrink for a long context."""
 GPU_SHARE = 0.9
@@ -102,6 +104,8 @@ def cache_sizes(
     if manifest.paged:
         return _pool_sizes(shape, token, total, rows, context)
     spare = int(total * SPARE_SHARE) if bundle.device == "cpu" else 0
+    if shape.source_features:
+        spare = min(spare, SPARE_WINDOWS * shape.max_source_tokens * token)
     prefix = int(total * PREFIX_SHARE) if is_decoder else 0
     tokens = shape.max_target_tokens
     if is_decoder:

@@ -6,6 +6,8 @@ import pytest
 import torch
 import transformers
 
+from attendant.runtime.backends.cache_sizes import cache_sizes
+from attendant.runtime.backends.kv_tensors import layout_of, token_bytes
 from attendant.runtime.engine.request import Prompt, Request, SearchOptions, SpeechParams
 from attendant.runtime.spectrogram import log_mel
 from tests import tiny_media
@@ -64,3 +66,9 @@ def test_the_language_before_is_kept_where_the_model_is_unsure(media):
     bundle = media.bundle("whisper")
     for code in tiny_media.LANGUAGES:
         assert transcribe(bundle, [0], likely_language=code)[0].language == code
+
+
+def test_few_pages_are_kept_for_windows_that_are_done(media):
+    bundle = media.bundle("whisper", "int8")
+    window = tiny_media.POSITIONS * token_bytes(*layout_of(bundle))
+    assert 0 < cache_sizes(bundle, 64, 1024, None).spare_bytes <= 2 * window
