@@ -42,6 +42,8 @@ TARGETS = (
         Target("MiniLM", "embeddings", peer, "requests/s", 1.3)
         for peer in (CT2, "ONNX Runtime", "OpenVINO")
     ),
+    Target("whisper-base, 8 clients", "speech-clips", "faster-whisper", "audio s/s", 1.3),
+    Target("whisper-base, ten minutes", "speech-long", "faster-whisper", "audio s/s", 1),
     Target("GCN", "graphs", f"{PYG}, sparse CSR", "ms", 2.5),
 )
 
