@@ -130,16 +130,16 @@ def prepared(server):
             http.delete(path)
 
 
-def test_every_example_works_as_it_is_filled_in(server, visit, prepared, thorough):
-    """Only the thorough run adds the operations that have no body."""
+@pytest.mark.thorough
+def test_every_example_works_as_it_is_filled_in(server, visit, prepared):
     reader = Reader(visit(server, "docs", reduced_motion="reduce"), server.url)
     reader.ids |= prepared
     for method, path in operations(server):
-        if path not in OF_SHOWROOM and (thorough or method in ("post", "put", "patch")):
+        if path not in OF_SHOWROOM:
             reader.run(method, path)
 
 
-def test_so_do_those_of_each_encoder_with_a_key(showroom, visit):
+def test_the_examples_of_encoders_and_media_work_with_a_key(showroom, visit):
     page = visit(showroom, "docs")
     page.get_by_role("button", name="Authorize").first.click()
     page.locator(".auth-container input").fill(KEY)

@@ -271,6 +271,7 @@ def test_the_probes_of_the_manifests_answer_without_a_token(cluster):
     assert httpx.get(f"{cluster.dashboard}/api/serve/applications/").status_code == 401
 
 
+@pytest.mark.thorough
 def test_attendant_serve_and_serve_run_take_over_the_cluster(cluster, client, config, int8):
     join = [ATTENDANT, "serve", "--address", cluster.address, "--detach"]
     greedy = deepcopy(config)
