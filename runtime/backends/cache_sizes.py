@@ -30,10 +30,10 @@ BESIDE_SHARE = 1 / 8
 """Of that budget: the least for other sequences."""
 SPARE_SHARE = 1 / 4
 """Of the budget on a CPU: for pages kept after a row has left them. Faulting them in is slow."""
-SPARE_WINDOWS = 2
-"""Of audio: the most whose pages are kept. Each is large, and slower to encode than to fault."""
 PREFIX_SHARE = 1 / 4
 """Of a decoder's budget: for the prefix cache. This and the last shrink for a long context."""
+SPARE_WINDOWS = 2
+"""The most windows of audio with spare pages. Encoding one costs more than faulting them in."""
 GPU_SHARE = 0.9
 """Of a replica's part of its card. The rest is for CUDA itself."""
 ACTIVATION_BYTES = 2**31
